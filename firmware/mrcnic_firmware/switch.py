@@ -31,6 +31,7 @@ from mrcnic_hw.abi.switch import (
     ROUTE,
     ROUTE_ROWS,
     SRV6,
+    SWITCH_PROFILES,
     WIRE_OVERHEAD_BYTES,
     SwitchConfig,
     cells,
@@ -38,7 +39,7 @@ from mrcnic_hw.abi.switch import (
     switch_registers,
 )
 
-__all__ = ["Detour", "Lossless", "SwitchDriver"]
+__all__ = ["SWITCH_PROFILES", "SwitchDriver"]
 
 _ENTROPY_BITS = 32
 _DITHER_SHARE = 8

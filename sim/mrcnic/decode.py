@@ -12,8 +12,6 @@ from mrcnic.pcap import read_capture
 from mrcnic_model import wire
 from mrcnic_model.wire.roce import PFC_ETHERTYPE, PFC_OPCODE
 
-__all__ = ["decode"]
-
 Fields = dict[str, Any]
 
 _SHOWN = (

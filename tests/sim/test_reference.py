@@ -14,6 +14,10 @@ from mrcnic.run.backend import setup_for, start_backend
 from mrcnic.run.devices import Switches
 from mrcnic.scenario import load_plan
 from mrcnic_firmware import QpOptions, Status
+from mrcnic_firmware.switch import SWITCH_PROFILES
+from mrcnic_model import wire
+from mrcnic_model.switch import SwitchModel
+from tests.model.packets import write_packet
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 API = (DOCS / "api.md").read_text()
@@ -89,3 +93,13 @@ def test_the_example_of_the_driver_delivers(tmp_path):
         simulation.hosts[:2], lambda: simulation.advance(1e6)
     )
     assert outcome == (Status.OK, b"hello")
+
+
+def test_the_example_of_a_switch_makes_it_forward_and_trim():
+    switch = SwitchModel(SWITCH_PROFILES["ecp5"])
+    frame = wire.encode(write_packet(ip_version=4, payload=bytes(1024), dst=2))
+    assert switch.admit(0, frame) is None
+    assert example("mrcnic_firmware.switch")["set_up_desk"](switch)["dropped_unroutable"] == 1
+    for _ in range(8):
+        switch.admit(0, frame).charge()
+    assert switch.counters["forwarded"] and switch.counters["trimmed"]
