@@ -51,5 +51,11 @@ def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         for name, inner in value.items():
             yield from _flatten(f"{key}.{name}" if key else name, inner)
     else:
-        is_plain = type(value) in (bool, int) or (isinstance(value, float) and isfinite(value))
-        yield key, value if is_plain else str(value)
+        yield key, _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_plain = type(value) in (bool, int) or (isinstance(value, float) and isfinite(value))
+    return value if is_plain else str(value)

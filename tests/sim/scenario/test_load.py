@@ -222,6 +222,13 @@ def test_the_settings_name_the_congestion_control_that_all_flows_have():
     assert [plan_of(*case).settings.get("nic.cc") for case in cases] == ["nscc", "dcqcn", "none", None]
 
 
+def test_the_settings_give_a_list_as_a_list():
+    keys = ["workload.kind=poisson", "workload.hosts=0-2", "workload.sizes=[[64, 1], [4096, 3]]"]
+    settings = plan_of(*keys, "fabric.planes=2", "nic.denied_ports=[1]").settings
+    assert settings["workload.hosts"] == [0, 1, 2] and settings["nic.denied_ports"] == [1]
+    assert settings["workload.sizes"] == [[64, 1], [4096, 3]]
+
+
 def test_a_list_of_the_wrong_shape_is_told_its_own_form():
     assert "such as [0, 2], not '0,1'" in refusal("nic.denied_ports=0,1")
     assert "write [[flow]] above" in refusal("flow=[1]")
