@@ -117,10 +117,10 @@ class Paths(wiring.Component):
         """A packet has shunned a port with room for one without, which has had none since.
 
         A lane would otherwise fill to the brim, and once the shunned port is used again its packets would
-        be overtaken and taken for lost.
+        be overtaken and taken for lost. Probes do not count, or one into a stalled port would stop every QP.
         """
         full = Signal(self._config.ports)
         shunned_room = (d.ports & d.sample.up & d.sample.room).any()
-        given = Mux(routed.valid & shunned_room, 1 << d.port, 0) & ~d.sample.room
+        given = Mux(routed.valid & ~routed.p.probe & shunned_room, 1 << d.port, 0) & ~d.sample.room
         m.d.sync += full.eq((full | given) & self.up & ~self.room)
         return full.any()

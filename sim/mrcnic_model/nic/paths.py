@@ -114,9 +114,13 @@ class Paths(Owner):
 
     # Choice
 
+    def is_stale(self, request: Request) -> bool:
+        context = self.qps[request.qp].context
+        return not context.enabled or request.epoch != context.epoch
+
     def on_packet(self, request: Request, sampled: Sampled) -> PathState:
         state, slot = self.qps[request.qp], request.psn % self._config.mpr
-        if not state.context.enabled or request.epoch != state.context.epoch:
+        if self.is_stale(request):
             self._counters["tx_stale"] += 1
             return state
         candidates = state.ports

@@ -130,6 +130,8 @@ class RunningNic(Nic):
     def _route(self, ports: Sampled) -> None:
         request = self._packets[0]
         self.paths.step("packet", ports)
+        if request.probe_id is not None or self.paths.is_stale(request):
+            return
         if len(self._shared.config.lanes) > 1 and self.paths.qps[request.qp].ports & ports.up & ports.room:
             self._overfilled = 1 << request.port & ~ports.room
 

@@ -22,7 +22,7 @@ class Rig:
     async def start(cls, dut, **context):
         rig = cls()
         rig.bench = bench = await Bench.start(dut)
-        for name in ("command", "feedback", "packets", "arrived"):
+        for name in ("command", "peers", "feedback", "packets", "arrived"):
             setattr(rig, name, bench.source(name))
         rig.routed, rig.events, rig.handlers = (
             bench.sink("routed"),
@@ -148,6 +148,39 @@ async def packets_wait_while_no_port_has_room_and_feedback_does_not(dut):
     rig.bench.set("room", 1)
     await rig.handlers.after(rig.packets)
     assert len(rig.evs()) == 2
+
+
+async def start_with_no_room_on_port_0(dut, *, ports, peer_ports):
+    rig = await Rig.start(dut, ports=ports)
+    await rig.handlers.after(rig.peers, {"ports": peer_ports})
+    rig.bench.set("room", 0b110)
+    return rig
+
+
+@cocotb.test()
+@cocotb.parametrize((("mask", "value"), [("room", 0b111), ("up", 0b110)]))
+async def packets_wait_once_one_has_shunned_a_port_with_room_for_one_without(dut, mask, value):
+    rig = await start_with_no_room_on_port_0(dut, ports=0b11, peer_ports=0b01)
+    rig.packets.send(*({"psn": psn(n)} for n in range(10)))
+    assert len(await rig.handlers.until_rest()) == 2
+    rig.bench.set(mask, value)
+    assert len(await rig.handlers.until_rest()) == 8
+
+
+@cocotb.test()
+async def packets_do_not_wait_if_their_qp_has_no_other_port(dut):
+    rig = await start_with_no_room_on_port_0(dut, ports=0b01, peer_ports=0b01)
+    rig.packets.send(*({"psn": psn(n)} for n in range(10)))
+    assert len(await rig.handlers.until_rest()) == 10
+
+
+@cocotb.test()
+async def a_path_probe_into_a_port_without_room_holds_up_no_packet(dut):
+    rig = await start_with_no_room_on_port_0(dut, ports=0b11, peer_ports=0b10)
+    rig.bench.set("time_in", PROBE_TICKS)
+    rig.packets.send(*({"psn": psn(n)} for n in range(10)))
+    assert len(await rig.handlers.until_rest()) == 10
+    assert [packet["port"] for packet in rig.routed.items if packet["probe"]] == [0]
 
 
 @cocotb.test()

@@ -97,3 +97,34 @@ def test_an_ev_that_did_well_is_recycled():
     a.take(sack(-1, 5), sack(-1, 2))
     a.post(wqe(2 * PMTU))
     assert evs(a.packets()) == [evs(sent)[5], evs(sent)[2]]
+
+
+def with_room_for_one_packet(**context):
+    a = Host(**context)
+    a.write("backlog", bytes=PMTU)
+    return a
+
+
+def sent_while_port_0_stalls(a):
+    frames = []
+    for _ in range(20):
+        frames.append(a.nic.transmit(1, a.tick))
+        a.run()
+    return sum(map(bool, frames))
+
+
+def test_packets_wait_once_one_has_shunned_a_port_with_room_for_one_without():
+    a = with_room_for_one_packet()
+    a.nic.paths.on_peer((QP, 0b01), Sampled())
+    a.post(wqe(10 * PMTU))
+    assert [len(lane.requests) for lane in a.nic.transmitters] == [2, 0]
+    assert [port for port, _ in a.send()] == [0] * 10
+
+
+def test_a_dropped_packet_holds_up_no_other():
+    a = with_room_for_one_packet()
+    a.post(wqe(10 * PMTU))
+    a.set_qp(epoch=1, send_msn=a.posted)
+    assert sent_while_port_0_stalls(a) == 0 and a.counts()["tx_stale"] == 3
+    a.post(wqe(5 * PMTU))
+    assert sent_while_port_0_stalls(a) == 5
