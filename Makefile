@@ -38,7 +38,7 @@ signoff: env
 	$(MAKE) --keep-going slow-tests mutants lines campaign routes
 
 slow-tests: env
-	$(WITH_TOOLS) pytest -n $(JOBS) --dist worksteal -m signoff --junitxml build/slow-tests.xml
+	$(WITH_TOOLS) pytest -n $(JOBS) --dist worksteal -m signoff --junitxml build/slow-tests.xml -o junit_logging=system-out
 
 mutants: env
 	$(WITH_TOOLS) python -m tests.mutants --jobs $(JOBS)
