@@ -10,6 +10,7 @@ from dataclasses import replace
 from math import inf
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from mrcnic.run.devices import Switches
 from mrcnic.run.stall import patience_ns
 from mrcnic.run.traffic import Progress, Traffic
 from mrcnic.scenario import Plan
+
+ROUNDS = 5
 
 
 class Work(NamedTuple):
@@ -47,11 +50,21 @@ def whole_cpu_s(rig: Rig, plan: Plan) -> float:
 
 
 def cost_ratio(cost: Callable[[Plan], float], small: Plan, large: Plan, repeats: int) -> float:
-    """The small one runs that often before and again after, so both meet much the same load."""
-    before = sum(cost(small) for _ in range(repeats))
-    middle = cost(large)
-    after = sum(cost(small) for _ in range(repeats))
-    return middle / max((before + after) / (2 * repeats), time.get_clock_info("process_time").resolution)
+    """The median of several rounds, since a shared machine changes its speed from second to second.
+
+    The small one runs that often before and after each large run, so both meet much the same load.
+    """
+    tick_s = time.get_clock_info("process_time").resolution
+
+    def cost_of_small() -> float:
+        return max(fmean(cost(small) for _ in range(repeats)), tick_s)
+
+    ratios, before = [], cost_of_small()
+    for _ in range(ROUNDS):
+        middle, after = cost(large), cost_of_small()
+        ratios.append(middle / fmean((before, after)))
+        before = after
+    return median(ratios)
 
 
 def share_in_models(rig: Rig, plan: Plan) -> tuple[float, Results]:

@@ -1,5 +1,6 @@
 """The simulator's own cost. What CI asserts is counted, not timed."""
 
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,18 @@ def test_the_profile_finds_time_both_inside_the_models_and_outside():
         rig, rig.plan(fabric=CABLE, flow=[{"bytes": 320_000, "message_bytes": 64}])
     )
     assert 0 < share < 1
+
+
+@pytest.mark.parametrize("growth", [10, 13])
+@pytest.mark.parametrize("slow_runs", [range(2, 3), range(0, 2), range(3, 6), range(5, 99)])
+def test_a_spell_of_load_does_not_move_a_ratio_of_costs(growth, slow_runs):
+    runs = count()
+
+    def cost(size):
+        return size * (1.6 if next(runs) in slow_runs else 1)
+
+    assert meters.cost_ratio(cost, 1, growth, 2) == pytest.approx(growth)
+    assert next(runs) > slow_runs.start
 
 
 @pytest.mark.signoff
