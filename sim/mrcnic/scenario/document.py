@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,17 @@ from pydantic import ValidationError
 
 from mrcnic.errors import InputError
 from mrcnic.scenario.kinds import KIND_KEYS, POSTING_KEYS, keys_of_other_faults, keys_of_other_kinds
-from mrcnic.scenario.overrides import set_key
+from mrcnic.scenario.overrides import LISTED_TABLES, set_key
 from mrcnic.scenario.schema import FORMAT, SHAPE_KEYS, BadKeyError, Scenario, all_keys
-from mrcnic.scenario.text import read_text
+from mrcnic.scenario.text import did_you_mean, read_text, with_words
 
 _PATH_KEYS = ("fabric.topo", "workload.file", "workload.cdf_file", "job.cdf_file")
 _STATEMENT = re.compile(r"""\s*+(?P<brackets>\[\[?)?(?P<name>[\w.\s"'-]++)(?(brackets)\]|=)""")
+# Text that is pasted from a web page has no-break spaces, which TOML takes only in quotes and comments.
+_QUOTED_OR_NO_BREAK = re.compile(
+    r"""(?P<quoted>#.*|"{3}(?:\\[\s\S]|[^\\])*?(?:"{3,5}|\\?\Z)|'{3}[\s\S]*?(?:'{3,5}|\Z)"""
+    r"""|"(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?)|\xa0"""
+)
 _REPLACED_BY = {
     "fabric.topo": (*SHAPE_KEYS, "preset"),
     "fabric.preset": (*SHAPE_KEYS, "topo", "planes"),
@@ -47,7 +53,7 @@ def read_document(path: Path) -> dict[str, Any]:
     """The tables of a scenario file, with its paths made relative to the working directory."""
     text = read_text(path)
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(_QUOTED_OR_NO_BREAK.sub(lambda match: match["quoted"] or " ", text))
     except (ValueError, RecursionError) as error:
         hint = 'write each setting as key = value, with text and sizes in plain quotes, as in bytes = "2 MB"'
         if re.search(r"^\s*nodes\s+\d", text, re.IGNORECASE | re.MULTILINE):
@@ -122,19 +128,29 @@ def validate(document: dict[str, Any]) -> Scenario:
 
 
 def _suggest_key(key: str) -> str:
-    """The same name in another table, or the nearest name in this one, or the nearest anywhere."""
+    """The keys that the user may have meant: those of the same table first, and then those of any."""
     table, _, name = re.sub(r"\.\d+\.", ".", key.lower()).rpartition(".")
-    keys = all_keys()
-    places = [known.rpartition(".") for known in keys]
     prefix = f"{table}." if table else ""
-    siblings = list(
-        dict.fromkeys(known.removeprefix(prefix).split(".")[0] for known in keys if known.startswith(prefix))
-    )
-    for cutoff in (1, 0.6):
-        if nearest := difflib.get_close_matches(name, siblings, n=1, cutoff=cutoff):
-            return f"did you mean {prefix}{nearest[0]}?"
-        if nearest := difflib.get_close_matches(name, [last for *_, last in places], n=1, cutoff=cutoff):
-            return (
-                f"did you mean {' or '.join(''.join(place) for place in places if place[2] == nearest[0])}?"
-            )
-    return f"use one of {', '.join(siblings)}"
+    keys = sorted(all_keys(), key=lambda known: known.count("."))
+    inside = (known.removeprefix(prefix).split(".")[0] for known in keys if known.startswith(prefix))
+    siblings = {prefix + each: each for each in inside}
+    anywhere = {known: known.rpartition(".")[2] for known in keys}
+    # A key of [[fault]] or [[flow]] is seldom meant by one who named no such table.
+    single = {known: last for known, last in anywhere.items() if known.split(".")[0] not in LISTED_TABLES}
+
+    def close(cutoff: float) -> Callable[[str, Iterable[str]], list[str]]:
+        return lambda word, names: difflib.get_close_matches(word, names, n=1, cutoff=cutoff)
+
+    for matching, among in (
+        (close(1), siblings),
+        (with_words, siblings),
+        (close(1), single),
+        (close(0.8), siblings),
+        (with_words, single),
+        (close(1), anywhere),
+        (close(0.6), siblings),
+        (close(0.6), anywhere),
+    ):
+        if found := matching(name, among.values()):
+            return did_you_mean([known for known, last in among.items() if last in found])
+    return f"use one of {', '.join(siblings.values())}"

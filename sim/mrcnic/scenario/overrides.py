@@ -6,6 +6,9 @@ from typing import Any
 
 from mrcnic.errors import InputError
 
+LISTED_TABLES = ("flow", "fault", "job", "class")
+"""Those of which a scenario may have many."""
+
 
 def override_texts(overrides: Iterable[str]) -> list[str]:
     """From Python, a lone text or a dictionary would pass for a list of its letters or keys."""
@@ -34,7 +37,7 @@ def set_key(document: dict[str, Any], key: str, value: Any) -> None:
     for position, part in enumerate(parts):
         above = ".".join(parts[:position])
         is_last = position == len(parts) - 1
-        fresh: Any = [] if key != part and not position and part in ("flow", "fault", "job", "class") else {}
+        fresh: Any = [] if key != part and not position and part in LISTED_TABLES else {}
         place: str | int = part
         if isinstance(holder, list):
             if part not in map(str, range(len(holder) + 1)):

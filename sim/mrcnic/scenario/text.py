@@ -1,12 +1,13 @@
 """Text as people save and type it: encodings, line ends, comments, numbers and sizes."""
 
-import codecs
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+
+import webencodings
 
 from mrcnic.errors import InputError
 from mrcnic.scenario.limits import MAX_FILE_BYTES
@@ -18,10 +19,11 @@ _UNITS = {"": 1, "b": 1} | {
     for suffix, base in (("b", 1000), ("ib", 1024))
 }
 _LONGEST_NUMBER = 40
+_MOST_SUGGESTED = 3
 
 
 def read_text(path: Path) -> str:
-    """The text of a file in UTF-8, UTF-16 or a Windows code page, with every line end made a newline."""
+    """The text of a file in UTF-8, or as its byte-order mark says, with every line end made a newline."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -30,14 +32,16 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read ({reason}); check the path") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB; split the workload")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise InputError(
+            f"{path}, line {line}: not {error.encoding.upper()} text; save it as UTF-8"
+        ) from None
     if "\0" in text:
         raise InputError(f"{path}: not a text file; save it as UTF-8")
-    return re.sub(r"\r+\n|\r", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+    return re.sub(r"\r+\n|\r", "\n", text)
 
 
 def parse_number(text: str) -> Decimal | None:
@@ -56,11 +60,27 @@ def parse_size(text: str) -> int | None:
     return int(size) if size == int(size) else None
 
 
+def with_words(word: str, known: Iterable[str]) -> list[str]:
+    """The names that hold every word of a shortened one, as `link_gbps` does of `gbps`."""
+    words = set(re.split(r"[-_ ]", word.lower()))
+    return [name for name in known if words <= set(re.split(r"[-_ ]", name.lower()))]
+
+
+def did_you_mean(names: Sequence[str]) -> str:
+    first, *others = names[:_MOST_SUGGESTED]
+    return f"did you mean {first}?" + f" Or {' or '.join(others)}?" * bool(others)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown word: the nearest known one, or else all of them."""
+    """The remedy for an unknown word: the nearest known ones, or else all of them."""
     names = {name.lower(): name for name in known}
-    if nearest := difflib.get_close_matches(word.lower(), names, n=1):
-        return f"did you mean {names[nearest[0]]}?"
+    for nearest in (
+        difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.9),
+        with_words(word, names),
+        difflib.get_close_matches(word.lower(), names, n=1),
+    ):
+        if nearest:
+            return did_you_mean([names[name] for name in nearest])
     return f"use one of {', '.join(names.values())}"
 
 

@@ -1,10 +1,14 @@
+from contextlib import suppress
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mrcnic.errors import InputError
+from mrcnic.scenario.document import read_document
 from mrcnic.scenario.limits import MAX_FILE_BYTES
 from mrcnic.scenario.text import parse_size, read_text
+from tests.sim.scenario.helpers import refusal, write
 
 UNITS = {"": 1, "B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
@@ -29,11 +33,53 @@ def test_ambiguous_sizes_are_not_guessed(text):
     assert parse_size(text) is None
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends(tmp_path, encoding, ending):
     (tmp_path / "a").write_bytes(f"# café{ending}b{ending}".encode(encoding))
     assert read_text(tmp_path / "a") == "# café\nb\n"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "shift_jis", "mac_roman"])
+def test_a_code_page_is_refused_at_its_line(tmp_path, encoding):
+    (tmp_path / "a").write_bytes('seed = 1\r\nname = "§1"\r\n'.encode(encoding))
+    with pytest.raises(InputError, match="line 2: not UTF-8 text; save it as UTF-8"):
+        read_text(tmp_path / "a")
+
+
+@given(st.binary(max_size=12) | st.text(max_size=12).map(str.encode))
+def test_a_file_is_refused_or_unaltered(tmp_path_factory, data):
+    data = b"#" + data.replace(b"\r", b"")
+    (path := tmp_path_factory.getbasetemp() / "any").write_bytes(data)
+    with suppress(InputError):
+        assert read_text(path).encode() == data
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_a_no_break_space_is_a_space_but_in_a_name(tmp_path, quote):
+    text = f"[[job]] # it's; name\xa0=\xa0{quote}a\xa0#b{quote}\xa0; bytes\xa0= 1"
+    assert read_document(write(tmp_path / "s.toml", text)) == {"job": [{"name": "a\xa0#b", "bytes": 1}]}
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("fabric.gbps", "fabric.link_gbps"),
+        ("gbps", "fabric.link_gbps"),
+        ("nic.gbps", "fabric.link_gbps"),
+        ("fabric.delay_ns", "fabric.link_delay_ns"),
+        ("fabric.link-gbps", "fabric.link_gbps"),
+        ("fabric.latency_ns", "fabric.switch_latency_ns"),
+        ("nic.timeout", "nic.ack_timeout"),
+        ("workload.duration", "workload.duration_us"),
+        ("workload.size", "workload.sizes"),
+        ("fabric.pmtu", "nic.pmtu"),
+        ("nic.mtu", "nic.pmtu"),
+        ("ber", "fault.ber"),
+    ],
+)
+def test_a_shortened_key_is_looked_for_in_its_own_table_first(typed, meant):
+    assert f"unknown key; did you mean {meant}?" in refusal(f"{typed}=25")
 
 
 def test_unreadable_files(tmp_path):

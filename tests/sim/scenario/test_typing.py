@@ -19,7 +19,7 @@ habits = st.fixed_dictionaries(
         "indent": st.sampled_from(["", "\t"]),
         "remark": st.sampled_from(["", " ", " # café = 5", "\n\n# [[flow]]"]),
         "ending": st.sampled_from(["\n", "\r\n", "\r"]),
-        "encoding": st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+        "encoding": st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     }
 )
 cases = st.sampled_from([str.lower, str.upper, str.title])
