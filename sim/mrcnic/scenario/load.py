@@ -126,7 +126,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     clock = clock_mhz(scenario.nic, config, network)
     settings = Settings(scenario, network, paths, config, clock)
     qp = settings.qp(flows)
-    switches = classes.build_into(settings.switches(), network, config, clock)
+    switches = classes.build_into(settings.queues.switches(), network, config, clock)
     return Plan(
         name=name,
         seed=scenario.seed,

@@ -1,4 +1,4 @@
-"""Timeouts, gains and queue sizes, whose defaults follow from the fabric's bandwidth-delay product."""
+"""Timeouts and gains, whose defaults follow from the fabric's bandwidth-delay product."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,11 +6,12 @@ from dataclasses import asdict
 from math import ceil, inf
 from typing import Any
 
-from mrcnic.network import Endpoint, Network
+from mrcnic.network import Network
 from mrcnic.scenario.faults import cuts_a_flow
 from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Paths, one_way_ns
-from mrcnic.scenario.plan import Flow, NsccSettings, PortSettings, QpSettings, SwitchPlan
+from mrcnic.scenario.plan import Flow, NsccSettings, QpSettings
+from mrcnic.scenario.queues import Queues
 from mrcnic.scenario.schema import (
     MAX_BACKLOG_BYTES,
     MAX_PATH_PROBE_NS,
@@ -21,10 +22,9 @@ from mrcnic.scenario.schema import (
 )
 from mrcnic.scenario.sizing import FULL_WIDTH_MHZ, power_of_two_above
 from mrcnic_firmware.congestion import Congestion
-from mrcnic_firmware.controller import Routing, encapsulation_bytes
+from mrcnic_firmware.controller import encapsulation_bytes
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.switch import CELL_BYTES, MAX_QUEUE_BYTES, cells, switch_config_for
 
 PIPELINE_NS = 100
 """Allowed for each pass through a switch or a NIC. It is longer in proportion below 250 MHz."""
@@ -33,7 +33,6 @@ _DEFAULT_EVS = 64
 _PLANNED_EVS_PER_PORT = 2
 _DEFAULT_DOUBLING_RETRIES = 7
 _PATH_PROBE_RTTS = 3
-_DROPPING_QUEUE_BDPS = 5
 _FIRST_WINDOW_RTTS = 0.95
 _TIMEOUT_UNIT_NS = 1024
 
@@ -64,12 +63,15 @@ class Settings:
         pipelines_ns = 2 * (len(longest) + 1) * PIPELINE_NS * max(1, FULL_WIDTH_MHZ / clock_mhz)
         wires_ns = one_way_ns(longest, frames.full_wire_bytes) + one_way_ns(longest, frames.sack_wire_bytes)
         self._rtt_ns = scenario.nscc.base_rtt_ns or wires_ns + pipelines_ns
+        self.queues = Queues(scenario, network, paths, config, frames, self._rtt_ns)
         # Where a packet takes longer to send than NSCC's constants assume, they stretch with it.
         self._stretch = max(1, frames.full_window_bytes / self._joint_bytes_per_ns / _REFERENCE_PACKET_NS)
 
     def qp(self, flows: Sequence[Flow]) -> QpSettings:
         nic, rtt_ns = self._scenario.nic, self._rtt_ns
-        drain_ns = self._queues(8 * self._port_bytes_per_ns)["data_queue_bytes"] / self._port_bytes_per_ns
+        drain_ns = (
+            self.queues._queues(8 * self._port_bytes_per_ns)["data_queue_bytes"] / self._port_bytes_per_ns
+        )
 
         timeout = nic.ack_timeout
         if timeout is None:
@@ -149,70 +151,6 @@ class Settings:
                 message += ", its default for this fabric; set it, or change the links' rate or delay"
             raise BadKeyError(f"nscc.{name}", message) from None
         return settings
-
-    def switches(self) -> tuple[SwitchPlan, ...]:
-        """All are built for the largest queues of the fabric, so that those of one radix share a build."""
-        network = self._network
-        if not network.switches:
-            return ()
-        queues = {gbps: self._queues(gbps) for gbps in {link.gbps for link in network.links}}
-
-        def port(endpoint: Endpoint) -> PortSettings:
-            link = self._paths.link_at(endpoint)
-            return PortSettings(
-                **queues[network.links[link].gbps],
-                trim=self._scenario.fabric.trim,
-                last_hop=self._paths.leads_to_host(endpoint),
-                link=link,
-            )
-
-        largest = queues[max(queues)]
-        return tuple(
-            SwitchPlan(
-                config=switch_config_for(
-                    ports=switch.ports,
-                    hosts=network.hosts,
-                    queue_bytes=largest["data_queue_bytes"],
-                    control_queue_bytes=largest["control_queue_bytes"],
-                    data_bits=self._config.data_bits,
-                    adaptive=self._scenario.fabric.routing is Routing.ADAPTIVE,
-                ),
-                ports=tuple(port(Endpoint(node, number)) for number in range(switch.ports)),
-            )
-            for node, switch in enumerate(network.switches, start=network.hosts)
-        )
-
-    def _queues(self, gbps: float) -> dict[str, Any]:
-        """The sizes for a port of this rate, in whole packets as the switch counts them."""
-        fabric = self._scenario.fabric
-        packet_bytes = cells(self._frames.full_bytes) * CELL_BYTES
-        bdp_packets = max(ceil(gbps / 8 * self._rtt_ns / self._frames.full_wire_bytes), 2)
-        data_bytes = fabric.queue_bytes
-        if data_bytes is None:
-            packets = bdp_packets * (1 if fabric.trim else _DROPPING_QUEUE_BDPS)
-            data_bytes = min(packets * packet_bytes, MAX_QUEUE_BYTES)
-        if data_bytes < 2 * packet_bytes:
-            raise BadKeyError("fabric.queue_bytes", f"must hold two packets, {2 * packet_bytes} bytes")
-
-        marking_packets = (
-            data_bytes // packet_bytes if fabric.trim else min(data_bytes // packet_bytes, bdp_packets)
-        )
-        ecn_min, ecn_max = fabric.ecn_min_bytes, fabric.ecn_max_bytes
-        if ecn_max is None:
-            ecn_max = max(ceil(4 * marking_packets / 5) * packet_bytes, ecn_min or 0)
-        if ecn_min is None:
-            ecn_min = min(ceil(marking_packets / 5) * packet_bytes, ecn_max)
-        if ecn_min > ecn_max:
-            raise BadKeyError(
-                "fabric.ecn_min_bytes", f"must be at most fabric.ecn_max_bytes, which is {ecn_max}"
-            )
-        return {
-            "data_queue_bytes": data_bytes,
-            "ecn_min_bytes": ecn_min,
-            "ecn_max_bytes": ecn_max,
-            "control_queue_bytes": fabric.control_queue_bytes
-            or min(bdp_packets * packet_bytes, MAX_QUEUE_BYTES),
-        }
 
     def _retry_exponential(self, flows: Sequence[Flow], drain_ns: float) -> int:
         """Trim NACKs count as retries, so there is no limit where even windows of one packet overflow.
