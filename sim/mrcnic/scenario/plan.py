@@ -33,6 +33,10 @@ class Job:
     bytes: int
     """Of a collective's whole array, or else of each flow if they are alike."""
     iterations: int
+    load: float | None = None
+    """That random arrivals are asked to offer. None for a job of another kind."""
+    duration_ns: float = 0
+    """For how long they arrive."""
 
 
 @dataclass(frozen=True)

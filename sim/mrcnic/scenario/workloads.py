@@ -126,6 +126,8 @@ class _Builder:
             start_ns=1000 * table.start_us,
             bytes=table.bytes,
             iterations=table.iterations,
+            load=table.load if table.kind == "poisson" else None,
+            duration_ns=1000 * table.duration_us,
         )
         flows = (
             self._collective(job, table, key)
