@@ -87,6 +87,7 @@ def run_plan(
         ideal_us=round(ideal_us(plan), 4),
         settings=settings,
         checked_events=0 if check else None,
+        warnings=list(plan.notes),
     )
     try:
         with (
@@ -168,6 +169,11 @@ def _run(
     verdict.judge_flows(plan, traffic, results)
     verdict.judge_jobs(plan, traffic, results)
     verdict.judge_guards(simulation, traffic, results)
+    if traffic and traffic.pools.waited and "nic.qps_per_pair" not in plan.settings:
+        results.warnings.append(
+            f"{traffic.pools.waited:,} of {len(plan.flows):,} flows found no idle QP and waited behind"
+            " another; nic.qps_per_pair sets how many QPs two hosts have"
+        )
     if traffic:
         end_ns = simulation.now_ns if results.completion_us is None else 1000 * results.completion_us
         results.series = series.gather(plan, traffic, simulation.tracks(), end_ns, at_rest)

@@ -38,9 +38,7 @@ class Hosts:
 
         self._writes: Counter[End] = Counter()
         self._immediates: Counter[End] = Counter()
-        for flow in (share for whole in plan.flows for _, share in whole.shares()):
-            self._writes[flow.connection, flow.src] += flow.write_count
-            self._immediates[flow.connection, flow.dst] += immediate_count(flow)
+        self._count_work()
         ends = defaultdict(list)
         for index, connection in enumerate(plan.connections):
             for host in (connection.a, connection.b):
@@ -75,6 +73,20 @@ class Hosts:
                 hosts[flow.src].add_source(sources[index].bus_address, flow.bytes, pattern)
                 hosts[flow.dst].add_sink(sinks[index].bus_address, flow.bytes, pattern)
         return [Transfer(index, flow, sources[index], sinks[index]) for index, flow in enumerate(flows)]
+
+    def _count_work(self) -> None:
+        """The most that each end may have to post. Any QP of a pool may get all its flows."""
+        writes: Counter[tuple[tuple[int, ...], int, int]] = Counter()
+        immediates = writes.copy()
+        for flow in (share for whole in self._plan.flows for _, share in whole.shares()):
+            way = flow.pool or (flow.connection,), flow.src, flow.dst
+            writes[way] += flow.write_count
+            immediates[way] += immediate_count(flow)
+        for way in writes:
+            connections, src, dst = way
+            for connection in connections:
+                self._writes[connection, src] += writes[way]
+                self._immediates[connection, dst] += immediates[way]
 
     def _create_qps(self, host: int, ends: list[End]) -> None:
         nic = self.nics[host]

@@ -1,11 +1,12 @@
 """Starting flows at their times and triggers, and following them to their ends."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mrcnic.backends.base import Simulation, SinkReport
 from mrcnic.run.channel import Channel, Transfer
 from mrcnic.run.hosts import Hosts
+from mrcnic.run.pools import Pools
 from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.triggers import Triggers
 from mrcnic_firmware import Status
@@ -24,6 +25,7 @@ class Traffic:
         self._simulation = simulation
         self._triggers = Triggers(plan.flows, plan.triggers)
         self.hosts = Hosts(plan, simulation)
+        self.pools = Pools()
         timed = (transfer for transfer in self.hosts.transfers if transfer.flow.trigger is None)
         self._timed = deque(sorted(timed, key=lambda transfer: transfer.flow.start_ns))
         self._outgoing: dict[tuple[int, int], Channel] = {}
@@ -86,6 +88,8 @@ class Traffic:
                     channel = self._outgoing[host, completion.qp_number]
                     transfer, fire = channel.sent(completion, now_ns), self._sent
                 self._to_refill[channel] = None
+                if transfer and not completion.receive:
+                    self.pools.release(transfer.flow, failed=transfer.status is not Status.OK)
                 if transfer and completion.status is Status.OK:
                     self._start(fire(transfer.index), now_ns)
                 if transfer and transfer.over and self.running.pop(transfer.index, None):
@@ -105,6 +109,8 @@ class Traffic:
             self.events += 1
             transfer = self.running[index] = self.hosts.transfers[index]
             transfer.start_ns = now_ns
+            if (connection := self.pools.take(transfer.flow)) != transfer.flow.connection:
+                transfer.flow = replace(transfer.flow, connection=connection)
             self.hosts.collectives.started(index)
             for share in transfer.split():
                 channel = self.channel_of(share)

@@ -13,10 +13,12 @@ KEYS_OF_KIND = {
     "incast": _PLACE | POSTING_KEYS | {"dst", "senders"},
     "all-to-all": _PLACE | POSTING_KEYS,
     **dict.fromkeys(COLLECTIVES, _PLACE | {"iterations", "channels", "chunk_bytes"}),
-    "poisson": _PLACE | POSTING_KEYS | {"load", "duration_us", "sizes", "cdf_file", "cdf_unit_bytes"},
+    "poisson": _PLACE
+    | POSTING_KEYS
+    | {"load", "duration_us", "senders", "sizes", "cdf_file", "cdf_unit_bytes"},
 }
 KIND_KEYS = set().union(*KEYS_OF_KIND.values())
-MATRIX_KEYS = POSTING_KEYS | {"file", "transport", "class"}
+MATRIX_KEYS = POSTING_KEYS | {"file", "time_unit", "transport", "class"}
 
 PARAMETERS_OF_FAULT: dict[str, set[str]] = {
     FaultKind.BLACKHOLE: set(),

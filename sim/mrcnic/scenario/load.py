@@ -9,6 +9,7 @@ from typing import Any
 from mrcnic.errors import InputError
 from mrcnic.network import Network
 from mrcnic.scenario.classes import Classes
+from mrcnic.scenario.connections import connect
 from mrcnic.scenario.document import override, place_of, read_document, validate
 from mrcnic.scenario.fabric import Shape, build_network
 from mrcnic.scenario.faults import resolve_faults
@@ -24,7 +25,7 @@ from mrcnic.scenario.settings import Settings
 from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_shape
 from mrcnic.scenario.sizing import clock_mhz, nic_config
 from mrcnic.scenario.summary import settings_of
-from mrcnic.scenario.workloads import connect, resolve_traffic
+from mrcnic.scenario.workloads import resolve_traffic
 from mrcnic_firmware.planner import Planner
 
 DEMONSTRATION = Path(__file__).with_name("demonstration.toml")
@@ -104,7 +105,8 @@ def _check_routing(scenario: Scenario, network: Network) -> None:
 
 def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape, Matrix | None]:
     """The scenario with its preset's keys, its shape, and the matrix that may decide its size."""
-    matrix = None if scenario.workload.file is None else read_matrix(Path(scenario.workload.file))
+    workload = scenario.workload
+    matrix = None if workload.file is None else read_matrix(Path(workload.file), workload.time_unit)
     scenario = with_preset(scenario, matrix.hosts if matrix else None)
     return scenario, resolve_shape(scenario.fabric, matrix.hosts if matrix else DEFAULT_HOSTS), matrix
 
@@ -118,9 +120,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     _check_routing(scenario, network)
 
     classes = Classes(scenario, traffic)
-    flows, connections = connect(
-        classes.place(traffic), scenario.nic.qps_per_pair, split=scenario.nic.split_flows
-    )
+    flows, connections = connect(classes.place(traffic), scenario.nic, paths)
     config = nic_config(scenario.nic, network, connections, scenario.host.latency_ns)
     config = with_roce(config, scenario, flows, classes.resolved)
     clock = clock_mhz(scenario.nic, config, network)
@@ -140,6 +140,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         connections=connections,
         triggers=traffic.triggers,
         jobs=traffic.jobs,
+        notes=traffic.notes,
         memory_latency_ns=scenario.host.latency_ns,
         clock_mhz=clock,
         nic=config,

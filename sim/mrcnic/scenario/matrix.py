@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 from typing import Any, get_args
@@ -25,6 +26,10 @@ _TRIGGER_ATTRIBUTES = ("trigger", "send_done_trigger", "recv_done_trigger")
 _WHOLE_ATTRIBUTES = {"size": (0, MAX_FLOW_BYTES), "id": (1, _MAX_ID), "prio": (0, _MAX_ID)} | dict.fromkeys(
     _TRIGGER_ATTRIBUTES, (1, _MAX_ID)
 )
+_UNITS_NS = {"ps": Decimal("0.001"), "ns": Decimal(1), "us": Decimal(1000)}
+_MAX_START = MAX_TIME_US * 10**6
+_AMBIGUOUS_START = 100_000
+"""htsim reads microseconds, but its generators write picoseconds."""
 _FLOW_EXAMPLE = "0->1 start 0 size 2000000"
 
 
@@ -35,7 +40,7 @@ class Matrix:
     traffic: Traffic
 
 
-def read_matrix(path: Path) -> Matrix:
+def read_matrix(path: Path, time_unit: str | None = None) -> Matrix:
     header: dict[str, tuple[Line, int]] = {}
     flows: list[tuple[Line, dict[str, Any]]] = []
     triggers: dict[int, tuple[Line, Trigger]] = {}
@@ -59,7 +64,7 @@ def read_matrix(path: Path) -> Matrix:
         elif flows or triggers or "->" in line.words[:2] or (first[0].isdigit() and "size" in line.words):
             if len(flows) == MAX_FLOWS:
                 raise line.error(f"more than the limit of {MAX_FLOWS:,} flows; split the workload")
-            flows.append((line, _read_flow(line)))
+            flows.append((line, _read_flow(line, time_unit)))
         else:
             line.refuse_mistyped(name.title() for name in _HEADER_RANGES)
 
@@ -71,10 +76,22 @@ def read_matrix(path: Path) -> Matrix:
     requests = _number_flows(flows)
     _check_triggers(requests, triggers)
     hosts_line, hosts = header["nodes"]
-    return Matrix(hosts, hosts_line, Traffic(requests, tuple(trigger for _, trigger in triggers.values())))
+    declared = tuple(trigger for _, trigger in triggers.values())
+    ignored = [line for line, values in flows if "trigger" in values and values.get("start")]
+    return Matrix(hosts, hosts_line, Traffic(requests, declared, notes=_notes(ignored)))
 
 
-def _read_flow(line: Line) -> dict[str, Any]:
+def _notes(ignored: list[Line]) -> tuple[str, ...]:
+    if not ignored:
+        return ()
+    more = f", and on {len(ignored) - 1:,} more," * (len(ignored) > 1)
+    return (
+        f"the start on line {ignored[0].number} of {ignored[0].path.name}{more} is ignored, as in htsim:"
+        " a flow with a trigger starts when that fires",
+    )
+
+
+def _read_flow(line: Line, time_unit: str | None) -> dict[str, Any]:
     line = _with_sizes_in_bytes(line)
     words = line.words
     if words[1:2] != ("->",):
@@ -83,7 +100,7 @@ def _read_flow(line: Line) -> dict[str, Any]:
         "src": line.whole(0, "the source", 0, MAX_HOSTS - 1),
         "dst": line.whole(2, "the destination", 0, MAX_HOSTS - 1),
     }
-    position = 3
+    position, unit_name = 3, time_unit or "microseconds"
     while position < len(words):
         name = words[position]
         position += 1
@@ -94,7 +111,7 @@ def _read_flow(line: Line) -> dict[str, Any]:
         if name in values:
             raise line.error(f"{name} is given twice; keep one, and put each flow on its own line")
         if name == "start":
-            values[name] = line.real(position, "start, in microseconds,", 0, MAX_TIME_US)
+            values[name] = line.real(position, f"start, in {unit_name},", 0, _MAX_START)
         elif name in _WHOLE_ATTRIBUTES:
             values[name] = line.whole(position, name, *_WHOLE_ATTRIBUTES[name])
         else:
@@ -105,7 +122,23 @@ def _read_flow(line: Line) -> dict[str, Any]:
         raise line.error("the flow has no size; add one in bytes, such as 'size 2000000'")
     if "start" not in values and "trigger" not in values:
         raise line.error("the flow never starts; add 'start 0' or a trigger")
+    values["start_ns"] = 0 if "trigger" in values else _start_ns(line, values["start"], time_unit)
     return values
+
+
+def _start_ns(line: Line, start: float, time_unit: str | None) -> float:
+    if time_unit is None and start >= _AMBIGUOUS_START:
+        raise line.error(
+            f"start {start:.15g} is ambiguous: htsim reads microseconds, but its generators write"
+            " picoseconds; say which with --set workload.time_unit=ps, or ns or us"
+        )
+    start_ns = float(Decimal(repr(start)) * _UNITS_NS[time_unit or "us"])
+    if start_ns > 1000 * MAX_TIME_US:
+        raise line.error(
+            f"start {start:.15g} {time_unit} is past the limit of {MAX_TIME_US // 10**6} s; check"
+            " workload.time_unit"
+        )
+    return start_ns
 
 
 def _with_sizes_in_bytes(line: Line) -> Line:
@@ -169,7 +202,7 @@ def _number_flows(flows: list[tuple[Line, dict[str, Any]]]) -> tuple[Request, ..
                 src=values["src"],
                 dst=values["dst"],
                 bytes=values["size"],
-                start_ns=0 if "trigger" in values else 1000 * values["start"],
+                start_ns=values["start_ns"],
                 **{name: values[name] for name in _TRIGGER_ATTRIBUTES if name in values},
             ),
             str(line),

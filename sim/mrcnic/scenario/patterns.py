@@ -32,8 +32,6 @@ def _incast(table: PatternTable, key: str, leaves: Mapping[int, int]) -> Pairs:
     if dst not in leaves:
         remedy = f"0 to {others}" if table.hosts is None else f"one of {key}.hosts"
         raise BadKeyError(f"{key}.dst", f"there is no host {dst}; use {remedy}")
-    if (table.senders or others) > others:
-        raise BadKeyError(f"{key}.senders", f"there are only {others} other hosts; use at most that")
     senders = sorted((host for host in leaves if host != dst), key=lambda host: leaves[host] == leaves[dst])
     return [(src, dst) for src in sorted(senders[: table.senders])]
 

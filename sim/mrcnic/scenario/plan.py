@@ -49,7 +49,7 @@ class Step:
     """Otherwise it replaces what is there."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Flow:
     """Bytes to write from one host to another. Code refers to a flow by its index in `Plan.flows`."""
 
@@ -76,6 +76,8 @@ class Flow:
     """A name in `Plan.classes`. None is the default class."""
     further_connections: tuple[int, ...] = ()
     """Those that carry a share of it beside `connection`."""
+    pool: tuple[int, ...] = ()
+    """If it has any, it takes an idle one of these connections when it starts, in place of `connection`."""
 
     def shares(self) -> list[tuple[int, "Flow"]]:
         """What each of its connections carries, and from which offset. Short flows leave some idle."""
@@ -277,6 +279,8 @@ class Plan:
     switches: tuple[SwitchPlan, ...]
     """In the order of `network.switches`."""
     roce: RoceSettings | None = None
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the input was read."""
 
     def port_settings(self, port: Endpoint, time_ns: float) -> PortSettings:
         """A switch port's settings at a time: a slow fault scales them with its link while it lasts."""

@@ -290,6 +290,7 @@ class PatternTable(Table):
 
 class WorkloadTable(PatternTable):
     file: str | None = None
+    time_unit: Annotated[str, _one_of("ps", "ns", "us")] | None = None
 
 
 class JobTable(PatternTable):

@@ -29,6 +29,9 @@ def settings_of(scenario: Scenario, transports: set[str]) -> dict[str, Any]:
     elif scenario.workload.file is not None:
         unused["workload"] = KIND_KEYS - MATRIX_KEYS
     tables = scenario.model_dump(exclude=unused, exclude_none=True, by_alias=True, warnings=False)
+    has_arrivals = any(table.kind == "poisson" for table in (scenario.workload, *scenario.job))
+    if has_arrivals and "qps_per_pair" not in scenario.nic.model_fields_set:
+        del tables["nic"]["qps_per_pair"]
     if len(transports) == 1:
         tables["nic"].setdefault("cc", "dcqcn" if "rc" in transports else "nscc")
     return dict(_flatten("", tables))

@@ -9,7 +9,7 @@ from mrcnic.scenario.plan import Flow, Job, Trigger
 from mrcnic.scenario.triggers import Triggers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Request:
     """A flow as it was asked for, before it has a connection."""
 
@@ -20,6 +20,7 @@ class Request:
     """Which of the QPs between its hosts it asked for."""
     owner: str = ""
     """Flows share a QP only if they have the same."""
+    takes_idle_qp: bool = False
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.origin}: {message}")
@@ -30,6 +31,8 @@ class Traffic:
     requests: tuple[Request, ...]
     triggers: tuple[Trigger, ...] = ()
     jobs: tuple[Job, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the input was read."""
 
     def check(self, hosts: int) -> None:
         """Refuse a flow that has a bad host, passes a limit or would never start."""

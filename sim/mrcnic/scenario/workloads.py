@@ -1,18 +1,20 @@
-"""The `[workload]`, `[[job]]` and `[[flow]]` tables: the flows that they ask for, and the QPs of those."""
+"""The `[workload]`, `[[job]]` and `[[flow]]` tables: the flows that they ask for."""
 
 from collections import Counter
 from dataclasses import replace
 from itertools import count
+from math import inf
 from random import Random
+from typing import Any
 
 from mrcnic.network import Network
-from mrcnic.scenario.arrivals import poisson_flows
+from mrcnic.scenario.arrivals import Arrival, Arrivals
 from mrcnic.scenario.collectives import Schedule
 from mrcnic.scenario.kinds import COLLECTIVES, KEYS_OF_KIND, MATRIX_KEYS, POSTING_KEYS
 from mrcnic.scenario.limits import MAX_ARRAY_BYTES, MAX_TOTAL_ARRAY_BYTES
 from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.patterns import pairs, refuse_too_many
-from mrcnic.scenario.plan import DEFAULT_CLASS, ELEMENT_BYTES, Connection, Flow, Job, Trigger
+from mrcnic.scenario.plan import ELEMENT_BYTES, Flow, Job, Trigger
 from mrcnic.scenario.schema import BadKeyError, PatternTable, Scenario
 from mrcnic.scenario.traffic import Request, Traffic
 
@@ -34,37 +36,15 @@ def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None,
     for index, table in enumerate(scenario.flow):
         keys = table.model_dump(exclude={"start_us", "qp"})
         keys["transport"] = table.transport or scenario.nic.transport
-        flow = Flow(id=0, start_ns=1000 * table.start_us, **keys)
-        builder.add_flow(flow, f"flow.{index}", table.qp)
+        flow = Flow(id=next(builder.flow_ids), start_ns=1000 * table.start_us, **keys)
+        builder.requests.append(Request(flow, f"{source}: flow.{index}", table.qp))
     refuse_too_many(len(builder.requests), "workload")
-    traffic = Traffic(tuple(builder.requests), tuple(builder.triggers), tuple(builder.jobs))
+    if not builder.requests:
+        raise builder.silences[0]
+    notes = (*builder.notes, *map(str, builder.silences))
+    traffic = Traffic(tuple(builder.requests), tuple(builder.triggers), tuple(builder.jobs), notes)
     traffic.check(network.hosts)
     return traffic
-
-
-def connect(
-    traffic: Traffic, qps_per_pair: int, *, split: bool = False
-) -> tuple[tuple[Flow, ...], tuple[Connection, ...]]:
-    """Give each flow a connection. The flows from one host to another take the pair's QPs in turn.
-
-    With `split`, each that names no QP is shared among them all.
-    """
-    turns: Counter[tuple[tuple[int, int], str]] = Counter()
-    numbers: dict[tuple[Connection, int, str], int] = {}
-    flows = []
-    for request in traffic.requests:
-        pair = request.flow.src, request.flow.dst
-        qp = turns[pair, request.owner] % qps_per_pair if request.qp is None else request.qp
-        turns[pair, request.owner] += 1
-        ends = Connection(
-            min(pair), max(pair), request.flow.transport, request.flow.traffic_class or DEFAULT_CLASS
-        )
-        first, *further = (
-            numbers.setdefault((ends, each, request.owner), len(numbers))
-            for each in ([*range(qp, qps_per_pair), *range(qp)] if split and request.qp is None else [qp])
-        )
-        flows.append(replace(request.flow, connection=first, further_connections=tuple(further)))
-    return tuple(flows), tuple(connection for connection, _, _ in numbers)
 
 
 def _refuse_unused(table: PatternTable, key: str, used: set[str], reason: str) -> None:
@@ -82,7 +62,10 @@ class _Builder:
         self.requests: list[Request] = []
         self.triggers: list[Trigger] = []
         self.jobs: list[Job] = []
-        self._flow_ids, self._trigger_ids = count(1), count(1)
+        self.notes: list[str] = []
+        self.silences: list[BadKeyError] = []
+        """For each job in which no flow arrives."""
+        self.flow_ids, self._trigger_ids = count(1), count(1)
         self._array_bytes: Counter[int] = Counter()
         self._leaves: dict[int, int] = {}
         self._gbps = [0.0] * network.hosts
@@ -103,14 +86,9 @@ class _Builder:
             replace(each, flow=replace(each.flow, **posting)) for each in matrix.traffic.requests
         )
         self.triggers += matrix.traffic.triggers
-        self._flow_ids = count(1 + max((request.flow.id for request in self.requests), default=0))
+        self.notes += matrix.traffic.notes
+        self.flow_ids = count(1 + max((request.flow.id for request in self.requests), default=0))
         self._trigger_ids = count(1 + max((trigger.id for trigger in self.triggers), default=0))
-
-    def add_flow(self, flow: Flow, key: str, qp: int | None) -> None:
-        owner = key if key.startswith("job.") else ""
-        self.requests.append(
-            Request(replace(flow, id=next(self._flow_ids)), f"{self._source}: {key}", qp, owner)
-        )
 
     def add_job(self, table: PatternTable, key: str, name: str, random: Random) -> None:
         _refuse_unused(table, key, KEYS_OF_KIND[table.kind], f"the kind is {table.kind}")
@@ -119,6 +97,10 @@ class _Builder:
         hosts = table.hosts or self._rail_order
         if max(hosts) >= self._hosts:
             raise BadKeyError(f"{key}.hosts", f"there is no host {max(hosts)}; use 0 to {self._hosts - 1}")
+        if (table.senders or 0) >= len(hosts):
+            raise BadKeyError(
+                f"{key}.senders", f"there are only {len(hosts) - 1} other hosts; use at most that"
+            )
         job = Job(
             name=name,
             kind=table.kind,
@@ -129,32 +111,42 @@ class _Builder:
             load=table.load if table.kind == "poisson" else None,
             duration_ns=1000 * table.duration_us,
         )
-        flows = (
-            self._collective(job, table, key)
-            if job.kind in COLLECTIVES
-            else self._plain(job, table, key, random)
-        )
-        transport = table.transport or self._scenario.nic.transport
-        for flow, qp in flows:
-            carried = replace(
-                flow, job=len(self.jobs), transport=transport, traffic_class=table.traffic_class
+        shared: dict[str, Any] = {
+            "job": len(self.jobs),
+            "transport": table.transport or self._scenario.nic.transport,
+            "traffic_class": table.traffic_class,
+        }
+        origin, owner = f"{self._source}: {key}", key if key.startswith("job.") else ""
+        if job.kind in COLLECTIVES:
+            self.requests += (
+                Request(replace(flow, id=next(self.flow_ids), **shared), origin, qp, owner)
+                for flow, qp in self._collective(job, table, key)
             )
-            self.add_flow(carried, key, qp)
+        else:
+            shared |= table.model_dump(include=POSTING_KEYS)
+            self.requests += (
+                Request(
+                    Flow(id=next(self.flow_ids), **each._asdict(), **shared),
+                    origin,
+                    owner=owner,
+                    takes_idle_qp=job.kind == "poisson",
+                )
+                for each in self._plain(job, table, key, random)
+            )
         refuse_too_many(len(self.requests), key)
         self.jobs.append(job)
 
-    def _plain(
-        self, job: Job, table: PatternTable, key: str, random: Random
-    ) -> list[tuple[Flow, int | None]]:
-        if job.kind == "poisson":
-            flows = poisson_flows(table, key, {host: self._gbps[host] for host in job.hosts}, random)
-        else:
-            flows = [
-                Flow(id=0, src=src, dst=dst, bytes=job.bytes, start_ns=job.start_ns)
-                for src, dst in pairs(table, key, {host: self._leaves[host] for host in job.hosts}, random)
-            ]
-        posting = table.model_dump(include=POSTING_KEYS)
-        return [(replace(flow, **posting), None) for flow in flows]
+    def _plain(self, job: Job, table: PatternTable, key: str, random: Random) -> list[Arrival]:
+        if job.kind != "poisson":
+            leaves = {host: self._leaves[host] for host in job.hosts}
+            return [Arrival(*pair, job.bytes, job.start_ns) for pair in pairs(table, key, leaves, random)]
+        arrivals = Arrivals(table, key, {host: self._gbps[host] for host in job.hosts}, inf)
+        self.notes += arrivals.sizes.notes
+        if not (drawn := list(arrivals.draw(random))):
+            what = "incast" if table.senders else "flow"
+            reason = f"no {what} arrives in it, where {arrivals.expected:.2g} are expected; raise it"
+            self.silences.append(BadKeyError(f"{key}.duration_us", reason))
+        return drawn
 
     def _collective(self, job: Job, table: PatternTable, key: str) -> list[tuple[Flow, int | None]]:
         if not job.bytes or job.bytes % ELEMENT_BYTES:

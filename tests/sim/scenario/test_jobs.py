@@ -7,7 +7,7 @@ import pytest
 
 from mrcnic.errors import InputError
 from mrcnic.scenario import ideal_us
-from mrcnic.scenario.arrivals import read_cdf
+from mrcnic.scenario.sizes import read_cdf
 from tests.sim.scenario.helpers import ROOT, plan_of, refusal, write
 
 RING, POISSON = "workload.kind=ring-all-reduce", "workload.kind=poisson"

@@ -32,7 +32,8 @@ def test_flows_read_the_same_however_they_are_typed(matrix, flows, gap, arrow, e
     lines = ["A title of any size", "Nodes 4", f"Connections {len(flows)}"]
     lines += [f"{hosts[0]}{arrow}{hosts[1]} size {size} start {start / 4}" for hosts, start, size in flows]
     matrix.write_bytes(case(ending.join(lines)).replace(" ", gap).encode(encoding))
-    found = [(flow.src, flow.dst, flow.start_ns, flow.bytes) for flow in plan_of(path=matrix).flows]
+    plan = plan_of("workload.time_unit=us", path=matrix)
+    found = [(flow.src, flow.dst, flow.start_ns, flow.bytes) for flow in plan.flows]
     assert found == [(hosts[0], hosts[1], 250 * start, size) for hosts, start, size in flows]
 
 

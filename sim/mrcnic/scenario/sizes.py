@@ -1,0 +1,129 @@
+"""Distributions of flow sizes, and the files that they are published in."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+
+from mrcnic.errors import InputError
+from mrcnic.scenario.limits import MAX_FLOW_BYTES
+from mrcnic.scenario.schema import BadKeyError, PatternTable
+from mrcnic.scenario.text import parse_number, read_text
+
+_ROUNDING = 1e-3
+"""How far from 1 a file's last share may be."""
+_MEAN_TOLERANCE = 0.05
+_LEAST_LIKELY_MEDIAN_BYTES = 100
+"""A file whose median is below this may well count packets."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A cumulative distribution that is straight between its points. The shares run from 0 to 1."""
+
+    sizes: Sequence[float]
+    shares: Sequence[float]
+    notes: tuple[str, ...] = ()
+    """What the user should know of how its file was read."""
+
+    @property
+    def mean_bytes(self) -> float:
+        spans = zip(pairwise(self.sizes), pairwise(self.shares), strict=True)
+        return sum((small + large) / 2 * (high - low) for (small, large), (low, high) in spans)
+
+    def at(self, share: float) -> int:
+        """The size that this share of the flows, which is below 1, does not exceed."""
+        above = bisect_right(self.shares, share)
+        (small, large), (low, high) = self.sizes[above - 1 : above + 1], self.shares[above - 1 : above + 1]
+        return round(small + (large - small) * (share - low) / (high - low))
+
+    def draw(self, random: Random) -> int:
+        return self.at(random.random())
+
+
+def sizes_of(table: PatternTable, key: str) -> Sizes:
+    given = [name for name in ("bytes", "sizes", "cdf_file") if name in table.model_fields_set]
+    if len(given) > 1:
+        raise BadKeyError(f"{key}.{given[0]}", f"has no effect, since {given[1]} gives the sizes; remove it")
+    has_unit = "cdf_unit_bytes" in table.model_fields_set
+    if table.cdf_file is not None:
+        sizes = read_cdf(Path(table.cdf_file), table.cdf_unit_bytes)
+        if not has_unit and sizes.at(0.5) < _LEAST_LIKELY_MEDIAN_BYTES:
+            note = (
+                f"the sizes of {Path(table.cdf_file).name} were read as bytes, which gives a mean of"
+                f" {sizes.mean_bytes:,.0f} bytes; if they count packets, set {key}.cdf_unit_bytes to a"
+                " packet's bytes, and otherwise to 1"
+            )
+            sizes = replace(sizes, notes=(*sizes.notes, note))
+    elif has_unit:
+        raise BadKeyError(f"{key}.cdf_unit_bytes", "has no effect without cdf_file; remove it")
+    else:
+        sizes = _steps(table.sizes or [(table.bytes, 1)])
+    if not sizes.mean_bytes:
+        raise BadKeyError(f"{key}.{given[0]}", "flows of no bytes make no load; give a larger size")
+    return sizes
+
+
+def _steps(weights: Sequence[tuple[float, float]]) -> Sizes:
+    sizes, shares, total = [], [], 0.0
+    for size, weight in weights:
+        sizes += [size, size]
+        shares += [total, total := total + weight]
+    return Sizes(sizes, [share / total for share in shares])
+
+
+def read_cdf(path: Path, unit_bytes: int) -> Sizes:
+    """Each line begins with a size and ends with the share of flows up to it, out of 1 or of 100.
+
+    A lone number above them is the mean. Homa's files have one, and only the sizes that they list.
+    """
+    lines = [
+        (number, words)
+        for number, text in enumerate(read_text(path).split("\n"), start=1)
+        if (words := re.findall(r"[^\s,;%]+", text.partition("#")[0]))
+    ]
+    while lines and all(parse_number(word) is None for word in lines[0][1]):
+        del lines[0]  # A heading.
+    mean = parse_number(lines.pop(0)[1][0]) if lines and len(lines[0][1]) == 1 else None
+    sizes, shares = _points(path, lines, unit_bytes)
+    straight = Sizes([sizes[0], *sizes], [0, *shares])
+    if mean is None:
+        return straight
+    stated_bytes = float(mean) * unit_bytes
+    steps = _steps(
+        [(size, high - low) for size, (low, high) in zip(sizes, pairwise([0, *shares]), strict=True)]
+    )
+    nearer = min(steps, straight, key=lambda each: abs(each.mean_bytes - stated_bytes))
+    if abs(nearer.mean_bytes - stated_bytes) <= _MEAN_TOLERANCE * nearer.mean_bytes:
+        return nearer
+    note = (
+        f"{path.name} states a mean of {stated_bytes:,.0f} bytes, but the sizes that it lists, which are"
+        f" the ones drawn, have a mean of {steps.mean_bytes:,.0f} bytes"
+    )
+    return replace(steps, notes=(note,))
+
+
+def _points(
+    path: Path, lines: list[tuple[int, list[str]]], unit_bytes: int
+) -> tuple[list[float], list[float]]:
+    """The sizes in bytes, and their shares out of 1."""
+    sizes: list[float] = []
+    shares: list[float] = []
+    for number, words in lines:
+        values = [float(value) for word in words if (value := parse_number(word)) is not None]
+        where = f"{path}, line {number}"
+        if len(values) != len(words) or len(values) not in (2, 3):
+            raise InputError(f"{where}: write a size and its cumulative share, such as 10000 0.15")
+        size, share = values[0] * unit_bytes, values[-1]
+        if size > MAX_FLOW_BYTES:
+            raise InputError(f"{where}: the size passes the limit of {MAX_FLOW_BYTES >> 30} GiB; lower it")
+        if sizes and (size < sizes[-1] or share < shares[-1]):
+            raise InputError(f"{where}: sizes and cumulative shares must not fall; sort the lines")
+        sizes.append(size)
+        shares.append(share)
+    if not shares or all(abs(shares[-1] / whole - 1) > _ROUNDING for whole in (1, 100)):
+        raise InputError(f"{path}: the cumulative shares must end at 1 or 100; add the largest size")
+    return sizes, [share / shares[-1] for share in shares]
