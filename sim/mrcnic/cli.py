@@ -151,7 +151,7 @@ def sweep(
     """Run a scenario over a grid of settings and seeds. The same command resumes it."""
     from mrcnic.sweep import run_sweep
     from mrcnic.sweep.grid import parse_seeds, parse_vary
-    from mrcnic.sweep.store import PLOT, TABLE
+    from mrcnic.sweep.store import PLOT, SIZES_PLOT, TABLE
 
     try:
         done = run_sweep(
@@ -175,6 +175,8 @@ def sweep(
     failed = sum(not row["ok"] for row in done.rows)
     print(f"FAILED: {failed:,} of {len(done.rows):,} points" if failed else "OK: every point")
     print(f"Table: {out / TABLE}\nPlot: {out / PLOT}")
+    if (out / SIZES_PLOT).exists():
+        print(f"Slowdown by size: {out / SIZES_PLOT}")
     raise typer.Exit(EXIT_FAILED if failed else 0)
 
 

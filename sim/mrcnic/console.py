@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain, repeat
 
 from rich import filesize, progress
 from rich.console import Console
 from rich.table import Table
 
 from mrcnic.run import FlowResult, JobResult, Progress, Results
+from mrcnic.run.slowdown import Tail, by_job
 from mrcnic.run.stall import StuckQp
 from mrcnic.scenario import Plan
 
@@ -98,12 +100,17 @@ def _flow_table(flows: Sequence[FlowResult]) -> Table:
 
 
 def _figures(results: Results) -> Iterator[tuple[str, str]]:
-    if results.slowdown:
+    if results.ok and results.judged_by == "tail":
+        yield "Slowdown", tail_in_words(results)
+    elif results.slowdown:
         ideal = f"ideal {results.ideal_us:,.2f} us, slowdown {results.slowdown:.3f}"
-        yield "Completion", f"{results.completion_us:,.2f} us ({ideal})"
+        late = f" from the first start at {results.first_start_us:,.2f} us" * bool(results.first_start_us)
+        yield "Completion", f"{results.completion_us:,.2f} us ({ideal}{late})"
+    flows = by_job(results.flows)
     for job in results.jobs:
         if len(results.jobs) > 1 or job.kind not in ("permutation", "incast"):
-            yield from zip(("Job", ""), _job_lines(job), strict=False)
+            lines = _job_lines(job, Tail.of(flows[job.name]), alone=len(results.jobs) == 1)
+            yield from zip(chain(["Job"], repeat("")), lines, strict=False)
     if results.counters:
         totals = [f"{name.replace('_', ' ')} {count:,}" for name, count in results.totals.items()]
         yield "Totals", ", ".join(totals)
@@ -118,16 +125,32 @@ def _figures(results: Results) -> Iterator[tuple[str, str]]:
     yield "Speed", f"{results.cycles:,} cycles in {results.cpu_s:,.1f} s of CPU"
 
 
-def _job_lines(job: JobResult) -> Iterator[str]:
-    title = f"{job.name}: {job.kind} on {_count(len(job.hosts), 'host')}"
+def tail_in_words(results: Results) -> str:
+    """The verdict of a run whose flows keep arriving."""
+    job, tail = results.arrivals_tail()
+    words = f"{tail}, of {_count(tail.flows, 'flow')}" + f" of {job}" * bool(job and len(results.jobs) > 1)
+    return words + " (too few for a 99th percentile)" * (tail.p99 is None)
+
+
+def offer_in_words(job: JobResult) -> str:
+    load = f"offered load {job.offered_load:.3g} ({job.asked_load:g} was asked)"
+    return f"{load}, mean flow size {job.mean_flow_bytes:,.0f} bytes"
+
+
+def _job_lines(job: JobResult, tail: Tail, *, alone: bool) -> Iterator[str]:
+    title = f"{job.name}: {job.kind} on {_count(len(job.hosts), 'host')}" + ", failed" * (not job.ok)
+    if job.asked_load is not None:
+        yield f"{title}, {offer_in_words(job)}"
+        if job.ok and not alone:
+            yield f"flow slowdown: {tail}"
+        return
     if job.time_us is None:
-        yield f"{title}, failed"
+        yield title
         return
     each = f" for each of {job.iterations:,} iterations" * (job.iterations > 1)
     yield f"{title}, {job.time_us:,.2f} us{each} (ideal {job.ideal_us:,.2f} us)"
     if job.algbw_gbps is None or job.busbw_gbps is None:
-        median, tail = job.median_flow_slowdown, job.p99_flow_slowdown
-        yield f"flow slowdown: median {median:.2f}, 99th percentile {tail:.2f}"
+        yield f"flow slowdown: {tail}"
     else:
         right = ", result right on every rank" * bool(job.results_checked)
         busbw = f"{job.busbw_gbps / 8:,.2f} GB/s ({job.busbw_gbps:,.1f} Gb/s)"

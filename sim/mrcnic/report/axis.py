@@ -49,3 +49,9 @@ def round_range(low: float, high: float, steps: int = TICKS) -> tuple[float, flo
         high = low + (abs(low) or 1)
     step = round_step((high - low) / steps)
     return floor(low / step) * step, ceil(high / step - 1e-9) * step
+
+
+def round_log_range(low: float, high: float) -> tuple[float, float]:
+    """The same for a logarithmic axis."""
+    low = 1 / round_step(1 / low)
+    return low, round_step(max(high, 2 * low))

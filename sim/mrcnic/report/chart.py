@@ -11,7 +11,7 @@ from math import isfinite
 import numpy
 from numpy.typing import ArrayLike
 
-from mrcnic.report.axis import Axis, round_range
+from mrcnic.report.axis import Axis, round_log_range, round_range
 from mrcnic.report.text import escape, figure
 
 COLOURS = ("#0b62a4", "#e08214", "#1b9e77", "#984ea3", "#8c613c", "#56b4e9", "#e7298a", "#7f8c00")
@@ -47,7 +47,10 @@ class Band:
 
 @dataclass(frozen=True, kw_only=True)
 class Chart:
-    """The y axis includes 0. `x_ticks` puts labels of one's own at those values."""
+    """The y axis includes 0, or is logarithmic and includes `log_y_range`.
+
+    `x_ticks` puts labels of one's own at those values.
+    """
 
     title: str
     x_label: str
@@ -57,6 +60,7 @@ class Chart:
     x_range: tuple[float, float] | None = None
     x_ticks: Mapping[float, str] | None = None
     log_x: bool = False
+    log_y_range: tuple[float, float] | None = None
     height: int = 240
 
 
@@ -138,7 +142,9 @@ class _Canvas:
         self._legend(lines)
         x, steps = Axis(low, high, self.left, self.right, chart.log_x), min(6, chart.height // 24)
         y_range = round_range(ys.min(initial=0), ys.max(initial=0), steps)
-        y = Axis(*y_range, self.top + chart.height, self.top)
+        if chart.log_y_range:
+            y_range = round_log_range(*chart.log_y_range)
+        y = Axis(*y_range, self.top + chart.height, self.top, bool(chart.log_y_range))
         for value, words in y.ticks(steps).items():
             self.parts.append(f'<path d="M{x.start:g} {y.at(value):g}H{x.end:g}" stroke="#e4e4e4"/>')
             self.parts.append(label(x.start - 6, y.at(value) + 4, words, "end"))
@@ -177,7 +183,9 @@ class _Canvas:
             width = 34 + LETTER * len(line.label)
             if x > self.left and x + width > self.right + MARGIN:
                 x, self.top = self.left, self.top + 15
-            self.parts.append(f'<path d="M{x:g} {self.top + 2:g}h18" {_stroke(line, colour, 3)}/>')
+            stroke = _stroke(line, colour, 1.6 if line.dots else 3)
+            self.parts.append(f'<path d="M{x:g} {self.top + 2:g}h18" {stroke}/>')
+            self.parts += [f"<g>{_dot(line, colour, x + 9, self.top + 2)}</g>"] * line.dots
             self.parts.append(label(x + 22, self.top + 6, line.label, "start"))
             x += width
         self.top += 16 if named else 0
@@ -224,11 +232,17 @@ def _stroke(line: Line, colour: str, width: float) -> str:
     return f'stroke="{colour}" stroke-width="{width}"' + ' stroke-dasharray="5 4"' * line.dashed
 
 
+def _dot(line: Line, colour: str, x: float, y: float) -> str:
+    """A dashed line's are hollow, so that one which stands alone can be told."""
+    paint = f'fill="white" stroke="{colour}" stroke-width="1.4"' if line.dashed else f'fill="{colour}"'
+    return f'<circle cx="{x:g}" cy="{y:g}" r="3" {paint}/>'
+
+
 def _draw(line: Line, colour: str, points: numpy.ndarray, x: Axis, y: Axis) -> Iterator[str]:
     shown = groupby(points.T.tolist(), lambda point: isfinite(point[1]))
     runs = [[(x.at(a), y.at(b)) for a, b in run] for finite, run in shown if finite]
     if line.dots:
-        yield from (f'<circle cx="{a:g}" cy="{b:g}" r="3" fill="{colour}"/>' for run in runs for a, b in run)
+        yield from (_dot(line, colour, a, b) for run in runs for a, b in run)
     if not (line.joined and runs):
         return
     # A point on the level between its neighbours adds nothing, and `h0` shows one that stands alone.

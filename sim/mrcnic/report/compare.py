@@ -1,6 +1,7 @@
 """`mrcnic compare`: stored runs side by side, in the terminal and on a page."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy
@@ -11,10 +12,13 @@ from mrcnic.errors import InputError
 from mrcnic.files import prepare_folder, write_whole
 from mrcnic.report.chart import COLOURS, Chart, Line, svg
 from mrcnic.report.html import Html, bullets, note, page, picture, table, tag
+from mrcnic.report.names import ABSENT, run_names
 from mrcnic.report.plots import TIME, cumulative, distribution
+from mrcnic.report.sizes import CAPTION, NO_JOB, size_charts, varied_jobs
 from mrcnic.report.stored import Stored, read_run
 from mrcnic.report.text import printable, setting, shown
 from mrcnic.report.view import bands, coarse
+from mrcnic.run.slowdown import SizeRange, Tail, by_job
 
 MOST_RUNS = 2 * len(COLOURS)
 # The title and unit of each chart, and what its series is divided by. None makes a count a rate.
@@ -39,18 +43,20 @@ Rows = list[list[str]]
 
 def compare(paths: Sequence[Path], out: Path) -> Path:
     """Print the table, and return the path of the page."""
-    names = list(dict.fromkeys(map(str, paths)))
-    if not 2 <= len(names) <= MOST_RUNS:
-        raise InputError(f"name 2 to {MOST_RUNS} different runs to compare, not {len(names)}")
-    runs = {name: read_run(Path(name)) for name in names}
+    folders = list(dict.fromkeys(map(str, paths)))
+    if not 2 <= len(folders) <= MOST_RUNS:
+        raise InputError(f"name 2 to {MOST_RUNS} different runs to compare, not {len(folders)}")
+    stored = [read_run(Path(folder)) for folder in folders]
     prepare_folder(out, "compare.html")
-    figures, settings = _figures(runs), _differences(runs)
+    settings = _differences(stored)
+    runs = dict(zip(run_names(settings, folders), stored, strict=True))
+    figures, settings = _figures(stored), [["folder", *folders], *settings]
     write_whole(out / "compare.html", page("Runs compared", _parts(runs, figures, settings)))
 
     terminal = Table(box=None, pad_edge=False)
     for name in ("", *runs):
-        terminal.add_column(printable(name), justify="right" if name else "left")
-    for row in [*settings, *[[]] * bool(settings), *figures]:
+        terminal.add_column(printable(name).replace(", ", "\n"), justify="right" if name else "left")
+    for row in [*settings, [], *figures]:
         terminal.add_row(*map(printable, row))
     Console(markup=False, highlight=False, emoji=False, width=10_000).print(terminal)
     return out / "compare.html"
@@ -63,33 +69,47 @@ def _side_by_side(
     return [[key, *(show(column.get(key, absent)) for column in columns)] for key in keys]
 
 
-def _differences(runs: Runs) -> Rows:
-    columns = [{"scenario": run.name, "backend": run.backend, **run.settings} for run in runs.values()]
-    return [row for row in _side_by_side(columns, setting, "not set") if len(set(row[1:])) > 1]
+def _differences(runs: Sequence[Stored]) -> Rows:
+    columns = [{"scenario": run.name, "backend": run.backend, **run.settings} for run in runs]
+    return [row for row in _side_by_side(columns, setting, ABSENT) if len(set(row[1:])) > 1]
 
 
-def _figures(runs: Runs) -> Rows:
-    first = next(iter(runs.values()))
+def _figures(runs: Sequence[Stored]) -> Rows:
+    """Where flows keep arriving the last finish says little, so it is held against nothing."""
     columns = []
-    for run in runs.values():
-        slowdowns = [flow.slowdown for flow in run.flows if flow.slowdown]
-        median, tail = numpy.percentile(slowdowns, (50, 99)).tolist() if slowdowns else (None, None)
-        change = None
-        if run.ok and first.ok and run.completion_us and first.completion_us and run is not first:
-            change = f"{run.completion_us / first.completion_us - 1:+.1%}"
-        column = {
+    for run in runs:
+        column: dict[str, object] = {
             "verdict": "ok" if run.ok else "FAILED",
             "flows delivered": f"{sum(flow.status == 'ok' for flow in run.flows):,} of {len(run.flows):,}",
             "completion us": run.completion_us,
-            "against the first": change,
-            "ideal us": run.ideal_us,
-            "slowdown": run.slowdown,
-            "median flow slowdown": median,
-            "p99 flow slowdown": tail,
         }
-        column |= {f"busbw GB/s of {job.name}": job.busbw_gbps / 8 for job in run.jobs if job.busbw_gbps}
-        columns.append(column | {name.replace("_", " "): total for name, total in run.totals.items()})
+        if not run.has_arrivals:
+            change = None if run is runs[0] else _change(run, runs[0])
+            column |= {"against the first": change, "ideal us": run.ideal_us, "slowdown": run.slowdown}
+        totals = {name.replace("_", " "): total for name, total in run.totals.items()}
+        columns.append(column | _job_figures(run) | totals)
     return _side_by_side(columns, shown, None)
+
+
+def _change(run: Stored, first: Stored) -> str | None:
+    took_us, first_us = ((r.completion_us or 0) - r.first_start_us if r.ok else 0 for r in (run, first))
+    return f"{took_us / first_us - 1:+.1%}" if took_us > 0 and first_us > 0 else None
+
+
+def _job_figures(run: Stored) -> dict[str, object]:
+    figures: dict[str, object] = {}
+    jobs, flows_of = {job.name: job for job in run.jobs}, by_job(run.flows)
+    for name, flows in flows_of.items():
+        tail, job = Tail.of(flows), jobs.get(name or "")
+        of_job = f" of {name or NO_JOB}" * (len(flows_of) > 1)
+        if job and job.kind == "poisson":
+            figures[f"offered load{of_job}"] = job.offered_load and f"{job.offered_load:.3g}"
+            figures[f"mean flow bytes{of_job}"] = round(sum(flow.bytes for flow in flows) / len(flows))
+        for words, value in (("median", tail.median), ("p99", tail.p99), ("worst", tail.worst)):
+            figures[f"{words} flow slowdown{of_job}"] = value
+        if job and job.busbw_gbps:
+            figures[f"busbw GB/s of {name}"] = job.busbw_gbps / 8
+    return figures
 
 
 def _parts(runs: Runs, figures: Rows, settings: Rows) -> Iterator[Html]:
@@ -97,17 +117,33 @@ def _parts(runs: Runs, figures: Rows, settings: Rows) -> Iterator[Html]:
     if problems := [f"{name}: {run.problems[0]}" for name, run in runs.items() if run.problems]:
         yield tag("div", tag("p", "Failed runs"), bullets(problems), css="verdict failed")
     yield tag("h2", "Settings that differ")
-    yield table(("", *runs), settings) if settings else note("None.")
+    yield table(("", *runs), settings)
+    if charts := _size_charts(runs):
+        yield from (tag("h2", "Slowdown by size"), picture(svg(*charts)), note(CAPTION))
     if charts := list(_charts(runs)):
         yield from (tag("h2", "Plots"), picture(svg(*charts)))
     if any(chart.bands for chart in charts):
         yield note("The faults of all runs are shaded.")
 
 
+def _size_charts(runs: Runs) -> list[Chart]:
+    """For each job, and for as many runs at a time as there are colours."""
+    panels: dict[str, dict[str, Sequence[SizeRange]]] = {}
+    for number, (name, run) in enumerate(runs.items()):
+        for job, ranges in islice(varied_jobs(run.flows).items(), MOST_RUNS):
+            title = "Slowdown against flow size" + f", of {job}" * (len(run.jobs) > 1)
+            panels.setdefault(title + ", continued" * (number >= len(COLOURS)), {})[_legend(name)] = ranges
+    return size_charts(panels, [_legend(name) for name in runs])
+
+
+def _legend(name: str) -> str:
+    return name if len(name) <= 90 else f"{name[:40]}...{name[-47:]}"
+
+
 def _charts(runs: Runs) -> Iterator[Chart]:
     def line(name: str, x: numpy.ndarray, y: numpy.ndarray) -> Line:
         lap, colour = divmod(list(runs).index(name), len(COLOURS))
-        return Line(name if len(name) <= 40 else f"...{name[-37:]}", x, y, COLOURS[colour], dashed=lap > 0)
+        return Line(_legend(name), x, y, COLOURS[colour], dashed=lap > 0)
 
     timelines = {name: run.timeline for name, run in runs.items() if run.timeline}
     lengths = (t.interval_us * len(values) for t in timelines.values() for values in t.series.values())

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from math import inf
-from statistics import median
 
 import numpy
 
 from mrcnic.report.text import count, figure
 from mrcnic.report.view import View, badness, top
 from mrcnic.run.series import directions
+from mrcnic.run.slowdown import Tail
 
 SHOWN_FAULTS = 5
 NOTABLE = 1.25
@@ -132,9 +132,10 @@ def _links(view: View) -> Iterator[str]:
 def _tail(view: View) -> Iterator[str]:
     flows = [flow for flow in view.results.flows if flow.slowdown]
     if len(flows) > 1:
-        worst, usual = max(flows, key=badness), median(map(badness, flows))
+        worst, median = max(flows, key=badness), Tail.of(flows).median
+        which, usual = ("median", median) if median else ("least", min(map(badness, flows)))
         if badness(worst) > NOTABLE * usual:
             yield (
                 f"The slowest flow, {worst.id} (host{worst.src} to host{worst.dst}), took "
-                f"{badness(worst):.2f} times as long as it would alone; the median is {usual:.2f}."
+                f"{badness(worst):.2f} times as long as it would alone; the {which} is {usual:.2f}."
             )

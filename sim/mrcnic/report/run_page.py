@@ -1,18 +1,20 @@
 """`report.html` and `timeline.svg`."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from rich import filesize
 
-from mrcnic.console import heading
+from mrcnic.console import heading, offer_in_words, tail_in_words
 from mrcnic.report import plots
-from mrcnic.report.chart import LETTER, WIDTH, document, label, svg
+from mrcnic.report.chart import COLOURS, LETTER, WIDTH, document, label, svg
 from mrcnic.report.findings import findings
 from mrcnic.report.html import Html, bullets, note, page, picture, table, tag
-from mrcnic.report.text import count, figure, setting, shown
+from mrcnic.report.sizes import CAPTION, size_charts, varied_jobs
+from mrcnic.report.text import count, figure, setting, shown, size
 from mrcnic.report.topology import topology
 from mrcnic.report.view import View, badness
-from mrcnic.run import Results
+from mrcnic.run import JobResult, Results
 
 SHOWN_PROBLEMS = 8
 SHOWN_FLOWS = 10
@@ -54,6 +56,7 @@ def _parts(view: View) -> Iterator[Html]:
             [name.replace("_", " ") for name in results.totals], [map(shown, results.totals.values())]
         )
     yield from _jobs(results)
+    yield from _sizes(results)
     drawing, caption = topology(view)
     yield from (tag("h2", "Topology"), picture(drawing), note(caption))
     yield from _sections(view)
@@ -67,11 +70,13 @@ def _outcome(results: Results) -> str:
     if not results.ok:
         good = sum(flow.status == "ok" for flow in results.flows)
         return f"FAILED, with {good:,} of {count(len(results.flows), 'flow')} delivered"
-    words = (
-        f"{filesize.decimal(sum(flow.bytes for flow in results.flows))} in {results.completion_us:,.1f} us"
-    )
+    if results.judged_by == "tail":
+        return f"slowdown {results.arrivals_tail()[1]}"
+    words, start_us = filesize.decimal(sum(flow.bytes for flow in results.flows)), results.first_start_us
+    if results.completion_us is not None:
+        words += f" in {results.completion_us - start_us:,.1f} us"
     if results.slowdown:
-        words += f", {results.slowdown:.2f} times the ideal {results.ideal_us:,.1f} us"
+        words += f", {results.slowdown:.2f} times the ideal {results.ideal_us - start_us:,.1f} us"
     return words
 
 
@@ -82,6 +87,12 @@ def _verdict(results: Results) -> Html:
     if hidden := len(results.problems) + len(results.warnings) - len(items):
         items.append(f"... and {hidden:,} more in results.json")
     parts = [tag("p", "OK: " * results.ok + _outcome(results))]
+    if results.ok and results.judged_by == "tail":
+        parts = [tag("p", f"OK: slowdown {tail_in_words(results)}")]
+    elif results.ok and results.first_start_us:
+        parts.append(tag("p", f"Both count from the first start, at {results.first_start_us:,.1f} us."))
+    arrivals = [job for job in results.jobs if job.asked_load is not None][:SHOWN_JOBS]
+    parts += (tag("p", f"{job.name}: {offer_in_words(job)}.") for job in arrivals)
     if results.ok:
         checked = results.checked_events
         held = "" if checked is None else f" The RTL agreed with the model in {checked:,} events."
@@ -94,35 +105,46 @@ def _verdict(results: Results) -> Html:
 def _jobs(results: Results) -> Iterator[Html]:
     jobs = sorted(results.jobs, key=lambda job: -(job.slowdown or float("inf")))[:SHOWN_JOBS]
     if len(jobs) > 1 or any(job.busbw_gbps for job in jobs):
-        titles = (
-            "job",
-            "kind",
-            "hosts",
-            "iterations",
-            "us each",
-            "ideal us",
-            "slowdown",
-            "busbw GB/s",
-            "status",
+        rows = [_job_row(job) for job in jobs]
+        titles = [title for title in rows[0] if any(row[title] is not None for row in rows)]
+        yield from (
+            tag("h2", "Jobs"),
+            table(titles, ([shown(row[title]) for title in titles] for row in rows)),
         )
-        rows = (
-            (
-                *(
-                    job.name,
-                    job.kind,
-                    len(job.hosts),
-                    job.iterations,
-                    job.time_us,
-                    job.ideal_us,
-                    job.slowdown,
-                ),
-                *(job.busbw_gbps and job.busbw_gbps / 8, "ok" if job.ok else "failed"),
-            )
-            for job in jobs
-        )
-        yield from (tag("h2", "Jobs"), table(titles, (map(shown, row) for row in rows)))
     if len(results.jobs) > len(jobs):
         yield note(f"The slowest {len(jobs)} of {len(results.jobs):,} jobs.")
+
+
+def _job_row(job: JobResult) -> dict[str, object]:
+    """Random arrivals have a tail in place of a time."""
+    whole = {
+        "iterations": job.iterations,
+        "us each": job.time_us,
+        "ideal us": job.ideal_us,
+        "slowdown": job.slowdown,
+        "busbw GB/s": job.busbw_gbps and job.busbw_gbps / 8,
+    }
+    tail = {"median flow slowdown": job.median_flow_slowdown, "p99 flow slowdown": job.p99_flow_slowdown}
+    figures = whole | tail | dict.fromkeys(tail if job.asked_load is None else whole)
+    status = "ok" if job.ok else "failed"
+    return {"job": job.name, "kind": job.kind, "hosts": len(job.hosts), **figures, "status": status}
+
+
+def _sizes(results: Results) -> Iterator[Html]:
+    jobs = varied_jobs(results.flows)
+    first = dict(islice(jobs.items(), len(COLOURS)))
+    curves = {job * (len(results.jobs) > 1 or len(jobs) > 1): ranges for job, ranges in first.items()}
+    if not (charts := size_charts({"Slowdown against flow size": curves})):
+        return
+    rows = (
+        (job, size(each.min_bytes), size(each.max_bytes), each.flows, each.undelivered, each.median, each.p99)
+        for job, ranges in first.items()
+        for each in ranges
+    )
+    titles = ("job", "from", "to", "flows", "not delivered", "median", "99th percentile")
+    some = f" These are the first {len(first)} of {len(jobs):,} jobs." * (len(jobs) > len(first))
+    yield from (tag("h2", "Slowdown by size"), picture(svg(*charts)), note(CAPTION + some))
+    yield table(titles, (map(shown, row) for row in rows))
 
 
 def _sections(view: View) -> Iterator[Html]:

@@ -1,6 +1,7 @@
 """Reading a `results.json` back, as far as a comparison needs it."""
 
 import json
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from mrcnic.errors import InputError
 from mrcnic.report.text import printable
 from mrcnic.run.results import FORMAT
+from mrcnic.run.slowdown import first_start_us, run_slowdown
 
 Amount = Annotated[float, Field(ge=0, lt=1e18)]
 
@@ -20,7 +22,8 @@ class _Part(BaseModel):
 
 
 class _Flow(_Part):
-    bytes: int
+    bytes: Annotated[int, Field(ge=0, lt=10**18)]
+    job: str | None = None
     start_us: Amount | None
     finish_us: Amount | None
     slowdown: Amount | None
@@ -29,7 +32,9 @@ class _Flow(_Part):
 
 class _Job(_Part):
     name: str
+    kind: str
     busbw_gbps: Amount | None
+    offered_load: Amount | None = None
 
 
 class _Fault(_Part):
@@ -51,12 +56,25 @@ class Stored(_Part):
     problems: list[str]
     completion_us: Amount | None
     ideal_us: Amount
-    slowdown: Amount | None
+    judged_by: str | None = None
     totals: dict[str, int | None]
     settings: dict[str, object]
     flows: list[_Flow]
     jobs: list[_Job]
     timeline: _Timeline | None
+
+    @cached_property
+    def first_start_us(self) -> float:
+        return first_start_us(flow.start_us for flow in self.flows)
+
+    @property
+    def slowdown(self) -> float | None:
+        """Worked out anew, as the percentiles are, so that the runs of any release can be compared."""
+        return run_slowdown(self.first_start_us, self.completion_us, self.ideal_us) if self.ok else None
+
+    @property
+    def has_arrivals(self) -> bool:
+        return self.judged_by == "tail" or any(job.kind == "poisson" for job in self.jobs)
 
 
 def read_run(path: Path) -> Stored:

@@ -25,6 +25,11 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
+def size(size_bytes: float) -> str:
+    power = min(4, (len(f"{size_bytes:.0f}") - 1) // 3)
+    return f"{figure(size_bytes / 1000**power)} {('B', 'KB', 'MB', 'GB', 'TB')[power]}"
+
+
 def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 

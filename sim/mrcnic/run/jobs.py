@@ -1,15 +1,16 @@
 """What became of each job: its time, and its bandwidths as nccl-tests defines them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from mrcnic.network import Network
+from mrcnic.run.slowdown import SizeRange
 from mrcnic.scenario.kinds import COLLECTIVES
 from mrcnic.scenario.plan import Job
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobResult:
-    """The figures that follow `finish_us` are None unless it is `ok`."""
+    """The figures that follow `finish_us` are None or empty unless it is `ok`."""
 
     name: str
     kind: str
@@ -21,6 +22,10 @@ class JobResult:
     start_us: float
     ideal_us: float
     """For one iteration, with the fabric to itself."""
+    asked_load: float | None = None
+    offered_load: float | None = None
+    """As drawn. Both are None unless its flows arrive at random."""
+    mean_flow_bytes: float = 0
     finish_us: float | None
     time_us: float | None = None
     """For one iteration."""
@@ -29,6 +34,8 @@ class JobResult:
     busbw_gbps: float | None = None
     median_flow_slowdown: float | None = None
     p99_flow_slowdown: float | None = None
+    max_flow_slowdown: float | None = None
+    slowdown_by_size: list[SizeRange] = field(default_factory=list)
 
 
 def bandwidths(job: Job, time_us: float) -> tuple[float, float] | tuple[None, None]:
@@ -42,6 +49,10 @@ def bandwidths(job: Job, time_us: float) -> tuple[float, float] | tuple[None, No
     return round(algbw_gbps, 6), round(busbw_gbps, 6)
 
 
-def percentile(values: Sequence[float], percent: int) -> float:
-    """The least of the values that so many percent of them do not exceed."""
-    return sorted(values)[-(-len(values) * percent // 100) - 1]
+def offered_load(job: Job, network: Network, flow_bytes: int) -> float | None:
+    """The payload of random arrivals, as a share of what its hosts' links could carry while they arrive."""
+    if job.load is None:
+        return None
+    hosts = set(job.hosts)
+    gbps = sum(link.gbps for link in network.links for end in (link.a, link.b) if end.node in hosts)
+    return round(8 * flow_bytes / (gbps * job.duration_ns), 6)

@@ -11,6 +11,7 @@ from mrcnic.files import write_whole
 from mrcnic.run.history import EventRecord
 from mrcnic.run.jobs import JobResult
 from mrcnic.run.series import Series
+from mrcnic.run.slowdown import Tail, first_start_us, run_slowdown
 from mrcnic.run.stall import StuckQp
 from mrcnic_model.mismatch import Mismatch
 
@@ -64,6 +65,8 @@ class Results:
     seed: int
     clock_mhz: float
     ideal_us: float
+    judged_by: str = "completion"
+    """Or `tail`, where flows keep arriving and their own slowdowns say how the run went."""
     flows: list[FlowResult] = field(default_factory=list)
     jobs: list[JobResult] = field(default_factory=list)
     counters: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -99,7 +102,12 @@ class Results:
 
     @property
     def slowdown(self) -> float | None:
-        return round(self.completion_us / self.ideal_us, 4) if self.ok and self.completion_us else None
+        """Counted from the first start."""
+        return run_slowdown(self.first_start_us, self.completion_us, self.ideal_us) if self.ok else None
+
+    @property
+    def first_start_us(self) -> float:
+        return first_start_us(flow.start_us for flow in self.flows)
 
     @property
     def totals(self) -> dict[str, int | None]:
@@ -111,6 +119,13 @@ class Results:
             "dropped": sum(drops) + self.frames_lost if drops else None,
             "ecn_marked": switch.get("ecn_marked"),
         }
+
+    def arrivals_tail(self) -> tuple[str | None, Tail]:
+        """The job of random arrivals that has the worst flow, and its tail; or else that of all flows."""
+        jobs = [job for job in self.jobs if job.asked_load is not None]
+        worst = max(jobs, key=lambda job: job.max_flow_slowdown or 0, default=None)
+        name = worst.name if worst else None
+        return name, Tail.of(flow for flow in self.flows if name in (None, flow.job))
 
     def flow_array(self) -> numpy.ndarray:
         """The flows as a structured array, with NaN for what is unknown."""
@@ -136,9 +151,11 @@ class Results:
             "ok": self.ok,
             "problems": self.problems,
             "warnings": self.warnings,
+            "first_start_us": self.first_start_us,
             "completion_us": self.completion_us,
             "ideal_us": self.ideal_us,
             "slowdown": self.slowdown,
+            "judged_by": self.judged_by,
             "totals": self.totals,
             "check": None if self.checked_events is None else check,
             "speed": {"cycles": self.cycles, "cpu_s": self.cpu_s},

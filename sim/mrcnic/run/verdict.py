@@ -6,12 +6,15 @@ from dataclasses import replace
 
 from mrcnic.backends.base import Simulation, SinkReport
 from mrcnic.run.channel import Transfer
-from mrcnic.run.jobs import JobResult, bandwidths, percentile
+from mrcnic.run.jobs import JobResult, bandwidths, offered_load
 from mrcnic.run.results import FaultResult, FlowResult, Results
+from mrcnic.run.slowdown import Tail, by_size
 from mrcnic.run.traffic import Traffic
 from mrcnic.scenario import Plan
 from mrcnic.scenario.ideal import flow_ideal_us, ideal_us
 from mrcnic_firmware import Status
+
+_LEAST_ARRIVALS = 5
 
 
 def microseconds(time_ns: float | None) -> float | None:
@@ -80,6 +83,7 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
         start_us = job.start_ns / 1000
         alone_us = results.ideal_us if len(own) == len(plan.flows) else ideal_us(replace(plan, flows=own))
         finishes = [flow.finish_us for flow in flows if flow.finish_us is not None]
+        flow_bytes = sum(flow.bytes for flow in flows)
         result = JobResult(
             name=job.name,
             kind=job.kind,
@@ -89,11 +93,14 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
             results_checked=checked,
             start_us=start_us,
             ideal_us=round((alone_us - start_us) / job.iterations, 4),
+            asked_load=job.load,
+            offered_load=offered_load(job, plan.network, flow_bytes),
+            mean_flow_bytes=round(flow_bytes / len(flows), 2),
             finish_us=max(finishes) if len(finishes) == len(flows) else None,
         )
         if result.ok:
             time_us = (max(finishes) - start_us) / job.iterations
-            slowdowns = [flow.slowdown for flow in flows if flow.slowdown is not None]
+            tail = Tail.of(flows)
             algbw_gbps, busbw_gbps = bandwidths(job, time_us)
             result = replace(
                 result,
@@ -101,10 +108,24 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
                 slowdown=round(time_us / result.ideal_us, 4),
                 algbw_gbps=algbw_gbps,
                 busbw_gbps=busbw_gbps,
-                median_flow_slowdown=percentile(slowdowns, 50),
-                p99_flow_slowdown=percentile(slowdowns, 99),
+                median_flow_slowdown=tail.median,
+                p99_flow_slowdown=tail.p99,
+                max_flow_slowdown=tail.worst,
+                slowdown_by_size=by_size(flows),
             )
         results.jobs.append(result)
+    results.judged_by = "tail" if _arrivals_decide(plan, results.ideal_us) else "completion"
+
+
+def _arrivals_decide(plan: Plan, ideal_us: float) -> bool:
+    """Whether the last finish tells more of when flows arrived than of how they fared.
+
+    So it is with random arrivals, and with a list of flows whose starts take up most of the ideal time.
+    """
+    if any(job.load is not None for job in plan.jobs):
+        return True
+    starts_ns = {flow.start_ns for flow in plan.flows if flow.trigger is None}
+    return len(starts_ns) >= _LEAST_ARRIVALS and 2 * max(starts_ns) > 1000 * ideal_us + min(starts_ns)
 
 
 def judge_guards(simulation: Simulation, traffic: Traffic | None, results: Results) -> None:

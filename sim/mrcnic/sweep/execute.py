@@ -88,6 +88,7 @@ def run_sweep(
     def write() -> None:
         index = {"scenario": str(scenario), "overrides": list(overrides)} | asdict(sweep)
         store.write(index, sweep.as_csv(), draw(sweep, plot))
+        store.write_sizes(sweep)
 
     tasks = [task for task in rows_of if not take_stored(task)]
     stored = sum(row["folder"] is not None for row in sweep.rows)
@@ -107,7 +108,8 @@ def run_sweep(
                     store.keep(task, outcome)
                     take_stored(task)
                 row = rows_of[task][0]
-                verdict = f"{plot} {row[plot]}" if row["ok"] else f"FAILED: {row['problem']}"
+                figure = "unknown" if row[plot] is None else row[plot]
+                verdict = f"{plot} {figure}" if row["ok"] else f"FAILED: {row['problem']}"
                 announce(printable(f"[{count}/{len(tasks)}] {labels[task]}: {verdict}"))
         finally:
             write()

@@ -34,11 +34,8 @@ def plot(sweep: Sweep, column: str) -> str:
             Line(label(settings), x[order], y.mean(axis=1), colour, dashed=number // len(COLOURS) % 2 == 1),
             Line("", x[order].repeat(seeds), y.ravel(), colour, dots=True, joined=False),
         ]
-    notes = [f"{sweep.name}, on the {'RTL' if sweep.backend == 'rtl' else 'model'}"]
-    notes += [f"mean of {seeds} seeds"] * (seeds > 1)
-    notes += [f"{(~ok).sum()} of {ok.size} points failed or did not run"] * (not sweep.ok)
     chart = Chart(
-        title="; ".join(notes),
+        title=sweep.notes(f"mean of {seeds} seeds" * (seeds > 1)),
         x_label=":".join(first.keys),
         y_label=column,
         lines=lines,
@@ -47,4 +44,6 @@ def plot(sweep: Sweep, column: str) -> str:
         log_x=bool(numbers and 0 < _LOG_SPAN * x.min() <= x.max()),
         height=320,
     )
-    return svg(chart)
+    unknown = int((numpy.isnan(values).ravel() & ok.ravel()).sum())
+    why = ": too few flows" * column.endswith("_flow_slowdown")
+    return svg(chart, footer=f"{unknown} of {ok.size} points have no {column}{why}." * bool(unknown))

@@ -7,10 +7,13 @@ from typing import Any
 from mrcnic.errors import InputError
 from mrcnic.files import prepare_folder, write_whole
 from mrcnic.run.results import FORMAT as RESULTS_FORMAT
-from mrcnic.sweep.table import FORMAT
+from mrcnic.sweep.sizes import BySize
+from mrcnic.sweep.table import FORMAT, Sweep
 from mrcnic.sweep.task import REPORT, RESULTS, Task
 
 INDEX, TABLE, PLOT = "sweep.json", "sweep.csv", "sweep.svg"
+SIZES_TABLE, SIZES_PLOT = "slowdown-by-size.csv", "slowdown-by-size.svg"
+_NAMES = (INDEX, TABLE, PLOT, SIZES_TABLE, SIZES_PLOT)
 _POINTS = "points"
 
 
@@ -27,7 +30,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        prepare_folder(folder, INDEX, TABLE, PLOT)
+        prepare_folder(folder, *_NAMES)
         index = _read(folder / INDEX)
         if index.keys() >= {"format", "dimensions", "rows"}:
             if index["format"] != FORMAT:
@@ -35,7 +38,7 @@ class Store:
                     f"{folder / INDEX}: its format is not the {FORMAT} read here; upgrade mrcnic, or name"
                     " another folder"
                 )
-        elif taken := [name for name in (INDEX, TABLE, PLOT) if (folder / name).exists()]:
+        elif taken := [name for name in _NAMES if (folder / name).exists()]:
             raise InputError(f"--out {folder}: {taken[0]} is not a sweep's; move it, or name another folder")
         prepare_folder(folder / _POINTS)
 
@@ -47,7 +50,7 @@ class Store:
         """The contents of its `results.json`, if that is whole and any report that is wanted is there."""
         place = self.folder / self.place_of(task)
         results = {} if task.report and not (place / REPORT).is_file() else _read(place / RESULTS)
-        whole = results.keys() >= {"format", "ok", "problems", "totals", "jobs", "speed"}
+        whole = results.keys() >= {"format", "ok", "problems", "totals", "jobs", "speed", "flows"}
         return results if whole and results["format"] == RESULTS_FORMAT else None
 
     def keep(self, task: Task, files: dict[str, str]) -> None:
@@ -61,3 +64,10 @@ class Store:
         write_whole(self.folder / INDEX, json.dumps({"format": FORMAT} | index, indent=1) + "\n")
         write_whole(self.folder / TABLE, table)
         write_whole(self.folder / PLOT, plot)
+
+    def write_sizes(self, sweep: Sweep) -> None:
+        """If flows differ in size, or an earlier sweep's figure would be taken for this one's."""
+        sizes = BySize(sweep, lambda row: _read(self.folder / row["folder"] / RESULTS))
+        if sizes or (self.folder / SIZES_PLOT).exists():
+            write_whole(self.folder / SIZES_TABLE, sizes.as_csv())
+            write_whole(self.folder / SIZES_PLOT, sizes.as_svg())

@@ -17,7 +17,10 @@ FORMAT = 1
 Row = dict[str, Any]
 
 _OF_RUN = ("completion_us", "ideal_us", "slowdown")
-_OF_JOB = ("time_us", "algbw_gbps", "busbw_gbps", "median_flow_slowdown", "p99_flow_slowdown")
+_OF_JOB = (
+    *("time_us", "algbw_gbps", "busbw_gbps"),
+    *("median_flow_slowdown", "p99_flow_slowdown", "max_flow_slowdown", "offered_load", "mean_flow_bytes"),
+)
 _TOTALS = ("data_packets", "retransmits", "timeouts", "trimmed", "dropped", "ecn_marked")
 
 
@@ -67,6 +70,13 @@ class Sweep:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(dimension.steps) for dimension in self.dimensions)
+
+    def notes(self, seeds: str) -> str:
+        """The title of a plot. `seeds` says what it does with them, if anything."""
+        failed = sum(not row["ok"] for row in self.rows)
+        source = f"{self.name}, on the {'RTL' if self.backend == 'rtl' else 'model'}"
+        failures = f"{failed} of {len(self.rows)} points failed or did not run" * bool(failed)
+        return "; ".join(filter(None, (source, seeds, failures)))
 
     def array(self, column: str) -> numpy.ndarray:
         """A column, with an axis for each dimension. What is unknown is NaN, or among text None."""

@@ -39,7 +39,7 @@ document.body.innerHTML = "<pre></pre>";
 document.querySelector("pre").textContent = JSON.stringify(seen);
 </script>"""
 ELEMENTS = {"html", "head", "meta", "title", "style", "body", "h1", "h2", "p", "div", "ul", "li", "details"}
-ELEMENTS |= {"summary", "table", "tbody", "tr", "th", "td", "svg", "g", "rect", "path", "text"}
+ELEMENTS |= {"summary", "table", "tbody", "tr", "th", "td", "svg", "g", "rect", "path", "circle", "text"}
 
 
 @pytest.fixture

@@ -24,11 +24,12 @@ def test_runs_are_laid_side_by_side(runs, mrcnic, browse, monkeypatch, tmp_path)
     status, output, _ = mrcnic("compare", "a", "b/results.json", "cut", "--out", str(tmp_path))
     lines = [" ".join(line.split()) for line in output.splitlines()]
     a, b = (json.loads(Path(name, "results.json").read_text())["completion_us"] for name in "ab")
-    assert status == 0 and lines[0] == "a b/results.json cut"
+    assert status == 0 and lines[0] == "fault.0.rate=0.01 fault.0.rate=0.0101 fault.0.rate=1"
+    assert lines[1] == "folder a b/results.json cut"
     assert {"fabric.trim true false true", "fault.0.rate 0.01 0.0101 1", "verdict ok ok FAILED"} <= set(lines)
     assert f"against the first - {b / a - 1:+.1%} -" in lines and "workload.bytes" not in output
     seen = browse(tmp_path / "compare.html")
-    assert seen["headings"] == ["Settings that differ", "Plots"] and "cut: flow 1" in seen["text"]
+    assert seen["headings"] == ["Settings that differ", "Plots"] and "fault.0.rate=1: flow 1" in seen["text"]
     goodput = (
         (tmp_path / "compare.html").read_text().split("Goodput of all hosts</text>")[1].split("Time (us)")[0]
     )

@@ -117,7 +117,7 @@ def test_jobs_of_every_kind_run_at_once(backend, capsys):
     assert results.ok and [job.results_checked for job in results.jobs] == [8, 3, 3, 3, 0, 0, 0, 0]
     for job in results.as_json()["jobs"]:
         assert min(flow.start_us for flow in results.flows if flow.job == job["name"]) >= job["start_us"]
-        assert job["slowdown"] > 1 and job["p99_flow_slowdown"] >= job["median_flow_slowdown"] > 1
+        assert job["slowdown"] > 1 and job["max_flow_slowdown"] > 1
     exchange = results.jobs[6]
     assert exchange.busbw_gbps == pytest.approx(8 * 2 * 12_000 / exchange.time_us / 1000, rel=1e-3)
     print_summary(plan, results)
