@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, repeat
+from math import inf
 
 from rich import filesize, progress
 from rich.console import Console
@@ -64,7 +65,7 @@ def print_summary(plan: Plan, results: Results) -> None:
     if unshown := results.problems[SHOWN_PROBLEMS:]:
         console.print(f"... and {_count(len(unshown), 'more problem')} in results.json")
     if results.ok:
-        total = filesize.decimal(sum(flow.bytes for flow in results.flows))
+        total = filesize.decimal(sum(flow.delivered_bytes for flow in results.flows))
         console.print(f"OK: {total} delivered and compared, guards intact", style="bold green")
 
 
@@ -88,7 +89,7 @@ def _flow_table(flows: Sequence[FlowResult]) -> Table:
     table = Table(box=None, pad_edge=False, caption_justify="left")
     if len(flows) > SHOWN_FLOWS:
         table.caption = f"The worst {SHOWN_FLOWS} of {len(flows):,} flows"
-        flows = sorted(flows, key=lambda flow: -(flow.slowdown or float("inf")))[:SHOWN_FLOWS]
+        flows = sorted(flows, key=lambda flow: (flow.start_us is None, -(flow.slowdown or inf)))[:SHOWN_FLOWS]
     for title in ("flow", "src", "dst", "bytes", "start us", "finish us", "slowdown"):
         table.add_column(title, justify="right")
     table.add_column("status")
@@ -100,6 +101,8 @@ def _flow_table(flows: Sequence[FlowResult]) -> Table:
 
 
 def _figures(results: Results) -> Iterator[tuple[str, str]]:
+    if results.stopped_us is not None:
+        yield "Stopped", stop_in_words(results)
     if results.ok and results.judged_by == "tail":
         yield "Slowdown", tail_in_words(results)
     elif results.slowdown:
@@ -132,6 +135,19 @@ def tail_in_words(results: Results) -> str:
     return words + " (too few for a 99th percentile)" * (tail.p99 is None)
 
 
+def stop_in_words(results: Results) -> str:
+    """Of a run that `end_us` cut short."""
+    unfinished, unstarted = (
+        sum(flow.status == status for flow in results.flows) for status in ("unfinished", "not_started")
+    )
+    ended = len(results.flows) - unfinished - unstarted
+    words = f"at {results.stopped_us:,.10g} us, with {ended:,} of {_count(len(results.flows), 'flow')} ended"
+    words += f", {unfinished:,} under way" * bool(unfinished) + f", {unstarted:,} not started" * bool(
+        unstarted
+    )
+    return words + "; slowdowns leave those out, so they may be too low" * bool(unfinished and ended)
+
+
 def offer_in_words(job: JobResult) -> str:
     load = f"offered load {job.offered_load:.3g} ({job.asked_load:g} was asked)"
     return f"{load}, mean flow size {job.mean_flow_bytes:,.0f} bytes"
@@ -145,9 +161,10 @@ def _job_lines(job: JobResult, tail: Tail, *, alone: bool) -> Iterator[str]:
             yield f"flow slowdown: {tail}"
         return
     if job.time_us is None:
-        yield title
+        yield title + ", unfinished" * job.ok
         return
-    each = f" for each of {job.iterations:,} iterations" * (job.iterations > 1)
+    each = f" for each of {job.iterations:,} iterations" * (job.finish_us is not None)
+    each = (each or " for each iteration that ended") * (job.iterations > 1)
     yield f"{title}, {job.time_us:,.2f} us{each} (ideal {job.ideal_us:,.2f} us)"
     if job.algbw_gbps is None or job.busbw_gbps is None:
         yield f"flow slowdown: {tail}"

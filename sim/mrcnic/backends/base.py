@@ -82,6 +82,9 @@ class Host(Device, Protocol):
 
     def sink_report(self, address: int) -> SinkReport: ...
 
+    def remove_buffer(self, address: int) -> None:
+        """The source or sink that begins there."""
+
     def attach(self, outside: OutsideMemory) -> None:
         """Send every access above `memory` there, in place of the sources and sinks."""
 
@@ -149,6 +152,9 @@ class Simulation(Protocol):
 
         If it did, under `Setup.check` the model must have nothing pending.
         """
+
+    def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
+        """Those registers of each of `hosts` and then of `switches`, in as little time as it can be done."""
 
     def statistics(self) -> Statistics: ...
 

@@ -14,7 +14,19 @@ from mrcnic.run.results import FORMAT
 from mrcnic.scenario import Plan
 
 NAMES = ("results.json", "flows.csv", "series.csv", "timeline.svg", "report.html")
-FLOW_COLUMNS = ("id", "job", "src", "dst", "bytes", "start_us", "finish_us", "ideal_us", "slowdown", "status")
+FLOW_COLUMNS = (
+    "id",
+    "job",
+    "src",
+    "dst",
+    "bytes",
+    "start_us",
+    "finish_us",
+    "ideal_us",
+    "slowdown",
+    "status",
+    "delivered_bytes",
+)
 
 
 def prepare_report(folder: Path) -> None:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from rich import filesize
 
-from mrcnic.console import heading, offer_in_words, tail_in_words
+from mrcnic.console import heading, offer_in_words, stop_in_words, tail_in_words
 from mrcnic.report import plots
 from mrcnic.report.chart import COLOURS, LETTER, WIDTH, document, label, svg
 from mrcnic.report.findings import findings
@@ -72,7 +72,12 @@ def _outcome(results: Results) -> str:
         return f"FAILED, with {good:,} of {count(len(results.flows), 'flow')} delivered"
     if results.judged_by == "tail":
         return f"slowdown {results.arrivals_tail()[1]}"
-    words, start_us = filesize.decimal(sum(flow.bytes for flow in results.flows)), results.first_start_us
+    words, start_us = (
+        filesize.decimal(sum(flow.delivered_bytes for flow in results.flows)),
+        results.first_start_us,
+    )
+    if results.stopped_us is not None:
+        words += f" by {results.stopped_us:,.10g} us"
     if results.completion_us is not None:
         words += f" in {results.completion_us - start_us:,.1f} us"
     if results.slowdown:
@@ -89,8 +94,10 @@ def _verdict(results: Results) -> Html:
     parts = [tag("p", "OK: " * results.ok + _outcome(results))]
     if results.ok and results.judged_by == "tail":
         parts = [tag("p", f"OK: slowdown {tail_in_words(results)}")]
-    elif results.ok and results.first_start_us:
+    elif results.slowdown and results.first_start_us:
         parts.append(tag("p", f"Both count from the first start, at {results.first_start_us:,.1f} us."))
+    if results.stopped_us is not None:
+        parts.append(tag("p", f"Stopped {stop_in_words(results)}."))
     arrivals = [job for job in results.jobs if job.asked_load is not None][:SHOWN_JOBS]
     parts += (tag("p", f"{job.name}: {offer_in_words(job)}.") for job in arrivals)
     if results.ok:

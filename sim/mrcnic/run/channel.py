@@ -1,89 +1,12 @@
 """One direction of a connection: posting its flows, and keeping count of their completions."""
 
-import zlib
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-from mrcnic.run.buffers import Buffer
-from mrcnic.scenario.plan import Flow
+from mrcnic.run.transfer import Transfer
 from mrcnic_firmware import Completion, DriverError, QueuePair, Status, Write
 
 BATCHES_PER_RING = 16
-
-
-def immediate_count(flow: Flow) -> int:
-    """How many of a flow's writes are WriteIMMs. One at its end tells the receiver that all has arrived."""
-    return flow.write_count if flow.immediate else int(flow.recv_done_trigger is not None)
-
-
-@dataclass(eq=False)
-class Transfer:
-    """A flow while it runs."""
-
-    index: int
-    flow: Flow
-    source: Buffer
-    sink: Buffer
-    start_ns: float | None = None
-    finish_ns: float | None = None
-    status: Status = Status.OK
-    completed: int = 0
-    received: int = 0
-    wrong_immediate: str | None = None
-    """The first that was not the one due."""
-    whole: "Transfer | None" = None
-    """The flow of which it is one QP's share."""
-    shares: list["Transfer"] = field(default_factory=list)
-
-    def split(self) -> list["Transfer"]:
-        """What the channels are to carry: itself, unless its flow is shared among several QPs."""
-        if not self.flow.further_connections or not self.flow.bytes:
-            return [self]
-        self.shares = [
-            Transfer(self.index, flow, self.source.at(offset), self.sink.at(offset), whole=self)
-            for offset, flow in self.flow.shares()
-        ]
-        return self.shares
-
-    def once_sent(self) -> "Transfer | None":
-        """It has finished. Returns its whole flow, if that now has."""
-        if (whole := self.whole) is None:
-            return self
-        is_last = all(share.finish_ns is not None for share in whole.shares)
-        if whole.finish_ns is not None or (self.status is Status.OK and not is_last):
-            return None
-        whole.finish_ns, whole.status = self.finish_ns, self.status
-        return whole
-
-    def once_received(self) -> "Transfer | None":
-        """Its last immediate has come. Returns its whole flow, if that was the flow's last."""
-        whole = self.whole or self
-        whole.wrong_immediate = whole.wrong_immediate or self.wrong_immediate
-        return whole if whole.all_received else None
-
-    @property
-    def all_received(self) -> bool:
-        if self.shares:
-            return all(share.all_received for share in self.shares)
-        return self.received == immediate_count(self.flow)
-
-    @property
-    def over(self) -> bool:
-        return self.finish_ns is not None and (self.status is not Status.OK or self.all_received)
-
-    def writes(self) -> Iterator[Write]:
-        plain = self.flow.write_count - immediate_count(self.flow)
-        for number, (offset, length) in enumerate(self.flow.writes()):
-            yield Write(
-                length=length,
-                local_address=self.source.address + offset,
-                local_key=self.source.key,
-                remote_address=self.sink.address + offset,
-                remote_key=self.sink.key,
-                immediate=None if number < plain else zlib.crc32(b"%d/%d" % (self.index, number)),
-                wr_id=self.index,
-            )
 
 
 class Channel:
@@ -104,8 +27,8 @@ class Channel:
         self._was_full = False
         self.refill()
 
-    def start(self, transfer: Transfer) -> None:
-        self._waiting.append((transfer, transfer.writes()))
+    def start(self, transfer: Transfer, writes: Iterator[Write]) -> None:
+        self._waiting.append((transfer, writes))
 
     def refill(self) -> None:
         """Post what there is room for, at both ends."""

@@ -14,16 +14,15 @@ from mrcnic.files import drafting, prepare_folder
 from mrcnic.pcap import capture_path
 from mrcnic.run import series, verdict
 from mrcnic.run.backend import choose_backend, setup_for, start_backend
+from mrcnic.run.counters import record_counters
 from mrcnic.run.devices import Switches, qp_options
 from mrcnic.run.history import History
-from mrcnic.run.results import Results, SwitchResult
+from mrcnic.run.results import Results
 from mrcnic.run.stall import Watchdog, patience_ns, stuck_qps
 from mrcnic.run.timeline import timeline
 from mrcnic.run.traffic import Progress, Traffic
 from mrcnic.scenario import Plan, ideal_us
 from mrcnic_firmware import DriverError
-from mrcnic_hw.abi.nic import nic_registers
-from mrcnic_hw.abi.switch import SWITCH_COUNTERS
 from mrcnic_model.mismatch import Mismatch
 
 PROGRESS_INTERVAL_S = 0.1
@@ -149,26 +148,20 @@ def _run(
         if stall := _carry(plan, simulation, switches, traffic, history, progress):
             results.problems.append(f"stalled at {simulation.now_ns / 1000:,.1f} us: {stall}")
             results.stuck = stuck_qps(traffic)
+        elif not traffic.over:
+            traffic.stop()
+            results.stopped_us = plan.end_ns / 1000
         elif not (at_rest := simulation.settle(patience_ns(plan))):
             results.problems.append("the flows have ended, but the fabric does not come to rest")
         history.take_events(list(range(plan.network.hosts)), simulation.now_ns)
-        of_switches = [driver.counters() for driver in switches.drivers]
-        results.switches = [
-            SwitchResult(switch.name, switch.plane, counters["frames_in"])
-            for switch, counters in zip(plan.network.switches, of_switches, strict=True)
-        ]
-        results.counters = {
-            "nic": verdict.summed(
-                nic_registers(plan.nic.roce).counters, [nic.counters() for nic in traffic.hosts.nics]
-            ),
-            "switch": verdict.summed(of_switches[0] if of_switches else SWITCH_COUNTERS, of_switches),
-        }
+        record_counters(plan, simulation, results)
     results.cpu_s = round(time.process_time() - started_s, 3)
     with _noting_failure(results):
         verdict.record_statistics(plan, simulation, results)
     verdict.judge_flows(plan, traffic, results)
     verdict.judge_jobs(plan, traffic, results)
-    verdict.judge_guards(simulation, traffic, results)
+    verdict.judge_trace(traffic, results)
+    verdict.judge_guards(simulation, results)
     if traffic and traffic.pools.waited and "nic.qps_per_pair" not in plan.settings:
         results.warnings.append(
             f"{traffic.pools.waited:,} of {len(plan.flows):,} flows found no idle QP and waited behind"
@@ -176,7 +169,7 @@ def _run(
         )
     if traffic:
         end_ns = simulation.now_ns if results.completion_us is None else 1000 * results.completion_us
-        results.series = series.gather(plan, traffic, simulation.tracks(), end_ns, at_rest)
+        results.series = series.gather(plan, traffic, simulation.tracks(), min(end_ns, plan.end_ns), at_rest)
         results.timeline = timeline(results.series, plan.network.faults)
 
 
@@ -188,11 +181,11 @@ def _carry(
     history: History,
     progress: Callable[[Progress], None] | None,
 ) -> str | None:
-    """Run until no flow is left that could start or end. If it stalls first, say why."""
+    """Run until the plan's end, or until no flow could start or end. If it stalls first, say why."""
     watchdog = Watchdog(plan, simulation, traffic)
     next_report_s = 0.0
     traffic.step([])
-    while not traffic.over:
+    while not traffic.over and simulation.now_ns < plan.end_ns:
         if stall := watchdog.look():
             return stall
         if progress and time.monotonic() >= next_report_s:
@@ -200,7 +193,7 @@ def _carry(
             next_report_s = time.monotonic() + PROGRESS_INTERVAL_S
         until_ns = min(traffic.next_start_ns, switches.next_change_ns, watchdog.next_look_ns)
         until_ns = min(until_ns, traffic.hosts.routes.next_change_ns)
-        hosts = simulation.advance(until_ns)
+        hosts = simulation.advance(min(until_ns, plan.end_ns))
         traffic.step(hosts)
         history.take_events(hosts, simulation.now_ns)
         switches.follow(simulation.now_ns)

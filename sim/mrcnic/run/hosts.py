@@ -5,12 +5,13 @@ from dataclasses import replace
 from random import Random
 
 from mrcnic.backends.base import Simulation
-from mrcnic.run.buffers import Buffer, lay_out
-from mrcnic.run.channel import Channel, Transfer, immediate_count
+from mrcnic.run.buffers import Buffers
+from mrcnic.run.channel import Channel
 from mrcnic.run.classes import for_class
 from mrcnic.run.collectives import Collectives
 from mrcnic.run.devices import draw_entropy, for_transport, open_nic, qp_options
 from mrcnic.run.routes import Routes
+from mrcnic.run.transfer import Transfer, immediate_count
 from mrcnic.scenario.plan import Plan
 from mrcnic_firmware import CompletionQueue, QueuePair
 from mrcnic_firmware.hardware import ring_entries
@@ -28,13 +29,12 @@ class Hosts:
 
     def __init__(self, plan: Plan, simulation: Simulation) -> None:
         self._plan = plan
-        self._simulation = simulation
         self._random = Random(f"{plan.seed}/hosts")
         self._options = qp_options(plan)
         self.routes = Routes(plan)
         self.nics = [open_nic(plan, simulation, host) for host in range(plan.network.hosts)]
-        self.collectives = Collectives(plan, simulation.hosts, self.nics)
-        self.transfers = self._place_flows()
+        self.collectives = Collectives(plan)
+        self.transfers = [Transfer(index, flow) for index, flow in enumerate(plan.flows)]
 
         self._writes: Counter[End] = Counter()
         self._immediates: Counter[End] = Counter()
@@ -44,6 +44,10 @@ class Hosts:
             for host in (connection.a, connection.b):
                 ends[host].append((index, host))
 
+        self.buffers = {
+            host: Buffers(self.nics[host], simulation.hosts[host], Random(f"{plan.seed}/buffers/{host}"))
+            for host in ends
+        }
         self.cqs: dict[int, tuple[CompletionQueue, CompletionQueue]] = {}
         self.qps: dict[End, QueuePair] = {}
         for host, own_ends in ends.items():
@@ -51,28 +55,6 @@ class Hosts:
         self.channels: dict[End, Channel] = {}
         for index, connection in enumerate(plan.connections):
             self._connect((index, connection.a), (index, connection.b))
-
-    def _place_flows(self) -> list[Transfer]:
-        flows, hosts = self._plan.flows, self._simulation.hosts
-        sent: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        received: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        for index, flow in enumerate(flows):
-            if not flow.step:
-                sent[flow.src][index] = received[flow.dst][index] = flow.bytes
-        sources: dict[int, Buffer] = {}
-        sinks: dict[int, Buffer] = {}
-        for host, nic in enumerate(self.nics):
-            placed, end = lay_out(nic, hosts[host].memory.stop, sent[host], self._random, remote_write=False)
-            sources |= placed
-            sinks |= lay_out(nic, end, received[host], self._random, remote_write=True)[0]
-        for index, flow in enumerate(flows):
-            pattern = self._random.getrandbits(32)
-            if flow.step:
-                sources[index], sinks[index] = self.collectives.buffers[index]
-            elif flow.bytes:
-                hosts[flow.src].add_source(sources[index].bus_address, flow.bytes, pattern)
-                hosts[flow.dst].add_sink(sinks[index].bus_address, flow.bytes, pattern)
-        return [Transfer(index, flow, sources[index], sinks[index]) for index, flow in enumerate(flows)]
 
     def _count_work(self) -> None:
         """The most that each end may have to post. Any QP of a pool may get all its flows."""

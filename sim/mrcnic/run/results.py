@@ -18,7 +18,7 @@ from mrcnic_model.mismatch import Mismatch
 FORMAT = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class FlowResult:
     id: int
     src: int
@@ -31,6 +31,8 @@ class FlowResult:
     ideal_us: float
     """How long it would take alone."""
     job: str | None = None
+    delivered_bytes: int = 0
+    """In the receiver's memory when the run ended."""
 
     @property
     def slowdown(self) -> float | None:
@@ -67,6 +69,10 @@ class Results:
     ideal_us: float
     judged_by: str = "completion"
     """Or `tail`, where flows keep arriving and their own slowdowns say how the run went."""
+    stopped_us: float | None = None
+    """The scenario's `end_us`, if that cut the run short."""
+    trace_end_us: float | None = None
+    """When the last operation of a trace ended, if all did."""
     flows: list[FlowResult] = field(default_factory=list)
     jobs: list[JobResult] = field(default_factory=list)
     counters: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -96,9 +102,11 @@ class Results:
 
     @property
     def completion_us(self) -> float | None:
-        """When the last flow finished, well or not. None if one never did."""
+        """When the last flow finished, well or not, or else the trace. None if one never did."""
         finishes = [flow.finish_us for flow in self.flows if flow.finish_us is not None]
-        return max(finishes, default=0) if len(finishes) == len(self.flows) else None
+        if len(finishes) < len(self.flows) or self.stopped_us is not None:
+            return None
+        return max([*finishes, self.trace_end_us or 0])
 
     @property
     def slowdown(self) -> float | None:
@@ -131,7 +139,7 @@ class Results:
         """The flows as a structured array, with NaN for what is unknown."""
         kinds = dict.fromkeys(("id", "src", "dst", "bytes"), "i8")
         kinds |= dict.fromkeys(("start_us", "finish_us", "ideal_us", "slowdown"), "f8")
-        kinds |= {"status": "U32", "job": "O"}
+        kinds |= {"status": "U32", "job": "O", "delivered_bytes": "i8"}
         rows = [tuple(getattr(flow, name) for name in kinds) for flow in self.flows]
         return numpy.array(rows, dtype=list(kinds.items()))
 
@@ -153,6 +161,8 @@ class Results:
             "warnings": self.warnings,
             "first_start_us": self.first_start_us,
             "completion_us": self.completion_us,
+            "stopped_us": self.stopped_us,
+            "trace_end_us": self.trace_end_us,
             "ideal_us": self.ideal_us,
             "slowdown": self.slowdown,
             "judged_by": self.judged_by,

@@ -98,7 +98,13 @@ def gather(
     if not at_rest:
         del arrays["switch_drops"]
     interval_us = grid.interval_ns / 1000
-    return {name: Series(of.names, interval_us, values) for name, (of, values) in arrays.items() if of.names}
+    # A part of an interval would look like a fall in every rate.
+    kept = None if end_ns < plan.end_ns else max(1, int(end_ns // grid.interval_ns))
+    return {
+        name: Series(of.names, interval_us, values[:, :kept])
+        for name, (of, values) in arrays.items()
+        if of.names
+    }
 
 
 def _name(network: Network, *ends: Endpoint) -> str:

@@ -1,37 +1,39 @@
 """Judging a run that has ended: each flow and job, every byte, and the faults."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 
 from mrcnic.backends.base import Simulation, SinkReport
-from mrcnic.run.channel import Transfer
 from mrcnic.run.jobs import JobResult, bandwidths, offered_load
 from mrcnic.run.results import FaultResult, FlowResult, Results
 from mrcnic.run.slowdown import Tail, by_size
 from mrcnic.run.traffic import Traffic
+from mrcnic.run.transfer import Transfer
 from mrcnic.scenario import Plan
+from mrcnic.scenario.deadlock import explain_stuck
 from mrcnic.scenario.ideal import flow_ideal_us, ideal_us
+from mrcnic.scenario.plan import Flow, Job
 from mrcnic_firmware import Status
 
 _LEAST_ARRIVALS = 5
+_CUT_SHORT = ("unfinished", "not_started")
 
 
 def microseconds(time_ns: float | None) -> float | None:
     return None if time_ns is None else round(time_ns / 1000, 4)
 
 
-def summed(names: Iterable[str], devices: Sequence[dict[str, int]]) -> dict[str, int]:
-    return {name: sum(counters[name] for counters in devices) for name in names}
-
-
 def judge_flows(plan: Plan, traffic: Traffic | None, results: Results) -> None:
     """`traffic` is None if the run ended during its set-up."""
     for index, (flow, alone_us) in enumerate(zip(plan.flows, flow_ideal_us(plan), strict=True)):
         transfer = traffic.hosts.transfers[index] if traffic else None
-        status, problem = "not_started", "never started"
+        status, problem, sink = "not_started", "never started", SinkReport(flow.bytes, 0)
         if traffic and transfer and transfer.start_ns is not None:
-            status, problem = _judge(transfer, traffic.sink_report(transfer))
+            status, problem = _judge(transfer, sink := traffic.sink_report(transfer))
+        if results.stopped_us is not None and status in _CUT_SHORT and not sink.wrong_bytes:
+            problem = ""
         results.flows.append(
             FlowResult(
                 id=flow.id,
@@ -43,6 +45,7 @@ def judge_flows(plan: Plan, traffic: Traffic | None, results: Results) -> None:
                 status=status,
                 ideal_us=round(alone_us, 4),
                 job=None if flow.job is None else plan.jobs[flow.job].name,
+                delivered_bytes=flow.bytes - sink.missing_bytes,
             )
         )
         # A mismatch cuts every flow short, which is no news. A collective's later steps count with their job.
@@ -75,7 +78,8 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
         own = tuple(plan.flows[index] for index in indexes)
         checked = traffic.hosts.collectives.checked[number] if traffic else 0
         problems = list(traffic.hosts.collectives.wrong[number]) if traffic else []
-        if own[0].step and checked < job.iterations * len(job.hosts) and not results.mismatch:
+        is_stopped = results.stopped_us is not None
+        if own[0].step and checked < job.iterations * len(job.hosts) and not (results.mismatch or is_stopped):
             waiting = sum(flow.status == "not_started" for flow in flows)
             problems.append(f"it did not end, and {waiting:,} of its {len(flows):,} flows never started")
         results.problems += (f"job {job.name} ({job.kind}): {problem}" for problem in problems)
@@ -89,18 +93,16 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
             kind=job.kind,
             hosts=list(job.hosts),
             iterations=job.iterations,
-            ok=not problems and all(flow.status == "ok" for flow in flows),
+            ok=not problems and all(flow.status in ("ok", *_CUT_SHORT * is_stopped) for flow in flows),
             results_checked=checked,
             start_us=start_us,
-            ideal_us=round((alone_us - start_us) / job.iterations, 4),
+            ideal_us=round(_each_us(job, alone_us, 1 + (own[-1].step.iteration if own[-1].step else 0)), 4),
             asked_load=job.load,
             offered_load=offered_load(job, plan.network, flow_bytes),
             mean_flow_bytes=round(flow_bytes / len(flows), 2),
             finish_us=max(finishes) if len(finishes) == len(flows) else None,
         )
-        if result.ok:
-            time_us = (max(finishes) - start_us) / job.iterations
-            tail = Tail.of(flows)
+        if result.ok and (time_us := _time_us(job, own, flows)):
             algbw_gbps, busbw_gbps = bandwidths(job, time_us)
             result = replace(
                 result,
@@ -108,6 +110,11 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
                 slowdown=round(time_us / result.ideal_us, 4),
                 algbw_gbps=algbw_gbps,
                 busbw_gbps=busbw_gbps,
+            )
+        if result.ok:
+            tail = Tail.of(flows)
+            result = replace(
+                result,
                 median_flow_slowdown=tail.median,
                 p99_flow_slowdown=tail.p99,
                 max_flow_slowdown=tail.worst,
@@ -115,6 +122,21 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
             )
         results.jobs.append(result)
     results.judged_by = "tail" if _arrivals_decide(plan, results.ideal_us) else "completion"
+
+
+def _each_us(job: Job, end_us: float, iterations: int) -> float:
+    """The time of one iteration, without the computation between them."""
+    return (end_us - (job.start_ns + (iterations - 1) * job.compute_ns) / 1000) / iterations
+
+
+def _time_us(job: Job, own: Sequence[Flow], flows: Sequence[FlowResult]) -> float | None:
+    """Over the iterations that have ended, if any has."""
+    ends_us: defaultdict[int, float] = defaultdict(float)
+    for flow, result in zip(own, flows, strict=True):
+        iteration = flow.step.iteration if flow.step else 0
+        ends_us[iteration] = max(ends_us[iteration], inf if result.finish_us is None else result.finish_us)
+    ended = sum(end_us < inf for end_us in ends_us.values())
+    return _each_us(job, ends_us[ended - 1], ended) if ended else None
 
 
 def _arrivals_decide(plan: Plan, ideal_us: float) -> bool:
@@ -128,9 +150,19 @@ def _arrivals_decide(plan: Plan, ideal_us: float) -> bool:
     return len(starts_ns) >= _LEAST_ARRIVALS and 2 * max(starts_ns) > 1000 * ideal_us + min(starts_ns)
 
 
-def judge_guards(simulation: Simulation, traffic: Traffic | None, results: Results) -> None:
+def judge_trace(traffic: Traffic | None, results: Results) -> None:
+    """Receives that take any source or tag can match otherwise than they did when the trace was checked."""
+    if not (traffic and (ranks := traffic.agenda.ranks)):
+        return
+    if not ranks.unended:
+        results.trace_end_us = microseconds(ranks.last_end_ns)
+    elif traffic.over and all(flow.status in ("ok", "not_started") for flow in results.flows):
+        results.problems.insert(0, explain_stuck(ranks))
+
+
+def judge_guards(simulation: Simulation, results: Results) -> None:
     for number, host in enumerate(simulation.hosts):
-        if stray := host.stray_bytes + (traffic.hosts.collectives.stray_bytes(number) if traffic else 0):
+        if stray := host.stray_bytes:
             results.problems.append(f"host{number}'s NIC wrote {stray} bytes outside every buffer")
 
 

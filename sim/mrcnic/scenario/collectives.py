@@ -6,8 +6,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from mrcnic.scenario.limits import MAX_FLOWS
-from mrcnic.scenario.plan import ELEMENT_BYTES, Flow, Job, Step, Trigger
-from mrcnic.scenario.schema import BadKeyError
+from mrcnic.scenario.plan import ELEMENT_BYTES, MAX_WRITE_BYTES, Flow, Job, Step, Trigger
+from mrcnic.scenario.schema import BadKeyError, PatternTable
+
+MOST_DEFAULT_CHUNKS = 1024
+"""A larger array gets larger chunks, so that its flows do not grow with it."""
 
 
 class _Stop(NamedTuple):
@@ -72,14 +75,22 @@ def cut(span: range, count: int) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(edges)]
 
 
+def chunk_bytes_of(table: PatternTable) -> int:
+    if "chunk_bytes" in table.model_fields_set:
+        return table.chunk_bytes
+    elements = -(-table.bytes // (MOST_DEFAULT_CHUNKS * ELEMENT_BYTES))
+    return min(max(table.chunk_bytes, elements * ELEMENT_BYTES), MAX_WRITE_BYTES)
+
+
 class Schedule:
     """Every piece of the array takes its route by itself, so the pieces form a pipeline.
 
-    A rank begins its next iteration once it has received all of this one and its sends have completed.
+    A rank begins its next iteration once it has received all of this one and its sends have completed,
+    and it has then computed. Only the first `iterations` are scheduled.
     """
 
-    def __init__(self, job: Job, key: str, *, channels: int, chunk_bytes: int) -> None:
-        self._job, self._channels = job, channels
+    def __init__(self, job: Job, key: str, *, channels: int, chunk_bytes: int, iterations: int) -> None:
+        self._job, self._channels, self._iterations = job, channels, iterations
         ranks = len(job.hosts)
         is_tree = job.kind == "tree-all-reduce"
         parts = cut(range(job.bytes), 2 if is_tree else ranks)
@@ -92,7 +103,7 @@ class Schedule:
         def route(part: int) -> list[_Send]:
             return _tree(ranks, part) if is_tree else _ring(job.kind, ranks, part)
 
-        if (flows := job.iterations * sum(counts) * len(route(0))) > MAX_FLOWS:
+        if (flows := iterations * sum(counts) * len(route(0))) > MAX_FLOWS:
             raise BadKeyError(
                 key,
                 f"makes {flows:,} flows, and the limit is {MAX_FLOWS:,}; raise chunk_bytes, or use fewer"
@@ -112,7 +123,8 @@ class Schedule:
         signals: Counter[int] = Counter()
         released: defaultdict[int, list[int]] = defaultdict(list)
         begins: list[int] = []
-        for iteration in range(job.iterations):
+        delays_ns: dict[int, float] = {}
+        for iteration in range(self._iterations):
             ends = [next(trigger_ids) for _ in job.hosts]
             for piece in self._pieces:
                 route = self._routes[piece.part]
@@ -139,5 +151,9 @@ class Schedule:
                         step=Step(iteration, piece.span.start, adds),
                     )
                     flows.append((flow, piece.number % self._channels))
+            delays_ns |= dict.fromkeys(begins, job.compute_ns)
             begins = ends
-        return flows, [Trigger(n, "barrier", count, tuple(released[n])) for n, count in signals.items()]
+        return flows, [
+            Trigger(n, "barrier", count, tuple(released.get(n, ())), delays_ns.get(n, 0))
+            for n, count in signals.items()
+        ]

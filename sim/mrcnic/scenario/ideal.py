@@ -1,22 +1,23 @@
 """The times that a run is measured against. They count wires only: no NIC, memory or queueing delay."""
 
-import heapq
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from math import inf
 
+from mrcnic.scenario.agenda import Agenda
+from mrcnic.scenario.clock import Clock
 from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Hop, Paths, one_way_ns
 from mrcnic.scenario.plan import Flow, Plan
-from mrcnic.scenario.triggers import Triggers
 from mrcnic_firmware.controller import encapsulation_bytes
 
 
 def ideal_us(plan: Plan) -> float:
     """The later of the longest chain of flows run alone and the busiest group of parallel links."""
     links = _Links(plan)
-    runs = _run_alone(plan, links)
+    runs, chain_ns = _run_alone(plan, links)
     users = defaultdict(list)
     for run in runs:
         for hop in run.path:
@@ -24,20 +25,30 @@ def ideal_us(plan: Plan) -> float:
     busiest_ns = max(
         links.drained_ns(hop, min(run.start_ns for run in group), sum(run.wire_bytes for run in group))
         + min(run.round_trip_ns for run in group)
+        + _computing_ns(plan, [run.flow for run in group])
         for hop, group in users.items()
     )
-    return max(busiest_ns, max(run.finish_ns for run in runs)) / 1000
+    return max(busiest_ns, chain_ns) / 1000
 
 
 def flow_ideal_us(plan: Plan) -> list[float]:
     """For each flow, the time from its start to its finish with the fabric to itself."""
-    return [(run.finish_ns - run.start_ns) / 1000 for run in _run_alone(plan, _Links(plan))]
+    return [(run.finish_ns - run.start_ns) / 1000 for run in _run_alone(plan, _Links(plan))[0]]
 
 
-@dataclass(frozen=True)
+def _computing_ns(plan: Plan, flows: list[Flow]) -> float:
+    """For how long links that only one collective uses are idle between its iterations."""
+    first, last = flows[0], flows[-1]
+    if first.job is None or first.job != last.job or last.step is None:
+        return 0
+    return last.step.iteration * plan.jobs[first.job].compute_ns
+
+
+@dataclass(frozen=True, slots=True)
 class _Run:
     """One flow on an empty fabric."""
 
+    flow: Flow
     path: list[Hop]
     wire_bytes: int
     start_ns: float
@@ -70,7 +81,8 @@ class _Links:
         return now_ns
 
 
-def _run_alone(plan: Plan, links: _Links) -> list[_Run]:
+def _run_alone(plan: Plan, links: _Links) -> tuple[list[_Run], float]:
+    """Each flow's run, and the end of the longest chain of flows and computations."""
     paths = Paths(plan.network)
     frames = Frames(plan.qp.ip, plan.qp.pmtu, encapsulation_bytes(plan.routing, plan.srh))
 
@@ -81,22 +93,19 @@ def _run_alone(plan: Plan, links: _Links) -> list[_Run]:
         sent_ns = max(start_ns + frame_ns, *(links.drained_ns(hop, start_ns, wire_bytes) for hop in path))
         out_ns = one_way_ns(path, first_bytes) - frame_ns
         round_trip_ns = out_ns + one_way_ns(path, frames.ack_wire_bytes)
-        return _Run(path, wire_bytes, start_ns, sent_ns + out_ns, sent_ns + round_trip_ns, round_trip_ns)
+        return _Run(
+            flow, path, wire_bytes, start_ns, sent_ns + out_ns, sent_ns + round_trip_ns, round_trip_ns
+        )
 
-    triggers = Triggers(plan.flows, plan.triggers)
+    agenda, signals = Agenda(plan.flows, plan.triggers, plan.trace), Clock()
     runs: dict[int, _Run] = {}
-    signals: list[tuple[float, bool, int]] = []
-
-    def start(index: int, start_ns: float) -> None:
-        runs[index] = run(plan.flows[index], start_ns)
-        heapq.heappush(signals, (runs[index].received_ns, False, index))
-        heapq.heappush(signals, (runs[index].finish_ns, True, index))
-
-    for index, flow in enumerate(plan.flows):
-        if flow.trigger is None:
-            start(index, flow.start_ns)
-    while signals:
-        now_ns, is_sent, index = heapq.heappop(signals)
-        for started in triggers.sent(index) if is_sent else triggers.received(index):
-            start(started, now_ns)
-    return [runs[index] for index in range(len(plan.flows))]
+    while (now_ns := min(agenda.next_ns, signals.next_ns)) < inf:
+        signals.run_until(now_ns)
+        for index in agenda.due(now_ns):
+            alone = runs[index] = run(plan.flows[index], now_ns)
+            if plan.triggers or plan.trace:
+                signals.at(alone.received_ns, partial(agenda.received, index, alone.received_ns))
+                signals.at(alone.finish_ns, partial(agenda.sent, index, alone.finish_ns))
+    # A trace with wildcards may deadlock at these speeds alone.
+    every = [runs.get(index) or run(flow, 0) for index, flow in enumerate(plan.flows)]
+    return every, max(agenda.ranks.last_end_ns if agenda.ranks else 0, *(each.finish_ns for each in every))

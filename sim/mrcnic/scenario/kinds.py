@@ -12,7 +12,7 @@ KEYS_OF_KIND = {
     "permutation": _PLACE | POSTING_KEYS,
     "incast": _PLACE | POSTING_KEYS | {"dst", "senders"},
     "all-to-all": _PLACE | POSTING_KEYS,
-    **dict.fromkeys(COLLECTIVES, _PLACE | {"iterations", "channels", "chunk_bytes"}),
+    **dict.fromkeys(COLLECTIVES, _PLACE | {"iterations", "compute_us", "channels", "chunk_bytes"}),
     "poisson": _PLACE
     | POSTING_KEYS
     | {"load", "duration_us", "senders", "sizes", "cdf_file", "cdf_unit_bytes"},

@@ -7,10 +7,10 @@ MAX_FLOWS = 100_000
 MAX_FAULTS = 1000
 MAX_FLAPS = 10_000
 MAX_JOBS = 512
-MAX_ARRAY_BYTES = 128 << 20
-MAX_TOTAL_ARRAY_BYTES = 1 << 30
 MAX_WRITES = 10_000_000
 MAX_FLOW_BYTES = 32 << 30
+MAX_ENDLESS_BYTES = 1 << 47
+"""Of a flow that `end_us` cuts short. The other limits count only what it could send by then."""
 MAX_TOTAL_BYTES = 1 << 40
 MIN_GBPS = 0.1
 MAX_GBPS = 1600

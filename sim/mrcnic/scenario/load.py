@@ -140,6 +140,8 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         connections=connections,
         triggers=traffic.triggers,
         jobs=traffic.jobs,
+        trace=traffic.trace,
+        end_ns=scenario.end_ns,
         notes=traffic.notes,
         memory_latency_ns=scenario.host.latency_ns,
         clock_mhz=clock,

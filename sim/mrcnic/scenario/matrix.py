@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from mrcnic.errors import InputError
-from mrcnic.scenario.limits import MAX_FLOW_BYTES, MAX_FLOWS, MAX_HOSTS, MAX_TIME_US
+from mrcnic.scenario.limits import MAX_ENDLESS_BYTES, MAX_FLOWS, MAX_HOSTS, MAX_TIME_US
 from mrcnic.scenario.plan import Flow, Trigger, TriggerKind
 from mrcnic.scenario.text import Line, parse_number, parse_size, read_lines, suggest
 from mrcnic.scenario.traffic import Request, Traffic, count_signals
@@ -23,9 +23,11 @@ _HEADER_RANGES = {
     "failures": (0, _MAX_ID),
 }
 _TRIGGER_ATTRIBUTES = ("trigger", "send_done_trigger", "recv_done_trigger")
-_WHOLE_ATTRIBUTES = {"size": (0, MAX_FLOW_BYTES), "id": (1, _MAX_ID), "prio": (0, _MAX_ID)} | dict.fromkeys(
-    _TRIGGER_ATTRIBUTES, (1, _MAX_ID)
-)
+_WHOLE_ATTRIBUTES = {
+    "size": (0, MAX_ENDLESS_BYTES),
+    "id": (1, _MAX_ID),
+    "prio": (0, _MAX_ID),
+} | dict.fromkeys(_TRIGGER_ATTRIBUTES, (1, _MAX_ID))
 _UNITS_NS = {"ps": Decimal("0.001"), "ns": Decimal(1), "us": Decimal(1000)}
 _MAX_START = MAX_TIME_US * 10**6
 _AMBIGUOUS_START = 100_000

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Literal
 
 from mrcnic.network import Endpoint, FaultKind, Network
+from mrcnic.scenario.trace import Trace
 from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.roce import Dcqcn, Pfc
@@ -33,13 +35,15 @@ class Job:
     bytes: int
     """Of a collective's whole array, or else of each flow if they are alike."""
     iterations: int
+    compute_ns: float = 0
+    """Between two iterations."""
     load: float | None = None
     """That random arrivals are asked to offer. None for a job of another kind."""
     duration_ns: float = 0
     """For how long they arrive."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Step:
     """A collective's flow carries a piece of the sender's array to the same place in the receiver's."""
 
@@ -61,7 +65,7 @@ class Flow:
     connection: int = 0
     """An index into `Plan.connections`."""
     start_ns: float = 0
-    """Applies only to a flow without a `trigger`."""
+    """Applies only to a flow without a `trigger` or an `operation`."""
     trigger: int | None = None
     send_done_trigger: int | None = None
     recv_done_trigger: int | None = None
@@ -71,6 +75,8 @@ class Flow:
     job: int | None = None
     """An index into `Plan.jobs`."""
     step: Step | None = None
+    operation: int | None = None
+    """The send of `Plan.trace` that starts it."""
     transport: str = "mrc"
     traffic_class: str | None = None
     """A name in `Plan.classes`. None is the default class."""
@@ -114,7 +120,7 @@ class Connection:
         return self.a + self.b - host
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Trigger:
     id: int
     kind: TriggerKind
@@ -122,6 +128,8 @@ class Trigger:
     """The signals that a barrier waits for."""
     signals: tuple[int, ...] = ()
     """The triggers that a barrier signals in its turn."""
+    delay_ns: float = 0
+    """From a barrier's last signal until it fires."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -279,6 +287,9 @@ class Plan:
     switches: tuple[SwitchPlan, ...]
     """In the order of `network.switches`."""
     roce: RoceSettings | None = None
+    trace: Trace | None = field(default=None, repr=False)
+    end_ns: float = inf
+    """When the run stops, whatever is left."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the input was read."""
 

@@ -92,7 +92,7 @@ Oversubscription = Annotated[Real, Field(ge=0.01, le=1000), BeforeValidator(_dow
 DelayNs = Annotated[Real, Field(le=limits.MAX_DELAY_NS)]
 TimeUs = Annotated[Real, Field(le=limits.MAX_TIME_US)]
 SpanNs = Annotated[Real, Field(ge=TICK_NS, le=1000 * limits.MAX_TIME_US)]
-FlowBytes = Annotated[Size, Field(le=limits.MAX_FLOW_BYTES)]
+FlowBytes = Annotated[Size, Field(le=limits.MAX_ENDLESS_BYTES)]
 MessageBytes = Annotated[Size, Field(ge=1, le=MAX_WRITE_BYTES)]
 QueueBytes = Annotated[Size, Field(le=MAX_QUEUE_BYTES)]
 Transport = Annotated[str, _one_of("mrc", "rc")]
@@ -279,6 +279,7 @@ class PatternTable(Table):
     transport: Transport | None = None
     traffic_class: str | None = Field(default=None, alias="class")
     iterations: Annotated[Whole, Field(ge=1)] = 1
+    compute_us: TimeUs = 0
     channels: Annotated[Count, Field(ge=1)] | None = None
     chunk_bytes: Annotated[Size, Field(ge=ELEMENT_BYTES, le=MAX_WRITE_BYTES)] = 128 << 10
     load: Annotated[Real, Field(ge=1e-6, le=1)] = 0.5
@@ -341,6 +342,7 @@ class FaultTable(Table):
 class Scenario(Table):
     format: Annotated[int, _one_of(FORMAT)] = FORMAT
     seed: Annotated[Whole, Field(lt=1 << 32)] = 1
+    end_us: Annotated[TimeUs, Field(ge=0.001)] | None = None
     fabric: FabricTable = FabricTable()
     nic: NicTable = NicTable()
     nscc: NsccTable = NsccTable()
@@ -352,6 +354,10 @@ class Scenario(Table):
     job: Annotated[list[JobTable], Field(max_length=limits.MAX_JOBS)] = []
     flow: Annotated[list[FlowTable], Field(max_length=limits.MAX_FLOWS)] = []
     fault: Annotated[list[FaultTable], Field(max_length=limits.MAX_FAULTS)] = []
+
+    @property
+    def end_ns(self) -> float:
+        return float("inf") if self.end_us is None else 1000 * self.end_us
 
     @property
     def has_pattern(self) -> bool:

@@ -5,6 +5,7 @@ from math import isfinite
 from typing import Any
 from zlib import crc32
 
+from mrcnic.scenario.collectives import chunk_bytes_of
 from mrcnic.scenario.kinds import KIND_KEYS, MATRIX_KEYS, keys_of_other_faults, keys_of_other_kinds
 from mrcnic.scenario.schema import SHAPE_KEYS, PatternTable, Scenario
 
@@ -39,6 +40,8 @@ def settings_of(scenario: Scenario, transports: set[str]) -> dict[str, Any]:
 
 def _unused(table: PatternTable) -> set[str]:
     keys = keys_of_other_kinds(table.kind)
+    if chunk_bytes_of(table) != table.chunk_bytes:
+        keys.add("chunk_bytes")
     if table.sizes or table.cdf_file:
         keys.add("bytes")
     return keys if table.cdf_file else keys | {"cdf_unit_bytes"}

@@ -1,12 +1,15 @@
 """Flows and triggers, and the checks that they can all run."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from mrcnic.errors import InputError
-from mrcnic.scenario.limits import MAX_TOTAL_BYTES, MAX_WRITES
+from mrcnic.scenario.agenda import Agenda
+from mrcnic.scenario.limits import MAX_FLOW_BYTES, MAX_TOTAL_BYTES, MAX_WRITES
 from mrcnic.scenario.plan import Flow, Job, Trigger
-from mrcnic.scenario.triggers import Triggers
+from mrcnic.scenario.trace import Trace
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,34 +36,47 @@ class Traffic:
     jobs: tuple[Job, ...] = ()
     notes: tuple[str, ...] = ()
     """What the user should know of how the input was read."""
+    trace: Trace | None = None
 
-    def check(self, hosts: int) -> None:
-        """Refuse a flow that has a bad host, passes a limit or would never start."""
-        total_bytes = total_writes = 0
+    def check(self, gbps: Sequence[float], end_ns: float) -> None:
+        """Refuse a flow that has a bad host, passes a limit or would never start. `gbps` is by host."""
+        hosts, total_bytes, total_writes = len(gbps), 0, 0
+        room_bytes = [inf if end_ns == inf else each * end_ns / 8 for each in gbps]
         for request in self.requests:
             flow = request.flow
             if (highest := max(flow.src, flow.dst)) >= hosts:
                 raise request.error(f"there is no host {highest}; use 0 to {hosts - 1}, or a larger fabric")
             if flow.src == flow.dst:
                 raise request.error(f"host {flow.src} writes to itself; name two different hosts")
-            total_bytes += flow.bytes
-            total_writes += flow.write_count
+            sent_bytes = int(min(flow.bytes, room_bytes[flow.src]))
+            room_bytes[flow.src] -= sent_bytes
+            total_bytes += sent_bytes
+            total_writes += -(-sent_bytes // flow.message_bytes)
+            if sent_bytes > MAX_FLOW_BYTES:
+                raise request.error(
+                    f"the flow passes the limit of {MAX_FLOW_BYTES >> 30} GiB; send less, or stop the run"
+                    " sooner with end_us"
+                )
             if total_bytes > MAX_TOTAL_BYTES:
                 raise request.error(
-                    f"the flows pass the limit of {MAX_TOTAL_BYTES >> 40} TiB in all; send less"
+                    f"the flows pass the limit of {MAX_TOTAL_BYTES >> 40} TiB in all; send less or set end_us"
                 )
             if total_writes > MAX_WRITES:
                 raise request.error(f"the flows pass the limit of {MAX_WRITES:,} writes; raise message_bytes")
-        self._check_starts()
+        if self.triggers:
+            self._check_starts()
 
     def _check_starts(self) -> None:
         flows = [request.flow for request in self.requests]
-        triggers = Triggers(flows, self.triggers)
-        started = [index for index, flow in enumerate(flows) if flow.trigger is None]
-        for index in started:
-            started += triggers.received(index) + triggers.sent(index)
-        if stuck := sorted(set(range(len(flows))) - set(started)):
-            raise self._explain([self.requests[index] for index in stuck])
+        agenda = Agenda(flows, self.triggers)
+        stuck = {index for index, flow in enumerate(flows) if flow.trigger is not None}
+        while (now_ns := agenda.next_ns) < inf:
+            for index in agenda.due(now_ns):
+                stuck.discard(index)
+                agenda.received(index, now_ns)
+                agenda.sent(index, now_ns)
+        if stuck:
+            raise self._explain([self.requests[index] for index in sorted(stuck)])
 
     def _explain(self, stuck: list[Request]) -> InputError:
         """Name a trigger that has too few signals. If all have enough, they wait for each other."""

@@ -1,41 +1,43 @@
 """Triggers at run time: flows that finish start others."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
+from mrcnic.scenario.clock import Clock
 from mrcnic.scenario.plan import Flow, Trigger
 
 
 class Triggers:
-    """Says which flows start when one finishes. Flows are indexes into the sequence given.
+    """Calls `start` with the index of each flow whose trigger has fired."""
 
-    Report each flow once as sent and once as received. A flow without a trigger starts at its `start_ns`.
-    """
-
-    def __init__(self, flows: Sequence[Flow], triggers: Iterable[Trigger]) -> None:
-        self._flows = flows
+    def __init__(
+        self, flows: Sequence[Flow], triggers: Iterable[Trigger], clock: Clock, start: Callable[[int], None]
+    ) -> None:
         self._triggers = {trigger.id: trigger for trigger in triggers}
+        self._clock, self._start = clock, start
         self._signals: Counter[int] = Counter()
-        self._waiting: defaultdict[int, deque[int]] = defaultdict(deque)
+        self._waiting: defaultdict[int, list[int]] = defaultdict(list)
         for index, flow in enumerate(flows):
             if flow.trigger is not None:
                 self._waiting[flow.trigger].append(index)
 
-    def sent(self, flow: int) -> list[int]:
-        """The flows that start now that the sender has `flow`'s last completion."""
-        return self._signal(self._flows[flow].send_done_trigger)
-
-    def received(self, flow: int) -> list[int]:
-        """The flows that start now that the receiver has all of `flow`."""
-        return self._signal(self._flows[flow].recv_done_trigger)
-
-    def _signal(self, trigger_id: int | None) -> list[int]:
+    def signal(self, trigger_id: int | None) -> None:
         if trigger_id is None:
-            return []
-        trigger, waiting = self._triggers[trigger_id], self._waiting[trigger_id]
+            return
+        trigger = self._triggers[trigger_id]
         self._signals[trigger_id] += 1
+        signals = self._signals[trigger_id]
         if trigger.kind == "multishot":
-            return [waiting.popleft()] if waiting else []
-        if self._signals[trigger_id] != trigger.count:
-            return []
-        return [*waiting, *(flow for other in trigger.signals for flow in self._signal(other))]
+            for flow in self._waiting[trigger_id][signals - 1 : signals]:
+                self._start(flow)
+        elif signals == trigger.count and trigger.delay_ns:
+            self._clock.at(self._clock.now_ns + trigger.delay_ns, partial(self._fire, trigger))
+        elif signals == trigger.count:
+            self._fire(trigger)
+
+    def _fire(self, trigger: Trigger) -> None:
+        for flow in self._waiting.pop(trigger.id, ()):
+            self._start(flow)
+        for other in trigger.signals:
+            self.signal(other)

@@ -1,6 +1,5 @@
 """The `[workload]`, `[[job]]` and `[[flow]]` tables: the flows that they ask for."""
 
-from collections import Counter
 from dataclasses import replace
 from itertools import count
 from math import inf
@@ -9,9 +8,9 @@ from typing import Any
 
 from mrcnic.network import Network
 from mrcnic.scenario.arrivals import Arrival, Arrivals
-from mrcnic.scenario.collectives import Schedule
+from mrcnic.scenario.collectives import Schedule, chunk_bytes_of
 from mrcnic.scenario.kinds import COLLECTIVES, KEYS_OF_KIND, MATRIX_KEYS, POSTING_KEYS
-from mrcnic.scenario.limits import MAX_ARRAY_BYTES, MAX_TOTAL_ARRAY_BYTES
+from mrcnic.scenario.limits import MAX_TIME_US
 from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.patterns import pairs, refuse_too_many
 from mrcnic.scenario.plan import ELEMENT_BYTES, Flow, Job, Trigger
@@ -43,7 +42,7 @@ def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None,
         raise builder.silences[0]
     notes = (*builder.notes, *map(str, builder.silences))
     traffic = Traffic(tuple(builder.requests), tuple(builder.triggers), tuple(builder.jobs), notes)
-    traffic.check(network.hosts)
+    traffic.check(builder.gbps, scenario.end_ns)
     return traffic
 
 
@@ -66,14 +65,14 @@ class _Builder:
         self.silences: list[BadKeyError] = []
         """For each job in which no flow arrives."""
         self.flow_ids, self._trigger_ids = count(1), count(1)
-        self._array_bytes: Counter[int] = Counter()
+        self._least_delay_ns = min(link.delay_ns for link in network.links)
         self._leaves: dict[int, int] = {}
-        self._gbps = [0.0] * network.hosts
+        self.gbps = [0.0] * network.hosts
         for link in network.links:
             for own, peer in ((link.a, link.b), (link.b, link.a)):
                 if own.node < network.hosts:
                     self._leaves.setdefault(own.node, peer.node)
-                    self._gbps[own.node] += link.gbps
+                    self.gbps[own.node] += link.gbps
 
     def add_matrix(self, matrix: Matrix) -> None:
         if matrix.hosts != self._hosts:
@@ -108,8 +107,9 @@ class _Builder:
             start_ns=1000 * table.start_us,
             bytes=table.bytes,
             iterations=table.iterations,
+            compute_ns=1000 * table.compute_us,
             load=table.load if table.kind == "poisson" else None,
-            duration_ns=1000 * table.duration_us,
+            duration_ns=max(0, min(1000 * table.duration_us, self._scenario.end_ns - 1000 * table.start_us)),
         )
         shared: dict[str, Any] = {
             "job": len(self.jobs),
@@ -140,31 +140,38 @@ class _Builder:
         if job.kind != "poisson":
             leaves = {host: self._leaves[host] for host in job.hosts}
             return [Arrival(*pair, job.bytes, job.start_ns) for pair in pairs(table, key, leaves, random)]
-        arrivals = Arrivals(table, key, {host: self._gbps[host] for host in job.hosts}, inf)
+        arrivals = Arrivals(table, key, {host: self.gbps[host] for host in job.hosts}, self._scenario.end_ns)
         self.notes += arrivals.sizes.notes
         if not (drawn := list(arrivals.draw(random))):
             what = "incast" if table.senders else "flow"
-            reason = f"no {what} arrives in it, where {arrivals.expected:.2g} are expected; raise it"
-            self.silences.append(BadKeyError(f"{key}.duration_us", reason))
+            reason = (
+                f"no {what} of {job.name} arrives in it, where {arrivals.expected:.2g} are expected; raise it"
+            )
+            is_cut = job.duration_ns < 1000 * table.duration_us
+            self.silences.append(BadKeyError("end_us" if is_cut else f"{key}.duration_us", reason))
         return drawn
+
+    def _reachable_iterations(self, job: Job) -> int:
+        """At least those that can begin before the end. In each, some rank sends half the array."""
+        if self._scenario.end_ns == inf:
+            return job.iterations
+        least_ns = 4 * job.bytes / max(self.gbps) + 2 * self._least_delay_ns + job.compute_ns
+        return min(job.iterations, 3 + int(max(0, self._scenario.end_ns - job.start_ns) / least_ns))
 
     def _collective(self, job: Job, table: PatternTable, key: str) -> list[tuple[Flow, int | None]]:
         if not job.bytes or job.bytes % ELEMENT_BYTES:
             raise BadKeyError(
                 f"{key}.bytes", f"must be one or more elements of {ELEMENT_BYTES} bytes, not {job.bytes}"
             )
-        self._array_bytes.update(dict.fromkeys(job.hosts, job.bytes))
-        if (
-            max(self._array_bytes.values()) > MAX_ARRAY_BYTES
-            or self._array_bytes.total() > MAX_TOTAL_ARRAY_BYTES
-        ):
+        iterations = self._reachable_iterations(job)
+        if (iterations - 1) * table.compute_us > MAX_TIME_US:
             raise BadKeyError(
-                f"{key}.bytes",
-                f"the arrays pass the limit of {MAX_ARRAY_BYTES >> 20} MiB on a host or"
-                f" {MAX_TOTAL_ARRAY_BYTES >> 30} GiB on all; use smaller ones and more iterations",
+                f"{key}.compute_us", f"passes the limit of {MAX_TIME_US // 10**6} s in all; lower it"
             )
         qps = self._scenario.nic.qps_per_pair
-        schedule = Schedule(job, key, channels=table.channels or qps, chunk_bytes=table.chunk_bytes)
+        schedule = Schedule(
+            job, key, channels=table.channels or qps, chunk_bytes=chunk_bytes_of(table), iterations=iterations
+        )
         flows, triggers = schedule.build(self._trigger_ids)
         self.triggers += triggers
         return [(flow, channel % qps) for flow, channel in flows]

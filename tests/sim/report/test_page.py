@@ -69,7 +69,7 @@ def test_the_timeline_stands_alone_and_the_tables_hold_the_arrays(broken, tmp_pa
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({}, None),
+        ({"fabric": FABRIC | {"ecn_min_bytes": 100_000}}, None),
         ({"nic": {"balancer": "single"}, "fabric": FABRIC | {"spines": 4}}, "The load was uneven"),
         ({"fault": [DEAD_SPINE | {"at": "all", "from_us": 10, "until_us": 300}]}, "Nothing arrived anywhere"),
         (

@@ -99,4 +99,4 @@ def test_incasts_run_beside_other_arrivals():
 
 def test_a_job_in_which_nothing_arrives_does_not_stop_the_others():
     plan = plan_of("repeated-incast.toml", "job.1.duration_us=0.001")
-    assert {flow.job for flow in plan.flows} == {0} and "no incast arrives" in plan.notes[0]
+    assert {flow.job for flow in plan.flows} == {0} and "no incast of job1 arrives" in plan.notes[0]

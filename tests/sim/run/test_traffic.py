@@ -35,7 +35,9 @@ def test_results_have_the_published_shape(run):
         only.items() >= {"id": 1, "src": 0, "dst": 3, "bytes": 40_960, "start_us": 5, "status": "ok"}.items()
     )
     assert results["completion_us"] == only["finish_us"] > results["ideal_us"] > 5
-    assert results["slowdown"] == pytest.approx(results["completion_us"] / results["ideal_us"], abs=1e-3)
+    assert results["slowdown"] == pytest.approx(
+        (results["completion_us"] - 5) / (results["ideal_us"] - 5), abs=1e-3
+    )
     assert only["slowdown"] == pytest.approx((only["finish_us"] - 5) / only["ideal_us"], abs=1e-3)
     quiet = dict.fromkeys(("retransmits", "timeouts", "trimmed", "dropped", "ecn_marked"), 0)
     assert results["totals"] == {"data_packets": 10, **quiet}

@@ -18,7 +18,10 @@ DOCUMENTED = dict(
 )
 FAULT_CONTEXTS = {"fault.max_delay_ns": "reorder", "fault.period_us": "flap", "fault.ber": "bit-errors"}
 KIND_CONTEXTS = {
-    **{key: ["workload.kind=all-gather", "fabric.hosts=4"] for key in ("iterations", "chunk_bytes")},
+    **{
+        key: ["workload.kind=all-gather", "fabric.hosts=4"]
+        for key in ("iterations", "compute_us", "chunk_bytes")
+    },
     **{key: ["workload.kind=poisson"] for key in ("load", "duration_us")},
     "cdf_unit_bytes": ["workload.kind=poisson", f"workload.cdf_file={ROOT / 'examples/mixed-sizes.cdf'}"],
 }
@@ -197,7 +200,7 @@ def test_no_key_overflows_on_a_huge_number():
         ([], "workload", "kind start_us bytes message_bytes immediate"),
         (["flow=[{}]"], "workload", ""),
         ([f"workload.file={ROOT}/examples/gather-scatter.cm"], "workload", "file message_bytes immediate"),
-        (["job.0.kind=all-gather"], "job.0", "kind start_us bytes iterations chunk_bytes"),
+        (["job.0.kind=all-gather"], "job.0", "kind start_us bytes iterations compute_us chunk_bytes"),
         (
             ['job=[{kind="poisson", sizes=[[1e6, 1]]}]'],
             "job.0",

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from mrcnic.errors import InputError
 from mrcnic.scenario import ideal_us
-from mrcnic.scenario.triggers import Triggers
+from mrcnic.scenario.agenda import Agenda
 from tests.sim.scenario.helpers import ROOT, plan_of, refusal, write
 
 EXAMPLE = ROOT / "examples/gather-scatter.cm"
@@ -67,10 +67,15 @@ def test_missing_ids_avoid_the_given_ones_and_messages_share_theirs(matrix):
 
 def test_a_barrier_waits_for_all_and_a_multishot_releases_one_at_a_time():
     plan = plan_of(path=EXAMPLE)
-    triggers = Triggers(plan.flows, plan.triggers)
-    assert [triggers.sent(flow) for flow in range(3)] == [[], [], []]
-    assert [triggers.received(flow) for flow in (2, 0, 1)] == [[], [], [3]]
-    assert [triggers.sent(flow) for flow in (3, 4, 5)] == [[4], [5], []]
+    agenda = Agenda(plan.flows, plan.triggers)
+    assert agenda.due(1e6) == [0, 1, 2]
+
+    def started(report, flows):
+        return [report(flow, 1e6) or agenda.due(1e6) for flow in flows]
+
+    assert started(agenda.sent, range(3)) == [[], [], []]
+    assert started(agenda.received, (2, 0, 1)) == [[], [], [3]]
+    assert started(agenda.sent, (3, 4, 5)) == [[4], [5], []]
 
 
 def test_a_oneshot_starts_all_its_flows_and_wins_over_a_start_time(matrix):
@@ -80,7 +85,8 @@ def test_a_oneshot_starts_all_its_flows_and_wins_over_a_start_time(matrix):
         " 0->1 trigger 7 size 1; trigger oneshot id 7",
     )
     plan = plan_of(path=matrix)
-    assert Triggers(plan.flows, plan.triggers).sent(0) == [1, 2]
+    agenda = Agenda(plan.flows, plan.triggers)
+    assert agenda.due(0) == [0] and not agenda.sent(0, 1) and agenda.due(1) == [1, 2]
     assert plan.flows[1].start_ns == 0
 
 
@@ -93,7 +99,8 @@ def test_a_oneshot_starts_all_its_flows_and_wins_over_a_start_time(matrix):
         ("0->1 size 1", 2, "never starts"),
         ("0->1 start 0 size", 2, "line ends"),
         ("0->1 start 0 size 1.5", 2, "whole number"),
-        ("0->1 start 0 size 1e15", 2, "to 34359738368"),
+        ("0->1 start 0 size 1e15", 2, "to 140737488355328"),
+        ("0->1 start 0 size 1e12", 2, "limit of 32 GiB"),
         ("0->1 start -1 size 1", 2, "microseconds"),
         ("0->1 strat 0 size 1", 2, "did you mean start?"),
         ("0-1 start 0 size 1", 2, "expected a trigger or a flow"),

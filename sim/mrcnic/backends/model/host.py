@@ -84,6 +84,9 @@ class TimedHost:
     def sink_report(self, address: int) -> SinkReport:
         return self._memory.sink_report(address)
 
+    def remove_buffer(self, address: int) -> None:
+        self._memory.remove_buffer(address)
+
     def attach(self, outside: OutsideMemory) -> None:
         self._memory.outside = outside
 

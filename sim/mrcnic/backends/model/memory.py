@@ -114,6 +114,10 @@ class Memory:
     def sink_report(self, address: int) -> SinkReport:
         return self._sinks[address].report()
 
+    def remove_buffer(self, address: int) -> None:
+        del self._areas[bisect_left(self._areas, address, key=_start)]
+        self._sinks.pop(address, None)
+
     def read(self, address: int, length: int) -> tuple[bytes, bool]:
         """The bytes, and whether all of them could be read."""
         if self.outside and address >= self._areas[0].stop:

@@ -1,7 +1,7 @@
 """A whole network of timed models."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import inf
 
@@ -114,6 +114,13 @@ class ModelSimulation:
 
     def _is_quiet(self) -> bool:
         return not self._scheduler.moving and not any(host.nic.pending() for host in self.hosts)
+
+    def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
+        started, self._scheduler.started = self._scheduler.started, False
+        nodes = zip((*self.hosts, *self.switches), addresses, strict=True)
+        values = [[node.read_register(address) for address in own] for node, own in nodes]
+        self._scheduler.started = started
+        return values
 
     def statistics(self) -> Statistics:
         return Statistics(

@@ -75,6 +75,12 @@ class RtlHost(RtlRegisters):
         fabric, node = self._fabric, self._node
         return SinkReport(fabric.missing_bytes(node, address), fabric.wrong_bytes(node, address))
 
+    def remove_buffer(self, address: int) -> None:
+        self._fabric.remove_buffer(self._node, address)
+        self._sinks.discard(address)
+        place = bisect_right(self._edges, address)
+        del self._edges[place - 1 : place + 1]
+
     def attach(self, outside: OutsideMemory) -> None:
         def access(address: int, buffer: int, length: int, write: bool) -> int:
             if write:

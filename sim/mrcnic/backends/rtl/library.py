@@ -72,6 +72,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "page": (c_void_p, c_int, c_uint64),
     "add_source": (None, c_int, c_uint64, c_uint64, c_uint64),
     "add_sink": (None, c_int, c_uint64, c_uint64, c_uint64),
+    "remove_buffer": (None, c_int, c_uint64),
     "attach": (None, c_int, Outside),
     "stall_memory": (None, c_int, c_double, c_int64, c_uint64),
     "set_bad_byte": (None, c_int, c_uint64, c_bool),

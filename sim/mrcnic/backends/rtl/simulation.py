@@ -4,7 +4,7 @@ import ctypes
 import math
 import os
 import random
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -135,6 +135,17 @@ class RtlSimulation:
             for checker in self._checkers.values():
                 checker.finish()
         return settled
+
+    def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
+        values: list[list[int]] = [[] for _ in addresses]
+        for turn in range(max(map(len, addresses))):
+            nodes = [node for node, own in enumerate(addresses) if turn < len(own)]
+            for node in nodes:
+                self._fabric.post_read(node, addresses[node][turn])
+            self._finish_accesses()
+            for node in nodes:
+                values[node].append(self._fabric.value_read(node))
+        return values
 
     def statistics(self) -> Statistics:
         faults = range(len(self._setup.network.faults))

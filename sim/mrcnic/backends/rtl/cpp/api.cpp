@@ -143,6 +143,11 @@ void add_sink(Fabric* fabric, int host, uint64_t address, uint64_t length, uint6
     memory_of(fabric, host).sinks.try_emplace(address, length, seed);
 }
 
+void remove_buffer(Fabric* fabric, int host, uint64_t address) {
+    memory_of(fabric, host).sources.erase(address);
+    memory_of(fabric, host).sinks.erase(address);
+}
+
 void attach(Fabric* fabric, int host, Outside outside) { memory_of(fabric, host).outside = outside; }
 
 void stall_memory(Fabric* fabric, int host, double share, Cycle longest, uint64_t seed) {
