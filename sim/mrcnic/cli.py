@@ -200,7 +200,7 @@ def fabric(
 
 @app.command()
 def decode(
-    capture: Annotated[Path, typer.Argument(help="A pcap or pcapng file.")],
+    capture: Annotated[Path, typer.Argument(help="A pcap or pcapng file, compressed or not.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
     """Print the MRC and RoCE frames of a capture."""

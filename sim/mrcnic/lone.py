@@ -15,10 +15,11 @@ DEFAULT_MPR = 1024
 
 @contextmanager
 def lone_nic(
-    backend: str, announce: Callable[[str], None], *, mpr: int = DEFAULT_MPR
+    backend: str, announce: Callable[[str], None], *, mpr: int = DEFAULT_MPR, roce: bool = False
 ) -> Iterator[Simulation]:
     """It is the scenarios' default NIC, so its build is theirs."""
-    plan = plan_from({"fabric": {"hosts": 2, "leaves": 0}, "nic": {"mpr": mpr}}, "the NIC")
+    nic = {"mpr": mpr, "transport": "rc" if roce else "mrc"}
+    plan = plan_from({"fabric": {"hosts": 2, "leaves": 0}, "nic": nic}, "the NIC")
     setup = replace(
         setup_for(plan, Path()),
         network=Network(hosts=1, planes=1, switches=(), links=()),

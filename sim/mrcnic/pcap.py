@@ -1,19 +1,29 @@
-"""Capture files of Ethernet frames. Classic pcap is written; it and pcapng are read."""
+"""Capture files. Classic pcap is written; it and pcapng are read, compressed or not."""
 
+import bz2
+import gzip
+import lzma
 import struct
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from decimal import Decimal
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import dpkt
 
 from mrcnic.errors import InputError
+from mrcnic.unwrap import LINK_TYPES, Unwrapped, unwrap
 
 _NS_PER_S = 10**9
 _MAX_FRAME_BYTES = 1 << 18
 _MAX_BLOCK_BYTES = 1 << 24
-_ETHERNET = dpkt.pcap.DLT_EN10MB
+_COMPRESSIONS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZ": bz2.open,
+    b"\xfd7": lzma.open,
+}
 
 # A classic file's first bytes give its byte order and the nanoseconds in a unit of its timestamps.
 _CLASSIC_MAGICS = {
@@ -22,12 +32,24 @@ _CLASSIC_MAGICS = {
     for magic, unit_ns in ((dpkt.pcap.TCPDUMP_MAGIC, 1000), (dpkt.pcap.TCPDUMP_MAGIC_NANO, 1))
 }
 _SECTION = struct.pack(">I", dpkt.pcapng.PCAPNG_BT_SHB)
+_PACKET_BLOCKS = {dpkt.pcapng.PCAPNG_BT_EPB: "IIIII", dpkt.pcapng.PCAPNG_BT_PB: "H2xIIII"}
 _SECTION_ORDERS = {struct.pack(f"{order}I", dpkt.pcapng.BYTE_ORDER_MAGIC): order for order in "<>"}
 
 
 class Captured(NamedTuple):
     time_ns: int
     frame: bytes
+
+
+class Record(NamedTuple):
+    time_ns: int
+    link_type: int
+    data: bytes
+    snapped: bool
+    """The capture tool kept only its first bytes."""
+
+    def unwrapped(self) -> Unwrapped:
+        return unwrap(self.link_type, self.data) if self.link_type in LINK_TYPES else Unwrapped(b"")
 
 
 class PcapWriter:
@@ -48,22 +70,35 @@ def capture_path(out_dir: Path, host: int, port: int) -> Path:
 
 
 def read_capture(path: Path) -> Iterator[Captured]:
-    """The frames of a pcap or pcapng file. A damaged file gives those before the damage, then `InputError`.
+    """The Ethernet frame of each record, out of whatever wraps it."""
+    return (Captured(record.time_ns, record.unwrapped().frame) for record in read_records(path))
+
+
+def read_records(path: Path) -> Iterator[Record]:
+    """Of a pcap or pcapng file. A damaged file gives those before the damage, then `InputError`.
 
     dpkt's readers are not used: they take a file that is cut short for a whole one, and know of only one
     pcapng interface.
     """
     try:
-        with path.open("rb") as file:
-            magic = file.read(4)
+        with path.open("rb") as stored, _COMPRESSIONS.get(stored.peek(2)[:2], nullcontext)(stored) as file:
+            magic, link_types = file.read(4), set()
             if magic in _CLASSIC_MAGICS:
-                yield from _read_classic(file, *_CLASSIC_MAGICS[magic])
+                records = _read_classic(file, *_CLASSIC_MAGICS[magic])
             elif magic == _SECTION:
-                yield from _read_pcapng(file)
+                records = _read_pcapng(file)
             else:
-                raise _Unreadable("not a pcap or pcapng file; give an uncompressed capture")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; give a capture file that can be read") from None
+                raise _Unreadable("not a pcap or pcapng file, plain or in gzip, bzip2 or xz; save it as one")
+            for record in records:
+                link_types.add(record.link_type)
+                yield record
+            if link_types and link_types.isdisjoint(LINK_TYPES):
+                raise _unknown_link(min(link_types))
+    except EOFError:
+        raise InputError(f"{path}: {_CUT_SHORT}") from None
+    except (OSError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or f"its compression is damaged ({error})"
+        raise InputError(f"{path}: {reason}; give a capture file that can be read") from None
     except struct.error:
         raise InputError(f"{path}: {_DAMAGED}") from None
     except _Unreadable as error:
@@ -74,51 +109,53 @@ class _Unreadable(Exception):
     """What is wrong with a file, and the remedy."""
 
 
+_CUT_SHORT = "the file ends in the middle of a record; copy or capture it again"
 _DAMAGED = "a record has an impossible length or interface; capture it again"
 
 
 def _take(file: BinaryIO, length: int) -> bytes:
     data = file.read(length)
     if len(data) < length:
-        raise _Unreadable("the file ends in the middle of a record; copy or capture it again")
+        raise _Unreadable(_CUT_SHORT)
     return data
 
 
-def _require_ethernet(link_type: int) -> None:
-    if link_type != _ETHERNET:
-        raise _Unreadable(f"link type {link_type} is not Ethernet; capture on one Ethernet interface")
+def _unknown_link(link_type: int) -> _Unreadable:
+    return _Unreadable(f"link type {link_type} is not Ethernet or IP; capture on an Ethernet interface")
 
 
-def _read_classic(file: BinaryIO, order: str, unit_ns: int) -> Iterator[Captured]:
-    (link_type,) = struct.unpack(f"{order}16xI", _take(file, 20))
-    _require_ethernet(link_type & 0xFFFF)
-    record = struct.Struct(f"{order}III4x")
+def _read_classic(file: BinaryIO, order: str, unit_ns: int) -> Iterator[Record]:
+    link_type = struct.unpack(f"{order}16xI", _take(file, 20))[0] & 0xFFFF  # The rest tells of an FCS.
+    if link_type not in LINK_TYPES:
+        raise _unknown_link(link_type)
+    record = struct.Struct(f"{order}IIII")
     while first := file.read(1):
-        seconds, fraction, length = record.unpack(first + _take(file, record.size - 1))
+        seconds, fraction, length, whole = record.unpack(first + _take(file, record.size - 1))
         if length > _MAX_FRAME_BYTES:
             raise _Unreadable(_DAMAGED)
-        yield Captured(seconds * _NS_PER_S + fraction * unit_ns, _take(file, length))
+        yield Record(seconds * _NS_PER_S + fraction * unit_ns, link_type, _take(file, length), length < whole)
 
 
-def _read_pcapng(file: BinaryIO) -> Iterator[Captured]:
+def _read_pcapng(file: BinaryIO) -> Iterator[Record]:
     interfaces: list[tuple[int, int]] = []
     for order, kind, body in _blocks(file):
         if kind == dpkt.pcapng.PCAPNG_BT_SHB:
             interfaces = []
         elif kind == dpkt.pcapng.PCAPNG_BT_IDB:
             interfaces.append((struct.unpack_from(f"{order}H", body)[0], _ticks_per_second(order, body[8:])))
-        elif kind in (dpkt.pcapng.PCAPNG_BT_EPB, dpkt.pcapng.PCAPNG_BT_SPB):
-            if kind == dpkt.pcapng.PCAPNG_BT_EPB:
-                interface, high, low, length = struct.unpack_from(f"{order}IIII", body)
+        elif kind in _PACKET_BLOCKS or kind == dpkt.pcapng.PCAPNG_BT_SPB:
+            if kind in _PACKET_BLOCKS:
+                interface, high, low, length, whole = struct.unpack_from(order + _PACKET_BLOCKS[kind], body)
                 data = body[20:]
             else:
                 interface, high, low, data = 0, 0, 0, body[4:]
-                length = min(struct.unpack_from(f"{order}I", body)[0], len(data))
+                (whole,) = struct.unpack_from(f"{order}I", body)
+                length = min(whole, len(data))
             if interface >= len(interfaces) or length > len(data):
                 raise _Unreadable(_DAMAGED)
             link_type, ticks_per_second = interfaces[interface]
-            _require_ethernet(link_type)
-            yield Captured((high << 32 | low) * _NS_PER_S // ticks_per_second, data[:length])
+            time_ns = (high << 32 | low) * _NS_PER_S // ticks_per_second
+            yield Record(time_ns, link_type, data[:length], length < whole)
 
 
 def _blocks(file: BinaryIO) -> Iterator[tuple[str, int, bytes]]:

@@ -29,7 +29,7 @@ def test_every_vector_gives_its_fields(tmp_path, name):
 
 def test_a_line_shows_what_matters_and_other_frames_are_counted(tmp_path, capsys):
     frame = wire.encode(write_packet(4, ecn=3))
-    path = capture(tmp_path, [bytes(60), frame[:-1] + b"?", frame[:80], b""])
+    path = capture(tmp_path, [bytes(60), frame[:-1] + b"?", frame[:50], b""])
     assert list(decode(path, False)) == [
         "     2 0.000001500 10.0.0.255 > 10.0.0.1 write_only qp=5 psn=7 sport=50000"
         " msn=1 va=0x1000 dma_len=256 bytes=256 CE BAD_ICRC"
@@ -51,5 +51,6 @@ def test_every_opcode_with_an_empty_body_is_shown(tmp_path):
     envelope = write_packet().envelope
     frames = [wire.encode(wire.Packet(envelope, wire.Bth(op, 5, 7), wire.Invalid(b""))) for op in range(256)]
     lines = list(decode(capture(tmp_path, frames), False))
-    assert "unknown opcode=0x0a" in lines[0x0A]
+    assert "unknown opcode=0x1f" in lines[0x1F]
+    assert "write_only" in lines[0x0A] and "BAD_LENGTH" in lines[0x0A]
     assert "sack" in lines[0xDC] and "BAD_LENGTH" in lines[0xDC]

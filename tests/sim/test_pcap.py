@@ -6,7 +6,7 @@ import pytest
 from scapy.utils import RawPcapReader
 
 from mrcnic.errors import InputError
-from mrcnic.pcap import PcapWriter, read_capture
+from mrcnic.pcap import PcapWriter, read_capture, read_records
 
 FRAMES = [(0, b"a" * 61), (1_999_999_999, b"b" * 4198)]
 
@@ -17,6 +17,10 @@ def classic(path):
         writer.write(time_ns, frame)
     writer.close()
     return path
+
+
+def stored(path):
+    return [(record.time_ns, record.data) for record in read_records(path)]
 
 
 def block(order, kind, body):
@@ -57,12 +61,12 @@ def test_microsecond_files_from_dpkt(tmp_path, writer):
 
 def test_big_endian_pcap(tmp_path):
     (tmp_path / "a").write_bytes(struct.pack(">IHH4I4I", 0xA1B2C3D4, 2, 4, 0, 0, 99, 1, 1, 2, 1, 1) + b"x")
-    assert list(read_capture(tmp_path / "a")) == [(1_000_002_000, b"x")]
+    assert stored(tmp_path / "a") == [(1_000_002_000, b"x")]
 
 
 def test_pcapng_sections_interfaces_and_byte_orders(tmp_path):
     (tmp_path / "a").write_bytes(section("<") + section(">"))
-    assert list(read_capture(tmp_path / "a")) == 2 * [(5000, b"abc"), ((1 << 32) + 5, b"de"), (0, b"f")]
+    assert stored(tmp_path / "a") == 2 * [(5000, b"abc"), ((1 << 32) + 5, b"de"), (0, b"f")]
 
 
 def test_a_file_cut_short_gives_its_whole_frames_and_then_an_error(tmp_path):
@@ -93,7 +97,7 @@ def test_damage_anywhere_gives_frames_or_an_input_error(tmp_path):
         (None, "No such file"),
         (b"", "not a pcap or pcapng"),
         (b"Nodes 16\n", "not a pcap or pcapng"),
-        (struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 99, 113), "link type 113 is not Ethernet"),
+        (struct.pack("<IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 99, 189), "link type 189 is not Ethernet"),
     ],
 )
 def test_foreign_files(tmp_path, content, message):

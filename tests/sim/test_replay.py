@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -9,10 +10,13 @@ from mrcnic.cli import main
 from mrcnic.pcap import PcapWriter, read_capture
 from mrcnic.run import run_plan
 from mrcnic.scenario import load_plan
-from mrcnic_model.wire import Ack, Nack, Opcode, Sack, Write, decode, encode
+from mrcnic.scenario.load import plan_from
+from mrcnic_model.wire import Ack, Nack, Opcode, RcWrite, Sack, Write, decode, encode
+from mrcnic_model.wire.roce import SEQUENCE_NAK
 from tests.bench.launch import require_verilator
 from tests.vectors import vectors
 
+CAPTURES = Path(__file__).with_name("captures")
 SIZE = 150_000
 INCAST = f"""
 [fabric]
@@ -151,7 +155,7 @@ def test_options_override_what_the_capture_suggests(capture, replay):
 def test_the_rtl_takes_every_request_of_the_vectors(replay, tmp_path):
     require_verilator()
     entries = vectors("mrc")
-    frames = [entry["frame"] for entry in entries + vectors("roce")]
+    frames = [entry["frame"] for entry in entries]
     summary = replay(write(tmp_path / "in.pcap", frames), backend="rtl")
     replies = (Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.ENDPOINT_RESPONSE)
     requests = [entry["fields"] for entry in entries if entry["fields"]["opcode"] not in replies]
@@ -170,6 +174,7 @@ def test_bad_input_gets_one_message_and_loses_nothing(capture, replay, tmp_path)
         ("would replace that capture", earlier),
         ("No such file", tmp_path / "none"),
         ("check --udp-port", capture, "--udp-port", 1),
+        ("3 cut frames; capture without a snap length", CAPTURES / "headers-only.pcap"),
         ("for that --responder and --qp", capture, "--qp", 3),
         ("did you mean psn?", capture, "--set", "psm=1"),
         ("pmtu must be one of", capture, "--set", "pmtu=1500"),
@@ -178,3 +183,64 @@ def test_bad_input_gets_one_message_and_loses_nothing(capture, replay, tmp_path)
     ):
         assert message in replay(*words, status=2)
     assert earlier.read_bytes() == contents
+
+
+@pytest.mark.parametrize("backend", ["model", "rtl"])
+def test_the_transport_is_told_from_the_frames(replay, backend):
+    if backend == "rtl":
+        require_verilator()
+    summary = replay(CAPTURES / "rc-writes.pcap", CAPTURES / "any-interface.pcap", backend=backend)
+    found = {each["transport"]: (each["placed"], each["differences"]) for each in summary["connections"]}
+    placed = [{"key": 0x101, "address": 0x7F0040004AD5, "bytes": 700}]
+    assert found == {"rc": (placed, []), "mrc": (placed, [])} and not summary["passed_over"]
+
+
+def test_the_rc_requests_of_the_vectors_are_taken(replay, tmp_path):
+    frames = [entry["frame"] for entry in vectors("roce") if entry["fields"]["kind"].startswith("write")]
+    connections = replay(write(tmp_path / "in.pcap", frames))["connections"]
+    assert [(each["placed_bytes"], each["immediates"]) for each in connections] == [(523, 1)] * 2
+
+
+def captured_rc(folder, faults):
+    """Two QPs of one pair with the same PSNs."""
+    scenario = {
+        "fabric": {"hosts": 2, "leaves": 1},
+        "nic": {"transport": "rc", "qps_per_pair": 2, "pmtu": 1024, "initial_psn": 16777200},
+        "flow": [{"bytes": SIZE, "message_bytes": 10_000, "immediate": True, "qp": qp} for qp in (0, 1)],
+        "fault": faults,
+    }
+    assert run_plan(plan_from(scenario, "rc"), backend="model", captures=[1], out_dir=folder).ok
+    return folder / "host1-port0.pcap"
+
+
+@pytest.fixture(scope="module")
+def rc_capture(tmp_path_factory):
+    return captured_rc(tmp_path_factory.mktemp("rc"), [{"at": "host0", "rate": 0.02}])
+
+
+def test_rc_with_losses_is_answered_as_it_was(rc_capture, replay):
+    connections = replay(rc_capture)["connections"]
+    assert [(each["placed_bytes"], each["immediates"]) for each in connections] == [(SIZE, 15)] * 2
+    assert all(each["differences"] == [] and len(each["placed"]) == 1 for each in connections)
+    assert any(each["replies"].get("nak_psn_sequence") for each in connections)
+
+
+def test_rc_may_be_captured_from_the_middle_of_a_message(replay, tmp_path):
+    every = packets(captured_rc(tmp_path, []))
+    start = next(at for at, each in enumerate(every) if at > len(every) // 2 and each.bth.opcode == 0x07)
+    connections = replay(write(tmp_path / "in.pcap", map(encode, every[start:])))["connections"]
+    assert all(each["settings"]["msn"] > 1 and each["placed_bytes"] for each in connections)
+
+
+def test_it_says_what_is_wrong_in_rc(rc_capture, replay, tmp_path):
+    def says(frames, *options):
+        return replay(write(tmp_path / "in.pcap", map(encode, frames)), *options, status=1, as_json=False)
+
+    every = packets(rc_capture)
+    assert "NAK (remote_access): 10,000 bytes at" in says(every, "--region", "1:0:1")
+    assert "has another MSN" in says(every, "--set", "msn=2")
+    unsent = [each for each in every if not (isinstance(each.body, RcWrite) and each.bth.psn == 5)]
+    assert "an earlier PSN had not come" in says([each for each in unsent if isinstance(each.body, RcWrite)])
+    silent = [each for each in every if getattr(each.body, "syndrome", 0) != SEQUENCE_NAK]
+    assert "only ours sends a NAK (psn_sequence)" in says(silent)
+    assert "send_only is no request here" in says(packets(CAPTURES / "send-and-read.pcap"))

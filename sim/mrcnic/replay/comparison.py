@@ -13,10 +13,12 @@ from mrcnic.replay.responder import Outcome
 from mrcnic_model.nic.serial import PSN_MASK, signed
 from mrcnic_model.wire import Ack, EndpointResponse, Nack, NackReason, Packet, Sack, Syndrome, decode
 from mrcnic_model.wire.bodies import WRITE_OPCODES
+from mrcnic_model.wire.roce import RC_OPCODES, RC_WRITE_OPCODES, RNR_NAK, SEQUENCE_NAK
 
 _HALF_MASK = 0xFFFF
 _SACK_BITS = 64
 _SHOWN = 5
+_WRITES = WRITE_OPCODES | RC_WRITE_OPCODES
 
 
 class _Claims:
@@ -43,7 +45,9 @@ class _Claims:
             self.cumulative = max(self.cumulative, self.distance(psn))
             self.msns[self.distance(psn)] = body.aeth_msn & _HALF_MASK
         elif isinstance(body, Ack):
-            self.notices[f"a NAK ({name_of(Syndrome, body.syndrome)}) after PSN"].add(psn)
+            if body.syndrome == SEQUENCE_NAK and reply.bth.opcode in RC_OPCODES:
+                self.cumulative = max(self.cumulative, self.distance(psn) - 1)
+            self.notices[f"a NAK ({nak_name(body.syndrome)}) with PSN"].add(psn)
         elif isinstance(body, Nack):
             self.notices[f"a NACK ({name_of(NackReason, body.nack_reason)}) for PSN"].add(body.nack_psn)
         elif isinstance(body, EndpointResponse):
@@ -62,7 +66,11 @@ class _Claims:
                 self.entropies[cack + body.ack_psn_offset].add(frozenset(divmod(body.entropy, 1 << 16)))
 
 
-def differences(outcomes: Sequence[Outcome], captured: Sequence[Packet], first_psn: int) -> Iterator[str]:
+def differences(
+    outcomes: Sequence[Outcome], captured: Sequence[Packet], first_psn: int, msns_before: int
+) -> Iterator[str]:
+    """`msns_before` is how many messages theirs has counted that ours has not."""
+
     def psns(distances: Collection[int]) -> str:
         return _some([first_psn + distance & PSN_MASK for distance in sorted(distances)])
 
@@ -72,7 +80,7 @@ def differences(outcomes: Sequence[Outcome], captured: Sequence[Packet], first_p
         yield f"{damaged} of theirs have a wrong iCRC"
 
     headers = [outcome.request.packet.bth for outcome in outcomes if outcome.verdict is None]
-    taken = {ours.distance(bth.psn) for bth in headers if bth.opcode in WRITE_OPCODES}
+    taken = {ours.distance(bth.psn) for bth in headers if bth.opcode in _WRITES}
     gap = next(distance for distance in range(len(taken) + 1) if distance not in taken)
     if theirs.cumulative >= gap:
         yield f"theirs acknowledges up to PSN {psns([theirs.cumulative])}, but ours never took {psns([gap])}"
@@ -86,7 +94,8 @@ def differences(outcomes: Sequence[Outcome], captured: Sequence[Packet], first_p
         for who, one, other in (("ours", ours, theirs), ("theirs", theirs, ours)):
             if only := one.notices[kind] - other.notices[kind]:
                 yield f"only {who} sends {kind} {_some(sorted(only))}"
-    if unlike := [at for at, msn in theirs.msns.items() if ours.msns.get(at, msn) != msn]:
+    both = ours.msns.keys() & theirs.msns.keys()
+    if unlike := [at for at in both if ours.msns[at] + msns_before & _HALF_MASK != theirs.msns[at]]:
         yield f"the ACK of PSN {psns(unlike)} has another MSN"
     echoes: dict[str, Any] = {
         "ECN mark": (ours.marks, theirs.marks),
@@ -102,6 +111,12 @@ def replies_of(outcome: Outcome) -> list[Packet]:
     return [
         packet for reply in outcome.replies if isinstance(packet := decode(reply.frame, udp_ports), Packet)
     ]
+
+
+def nak_name(syndrome: int) -> str:
+    if syndrome in range(RNR_NAK, 2 * RNR_NAK):
+        return "receiver_not_ready"
+    return "psn_sequence" if syndrome == SEQUENCE_NAK else name_of(Syndrome, syndrome)
 
 
 def name_of(kind: type[IntEnum], value: int) -> str:

@@ -9,15 +9,31 @@ from typing import NamedTuple
 
 from mrcnic.addresses import Address
 from mrcnic.pcap import read_capture
+from mrcnic.replay import rc
 from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU
 from mrcnic_model.nic.serial import PSN_MASK, signed
-from mrcnic_model.wire import ENDPOINT_QP, Nack, Opcode, Packet, Probe, Reject, Sack, Trimmed, Write, decode
+from mrcnic_model.wire import (
+    ENDPOINT_QP,
+    Nack,
+    Opcode,
+    Packet,
+    Probe,
+    RcWrite,
+    Reject,
+    Reth,
+    Sack,
+    Trimmed,
+    Write,
+    decode,
+)
 from mrcnic_model.wire.bodies import IMMEDIATE_OPCODES, WRITE_OPCODES
+from mrcnic_model.wire.envelope import ROCE_UDP_PORT
+from mrcnic_model.wire.roce import RC_OPCODES, RC_REPLY_OPCODES
 
 PMTUS = [MIN_PMTU << log for log in range((MAX_PMTU // MIN_PMTU).bit_length())]
 MAX_REGION_BYTES = 1 << 62
 _MRC_OPCODES = range(0xC0, 0xE0)
-_REPLY_OPCODES = (Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.ENDPOINT_RESPONSE)
+_REPLY_OPCODES = (Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.ENDPOINT_RESPONSE, *RC_REPLY_OPCODES)
 _HALF_MASK = 0xFFFF
 _FULL_MEMBER = 0x8000
 
@@ -46,6 +62,11 @@ class Connection:
     replies: list[Packet] = field(default_factory=list)
     """The captured responder's."""
     peer_qp: int | None = None
+    transport: str = "mrc"
+
+    @property
+    def is_endpoint(self) -> bool:
+        return self.qp == ENDPOINT_QP and self.transport == "mrc"
 
     @property
     def sound(self) -> list[Packet]:
@@ -54,19 +75,21 @@ class Connection:
 
     def settings(self) -> dict[str, int]:
         """The lowest PSN is taken for the first, and its message for the first message."""
-        writes = [packet for packet in self.sound if packet.bth.opcode in WRITE_OPCODES]
+        is_rc = self.transport == "rc"
+        writes = [packet for packet in self.sound if is_rc or packet.bth.opcode in WRITE_OPCODES]
         origin = writes[0].bth.psn if writes else 0
         writes.sort(key=lambda packet: signed(packet.bth.psn - origin, PSN_MASK))
-        numbered = [(packet.bth.opcode, meth) for packet in writes if (meth := _meth(packet))]
         pkey = next((packet.bth.pkey for packet in writes + self.sound), _HALF_MASK)
+        common = {"peer_qp": self.qp if self.peer_qp is None else self.peer_qp, "pkey": pkey | _FULL_MEMBER}
+        if is_rc:
+            return common | rc.settings(writes, self.replies, PMTUS)
+        numbered = [(packet.bth.opcode, meth) for packet in writes if (meth := _meth(packet))]
         probes = [packet for packet in self.sound if isinstance(packet.body, Probe)]
-        return {
-            "peer_qp": self.qp if self.peer_qp is None else self.peer_qp,
+        return common | {
             "psn": writes[0].bth.psn if writes else 0,
             "msn": numbered[0][1][1] if numbered else 1,
             "rqmsn": next((meth[0] for opcode, meth in numbered if opcode in IMMEDIATE_OPCODES), 1),
             "pmtu": _likeliest_pmtu(writes),
-            "pkey": pkey | _FULL_MEMBER,
             "control_pkey": next((probe.bth.pkey for probe in probes if probe.bth.pkey != pkey), 0),
             "dynamic_mpr": int(any(isinstance(each.body, Sack) and each.body.mpr for each in self.replies)),
         }
@@ -74,14 +97,21 @@ class Connection:
     def regions(self) -> dict[int, Region]:
         """For each key, from the first to the last byte that is written with it."""
         spans: dict[int, tuple[int, int]] = {}
-        for write in (packet.body for packet in self.sound):
-            if isinstance(write, Write) and write.payload:
-                start, stop = spans.get(write.r_key, (write.va, write.va))
-                spans[write.r_key] = min(start, write.va), max(stop, write.va + len(write.payload))
+        for target in filter(None, map(target_of, self.sound)):
+            start, stop = spans.get(target.r_key, (target.va, target.va))
+            spans[target.r_key] = min(start, target.va), max(stop, target.va + target.dma_len)
         return {
             key: Region(start, min(min(stop, 1 << 64) - start, MAX_REGION_BYTES))
             for key, (start, stop) in spans.items()
         }
+
+
+def target_of(packet: Packet) -> Reth | None:
+    """The bytes that a packet names, if any: in MRC its own, and in RC those of the message that it opens."""
+    body = packet.body
+    if isinstance(body, Write):
+        return Reth(body.va, body.r_key, len(body.payload)) if body.payload else None
+    return body.reth if isinstance(body, RcWrite) and body.reth and body.reth.dma_len else None
 
 
 def _meth(packet: Packet) -> tuple[int, int] | None:
@@ -112,38 +142,48 @@ def read_connections(
 ) -> tuple[list[Connection], Counter[str]]:
     """Also returns how many frames were passed over for each reason."""
     passed_over: Counter[str] = Counter()
+    pairs: defaultdict[tuple[bytes, bytes, str], list[Seen]] = defaultdict(list)
+    for seen in _packets(paths, udp_ports, passed_over):
+        ip, opcode = seen.packet.envelope.ip, seen.packet.bth.opcode
+        ends = (ip.dst, ip.src) if opcode in _REPLY_OPCODES else (ip.src, ip.dst)
+        pairs[*ends, "rc" if opcode in RC_OPCODES else "mrc"].append(seen)
+    connections = []
+    for (requester, responder, transport), frames in pairs.items():
+        pair: dict[int, Connection] = {}
+        replies = []
+        for seen in frames:
+            if seen.packet.bth.opcode in _REPLY_OPCODES:
+                replies.append(seen.packet)
+                continue
+            if (qp := seen.packet.bth.dest_qp) not in pair:
+                pair[qp] = Connection(ip_address(requester), ip_address(responder), qp, transport=transport)
+            pair[qp].requests.append(seen)
+        rc_peers = rc.peer_qps([seen.packet for seen in frames]) if transport == "rc" else None
+        for qp, each in pair.items():
+            each.peer_qp = (
+                _peer_qp(each, list(pair.values()), replies) if rc_peers is None else rc_peers.get(qp)
+            )
+            each.replies = [reply for reply in replies if reply.bth.dest_qp == each.peer_qp]
+        peers = {each.peer_qp for each in pair.values()}
+        passed_over["a reply to no request that is here"] += sum(r.bth.dest_qp not in peers for r in replies)
+        connections += pair.values()
+    return connections, +passed_over
+
+
+def _packets(paths: Sequence[Path], udp_ports: Container[int], passed_over: Counter[str]) -> list[Seen]:
     packets = []
     for path in paths:
         for number, (time_ns, frame) in enumerate(read_capture(path), 1):
             packet = decode(frame, udp_ports)
             if isinstance(packet, Reject):
                 passed_over[packet.value] += 1
-            elif packet.bth.opcode not in _MRC_OPCODES:
-                passed_over[Reject.FOREIGN.value] += 1
-            else:
+            elif packet.bth.opcode in _MRC_OPCODES or (
+                packet.bth.opcode in RC_OPCODES and packet.envelope.udp_dport == ROCE_UDP_PORT
+            ):
                 packets.append(Seen(time_ns, number, frame, packet))
-    if len(paths) > 1:
-        packets.sort(key=lambda seen: seen.time_ns)
-
-    pairs: defaultdict[tuple[bytes, bytes], dict[int, Connection]] = defaultdict(dict)
-    replies: defaultdict[tuple[bytes, bytes], list[Packet]] = defaultdict(list)
-    for seen in packets:
-        ip, bth = seen.packet.envelope.ip, seen.packet.bth
-        if bth.opcode in _REPLY_OPCODES:
-            replies[ip.dst, ip.src].append(seen.packet)
-            continue
-        if bth.dest_qp not in (pair := pairs[ip.src, ip.dst]):
-            pair[bth.dest_qp] = Connection(ip_address(ip.src), ip_address(ip.dst), bth.dest_qp)
-        pair[bth.dest_qp].requests.append(seen)
-    connections = []
-    for ends, pair in pairs.items():
-        for connection in pair.values():
-            connection.peer_qp = _peer_qp(connection, list(pair.values()), replies[ends])
-            connection.replies = [each for each in replies[ends] if each.bth.dest_qp == connection.peer_qp]
-            connections.append(connection)
-    if unmatched := sum(map(len, replies.values())) - sum(len(each.replies) for each in connections):
-        passed_over["a reply to no request that is here"] = max(unmatched, 0)
-    return connections, +passed_over
+            else:
+                passed_over[f"neither MRC, nor RC on UDP port {ROCE_UDP_PORT}"] += 1
+    return sorted(packets, key=lambda seen: seen.time_ns) if len(paths) > 1 else packets
 
 
 def _peer_qp(connection: Connection, of_pair: Sequence[Connection], replies: Sequence[Packet]) -> int | None:

@@ -48,16 +48,17 @@ def replay(
     found, passed_over = read_connections(captures, [udp_port] if udp_port else [MRC_UDP_PORT, ROCE_UDP_PORT])
     connections = [each for each in found if address in (None, each.responder) and qp in (None, each.qp)]
     if not connections:
-        remedy = " for that --responder and --qp" if found else "; check --udp-port, and capture whole frames"
-        raise InputError(f"{captures[0]} has no MRC request{remedy}")
+        raise InputError(f"{captures[0]} has no MRC or RC request{_why_none(bool(found), passed_over)}")
     prepare_folder(out, REPLIES)
 
     defaults = {"mpr": DEFAULT_MPR, "sack_bytes": QpOptions.sack_bytes}
     summaries, replies = [], []
-    with lone_nic(backend, say, mpr=(defaults | given)["mpr"]) as simulation:
+    has_rc = any(each.transport == "rc" for each in connections)
+    with lone_nic(backend, say, mpr=(defaults | given)["mpr"], roce=has_rc) as simulation:
         ours = Responder(simulation)
         for connection in connections:
-            settings = connection.settings() | defaults | given
+            settings = connection.settings() | (defaults if connection.transport == "mrc" else {})
+            settings |= {name: value for name, value in given.items() if name in settings}
             offered = given_regions or connection.regions()
             outcomes = ours.replay(connection, settings, offered)
             summaries.append(summarize(connection, settings, offered, outcomes))
@@ -68,6 +69,16 @@ def replay(
     damaged = passed_over[Reject.TRUNCATED.value] + passed_over[Reject.BAD_LENGTH.value]
     ok = not damaged and all(summary["ok"] for summary in summaries)
     return {"format": 1, "ok": ok, "connections": summaries, "passed_over": dict(passed_over)}
+
+
+def _why_none(any_found: bool, passed_over: Mapping[str, int]) -> str:
+    if any_found:
+        return " for that --responder and --qp"
+    if cut := passed_over.get(Reject.TRUNCATED.value):
+        return f" that is whole, and {cut:,} cut frames; capture without a snap length, as with tcpdump -s 0"
+    if passed_over.keys() <= {Reject.FOREIGN.value}:
+        return "; check --udp-port"
+    return f"; its frames are each {', or '.join(passed_over)}"
 
 
 def text(summary: Mapping[str, Any]) -> Iterator[str]:

@@ -6,21 +6,23 @@ from typing import NamedTuple
 
 from mrcnic.backends.base import Simulation
 from mrcnic.errors import DesignError
-from mrcnic.replay.connections import Connection, Region, Seen
+from mrcnic.replay.connections import Connection, Region, Seen, target_of
 from mrcnic_firmware import QpOptions
 from mrcnic_firmware.hardware import Hardware
-from mrcnic_firmware.options import own_context
+from mrcnic_firmware.options import own_context, transport_context
 from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
+from mrcnic_firmware.roce import roce_settings
 from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import QP_CONTEXT, REGION, Op
 from mrcnic_hw.abi.rings import MIN_RING_ENTRIES, Status
-from mrcnic_model.wire import ENDPOINT_QP, Write
+from mrcnic_hw.abi.roce import QP_TRANSPORT
 
 VERDICTS = (
     *("rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_unknown_qp", "rx_not_ready", "rx_out_of_window"),
     *("rx_trimmed", "rx_duplicates", "rx_refused", "endpoint_dropped"),
 )
 """The counters that say why a request was not taken."""
+RC_VERDICTS = ("rx_out_of_sequence",)
 _RECEIVES = 64
 """More than the immediates that one packet can deliver."""
 _PATIENCE_NS = 100_000
@@ -35,7 +37,7 @@ class Reply(NamedTuple):
 class Outcome:
     request: Seen
     verdict: str | None
-    """One of `VERDICTS`, or None if it was taken."""
+    """One of `VERDICTS` or `RC_VERDICTS`, or None if it was taken."""
     placed_bytes: int
     immediates: int
     """How many it delivered."""
@@ -51,7 +53,10 @@ class Responder:
         clear(hardware, MIN_RING_ENTRIES)
         hardware.write("events", enabled=0)
         self._cq = CompletionRing(hardware, 2 * _RECEIVES)
-        self._counts = dict.fromkeys(VERDICTS, 0)
+        self._counts = dict.fromkeys(VERDICTS + RC_VERDICTS * hardware.sizes["roce"], 0)
+        if hardware.sizes["roce"]:
+            for register, fields in roce_settings(None, None, None).items():
+                hardware.write(register, **fields)
         self._settings: dict[str, dict[str, int]] = {}
         self._keys: dict[int, int] = {}
         self._placed_bytes = self._posted = 0
@@ -70,17 +75,17 @@ class Responder:
     ) -> list[Outcome]:
         hardware = self._hardware
         index = connection.qp % hardware.sizes["qps"]
-        self._set("fabric", control_pkey=settings["control_pkey"])
-        if connection.qp != ENDPOINT_QP:
+        self._set("fabric", control_pkey=settings.get("control_pkey", 0))
+        if not connection.is_endpoint:
             self._open(index, connection, settings)
         outcomes = []
         for request in connection.requests:
-            envelope, body = request.packet.envelope, request.packet.body
+            envelope, target = request.packet.envelope, target_of(request.packet)
             own = {f"ipv{connection.responder.version}": int(connection.responder)}
             self._set("address", mac=int.from_bytes(envelope.eth_dst), **own)
             self._set("control", enabled=1, udp_port=envelope.udp_dport)
-            if isinstance(body, Write) and body.r_key in regions:
-                self._offer(body.r_key, regions[body.r_key])
+            if target and target.r_key in regions:
+                self._offer(target.r_key, regions[target.r_key])
             outcomes.append(self._feed(index, request))
         hardware.load(Op.SET_QP, index, QP_CONTEXT, enabled=0)
         while self._keys:
@@ -90,16 +95,18 @@ class Responder:
     def _open(self, index: int, connection: Connection, settings: Mapping[str, int]) -> None:
         options = QpOptions(
             ip=connection.requester.version,
+            transport=connection.transport,
             pmtu=settings["pmtu"],
-            mpr=settings["mpr"],
+            mpr=settings.get("mpr"),
             pkey=settings["pkey"],
-            sack_bytes=settings["sack_bytes"],
+            sack_bytes=settings.get("sack_bytes", QpOptions.sack_bytes),
         )
-        self._posted = settings["rqmsn"] + _RECEIVES & INDEX_MASK
+        rqmsn = settings.get("rqmsn", 1)
+        self._posted = rqmsn + _RECEIVES & INDEX_MASK
         context = own_context(options, self._hardware.sizes) | {
             "enabled": 1,
             "send_side": 0,
-            "dynamic_mpr": settings["dynamic_mpr"],
+            "dynamic_mpr": settings.get("dynamic_mpr", 0),
             "local_qpn": connection.qp,
             "remote_qpn": settings["peer_qp"],
             "remote_mac": int.from_bytes(connection.requests[0].packet.envelope.eth_src),
@@ -107,9 +114,11 @@ class Responder:
             "receive_cq": self._cq.index,
             "receive_psn": settings["psn"],
             "receive_msn": settings["msn"],
-            "receive_rqmsn": settings["rqmsn"],
+            "receive_rqmsn": rqmsn,
             "receives_posted": self._posted,
         }
+        if self._hardware.sizes["roce"]:
+            self._hardware.stage(QP_TRANSPORT, **transport_context(options, self._hardware.sizes))
         self._hardware.load(Op.SET_QP, index, QP_CONTEXT, **context)
 
     def _set(self, register: str, **fields: int) -> None:
@@ -140,8 +149,8 @@ class Responder:
             self._hardware.write("receive_doorbell", queue=index, index=self._posted)
         verdict = None
         if not self._placed_bytes:
-            before, self._counts = self._counts, {name: self._hardware.counter(name) for name in VERDICTS}
-            verdict = next((name for name in VERDICTS if self._counts[name] != before[name]), None)
+            before, self._counts = self._counts, {name: self._hardware.counter(name) for name in self._counts}
+            verdict = next((name for name in before if self._counts[name] != before[name]), None)
         return Outcome(request, verdict, self._placed_bytes, delivered, replies)
 
     def _settle(self) -> None:

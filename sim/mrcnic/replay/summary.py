@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from mrcnic.replay.comparison import differences, name_of, replies_of
-from mrcnic.replay.connections import Connection, Region
+from mrcnic.replay.comparison import differences, nak_name, replies_of
+from mrcnic.replay.connections import Connection, Region, target_of
 from mrcnic.replay.responder import Outcome
-from mrcnic_model.wire import ENDPOINT_QP, Ack, Opcode, Syndrome, Write
+from mrcnic_model.wire import ENDPOINT_QP, Ack, Packet, RcWrite, Syndrome, Write, describe
 
 _REASONS = {
     "rx_foreign": "dropped: not a frame that the NIC takes for its own",
@@ -16,6 +16,7 @@ _REASONS = {
     "rx_unknown_qp": "dropped: the P_Key is not the QP's",
     "rx_not_ready": "dropped: the QP had failed",
     "rx_out_of_window": "dropped: the PSN is beyond the MPR",
+    "rx_out_of_sequence": "dropped: an earlier PSN had not come",
     "rx_trimmed": "trimmed on the way",
     "rx_duplicates": "a duplicate",
     "endpoint_dropped": "dropped: an unknown endpoint operation",
@@ -36,13 +37,17 @@ def summarize(
             why = _REASONS.get(outcome.verdict) or _refusal(outcome, settings, regions)
             entry = {"counter": outcome.verdict, "why": why, "count": 0, **first}
             not_taken.setdefault(outcome.verdict, entry)["count"] += 1
-    unlike = list(differences(outcomes, connection.replies, settings["psn"])) if connection.replies else None
-    replies = Counter(name_of(Opcode, reply.bth.opcode) for each in outcomes for reply in replies_of(each))
+    msns_before = settings["msn"] - 1 if connection.transport == "rc" else 0  # Ours always counts from 0.
+    unlike = None
+    if connection.replies:
+        unlike = list(differences(outcomes, connection.replies, settings["psn"], msns_before))
+    replies = Counter(_kind(reply) for each in outcomes for reply in replies_of(each))
     return {
         "requester": str(connection.requester),
         "responder": str(connection.responder),
         "qp": connection.qp,
-        "ok": not unlike and all(verdict in _HARMLESS for verdict in not_taken),
+        "transport": connection.transport,
+        "ok": not unlike and _all_harmless(outcomes),
         "settings": dict(settings),
         "requests": len(outcomes),
         "taken": sum(outcome.verdict is None for outcome in outcomes),
@@ -55,31 +60,51 @@ def summarize(
     }
 
 
+def _kind(packet: Packet) -> str:
+    kind = describe(packet)["kind"]
+    return hex(packet.bth.opcode) if kind == "unknown" else kind
+
+
+def _all_harmless(outcomes: Sequence[Outcome]) -> bool:
+    """An RC packet that follows a loss is dropped, which is no fault if it is taken when it comes again."""
+    taken = {each.request.packet.bth.psn for each in outcomes if each.verdict is None}
+    return all(
+        each.verdict in _HARMLESS
+        or (each.verdict == "rx_out_of_sequence" and each.request.packet.bth.psn in taken)
+        for each in outcomes
+        if each.verdict
+    )
+
+
 def _refusal(outcome: Outcome, settings: Mapping[str, int], regions: Mapping[int, Region]) -> str:
     """The NAK gives the kind of fault. The rest is what the request and the set-up hold that bears on it."""
     packet = outcome.request.packet
-    write, kind = packet.body, name_of(Opcode, packet.bth.opcode)
+    write, kind, target = packet.body, _kind(packet), target_of(packet)
     syndrome = next((reply.body.syndrome for reply in replies_of(outcome) if isinstance(reply.body, Ack)), 0)
-    start = f"refused with a NAK ({name_of(Syndrome, syndrome)})"
-    if not isinstance(write, Write):
-        return f"{start}: the opcode {kind} is no request here"
-    if syndrome == Syndrome.REMOTE_ACCESS:
-        region = regions.get(write.r_key)
+    start = f"refused with a NAK ({nak_name(syndrome)})"
+    if not isinstance(write, Write | RcWrite):
+        return f"{start}: the opcode {kind} is no request here, where only writes are taken"
+    if syndrome == Syndrome.REMOTE_ACCESS and target:
+        region = regions.get(target.r_key)
         has = f"{region.bytes:,} bytes from {region.address:#x}" if region else "no region"
-        return (
-            f"{start}: {len(write.payload):,} bytes at {write.va:#x}, and the key {write.r_key:#x} has {has}"
-        )
-    lengths = f"{len(write.payload):,} bytes of {write.dma_len:,} at a PMTU of {settings['pmtu']}"
-    return f"{start}: a {kind} with {lengths}" + f", and RQMSN {write.rqmsn}" * (write.imm is not None)
+        return f"{start}: {target.dma_len:,} bytes at {target.va:#x}, and the key {target.r_key:#x} has {has}"
+    whole = write if isinstance(write, Write) else write.reth
+    lengths = f"{len(write.payload):,} bytes" + (f" of {whole.dma_len:,}" if whole else "")
+    words = f"{start}: a {kind} with {lengths} at a PMTU of {settings['pmtu']}"
+    return (
+        f"{words}, and RQMSN {write.rqmsn}" if isinstance(write, Write) and write.imm is not None else words
+    )
 
 
 def _extents(outcomes: Sequence[Outcome]) -> list[dict[str, int]]:
-    """The unbroken stretches that were written."""
-    pieces = [
-        (write.r_key, write.va, outcome.placed_bytes)
-        for outcome in outcomes
-        if outcome.placed_bytes and isinstance(write := outcome.request.packet.body, Write)
-    ]
+    """The unbroken stretches that were written. An RC packet that names no place follows the one before."""
+    pieces, key, address = [], 0, 0
+    for outcome in outcomes:
+        if outcome.placed_bytes:
+            if target := target_of(outcome.request.packet):
+                key, address = target.r_key, target.va
+            pieces.append((key, address, outcome.placed_bytes))
+            address += outcome.placed_bytes
     extents: list[dict[str, int]] = []
     for key, address, length in sorted(pieces):
         if extents and (last := extents[-1])["key"] == key and address <= last["address"] + last["bytes"]:
@@ -90,9 +115,11 @@ def _extents(outcomes: Sequence[Outcome]) -> list[dict[str, int]]:
 
 
 def lines(summary: Mapping[str, Any], most_extents: int = 4) -> Iterator[str]:
-    what = "endpoint requests" if summary["qp"] == ENDPOINT_QP else f"QP {summary['qp']}"
+    is_rc = summary["transport"] == "rc"
+    is_endpoint = summary["qp"] == ENDPOINT_QP and not is_rc
+    what = "endpoint requests" if is_endpoint else "RC " * is_rc + f"QP {summary['qp']}"
     yield f"{summary['requester']} > {summary['responder']}, {what}: {'OK' if summary['ok'] else 'FAILED'}"
-    if summary["qp"] != ENDPOINT_QP:
+    if not is_endpoint:
         yield "  Set up with " + " ".join(f"{name}={value:d}" for name, value in summary["settings"].items())
     yield (
         f"  Took {summary['taken']:,} of {summary['requests']:,} requests: "

@@ -7,11 +7,12 @@ from typing import Any
 from .bodies import WRITE_OPCODES, Ack, Invalid, Opcode, Sack, Timestamp, Trimmed
 from .codec import Packet, decode
 from .envelope import Envelope, Ip, Reject
-from .roce import BECN, RC_OPCODES, SEQUENCE_NAK, RcOpcode, Reth
+from .infiniband import ROCE_NAMES, body_fields
+from .roce import BECN, RC_OPCODES, SEQUENCE_NAK, Reth
 
 Fields = dict[str, Any]
 
-_KINDS = {opcode.value: opcode.name.lower() for opcode in Opcode}
+_KINDS = {opcode.value: opcode.name.lower() for opcode in Opcode} | ROCE_NAMES
 _COMPARED_AS_BYTES = ("icrc", "payload", "bytes_after_bth")
 
 
@@ -33,18 +34,17 @@ def describe(packet: Packet) -> Fields:
         **_body_fields(packet),
         "icrc": None if packet.icrc is None else packet.icrc.hex(),
     }
-    return _as_rc(packet, named) if bth.opcode in RC_OPCODES and not named["trimmed"] else named
+    is_roce = bth.opcode in RC_OPCODES or bth.opcode in ROCE_NAMES
+    return _as_roce(packet, named) if is_roce and not named["trimmed"] else named
 
 
-def _as_rc(packet: Packet, named: Fields) -> Fields:
-    """RC's BTH has two bits for congestion, and none of MRC's."""
+def _as_roce(packet: Packet, named: Fields) -> Fields:
+    """RoCE's BTH has two bits for congestion, and none of MRC's."""
     body, variant = packet.body, packet.bth.variant
     for name in ("trimmed", "rtx", "ts"):
         del named[name]
     if isinstance(body, Ack) and body.syndrome == SEQUENCE_NAK:
         named["kind"] = "nak_psn_sequence"
-    elif not isinstance(body, Invalid):
-        named["kind"] = RcOpcode(packet.bth.opcode).name.lower()
     return named | {"fecn": variant >> 7, "becn": int(variant & BECN > 0)}
 
 
@@ -108,6 +108,9 @@ def _body_fields(packet: Packet) -> Fields:
             named["rqmsn"], named["msn"] = body.meth
         if packet.bth.ts and body.timestamp:
             named |= body.timestamp._asdict()
+    of_roce = isinstance(body, Invalid) and body_fields(packet.bth.opcode, body.raw, packet.bth.pad_count)
+    if isinstance(of_roce, dict):
+        return of_roce
     if isinstance(body, Trimmed | Invalid):
         return named | {"bytes_after_bth": body.raw.hex()}
     for field in fields(body):

@@ -43,7 +43,7 @@ class Ecn(IntEnum):
 class Reject(Enum):
     """Why a frame yields no packet."""
 
-    FOREIGN = "not MRC"
+    FOREIGN = "not MRC or RoCEv2"
     """Another ethertype, protocol or UDP port, a fragment, or IPv4 with options."""
     TRUNCATED = "shorter than its headers or its IP length"
     BAD_LENGTH = "lengths that leave no room for the headers"
