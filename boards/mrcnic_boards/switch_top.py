@@ -31,6 +31,7 @@ class SwitchTop(wiring.Component):
         m.submodules.switch = switch = Switch(self._config)
         link = HostLink(model=setting.model, core=Core.SWITCH, clock_hz=setting.clock_hz, ports=setting.ports)
         wiring.connect(m, link.core, switch.s_axil)
+        m.d.comb += switch.link_up.eq(link.link_up)
         for port, mac in enumerate(add_periphery(m, self, setting, link)):
             wiring.connect(m, mac.receive, switch.s_axis[port])
             # The port's `ready` reaches its queues and block RAMs, so it must come from a register.

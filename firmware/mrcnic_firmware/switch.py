@@ -1,7 +1,7 @@
 """The driver of a switch."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mrcnic_firmware.device import RegisterBus
@@ -48,7 +48,7 @@ _DITHER_SHARE = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Detour:
-    """The ports that adaptive routing avoids on the way to one host, for what lies beyond them."""
+    """The ports to avoid on the way to one host, for what lies beyond. Only adaptive routing rations."""
 
     withdrawn: frozenset[int] = frozenset()
     rationed: frozenset[int] = frozenset()
@@ -62,27 +62,30 @@ class SwitchDriver:
     def __init__(self, bus: RegisterBus, config: SwitchConfig) -> None:
         self._bus = bus
         self._config = config
+        self._detour_words: dict[int, int] = {}
 
-    def set_routes(self, routes: Sequence[range]) -> None:
-        """Give, for each host, the consecutive ports that lead to it. An empty range is no route.
+    def set_routes(self, routes: Sequence[Collection[int]], hosts: Iterable[int] | None = None) -> None:
+        """Give, for each host, the ports that lead to it. None at all is no route.
 
-        Host `h` is any address whose low 16 bits are `h + 1`.
+        Host `h` is any address whose low 16 bits are `h + 1`. With `hosts`, only their rows are written,
+        and no frame may then be addressed to another.
         """
         config = self._config
         if len(routes) >= config.routes:
             raise ValueError(f"this switch can route {config.routes - 1} hosts, not {len(routes)}")
-        for host, group in enumerate(routes):
+        groups = {host: routes[host] for host in (range(len(routes)) if hosts is None else hosts)}
+        for host, group in groups.items():
             self._check_group(host, group)
-        if config.adaptive:
-            self._write(DETOUR)
-        for row, group in enumerate([range(0), *routes]):
-            self._write(ROUTE, row=row, first=group.start if group else 0, count=len(group))
+        self._detour_words.clear()
+        self._write_route(0, (), Detour())
+        for host, group in groups.items():
+            self._write_route(host + 1, group, Detour())
         self._write(ROUTE_ROWS, rows=len(routes) + 1)
 
-    def set_detour(self, host: int, group: range, detour: Detour) -> None:
-        """Write one host's route again, with a detour for adaptive routing. This is safe under traffic."""
-        if not self._config.adaptive:
-            raise ValueError("this switch was built without adaptive routing")
+    def set_detour(self, host: int, group: Collection[int], detour: Detour) -> None:
+        """Write one host's route again, with a detour. This is safe under traffic."""
+        if detour.rationed and not self._config.adaptive:
+            raise ValueError("this switch was built without adaptive routing, so it cannot ration ports")
         if host not in range(self._config.routes - 1):
             raise ValueError(f"host must be 0 to {self._config.routes - 2}, not {host}")
         self._check_group(host, group)
@@ -90,9 +93,7 @@ class SwitchDriver:
             raise ValueError(f"port {min(strays)} is not in the group of host {host}")
         if not 0 <= detour.share <= 1:
             raise ValueError(f"share must be 0 to 1, not {detour.share}")
-        masks = sum(1 << low + port for kind, low in DETOUR_MASKS.items() for port in getattr(detour, kind))
-        self._write(DETOUR, **DETOUR.unpack(masks) | {"share": min(round(256 * detour.share), 255)})
-        self._write(ROUTE, row=host + 1, first=group.start if group else 0, count=len(group))
+        self._write_route(host + 1, group, detour)
 
     def set_salt(self, seed: int | str) -> None:
         """Salt the ECMP hash. Any two seeds, however alike, give unrelated choices of path."""
@@ -262,10 +263,22 @@ class SwitchDriver:
         if number not in range(config.classes):
             raise ValueError(f"a class must be 0 to {config.classes - 1}, not {number}")
 
-    def _check_group(self, host: int, group: range) -> None:
+    def _check_group(self, host: int, group: Collection[int]) -> None:
         ports = self._config.ports
-        if group and not (group.step == 1 and group.start >= 0 and group.stop <= ports):
-            raise ValueError(f"host {host} needs consecutive ports from 0 to {ports - 1}, not {list(group)}")
+        if group and not 0 <= min(group) <= max(group) < ports:
+            raise ValueError(f"host {host} needs ports from 0 to {ports - 1}, not {list(group)}")
+
+    def _write_route(self, row: int, group: Collection[int], detour: Detour) -> None:
+        """A row has consecutive ports, so those in the gaps of a group are withdrawn."""
+        span = range(min(group, default=0), max(group, default=-1) + 1)
+        masks = {"withdrawn": detour.withdrawn | set(span).difference(group), "rationed": detour.rationed}
+        packed = sum(1 << low + port for kind, low in DETOUR_MASKS.items() for port in masks[kind])
+        packed |= min(round(256 * detour.share), 255) << DETOUR.offsets["share"]
+        for index, address in enumerate(DETOUR.addresses):
+            if (word := packed >> 32 * index & 0xFFFF_FFFF) != self._detour_words.get(address):
+                self._bus.write_register(address, word)
+                self._detour_words[address] = word
+        self._write(ROUTE, row=row, first=span.start, count=len(span))
 
     def _write(self, register: Register, **values: int) -> None:
         packed = register.pack(**values)

@@ -1,10 +1,9 @@
 """A network as the back ends take it: nodes, cables and faults, with every name and default resolved."""
 
-from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
-from math import ceil
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -55,30 +54,49 @@ class Fault:
     kind: FaultKind
     links: tuple[int, ...]
     from_ns: float = 0
-    until_ns: float = float("inf")
+    until_ns: float = inf
     rate: float = 0
     """The chance for each frame, or of bit errors for each bit."""
     max_delay_ns: float = 0
     gbps: float = 0
     period_ns: float = 0
     down_ns: float = 0
-    """A flap acts only for this long at the start of each period, and has a finite end."""
+    """A flap acts only for this long at the start of each period."""
 
-    @cached_property
-    def edges_ns(self) -> tuple[float, ...]:
-        """When it begins and ceases to act, in turn."""
+    def _span_ns(self, time_ns: float) -> tuple[float, float]:
+        """When it begins and ceases to act, for the first time that is not over by then."""
+        if time_ns >= self.until_ns:
+            return inf, inf
         if self.kind is not FaultKind.FLAP:
             return self.from_ns, self.until_ns
-        periods = range(ceil((self.until_ns - self.from_ns) / self.period_ns))
-        begins = (self.from_ns + period * self.period_ns for period in periods)
-        return tuple(min(edge, self.until_ns) for begin in begins for edge in (begin, begin + self.down_ns))
+        # One period early, so that no rounding can pass over an outage.
+        count = max(0, (time_ns - self.from_ns) // self.period_ns - 1)
+        while (begin := self.from_ns + count * self.period_ns) + self.down_ns <= time_ns:
+            count += 1
+        return (begin, min(begin + self.down_ns, self.until_ns)) if begin < self.until_ns else (inf, inf)
+
+    def spans_ns(self, before_ns: float) -> Iterator[tuple[float, float]]:
+        """Each time that it acts, of those that begin before then."""
+        span = self._span_ns(0)
+        while span[0] < before_ns:
+            yield span
+            span = self._span_ns(span[1])
 
     def active(self, time_ns: float) -> bool:
-        return bisect_right(self.edges_ns, time_ns) % 2 == 1
+        return self._span_ns(time_ns)[0] <= time_ns
+
+    def next_edge_ns(self, time_ns: float) -> float:
+        """The first later time at which it begins or ceases to act."""
+        begin, end = self._span_ns(time_ns)
+        return begin if time_ns < begin else end
 
     @property
     def drops_carrier(self) -> bool:
         return self.kind in (FaultKind.DOWN, FaultKind.FLAP)
+
+
+def next_edge_ns(faults: Iterable[Fault], time_ns: float) -> float:
+    return min((fault.next_edge_ns(time_ns) for fault in faults), default=inf)
 
 
 @dataclass(frozen=True)

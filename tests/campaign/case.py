@@ -173,7 +173,9 @@ class _Case:
             chores.tend_qp(random, random.choice(self._ends))
             if mix.routing is Routing.ADAPTIVE:
                 index = random.randrange(len(self._switches))
-                chores.tend_switch(random, self._switches[index], self._network.switches[index].routes)
+                chores.tend_switch(
+                    random, self._switches[index], self._network.switches[index].routes, adaptive=True
+                )
 
     def _advance(self, until_ns):
         """Each completion is judged in the cycle of its writing."""

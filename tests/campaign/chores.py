@@ -40,11 +40,9 @@ def _tend_paths(random, qp):
     qp.evs.probe(*random.choice(evs), random.getrandbits(16), control_class=coin(random))
 
 
-def tend_switch(random, driver, routes):
-    """Only for one that routes adaptively."""
+def tend_switch(random, driver, routes, *, adaptive):
     host = random.randrange(len(routes))
     if len(group := routes[host]) > 1:
-        avoided = {
-            random.choice(["withdrawn", "rationed"]): frozenset(random.sample(group, coin(random, 0.7)))
-        }
+        kind = random.choice(["withdrawn", "rationed"]) if adaptive else "withdrawn"
+        avoided = {kind: frozenset(random.sample(group, coin(random, 0.7)))}
         driver.set_detour(host, group, Detour(**avoided, share=random.random()))

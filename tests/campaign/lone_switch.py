@@ -48,8 +48,8 @@ class LoneSwitchCase:
             for _ in range(round(mix.duration_ns / mix.step_ns / 4)):
                 for intruder in intruders:
                     intruder.step(simulation.now_ns, active=True)
-                if config.adaptive and coin(random, 0.3):
-                    chores.tend_switch(random, driver, routes)
+                if coin(random, 0.3):
+                    chores.tend_switch(random, driver, routes, adaptive=config.adaptive)
                     random.choice(plugs).set_carrier(coin(random, 0.7))
                 simulation.advance(simulation.now_ns + mix.step_ns)
             if not simulation.settle(_PATIENCE_STEPS * mix.step_ns):

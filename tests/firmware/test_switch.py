@@ -65,8 +65,8 @@ def test_counters_are_read_by_name(bus, driver):
     ("setting", "complaint"),
     [
         (lambda driver: driver.set_routes([range(1)] * 4), "can route 3 hosts"),
-        (lambda driver: driver.set_routes([range(1), range(3, 5)]), "host 1 needs consecutive ports"),
-        (lambda driver: driver.set_routes([range(0, 4, 2)]), "host 0 needs consecutive ports"),
+        (lambda driver: driver.set_routes([range(1), range(3, 5)]), "host 1 needs ports from 0 to 3"),
+        (lambda driver: driver.set_detour(0, [0], Detour(rationed=frozenset([0]))), "cannot ration"),
         (lambda driver: driver.set_port(4, **QUEUES), "port must be 0 to 3"),
         (lambda driver: driver.set_port(0, queue_bytes=1 << 20, control_queue_bytes=0), "queue_bytes must"),
         (lambda driver: driver.set_port(0, **QUEUES, ecn_bytes=(9, 8)), "ecn_bytes must rise"),

@@ -232,3 +232,16 @@ def test_registers_read_back_without_their_reserved_bits():
     switch.write_register(QUEUEING.offset, 0xFFFFFFFF)
     assert switch.read_register(QUEUEING.offset) == 0x0FFF00FF
     assert switch.read_register(0xFFC) == switch.read_register(0x7FC) == 0
+
+
+def test_flows_of_dead_ports_spread_evenly_and_the_others_stay():
+    switch = make_switch()
+
+    def ports():
+        return [switch.admit(0, frame(dst=2, sport=port)).output for port in range(0xC000, 0xC000 + 2400)]
+
+    before = ports()
+    switch.links_up &= ~(1 << 5)
+    moves = Counter((old, new) for old, new in zip(before, ports(), strict=True) if old != new)
+    assert set(moves) == {(5, 4), (5, 6), (5, 7)}
+    assert max(moves.values()) < 1.3 * min(moves.values())

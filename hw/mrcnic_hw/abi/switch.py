@@ -17,7 +17,7 @@ RATE_FRACTION_BITS = 8
 SETTLE_CYCLES = 3
 """What a tap reports in one cycle is seen by the decisions this many cycles later."""
 ROUTE_SETTLE_CYCLES = 4
-"""The same for a row of the route table, in a switch with adaptive routing."""
+"""The same for a row of the route table."""
 STAGGER = 158
 """256 over the golden ratio: how far apart neighbouring inputs begin to look for a port."""
 
@@ -214,20 +214,19 @@ SRV6 = Register(
     Field("first_usid", 16, "The uSID of port 0. The other ports follow.", 0xE000),
     Field("enable", 1, "Without it, such addresses are routed like any other."),
 )
-SHARED_REGISTERS = (ROUTE_ROWS, HASH, DSCP, QUEUEING, HOP_FIELD, SRV6)
 ADAPTIVE = Register(
     "adaptive",
     0x024,
     Access.READ_WRITE,
     "Adaptive routing. Only in a switch built with `adaptive`.",
     Field("slack_cells", 16, "A port with up to this much more than the least load is as good."),
-    Field("enable", 1, "Choose within a route's group by load and carrier, in place of the hash."),
+    Field("enable", 1, "Choose within a route's group by load, in place of the hash."),
 )
 DETOUR = Register(
     "detour",
     0x028,
     Access.WRITE,
-    "What `route` also writes into its row. Only in a switch built with `adaptive`.",
+    "What `route` also writes into its row. Only adaptive routing rations ports.",
     Field("share", 8, "Of 256 frames, how many may take a rationed port."),
     reserved(24),
     *(
@@ -238,12 +237,13 @@ DETOUR = Register(
 )
 DETOUR_MASKS = {kind: DETOUR.offsets[f"{kind}0"] for kind in ("withdrawn", "rationed")}
 """The bit of port 0 in each mask."""
+SHARED_REGISTERS = (ROUTE_ROWS, HASH, DSCP, QUEUEING, HOP_FIELD, SRV6, DETOUR)
 
 
 def shared_registers(config: SwitchConfig) -> tuple[Register, ...]:
     """Those whose values every port of this switch sees."""
     of_classes = (DSCP_CLASSES,) * (config.classes > 1) + (PFC,) * (config.lossless_classes > 0)
-    return SHARED_REGISTERS + (ADAPTIVE, DETOUR) * config.adaptive + of_classes
+    return SHARED_REGISTERS + (ADAPTIVE,) * config.adaptive + of_classes
 
 
 def port_usid(port: int) -> int:
@@ -276,7 +276,7 @@ OUTCOME_COUNTERS = {
     "dropped_runt": "Frames shorter than 60 bytes.",
     "dropped_not_ip": "Frames that are neither IPv4 nor IPv6.",
     "dropped_giant": "Frames whose IP length makes them longer than max_frame_bytes.",
-    "dropped_unroutable": "Frames with no route.",
+    "dropped_unroutable": "Frames with no route, or none by a live port.",
     "dropped_unknown_usid": "SRv6 frames whose first uSID names no port.",
     "dropped_data_full": "Data frames that did not fit and could not be trimmed.",
     "dropped_control_full": "Control and trimmed frames that did not fit.",
@@ -297,7 +297,7 @@ def switch_registers(config: SwitchConfig) -> RegisterMap:
     if config.classes > 1:
         registers += [CLASS_SETTINGS, SET_CLASS]
         counters = counters | class_counters(config.classes)
-    return RegisterMap("switch", registers + outputs, counters)
+    return RegisterMap("switch", sorted(registers, key=lambda register: register.offset) + outputs, counters)
 
 
 def register_summary(config: SwitchConfig) -> RegisterMap:

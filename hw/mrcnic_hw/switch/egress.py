@@ -1,6 +1,6 @@
 """The output half of a port."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -42,7 +42,7 @@ class Egress(wiring.Component):
         One cycle for each frame, and the queue that it leaves.
     marked, marked_class : Out
     busy : Out
-    link_up : In, and load : Out, only with `adaptive`
+    load : Out, only with `adaptive`
     paused, halted : In, and release, drained : Out, only with lossless classes
         The classes that may not depart, and that nothing may. Every frame that has departed is out.
     """
@@ -62,7 +62,6 @@ class Egress(wiring.Component):
                 "marked": Out(1),
                 "marked_class": Out(range(config.classes)),
                 "busy": Out(1),
-                **({"link_up": In(1)} if config.adaptive else {}),
                 **(lossless if config.lossless else {}),
             }
         )
@@ -109,8 +108,6 @@ class Egress(wiring.Component):
         m.d.comb += self.busy.eq(queued | scheduler.busy | reader.busy | self.beats.valid)
 
         if config.adaptive:
-            had_carrier = Signal()
-            m.d.sync += [had_carrier.eq(self.link_up), self.load.live.eq(had_carrier)]
             m.d.comb += self.load.cells.eq(total([queue.depth_cells for queue in queues]))
         if config.lossless:
             m.d.comb += self.drained.eq(~reader.busy & ~self.beats.valid)

@@ -28,7 +28,7 @@ class Ingress(wiring.Component):
 
     Members
     -------
-    number, settings, rooms, beats : In
+    number, settings, link_up, rooms, beats : In
     offer : Out(Offer)
     admitting, outcome : Out
         A frame is being decided, and a cycle later the counter that it steps.
@@ -46,6 +46,7 @@ class Ingress(wiring.Component):
             {
                 "number": In(port_number(config)),
                 "settings": In(Settings(config)),
+                "link_up": In(config.ports),
                 "rooms": In(Room(config)).array(config.ports),
                 "beats": In(stream.Signature(Beat(config.data_bits))),
                 "offer": Out(Offer(config)),
@@ -76,6 +77,7 @@ class Ingress(wiring.Component):
 
         m.d.comb += [
             self.beats.ready.eq(1),
+            router.link_up.eq(self.link_up),
             router.previewing.eq(parser.previewing),
             router.preview.eq(parser.preview),
             router.valid.eq(parser.valid),

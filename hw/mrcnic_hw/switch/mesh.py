@@ -170,14 +170,14 @@ class Release(data.StructLayout):
 
 
 class Load(data.StructLayout):
-    """What an output shows for adaptive routing: the depth of all its queues, and its carrier.
+    """What an output shows for adaptive routing: the depth of all its queues.
 
     It is a cycle ahead of `Room`, as the port is chosen a cycle before admission.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         most = sum(deepest_cells(config, queue) for queue in range(config.classes + 1))
-        super().__init__({"cells": range(most + 1), "live": 1})
+        super().__init__({"cells": range(most + 1)})
 
 
 def shown(config: SwitchConfig) -> dict[str, data.Layout]:
@@ -196,6 +196,11 @@ def shown_members(config: SwitchConfig) -> dict[str, wiring.Member]:
 
 def seen_members(config: SwitchConfig) -> dict[str, wiring.Member]:
     return {f"{name}s": In(layout).array(config.ports) for name, layout in shown(config).items()}
+
+
+def link_up_member(config: SwitchConfig) -> wiring.Member:
+    """Each port's carrier. Left unconnected, all have it."""
+    return In(config.ports, init=(1 << config.ports) - 1)
 
 
 def _held(register: Register) -> wiring.Member:

@@ -12,7 +12,16 @@ from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.switch.egress import Egress
 from mrcnic_hw.switch.flow_control import FlowControl
 from mrcnic_hw.switch.ingress import Ingress
-from mrcnic_hw.switch.mesh import Offer, Settings, each, port_number, seen_members, shown, shown_members
+from mrcnic_hw.switch.mesh import (
+    Offer,
+    Settings,
+    each,
+    link_up_member,
+    port_number,
+    seen_members,
+    shown,
+    shown_members,
+)
 
 
 def most_steps(config: SwitchConfig) -> dict[str, int]:
@@ -49,7 +58,7 @@ class SwitchPort(wiring.Component):
     offers, rooms : In
         From port n of the switch, this one included.
     link_up : In
-        The port's carrier. Only with `adaptive`.
+        The carrier of every port of the switch.
     load, release : Out
         Wired like `room`. `load` exists only with `adaptive`, and `release` with lossless classes.
     loads, releases : In
@@ -76,7 +85,7 @@ class SwitchPort(wiring.Component):
                 **shown_members(config),
                 "offers": In(offer).array(config.ports),
                 **seen_members(config),
-                **({"link_up": In(1)} if config.adaptive else {}),
+                "link_up": link_up_member(config),
                 "steps": Out(
                     data.StructLayout({name: range(most + 1) for name, most in most_steps(config).items()})
                 ),
@@ -98,6 +107,7 @@ class SwitchPort(wiring.Component):
             wiring.connect(m, wiring.flipped(outer), inner)
 
         m.d.comb += [
+            ingress.link_up.eq(self.link_up),
             *each(ingress.rooms, self.rooms),
             *(getattr(self, name).eq(getattr(egress, name)) for name in shown(config)),
             *copy_fields(self.steps, ingress.outcome),
@@ -110,7 +120,7 @@ class SwitchPort(wiring.Component):
             self.taps["depart"].valid.eq(egress.departing),
         ]
         if config.adaptive:
-            m.d.comb += [egress.link_up.eq(self.link_up), *each(ingress.loads, self.loads)]
+            m.d.comb += each(ingress.loads, self.loads)
         if config.classes > 1:
             self._count_classes(m, ingress, egress)
         beats = self._add_flow_control(m, ingress, egress) if config.lossless else egress.beats

@@ -4,12 +4,13 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.switch import DETOUR_MASKS, HOP_FIELD, ROUTE, SwitchConfig
+from mrcnic_hw.abi.switch import DETOUR, DETOUR_MASKS, HOP_FIELD, ROUTE, SwitchConfig
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.switch import words
-from mrcnic_hw.switch.balancer import Balancer, Detour
+from mrcnic_hw.switch.balancer import Balancer
 from mrcnic_hw.switch.header import HEADER_BITS, Header
+from mrcnic_hw.switch.live import nth_port, population, ports_of_group
 from mrcnic_hw.switch.mesh import Load, Settings, each, port_number
 
 LANE_MULTIPLIERS = (0x9E37, 0x85EB, 0xC2B3, 0xA54F)
@@ -25,12 +26,13 @@ def _mix(value: Value, multiplier: int) -> Value:
 class Router(wiring.Component):
     """Find a group of ports and pick one. Three cycles of latency, one frame a cycle; it never stalls.
 
-    A row that is read while it is written gives an unknown group. That frame is misrouted or dropped.
-    With `adaptive`, whose routes change under traffic, it gives the new row.
+    A frame whose hashed port is not live takes one of the live ones, by a second hash, so the others keep
+    their ports. A row that is read while it is written gives the new row.
 
     Members
     -------
     settings : In(Settings)
+    link_up : In
     previewing, preview : In
         The header a cycle early, so that the multipliers of the hash can start from registers.
     valid, header : In
@@ -43,13 +45,14 @@ class Router(wiring.Component):
     def __init__(self, config: SwitchConfig) -> None:
         self._config = config
         self._second_cycle = Signal(name="second_cycle")
-        detour = {"detour": Detour(config)} if config.adaptive else {}
-        self._row = data.StructLayout({**subset(ROUTE, "first", "count"), **detour})
+        rations = {**subset(DETOUR, "share"), "rationed": config.ports} if config.adaptive else {}
+        self._row = data.StructLayout({**subset(ROUTE, "first", "count"), "live": config.ports, **rations})
         adaptive = {"number": In(port_number(config)), "loads": In(Load(config)).array(config.ports)}
         super().__init__(
             {
                 **(adaptive if config.adaptive else {}),
                 "settings": In(Settings(config)),
+                "link_up": In(config.ports),
                 "previewing": In(1),
                 "preview": In(HEADER_BITS),
                 "valid": In(1),
@@ -64,21 +67,21 @@ class Router(wiring.Component):
         m = Module()
         header, third_cycle = Header(self.header), Signal()
         m.d.sync += [self._second_cycle.eq(self.valid), third_cycle.eq(self._second_cycle)]
-        (group, srv6), fraction, hop = (
-            self._find_group(m, header),
-            self._hash(m, Header(self.preview)),
-            self._hop(m, header),
-        )
+        group, srv6 = self._find_group(m, header)
+        (fraction, second_fraction), hop = self._hash(m, Header(self.preview)), self._hop(m, header)
+        steered = self.settings.hop_field.width.any() & (hop < group.count)
+        member, bits = Mux(steered, hop, (fraction * group.count)[16:]), len(self.port)
+        # Only as wide as a port number, since it follows a multiplier.
+        port, too_large = group.first[:bits] + member[:bits], (group.first | member)[bits:].any()
+        other = nth_port(m, group.live, (second_fraction * population(m, group.live))[16:])
         with m.If(third_cycle):
-            steered = self.settings.hop_field.width.any() & (hop < group.count)
-            member, bits = Mux(steered, hop, (fraction * group.count)[16:]), len(self.port)
-            # Only as wide as a port number, since it follows a multiplier.
-            port, too_large = group.first[:bits] + member[:bits], (group.first | member)[bits:].any()
-            m.d.sync += [
-                self.port.eq(port),
-                self.routable.eq(group.count.any() & ~too_large & (port < self._config.ports)),
-                self.srv6.eq(srv6),
-            ]
+            m.d.sync += self.srv6.eq(srv6)
+            with m.If(srv6 | steered):
+                exists = group.count.any() & ~too_large & (port < self._config.ports)
+                m.d.sync += [self.port.eq(port), self.routable.eq(exists)]
+            with m.Else():
+                is_live = ~too_large & group.live.bit_select(port, 1)
+                m.d.sync += [self.port.eq(Mux(is_live, port, other)), self.routable.eq(group.live.any())]
         if self._config.adaptive:
             self._adapt(m, third_cycle, group, named=srv6 | steered)
         return m
@@ -91,12 +94,10 @@ class Router(wiring.Component):
             balancer.slack_cells.eq(self.settings.adaptive.slack_cells),
             *each(balancer.loads, self.loads),
             balancer.valid.eq(valid),
-            balancer.first.eq(group.first),
-            balancer.count.eq(group.count),
-            balancer.detour.eq(group.detour),
+            *(getattr(balancer, name).eq(group[name]) for name, _ in self._row),
         ]
         with m.If(valid & self.settings.adaptive.enable & ~named):
-            m.d.sync += [self.port.eq(balancer.port), self.routable.eq(balancer.found)]
+            m.d.sync += self.port.eq(balancer.port)
 
     def _find_group(self, m: Module, header: Header) -> tuple[data.View, Value]:
         config, route, srv6 = self._config, self.settings.route, self.settings.srv6
@@ -108,7 +109,8 @@ class Router(wiring.Component):
             routes.read_address.eq(header.row),
             routes.read_enable.eq(self.valid),
         ]
-        row = self._add_detours(m, routes) if config.adaptive else routes.read_data
+        row, had_carrier = self._add_detours(m, routes), Signal.like(self.link_up)
+        m.d.sync += had_carrier.eq(self.link_up)
         listed, has_usid, named_port = Signal(), Signal(), Signal(16)
         with m.If(self.valid):
             m.d.sync += [
@@ -122,20 +124,23 @@ class Router(wiring.Component):
             with m.If(has_usid):
                 m.d.sync += [group.first.eq(named_port), group.count.eq(named_port < config.ports)]
             with m.Elif(listed):
-                m.d.sync += group.eq(row)
+                m.d.sync += [group.eq(row), group.live.eq(row.live & had_carrier)]
         return group, by_usid
 
-    def _add_detours(self, m: Module, routes: Ram) -> Value:
+    def _add_detours(self, m: Module, routes: Ram) -> data.View:
         """Write them with each row. Returns the row that was read, even if it was being written."""
-        written, given = routes.write_data, self.settings.detour
-        m.d.comb += written.detour.share.eq(given.share)
-        m.d.comb += [written.detour[kind].eq(given.as_value()[low:]) for kind, low in DETOUR_MASKS.items()]
+        written, given, route = routes.write_data, self.settings.detour, self.settings.route.p
+        withdrawn, rationed = (given.as_value()[low:] for low in DETOUR_MASKS.values())
+        m.d.comb += written.live.eq(ports_of_group(route.first, route.count, self._config.ports) & ~withdrawn)
+        if self._config.adaptive:
+            m.d.comb += [written.share.eq(given.share), written.rationed.eq(rationed)]
         collided, newer = Signal(), Signal(self._row)
         m.d.sync += collided.eq(routes.write_enable & (routes.write_address == routes.read_address))
         m.d.sync += newer.eq(written)
-        return Mux(collided, newer, routes.read_data)
+        return self._row(Mux(collided, newer, routes.read_data))
 
-    def _hash(self, m: Module, header: Header) -> Value:
+    def _hash(self, m: Module, header: Header) -> tuple[Value, Value]:
+        """Two unrelated fractions of 16 bits."""
         low, high = self.settings.hash.salt[:16], self.settings.hash.salt[16:]
         terms = (
             header.folded_source ^ low,
@@ -152,10 +157,11 @@ class Router(wiring.Component):
         with m.If(self.valid):
             for lane, key, multiplier in zip(lanes, keys, LANE_MULTIPLIERS, strict=True):
                 m.d.sync += lane.eq(_mix(key, multiplier))
-        fraction = Signal(16, reset_less=True)
+        fraction, second_fraction = Signal(16, reset_less=True), Signal(16, reset_less=True)
         with m.If(self._second_cycle):
-            m.d.sync += fraction.eq(_mix(lanes[0] ^ lanes[1] ^ lanes[2] ^ lanes[3], FINAL_MULTIPLIER))
-        return fraction
+            joined = lanes[0] ^ lanes[1] ^ lanes[2] ^ lanes[3]
+            m.d.sync += [fraction.eq(_mix(joined, FINAL_MULTIPLIER)), second_fraction.eq(joined)]
+        return fraction, second_fraction
 
     def _hop(self, m: Module, header: Header) -> Value:
         field = self.settings.hop_field

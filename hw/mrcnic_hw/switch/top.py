@@ -13,7 +13,7 @@ from mrcnic_hw.abi.switch import (
 from mrcnic_hw.lib.axi import AxiLite, Beat
 from mrcnic_hw.lib.registers import RegisterFile
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.switch.mesh import each, shown
+from mrcnic_hw.switch.mesh import each, link_up_member, shown
 from mrcnic_hw.switch.port import SwitchPort, events, most_steps
 
 
@@ -33,7 +33,7 @@ class Switch(wiring.Component):
     m_axis : Out(stream.Signature(Beat)).array(ports)
         Once a frame has begun, it has a beat in every cycle.
     link_up : In
-        Each port's carrier. Only with `adaptive`.
+        Each port's carrier. Neither the hash nor adaptive routing picks a port without it.
     idle : Out
         No frame is inside. Unless a register is being accessed, the clock may stop and nothing will differ.
     """
@@ -43,15 +43,14 @@ class Switch(wiring.Component):
         steps = {name: config.ports * most for name, most in most_steps(config).items()}
         self._registers = RegisterFile(switch_registers(config), steps)
         self.taps = self._registers.taps | {name: Tap.of({"ports": config.ports}) for name in events(config)}
-        if config.adaptive:
-            self.taps["carrier"] = Tap.of({"ports": config.ports})
+        self.taps["carrier"] = Tap.of({"ports": config.ports})
         frames = stream.Signature(Beat(config.data_bits))
         super().__init__(
             {
                 "s_axil": In(AxiLite()),
                 "s_axis": In(frames).array(config.ports),
                 "m_axis": Out(frames).array(config.ports),
-                **({"link_up": In(config.ports)} if config.adaptive else {}),
+                "link_up": link_up_member(config),
                 "idle": Out(1),
             }
         )
@@ -71,8 +70,7 @@ class Switch(wiring.Component):
             wiring.connect(m, port.offer, *(other.offers[number] for other in ports))
             for name in shown(self._config):
                 m.d.comb += each(getattr(port, f"{name}s"), (getattr(other, name) for other in ports))
-        if self._config.adaptive:
-            self._follow_carrier(m, ports)
+        self._follow_carrier(m, ports)
 
         for name in most_steps(self._config):
             m.d.comb += getattr(registers.count, name).eq(sum(port.steps[name] for port in ports))
@@ -90,7 +88,7 @@ class Switch(wiring.Component):
     def _follow_carrier(self, m: Module, ports: list[SwitchPort]) -> None:
         tap, was_up = self.taps["carrier"], Signal.like(self.link_up)
         m.d.sync += was_up.eq(self.link_up)
-        m.d.comb += each((port.link_up for port in ports), self.link_up)
+        m.d.comb += [port.link_up.eq(self.link_up) for port in ports]
         m.d.comb += [tap.valid.eq(self.link_up != was_up), tap.data.ports.eq(self.link_up)]
 
     def _configure(self, m: Module, port: SwitchPort, number: int) -> None:

@@ -47,7 +47,7 @@ class SwitchChecker:
             return
         if name == "carrier":
             self.events += 1
-            self._later(partial(setattr, self.model.balancer, "links_up", fields["ports"]))
+            self._later(partial(setattr, self.model, "links_up", fields["ports"]))
             return
         step = self._steps[name]
         for port in _set_bits(fields["ports"]):
@@ -87,7 +87,7 @@ class SwitchChecker:
     def _write_register(self, address: int, value: int) -> None:
         if self.model.is_port_register(address):
             self._later(partial(self.model.write_register, address, value))
-        elif self.model.config.adaptive and (address == ROUTE.offset or address in DETOUR.addresses):
+        elif address == ROUTE.offset or address in DETOUR.addresses:
             self._route_writes.append((self._cycle + ROUTE_SETTLE_CYCLES, address, value))
         else:
             self.model.write_register(address, value)

@@ -1,54 +1,65 @@
-"""The routing protocol of an adaptive fabric, which learns of each slow or dead link after a delay."""
+"""The routing protocol of a hashed or adaptive fabric, which learns of each dead link after a delay."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import inf
 
-from mrcnic.network import FaultKind
+from mrcnic.network import Fault, FaultKind, next_edge_ns
 from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.routing import topology_of
 from mrcnic_firmware.controller import Routing
-from mrcnic_firmware.rerouting import detours
-from mrcnic_firmware.switch import Detour, SwitchDriver
+from mrcnic_firmware.rerouting import Route, detours
+from mrcnic_firmware.switch import SwitchDriver
+
+_STATES_KEPT = 8
+"""A flapping link brings the same few again and again."""
 
 
 class Rerouting:
-    """It knows from the start of the faults that begin at time 0. It never learns of a silent one."""
+    """It knows from the start of the faults that begin at time 0. It never learns of a silent one.
+
+    Only adaptive switches can ration a slow path, and where the sender names the path nothing is rerouted.
+    """
 
     def __init__(self, plan: Plan, drivers: Sequence[SwitchDriver]) -> None:
         self._plan, self._drivers = plan, drivers
-        self._written: dict[tuple[int, int], Detour] = {}
-        self._edges_ns = [inf]
-        if plan.routing is Routing.ADAPTIVE and plan.reroute_ns < inf:
-            seen = [
-                fault for fault in plan.network.faults if fault.drops_carrier or fault.kind is FaultKind.SLOW
-            ]
-            self._edges_ns = sorted({inf, *(edge for fault in seen for edge in fault.edges_ns)})
-        if self._edges_ns[0] == 0:
-            self._learn(self._edges_ns.pop(0))
+        self._rations = plan.routing is Routing.ADAPTIVE
+        runs = plan.routing in (Routing.ECMP, Routing.ADAPTIVE) and plan.reroute_ns < inf
+        self._faults = [
+            fault
+            for fault in plan.network.faults
+            if runs and (fault.drops_carrier or (self._rations and fault.kind is FaultKind.SLOW))
+        ]
+        self._routes_under = lru_cache(_STATES_KEPT)(self._work_out)
+        self._written: dict[tuple[int, int], Route] = {}
+        self._learn(0)
 
     @property
     def next_change_ns(self) -> float:
-        return self._edges_ns[0] + self._plan.reroute_ns
+        return self._edge_ns + self._plan.reroute_ns
 
     def follow(self, now_ns: float) -> None:
         while self.next_change_ns <= now_ns:
-            self._learn(self._edges_ns.pop(0))
+            self._learn(self._edge_ns)
 
     def _learn(self, time_ns: float) -> None:
+        self._edge_ns = next_edge_ns(self._faults, time_ns)
+        acting = tuple(fault for fault in self._faults if fault.active(time_ns))
+        wanted = self._routes_under(acting) if acting else {}
+        for switch, host in sorted({key for key, _ in wanted.items() ^ self._written.items()}):
+            usual = Route(self._plan.network.switches[switch].routes[host])
+            self._drivers[switch].set_detour(host, *wanted.get((switch, host), usual))
+        self._written = wanted
+
+    def _work_out(self, faults: tuple[Fault, ...]) -> dict[tuple[int, int], Route]:
         network = self._plan.network
-        down = {
-            link
-            for fault in network.faults
-            if fault.drops_carrier and fault.active(time_ns)
-            for link in fault.links
-        }
+        rates = [link.gbps for link in network.links]
+        for fault in faults:
+            for link in fault.links:
+                rates[link] = 0 if fault.drops_carrier else min(rates[link], fault.gbps)
         gbps = {
-            (end.node, end.port): 0 if number in down else self._plan.link_gbps(number, time_ns)
-            for number, link in enumerate(network.links)
+            (end.node, end.port): rate
+            for link, rate in zip(network.links, rates, strict=True)
             for end in (link.a, link.b)
         }
-        wanted = detours(topology_of(network), gbps)
-        for switch, host in sorted({key for key, _ in wanted.items() ^ self._written.items()}):
-            group = network.switches[switch].routes[host]
-            self._drivers[switch].set_detour(host, group, wanted.get((switch, host), Detour()))
-        self._written = wanted
+        return detours(topology_of(network), gbps, ration=self._rations)

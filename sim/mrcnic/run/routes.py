@@ -1,8 +1,9 @@
 """Each QP's EVs: the controller's even sample, or the planner's paths, which follow the links' carrier."""
 
-from collections import Counter, deque
+from collections import Counter
 from math import inf
 
+from mrcnic.network import next_edge_ns
 from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.routing import controller_for
 from mrcnic_firmware import EvProfile, Nic
@@ -19,17 +20,15 @@ class Routes:
         self._evs_per_port = plan.qp.evs // plan.network.planes
         self._profiles: dict[tuple[int, int], EvProfile] = {}
         self._faults = [fault for fault in plan.network.faults if fault.drops_carrier]
-        self._changes_ns: deque[float] = deque()
+        self._edge_ns = inf
         self._plans: dict[frozenset[int], list[PlannedPaths]] = {}
         self._planned: list[PlannedPaths] = []
         if plan.planner:
-            edges = {edge for fault in self._faults for edge in fault.edges_ns}
-            self._changes_ns.extend(sorted(edges - {0, inf}))
-            self._planned = self._plan_for(0)
+            self._learn(0)
 
     @property
     def next_change_ns(self) -> float:
-        return self._changes_ns[0] + self._plan.reroute_ns if self._changes_ns else inf
+        return self._edge_ns + self._plan.reroute_ns
 
     def create_profile(self, nic: Nic, index: int, host: int) -> EvProfile:
         """For one end of a connection."""
@@ -51,10 +50,13 @@ class Routes:
 
     def follow(self, now_ns: float) -> None:
         while self.next_change_ns <= now_ns:
-            self._planned = self._plan_for(self._changes_ns.popleft())
+            self._learn(self._edge_ns)
             for (index, host), profile in self._profiles.items():
                 profile.reroute(self._planned_paths(index, host).evs or ())
                 self._deny_cut_planes(profile, index)
+
+    def _learn(self, time_ns: float) -> None:
+        self._planned, self._edge_ns = self._plan_for(time_ns), next_edge_ns(self._faults, time_ns)
 
     def _plan_for(self, time_ns: float) -> list[PlannedPaths]:
         plan = self._plan

@@ -1,6 +1,7 @@
 """The series of the whole fabric, which `results.json` keeps so that runs can be compared."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from math import inf
 from typing import Any
 
@@ -28,8 +29,7 @@ def overall(name: str, series: Series) -> numpy.ndarray:
 
 def _spans(fault: Fault, end_ns: float) -> list[tuple[float, float]]:
     """Each outage of a flapping link, unless they are too many to tell apart."""
-    edges = fault.edges_ns
-    spans = [span for span in zip(edges[::2], edges[1::2], strict=True) if span[0] < end_ns]
+    spans = list(islice(fault.spans_ns(end_ns), MOST_OUTAGES + 1))
     return spans if len(spans) <= MOST_OUTAGES else [(fault.from_ns, fault.until_ns)]
 
 

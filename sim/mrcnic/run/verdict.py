@@ -174,7 +174,9 @@ def record_statistics(plan: Plan, simulation: Simulation, results: Results) -> N
     faults = zip(plan.network.faults, statistics.fault_hits, statistics.last_data_drops_ns, strict=True)
     for number, (fault, hits, last_data_drop_ns) in enumerate(faults, 1):
         results.faults.append(FaultResult(fault.kind.value, hits, microseconds(last_data_drop_ns)))
-        if not hits and not results.mismatch:
+        # Switches and NICs keep off a link without carrier, so that fault can act without a hit.
+        acted = hits or (fault.drops_carrier and fault.from_ns <= simulation.now_ns)
+        if not acted and not results.mismatch:
             results.warnings.append(
                 f"fault {number} ({fault.kind}) never hit a frame: check its place, its times and its rate"
             )

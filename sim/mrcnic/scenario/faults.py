@@ -7,7 +7,6 @@ from math import inf
 
 from mrcnic.network import Fault, FaultKind, Network
 from mrcnic.scenario.kinds import PARAMETERS_OF_FAULT, keys_of_other_faults
-from mrcnic.scenario.limits import MAX_FLAPS
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.plan import Flow
 from mrcnic.scenario.schema import BadKeyError, FaultTable
@@ -88,12 +87,7 @@ def _flap(table: FaultTable, key: str, links: tuple[int, ...]) -> Fault:
     period_us, down_us = table.period_us, table.down_us or table.period_us / 2
     if down_us > period_us - 1:
         raise BadKeyError(f"{key}.down_us", f"must be at least 1 below period_us, which is {period_us:g}")
-    until_us = last_us = table.from_us + MAX_FLAPS * period_us
-    if table.until_us != inf and (until_us := table.until_us) > last_us:
-        raise BadKeyError(
-            f"{key}.until_us", f"must be at most {last_us:g}, for the limit of {MAX_FLAPS:,} flaps"
-        )
-    times = 1000 * table.from_us, 1000 * until_us
+    times = 1000 * table.from_us, 1000 * table.until_us
     return Fault(FaultKind.FLAP, links, *times, period_ns=1000 * period_us, down_ns=1000 * down_us)
 
 

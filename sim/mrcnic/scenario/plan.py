@@ -270,7 +270,7 @@ class Plan:
     srh: Srh
     planner: bool
     reroute_ns: float
-    """How long adaptive switches or the planner take to hear of a distant link that is slow or down."""
+    """How long switches or the planner take to hear of a distant link that is slow or down."""
     flows: tuple[Flow, ...]
     connections: tuple[Connection, ...]
     triggers: tuple[Trigger, ...]

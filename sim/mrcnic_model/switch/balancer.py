@@ -25,8 +25,6 @@ class Balancer:
     """`step` it for every frame, before any `choose`."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
-        self.links_up = 0
-        """A bit for each port that has carrier."""
         self.slack_cells = 0
         self._outputs = outputs
         self._generators = [Generator(_CONSTANT + port) for port in range(len(outputs))]
@@ -36,13 +34,14 @@ class Balancer:
         draw, self._chance = self._generators[port].draw_both()
         self._phase = draw + STAGGER * port & 0xFF
 
-    def choose(self, group: range, detour: Detour) -> int | None:
-        start, usable = self._phase * len(group) >> 8, self.links_up & ~detour.withdrawn
-        pool = [port for port in (*group[start:], *group[:start]) if usable >> port & 1]
+    def choose(self, group: range, live: int, detour: Detour) -> int:
+        """`live` has a bit for at least one port of the group."""
+        start = self._phase * len(group) >> 8
+        pool = [port for port in (*group[start:], *group[:start]) if live >> port & 1]
         if detour.rationed and self._chance >= detour.share:
             pool = [port for port in pool if not detour.rationed >> port & 1] or pool
         if len(pool) < 2:
-            return pool[0] if pool else None
+            return pool[0]
         loads = [self._outputs[port].load for port in pool]
         most = min(loads) + self.slack_cells
         return next(port for port, load in zip(pool, loads, strict=True) if load <= most)

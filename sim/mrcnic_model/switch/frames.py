@@ -57,8 +57,8 @@ def read_header(frame: bytes) -> Header | None:
     return Header(dscp, ecn, size, row, source, destination, sport, dport, label, flow << 16 | sport)
 
 
-def ecmp_hash(header: Header, salt: int) -> int:
-    """16 bits."""
+def ecmp_hash(header: Header, salt: int) -> tuple[int, int]:
+    """16 bits to pick a port, and 16 to pick again if that one is not live."""
     low, high = salt & 0xFFFF, salt >> 16
     # Folding a product's halves is linear, so the four lanes are combined first and folded once.
     lanes = (
@@ -67,8 +67,9 @@ def ecmp_hash(header: Header, salt: int) -> int:
         ^ (header.source_port ^ high) * 0xC2B3
         ^ (header.label ^ header.destination_port ^ low) * 0xA54F
     )
-    product = (lanes >> 16 ^ lanes & 0xFFFF) * 0xD6E9
-    return product >> 16 ^ product & 0xFFFF
+    folded = lanes >> 16 ^ lanes & 0xFFFF
+    product = folded * 0xD6E9
+    return product >> 16 ^ product & 0xFFFF, folded
 
 
 def first_usid(frame: bytes, locator: bytes) -> int | None:

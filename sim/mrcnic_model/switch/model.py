@@ -1,7 +1,9 @@
 """A switch's decisions: admission at each input and departure at each output."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import inf
+from typing import NamedTuple
 
 from mrcnic_hw.abi.classes import (
     CLASS_SETTINGS,
@@ -40,7 +42,22 @@ from .ports import INPUT_CONSTANT, Generator, Output, Queue, Queued
 _WORD_MASK = 0xFFFFFFFF
 _USID_MASK = 0xFFFF
 _ECN_CAPABLE = (1, 2)
-_NO_ROUTE = range(0)
+
+
+class _Row(NamedTuple):
+    group: range
+    allowed: int
+    """A bit for each port of the group that is not withdrawn."""
+    detour: Detour
+
+
+@lru_cache(1024)
+def _row(first: int, count: int, detour: Detour) -> _Row:
+    """A table has many rows, and few that differ."""
+    return _Row(range(first, first + count), (1 << count) - 1 << first & ~detour.withdrawn, detour)
+
+
+_NO_ROUTE = _row(0, 0, Detour())
 
 
 class SwitchModel:
@@ -61,7 +78,8 @@ class SwitchModel:
         self._generators = [Generator(INPUT_CONSTANT + port) for port in range(config.ports)]
         self.balancer = Balancer(self.outputs)
         self._adapting, self._detour = False, Detour()
-        self._detours = [self._detour] * config.routes
+        self.links_up = (1 << config.ports) - 1
+        """A bit for each port that has carrier."""
         self._routes = [_NO_ROUTE] * config.routes
         self._output_of = {port_register(port): output for port, output in enumerate(self.outputs)}
         registers = [
@@ -82,8 +100,7 @@ class SwitchModel:
         if address == ROUTE.offset:
             route = ROUTE.unpack(value)
             if route["row"] < self.config.routes:
-                self._routes[route["row"]] = range(route["first"], route["first"] + route["count"])
-                self._detours[route["row"]] = self._detour
+                self._routes[route["row"]] = _row(route["first"], route["count"], self._detour)
         elif address == SET_CLASS.offset:
             port, number = SET_CLASS.unpack(value).values()
             if port < len(self.class_outputs) and number < self.config.classes:
@@ -194,16 +211,20 @@ class SwitchModel:
         return "trimmed", Queued(frame, header, port, control, cells(size))
 
     def _route(self, header: Header) -> int | None:
-        group = self._routes[header.row] if header.row < self._route_rows else _NO_ROUTE
-        if not group:
-            return None
-        hop = header.entropy >> self._hop_offset & self._hop_mask
-        if not self._hop_mask or hop >= len(group):
-            if self._adapting:
-                return self.balancer.choose(group, self._detours[header.row])
-            hop = ecmp_hash(header, self._salt) * len(group) >> 16 if len(group) > 1 else 0
-        port = group[hop]
-        return port if port < self.config.ports else None
+        group, allowed, detour = self._routes[header.row] if header.row < self._route_rows else _NO_ROUTE
+        if self._hop_mask and (hop := header.entropy >> self._hop_offset & self._hop_mask) < len(group):
+            return group[hop] if group[hop] < self.config.ports else None
+        live = allowed & self.links_up
+        if live.bit_count() < 2:
+            return live.bit_length() - 1 if live else None
+        if self._adapting:
+            return self.balancer.choose(group, live, detour)
+        fraction, second_fraction = ecmp_hash(header, self._salt)
+        port = group[fraction * len(group) >> 16]
+        if live >> port & 1:
+            return port
+        others = [port for port in group if live >> port & 1]
+        return others[second_fraction * len(others) >> 16]
 
     def depart(self, port: int, now: float = 0) -> Queued | None:
         """That output's next frame in this cycle, marked if need be, or None if it has none to send."""

@@ -47,7 +47,7 @@ def test_a_slow_fault_scales_the_queues_at_both_ends_while_it_lasts():
 
 def test_a_flap_is_down_at_the_start_of_each_period_until_its_end():
     (flap,) = plan_of('fault=[{kind="flap", from_us=1, until_us=22, period_us=10, down_us=3}]').network.faults
-    assert flap.edges_ns == (1000, 4000, 11_000, 14_000, 21_000, 22_000)
+    assert list(flap.spans_ns(1e9)) == [(1000, 4000), (11_000, 14_000), (21_000, 22_000)]
     assert [flap.active(ns) for ns in (999, 1000, 4000, 21_999, 22_000)] == [False, True, False, True, False]
 
 
@@ -55,7 +55,6 @@ def test_a_flap_is_down_at_the_start_of_each_period_until_its_end():
     ("keys", "message"),
     [
         ('kind="flap", down_us=100', "below period_us"),
-        ('kind="flap", until_us=1e9', "limit of 10,000 flaps"),
         ('kind="down", period_us=5', "no effect on a down fault"),
         ('kind="bit-errors", rate=1e-9', "no effect on a bit-errors fault"),
     ],

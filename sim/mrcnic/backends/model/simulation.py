@@ -7,7 +7,7 @@ from math import inf
 
 from mrcnic.backends.base import Setup, Statistics
 from mrcnic.backends.recording import Track
-from mrcnic.network import Endpoint, Fault
+from mrcnic.network import Endpoint
 from mrcnic.pcap import PcapWriter, capture_path
 
 from .host import TRANSMIT_CYCLES, TimedHost
@@ -27,6 +27,7 @@ class ModelSimulation:
         self._scheduler = Scheduler()
         self._faults = Faults(network.faults, setup.seed)
         self._completed: set[int] = set()
+        self._down: set[int] = set()
         self.hosts = [
             TimedHost(setup, self._scheduler, partial(self._completed.add, host))
             for host in range(network.hosts)
@@ -54,9 +55,9 @@ class ModelSimulation:
         ]
         for host in self.hosts:
             host.nic.links_up = sum(1 << port for port in host.wires)
-        for switch in self.switches:
-            for port in switch.wires:
-                switch.set_carrier(port, True)
+        for switch, config in zip(self.switches, setup.switches, strict=True):
+            for port in range(config.ports):
+                switch.set_carrier(port, port in switch.wires)
         for number in set(setup.captures):
             paths = {port: capture_path(setup.out_dir, number, port) for port in self.hosts[number].wires}
             self.hosts[number].captures = {port: PcapWriter(path) for port, path in paths.items()}
@@ -87,21 +88,23 @@ class ModelSimulation:
 
     def start(self) -> None:
         self._scheduler.started = True
-        network = self._setup.network
-        for link_number, numbers in self._faults_of_link.items():
-            link = network.links[link_number]
-            outages = [network.faults[n] for n in numbers if network.faults[n].drops_carrier]
-            for end in (link.a, link.b):
-                self._schedule_carrier(end, outages)
+        for number, fault in enumerate(self._setup.network.faults):
+            if fault.drops_carrier:
+                self._follow_outages(number, 0)
 
-    def _schedule_carrier(self, end: Endpoint, outages: list[Fault]) -> None:
-        for time_ns in {time_ns for fault in outages for time_ns in fault.edges_ns} - {inf}:
-            up = not any(fault.active(time_ns) for fault in outages)
-            change = partial(self._nodes[end.node].set_carrier, end.port, up)
-            if time_ns > 0:
-                self._scheduler.alarm(time_ns, change)
-            else:
-                change()
+    def _follow_outages(self, number: int, time_ns: float) -> None:
+        """Give a fault's links their carrier at one of its edges, and wait for the next."""
+        network = self._setup.network
+        fault = network.faults[number]
+        for link in fault.links:
+            others = (network.faults[other] for other in self._faults_of_link[link])
+            up = not any(other.drops_carrier and other.active(time_ns) for other in others)
+            if up == (link in self._down):
+                self._down ^= {link}
+                for end in (network.links[link].a, network.links[link].b):
+                    self._nodes[end.node].set_carrier(end.port, up)
+        if (edge_ns := fault.next_edge_ns(time_ns)) < inf:
+            self._scheduler.alarm(edge_ns, partial(self._follow_outages, number, edge_ns))
 
     def advance(self, until_ns: float) -> list[int]:
         self._scheduler.run(until_ns, self._completed.__len__)

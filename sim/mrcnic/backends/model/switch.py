@@ -38,8 +38,7 @@ class TimedSwitch:
         return self._model.read_register(address)
 
     def set_carrier(self, port: int, up: bool) -> None:
-        balancer = self._model.balancer
-        balancer.links_up = balancer.links_up & ~(1 << port) | up << port
+        self._model.links_up = self._model.links_up & ~(1 << port) | up << port
 
     def expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
         self._scheduler.at(first_ns + MIN_FRAME_BYTES * byte_ns, self._admit, port, frame, byte_ns)

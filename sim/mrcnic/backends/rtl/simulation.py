@@ -222,12 +222,11 @@ class RtlSimulation:
 
     def _add_faults(self) -> None:
         for number, fault in enumerate(self._setup.network.faults):
-            edges = (ctypes.c_double * len(fault.edges_ns))(*(ns / self._period_ns for ns in fault.edges_ns))
+            times_ns = fault.from_ns, fault.until_ns, fault.period_ns, fault.down_ns
+            times = (time_ns / self._period_ns for time_ns in times_ns)
             max_delay = fault.max_delay_ns / self._period_ns
             slowed = self._cycles_per_byte(fault.gbps) if fault.kind is FaultKind.SLOW else 0
-            self._fabric.add_fault(
-                list(FaultKind).index(fault.kind), edges, len(edges), fault.rate, max_delay, slowed
-            )
+            self._fabric.add_fault(list(FaultKind).index(fault.kind), *times, fault.rate, max_delay, slowed)
             for link in fault.links:
                 self._fabric.place_fault(number, link)
 

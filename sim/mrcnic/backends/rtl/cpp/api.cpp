@@ -47,9 +47,9 @@ const char* add_link(Fabric* fabric, int node_a, int port_a, int node_b, int por
     });
 }
 
-void add_fault(Fabric* fabric, FaultKind kind, const double* edges, size_t count, double rate,
-               double max_delay, double cycles_per_byte) {
-    fabric->faults.push_back({kind, {edges, edges + count}, rate, max_delay, cycles_per_byte});
+void add_fault(Fabric* fabric, FaultKind kind, double from, double until, double period, double down,
+               double rate, double max_delay, double cycles_per_byte) {
+    fabric->faults.push_back({kind, from, until, period, down, rate, max_delay, cycles_per_byte});
 }
 
 const char* place_fault(Fabric* fabric, int fault, int link) {

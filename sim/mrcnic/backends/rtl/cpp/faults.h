@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "random.h"
@@ -16,13 +17,29 @@ constexpr double LONGEST_FRAME_BYTES = 4096 + 256;  // With its FCS.
 
 struct Fault {
     FaultKind kind;
-    std::vector<double> edges;  // When it begins and ceases to act, in turn.
+    double from, until;
+    double period, down;  // A flap acts for `down` at the start of each period.
     double rate, max_delay, cycles_per_byte;
     uint64_t hits = 0;
     double last_data_drop = -1;
 
-    auto next_edge(double time) const { return std::upper_bound(edges.begin(), edges.end(), time); }
-    bool active(double time) const { return (next_edge(time) - edges.begin()) % 2; }
+    // When it begins and ceases to act, for the first time that is not over by then.
+    std::pair<double, double> span(double time) const {
+        if (time >= until) return {INFINITY, INFINITY};
+        if (kind != FaultKind::FLAP) return {from, until};
+        double count = std::max(0.0, std::floor((time - from) / period) - 1);
+        while (from + count * period + down <= time) ++count;
+        double begin = from + count * period;
+        if (begin >= until) return {INFINITY, INFINITY};
+        return {begin, std::min(begin + down, until)};
+    }
+
+    double next_edge(double time) const {
+        auto [begin, end] = span(time);
+        return time < begin ? begin : end;
+    }
+
+    bool active(double time) const { return span(time).first <= time; }
     bool drops_carrier() const { return kind == FaultKind::DOWN || kind == FaultKind::FLAP; }
 };
 
@@ -62,8 +79,7 @@ public:
     double next_carrier_change(double time) const {
         double next = INFINITY;
         for (const Fault* fault : faults_)
-            if (fault->drops_carrier() && fault->edges.back() > time)
-                next = std::min(next, *fault->next_edge(time));
+            if (fault->drops_carrier()) next = std::min(next, fault->next_edge(time));
         return next;
     }
 

@@ -31,8 +31,7 @@ public:
         for (int port = 0; port < options.ports; ++port)
             ports.emplace_back(*model, port, bell, checking, options.capture ? &capture : nullptr);
         if (options.is_host) host.emplace(*model, options.lanes, host_options, epoch, checking);
-        for (const Pin& pin : model->pins)
-            if (!host && pin.name == std::string("link_up")) switch_link_up_ = pin;
+        if (!host) switch_link_up_ = model->pin("link_up");
         bell.ring();
     }
 
@@ -49,7 +48,7 @@ public:
     // The first cycle from `now` in which the clock must run.
     Cycle next_event(Cycle now) const {
         Cycle next = next_movement(now);
-        if ((host || switch_link_up_) && next > now)
+        if (next > now)
             for (const EthernetPort& port : ports)
                 next = std::min(next, port.next_carrier_change(last_cycle));
         return std::max(next, now);
@@ -143,7 +142,7 @@ private:
     }
 
     Pin idle_;
-    std::optional<Pin> switch_link_up_;  // Only with adaptive routing.
+    std::optional<Pin> switch_link_up_;  // A NIC's is driven by its host.
     bool record_pins_;
     std::vector<Tap> taps_;
     int quiet_cycles_ = 0;
