@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -6,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mrcnic.backends.rtl.cache import cached
+from mrcnic.backends.rtl.cache import SPARED_S, cached
 from mrcnic.backends.rtl.designs import modules_of
 from mrcnic.backends.rtl.tools import BuildError
 
@@ -45,6 +46,40 @@ def test_a_second_run_waits_for_the_first():
     with ThreadPoolExecutor() as pool:
         assert all(pool.map(lambda _: (cached("kind", [], build) / "product").exists(), range(3)))
     assert len(builders) == 1
+
+
+def product(name, age_s=0):
+    folder = cached("kind", [name], lambda folder: (folder / "product").write_bytes(bytes(1000)))
+    for path in (folder, folder.with_suffix(".lock")):
+        os.utime(path, (time.time() - age_s,) * 2)
+    return folder
+
+
+def test_what_was_used_longest_ago_makes_room(monkeypatch):
+    oldest, older, old = (
+        product(name, SPARED_S + age_s) for name, age_s in (("a", 30), ("b", 20), ("c", 10))
+    )
+    (mine := oldest.with_name("mine")).mkdir()
+    (mine / "notes").write_bytes(bytes(9000))
+    os.utime(mine, (0, 0))
+    monkeypatch.setenv("MRCNIC_CACHE_SIZE", "3 kB")
+    assert cached("kind", ["a"], pytest.fail) == oldest
+    new = product("d")
+    assert [path.exists() for path in (oldest, older, old, new, mine)] == [True, False, True, True, True]
+    assert not list(older.parent.glob(f"{older.name}*"))
+    assert (product("b") / "product").exists()
+
+
+def test_what_another_run_may_be_using_stays(monkeypatch):
+    monkeypatch.setenv("MRCNIC_CACHE_SIZE", "0")
+    recent, stale = product("a", SPARED_S - 60), product("b", SPARED_S + 60)
+    assert product("c").exists() and recent.exists() and not stale.exists()
+
+
+def test_a_size_that_is_none_is_refused(monkeypatch):
+    monkeypatch.setenv("MRCNIC_CACHE_SIZE", "lots")
+    with pytest.raises(BuildError, match="MRCNIC_CACHE_SIZE must be a size"):
+        product("a")
 
 
 def test_a_cache_that_cannot_be_written_names_the_remedy(tmp_path):
