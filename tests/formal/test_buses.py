@@ -27,7 +27,9 @@ def register_file():
     h.cover("read_answered_late", fires(bus.r) & h.past(bus.r.valid) & (bus.r.p.data != 0))
 
     writer_in, reader_in = h.machine(block, "write"), h.machine(block, "read")
-    h.lemma("in_step", (writing != writer_in("IDLE")) & (reading != reader_in("IDLE")))
+    h.lemma("in_step", ((writing | bus.aw.ready) != writer_in("IDLE")) & (reading != reader_in("IDLE")))
+    taking = writer_in("STORE") & bus.aw.valid & bus.w.valid & ~writing
+    h.lemma("ready_follows_valid", (bus.aw.ready == bus.w.ready) & (taking | ~bus.aw.ready))
     actions = [getattr(block.fields, each.name) for each in NIC_REGISTERS if each.access is Access.ACTION]
     h.lemma("action_holds_the_write", writer_in("STORE"), when=Cat(each.valid for each in actions).any())
     h.cover("action_refused", Cat(each.valid & ~each.ready for each in actions).any())

@@ -29,6 +29,9 @@ class RegisterFile(wiring.Component):
     does nothing and is answered with an error. A read takes three cycles, or for a counter up to one sweep
     of the bank. An address that holds nothing reads as zero and ignores writes.
 
+    No output follows an input within a cycle. A write's address and data must hold until they are taken, so
+    they are copied a cycle before `ready` rises.
+
     Parameters
     ----------
     steps
@@ -68,11 +71,13 @@ class RegisterFile(wiring.Component):
         bus, tap = self.bus, self.taps["registers"]
         word, value = Signal(ADDRESS_BITS - 2), Signal(32)
         storing, refused = Signal(), Signal()
+        m.d.sync += [bus.aw.ready.eq(0), bus.w.ready.eq(0)]
 
         with m.FSM(name="write"):
             with m.State("IDLE"), m.If(bus.aw.valid & bus.w.valid):
                 whole = bus.w.p.strb.all()
-                m.d.comb += [bus.aw.ready.eq(1), bus.w.ready.eq(1), tap.valid.eq(whole)]
+                m.d.comb += tap.valid.eq(whole)
+                m.d.sync += [bus.aw.ready.eq(1), bus.w.ready.eq(1)]
                 m.d.sync += [word.eq(bus.aw.p.addr[2:]), value.eq(bus.w.p.data), storing.eq(whole)]
                 with m.If(whole):
                     m.d.sync += bus.b.p.resp.eq(RESPONSE_OKAY)

@@ -122,7 +122,8 @@ async def a_write_and_a_read_take_three_cycles(dut):
         bus.post(address, 0)
         bus.ar.send({"addr": address})
     await bench.until(lambda: len(bus.b.items) == 4)
-    assert bus.b.cycles == bus.r.cycles == [bus.aw.cycles[0] + 2 + 3 * n for n in range(4)]
+    assert bus.b.cycles == bus.r.cycles == [bus.ar.cycles[0] + 2 + 3 * n for n in range(4)]
+    assert bus.aw.cycles == bus.w.cycles == [cycle - 1 for cycle in bus.b.cycles]
 
 
 def test_register_file():
