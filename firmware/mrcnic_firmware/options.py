@@ -176,7 +176,7 @@ def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
         "send_msn": within("msn", options.msn, 0, 0xFFFFFF) % (1 << INDEX_BITS),
         "send_rqmsn": options.rqmsn,
         "receive_mpr": mpr_units(sizes["mpr"] if options.mpr is None else options.mpr, sizes["mpr"]),
-        "immediates": _size("immediates", options.immediates, 1, sizes["immediates"]),
+        "immediates": _size("immediates", options.immediates, 0, sizes["immediates"]),
         "initial_cwnd": options.congestion.first_cwnd_bytes,
         "asking_units": _asking_units(options.peer_sack_bytes),
     }

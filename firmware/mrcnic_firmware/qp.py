@@ -189,6 +189,8 @@ class QueuePair:
         self._must_be("send", State.RTS, State.ERROR)
         self._check_room("send", self._sends, len(writes))
         immediates = sum(write.immediate is not None for write in writes)
+        if immediates and self.peer and not self.peer.immediates and not self._transport["rc"]:
+            raise DriverError(f"the peer of QP {self.number} keeps no immediates; post plain Writes")
         if immediates > self.immediate_room:
             raise QueueFull(
                 f"the peer of QP {self.number} has room for {self.immediate_room} more immediates, "

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mrcnic_firmware import QpFailed, State, Status
+from mrcnic_firmware import DriverError, QpFailed, State, Status
 from mrcnic_model.wire import Opcode, encode
 
 from .frames import msn
@@ -135,6 +135,17 @@ def test_one_immediate_too_many_is_an_invalid_request(rig):
     assert answers.acks.each("syndrome") == [0x61]
     assert rig.completions() == [(n, Status.FLUSHED) for n in range(4)]
     assert link.qp.state is State.ERROR
+
+
+def test_a_qp_may_keep_no_immediates_and_is_sent_none_if_its_peer_keeps_none(rig):
+    link = rig.connect(immediates=0, offers={"immediates": 0})
+    assert link.qp.attributes.immediates == 0
+    with pytest.raises(DriverError, match="keeps no immediates"):
+        link.qp.post(link.work(1, immediate=5))
+    assert link.post(1).each("n") == [0]
+    link.qp.post_receives(0)
+    answers = rig.send(link.write(0, ack_req=1), link.write(1, imm=7))
+    assert answers.acks.each("syndrome") == [0x1F, 0x61]
 
 
 def test_an_immediate_without_a_receive_is_a_remote_operation_error_and_never_rnr(rig, link):

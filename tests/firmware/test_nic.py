@@ -127,7 +127,7 @@ def test_a_single_path_is_one_entropy_value_on_one_port(nic, device):
         ("pmtu", 2048),
         ("pmtu", 1000),
         ("mpr", 256),
-        ("immediates", 0),
+        ("immediates", -1),
         ("ip", 5),
         ("ports", (2,)),
         ("ports", ()),

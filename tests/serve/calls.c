@@ -206,6 +206,24 @@ static void posting(void)
     CHECK(flushed.status == IBV_WC_WR_FLUSH_ERR && flushed.wr_id == 5);
 }
 
+/* Each limit may be 0 (table 11-1). A WriteIMM is then refused: by the library, or else by the peer. */
+static void no_immediates(void)
+{
+    struct mrc_qp_attr none = {0};
+
+    reset_both();
+    CHECK(!mrc_modify_qp(a.qp, NULL, 0, &none, MRC_QP_MAX_WIMM));
+    CHECK(!mrc_modify_qp(a.qp, NULL, 0, &none, MRC_QP_MAX_WIMM_DEST));
+    connect_end(&a);
+    connect_end(&b);
+    FAILS(post(&a, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 1, 0, 0), EINVAL, EINVAL);
+    CHECK(write_bytes(0, 1) == IBV_WC_SUCCESS);
+    CHECK(!post_receive(&a, 0) && !post(&b, IBV_WR_RDMA_WRITE_WITH_IMM, 0, 1, 0, 0));
+    CHECK(next_completion(&b).status == IBV_WC_REM_INV_REQ_ERR);
+    expect_event(&a, IBV_EVENT_QP_REQ_ERR);
+    expect_event(&b, IBV_EVENT_QP_FATAL);
+}
+
 /* The ring has 2,048 entries, and the flush brings more. */
 static void overflow(void)
 {
@@ -250,6 +268,7 @@ int main(void)
     regions();
     attributes();
     posting();
+    no_immediates();
     overflow();
     server_ends();
     close_end(&a);

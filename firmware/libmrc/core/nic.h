@@ -110,7 +110,8 @@ void nic_reset_qp(struct nic *nic, struct nic_qp *qp);
 void nic_remove_qp(struct nic *nic, struct nic_qp *qp);
 
 /* Posting, which fails if the ring is full. A ring holds one entry less than it has places.
- * A WriteIMM for which the peer has no room waits until an earlier one has been acknowledged.
+ * A WriteIMM for which the peer has no room waits until an earlier one has been acknowledged. If the peer
+ * keeps no immediates at all, it fails.
  */
 bool nic_post_send(struct nic *nic, struct nic_qp *qp, const struct mrcnic_send_wqe *wqe);
 bool nic_post_receive(struct nic_qp *qp, uint64_t wr_id);

@@ -185,6 +185,8 @@ bool nic_post_send(struct nic *nic, struct nic_qp *qp, const struct mrcnic_send_
     if (pending(qp->sends) >= qp->send_ring.entries - 1)
         return false;
     if (wqe->opcode == MRCNIC_WORK_OPCODE_WRITE_IMMEDIATE) {
+        if (!qp->max_immediates)
+            return false;
         await_room_for_immediate(nic, qp);
         qp->immediates++;
     }

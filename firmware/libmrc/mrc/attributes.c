@@ -101,8 +101,8 @@ static bool are_possible(const struct attributes *attributes, const struct mrc_c
            verbs->dest_qp_num <= HIGHEST(MRCNIC_QP_CONTEXT_REMOTE_QPN) && verbs->pkey_index == 0 &&
            verbs->ah_attr.grh.sgid_index < GID_ENTRIES && within(mrc->mpr.mpr, 1, limits.mpr_attr.max_mpr) &&
            within(mrc->mpr.mpr_dest, 1, limits.mpr_attr.max_mpr) &&
-           within(mrc->wimm.max_wimm, 1, limits.wimm_attr.max_wimm) &&
-           within(mrc->wimm.max_wimm_dest, 1, limits.wimm_attr.max_wimm_dest) &&
+           mrc->wimm.max_wimm <= limits.wimm_attr.max_wimm &&
+           mrc->wimm.max_wimm_dest <= limits.wimm_attr.max_wimm_dest &&
            mrc->timeout <= MRCNIC_MAX_TIMEOUT_EXPONENT &&
            mrc->retry.linear_cnt <= HIGHEST(MRCNIC_QP_CONTEXT_RETRY_LINEAR) &&
            mrc->retry.exp_cnt <= MRCNIC_RETRY_FOR_EVER && mrc->profile.ev_profile_id == 0 &&

@@ -18,7 +18,7 @@ static int post_write(struct mrc_qp *qp, const struct ibv_send_wr *request)
 
     if (!immediate && request->opcode != IBV_WR_RDMA_WRITE)
         return EOPNOTSUPP;
-    if (request->num_sge < 0 || request->num_sge > 1)
+    if (request->num_sge < 0 || request->num_sge > 1 || (immediate && !qp->base.nic.max_immediates))
         return EINVAL;
     if (request->num_sge) {
         wqe.local_address = request->sg_list->addr;
