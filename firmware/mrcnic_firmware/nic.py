@@ -44,6 +44,7 @@ class Nic:
         udp_port: int = NIC_REGISTERS["control"].fields["udp_port"].reset,
         service_time: bool = False,
         swap_entropy: bool = False,
+        first_port_bit: int = 0,
         control_pkey: int = 0,
         srv6_locator: int = DEFAULT_LOCATOR,
         crowded_bytes: int = NIC_REGISTERS["flow_control"].fields["crowded_bytes"].reset,
@@ -72,6 +73,7 @@ class Nic:
                 "udp_port": udp_port,
                 "service_time": service_time,
                 "swap_entropy": swap_entropy,
+                "first_port_bit": first_port_bit,
             },
         }
         for name, fields in settings.items():

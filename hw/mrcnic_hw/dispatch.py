@@ -1,6 +1,6 @@
 """The owner that finds each received packet's QP and region."""
 
-from amaranth.hdl import Module, Signal, Value
+from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,7 +11,7 @@ from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.endpoint import received_endpoint_packet
 from mrcnic_hw.host.regions import RegionCheck
-from mrcnic_hw.lanes.descriptors import LENGTH_BITS, ReceivedPacket
+from mrcnic_hw.lanes.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.stage import Stage
@@ -23,7 +23,8 @@ from mrcnic_hw.roce.messages import registers
 
 def _identity(config: NicConfig) -> data.StructLayout:
     transport = subset(QP_TRANSPORT, "rc") if config.roce else {}
-    return data.StructLayout(subset(QP_CONTEXT, "enabled", "local_qpn", "pkey", "pd") | transport)
+    kept = subset(QP_CONTEXT, "enabled", "local_qpn", "pkey", "pd", "ipv6", "remote_ip")
+    return data.StructLayout(kept | transport)
 
 
 def _pkeys_match(a: Value, b: Value) -> Value:
@@ -44,17 +45,17 @@ class Dispatch(wiring.Component):
     qp_transport : In, the register, with `roce`
     command : In(stream.Signature(Command))
         `SET_QP` and `SET_REGION`. Every QP and region must be set before the first packet.
-    packets : In(stream.Signature(ReceivedPacket)).array(config.ports)
+    packets : In(stream.Signature(ParsedPacket)).array(config.ports)
     replies : Out(stream.Signature(Messages.received_reply))
     requests : Out(stream.Signature(Messages.received_request))
     endpoint : Out(stream.Signature(received_endpoint_packet(config), always_ready=True))
-    count : Out, `rx_unknown_qp`
+    count : Out, `rx_unknown_qp` and `rx_wrong_source`
     """
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         messages = Messages(config)
-        self._arrival = {"port": range(config.ports), "packet": ReceivedPacket}
+        self._arrival = {"port": range(config.ports), "packet": ParsedPacket}
         self.taps = {
             "dispatch": Tap.of({"source": range(len(SOURCES["dispatch"])), "port": range(config.ports)})
         }
@@ -63,11 +64,11 @@ class Dispatch(wiring.Component):
                 "fabric": In(layout_of(NIC_REGISTERS["fabric"])),
                 **(registers("qp_transport") if config.roce else {}),
                 "command": In(stream.Signature(Command)),
-                "packets": In(stream.Signature(ReceivedPacket)).array(config.ports),
+                "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
                 "replies": Out(stream.Signature(messages.received_reply)),
                 "requests": Out(stream.Signature(messages.received_request)),
                 "endpoint": Out(stream.Signature(received_endpoint_packet(config), always_ready=True)),
-                "count": counters("rx_unknown_qp"),
+                "count": counters("rx_unknown_qp", "rx_wrong_source"),
                 "busy": Out(1),
             }
         )
@@ -75,7 +76,8 @@ class Dispatch(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, command, tap = self._config, self.command, self.taps["dispatch"]
-        cargo = data.StructLayout({**self._arrival, "known": 1, "reply": 1, "endpoint": 1, "empty": 1})
+        findings = dict.fromkeys(("addressed", "from_peer", "reply", "endpoint", "empty"), 1)
+        cargo = data.StructLayout({**self._arrival, "packet": ReceivedPacket, **findings})
         m.submodules.identities = identities = Ram(_identity(config), config.qps)
         m.submodules.check = check = RegionCheck(config, cargo, length_bits=LENGTH_BITS, remote=True)
 
@@ -114,7 +116,7 @@ class Dispatch(wiring.Component):
         """The lanes as one stream. It moves on when a packet is taken, or when its port has none."""
         ports = self._config.ports
         offered = stream.Signature(data.StructLayout(self._arrival)).create(path=("offered",))
-        port, packet = Signal(range(ports)), Signal(ReceivedPacket)
+        port, packet = Signal(range(ports)), Signal(ParsedPacket)
         m.d.comb += [offered.p.port.eq(port), offered.p.packet.eq(packet)]
         with m.Switch(port):
             for current, lane in enumerate(self.packets):
@@ -145,8 +147,10 @@ class Dispatch(wiring.Component):
             access.pd.eq(qp.pd),
             access.va.eq(packet.body.write.va),
             access.length.eq(packet.length),
-            *copy_fields(access.cargo, arrival.p),
-            access.cargo.known.eq(qp.enabled & (qp.local_qpn == packet.dest_qp) & admitted),
+            access.cargo.port.eq(arrival.p.port),
+            *copy_fields(access.cargo.packet, packet),
+            access.cargo.addressed.eq(qp.enabled & (qp.local_qpn == packet.dest_qp) & admitted),
+            access.cargo.from_peer.eq(is_from(packet.source, qp)),
             access.cargo.endpoint.eq(is_endpoint & (packet.dest_qp == ENDPOINT_QP)),
             access.cargo.reply.eq(packet.opcode.matches(*replies)),
             access.cargo.empty.eq(packet.length == 0),
@@ -154,11 +158,13 @@ class Dispatch(wiring.Component):
 
     def _deliver(self, m: Module, results: stream.Interface) -> None:
         cargo, replies, requests, endpoint = results.p.cargo, self.replies, self.requests, self.endpoint
+        known, leaving = cargo.addressed & cargo.from_peer, results.valid & results.ready & ~cargo.endpoint
         m.d.comb += [
             *copy_fields(replies.p, cargo.packet),
             replies.p.qp.eq(cargo.packet.dest_qp),
             *copy_fields(requests.p, cargo),
             requests.p.qp.eq(cargo.packet.dest_qp),
+            requests.p.known.eq(known),
             requests.p.permitted.eq(results.p.passed | cargo.empty),
             requests.p.address.eq(results.p.address),
             *copy_fields(endpoint.p, cargo.packet),
@@ -166,14 +172,19 @@ class Dispatch(wiring.Component):
             endpoint.p.port.eq(cargo.port),
             endpoint.p.response.eq(cargo.packet.opcode == Opcode.ENDPOINT_RESPONSE),
             endpoint.p.id.eq(cargo.packet.psn),
-            self.count.rx_unknown_qp.eq(results.valid & results.ready & ~cargo.known & ~cargo.endpoint),
+            self.count.rx_unknown_qp.eq(leaving & ~cargo.addressed),
+            self.count.rx_wrong_source.eq(leaving & cargo.addressed & ~cargo.from_peer),
         ]
+        with m.If((cargo.packet.opcode == Opcode.NACK) & (cargo.packet.timestamp == 0)):
+            # It may have had none to echo. One that is 2 to 4 ms ahead gives no round trip.
+            arrived = cargo.packet.arrived
+            m.d.comb += replies.p.timestamp[-2:].eq(Cat(arrived[-2], ~arrived[-1]))
         with m.If(cargo.endpoint):
             m.d.comb += [endpoint.valid.eq(results.valid), results.ready.eq(1)]
         with m.Elif(cargo.reply):
             m.d.comb += [
-                replies.valid.eq(results.valid & cargo.known),
-                results.ready.eq(replies.ready | ~cargo.known),
+                replies.valid.eq(results.valid & known),
+                results.ready.eq(replies.ready | ~known),
             ]
         with m.Else():
             m.d.comb += [requests.valid.eq(results.valid), results.ready.eq(requests.ready)]

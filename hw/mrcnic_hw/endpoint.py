@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Op
-from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.trace import SOURCES
@@ -20,7 +20,6 @@ from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
 from mrcnic_hw.protocol import TIMESTAMP_BITS, EndpointOp
 
-_IPV4_BITS = 32
 _Peer = data.StructLayout(subset(QP_CONTEXT, "enabled", "ipv6", "remote_ip", "entropy"))
 
 
@@ -37,12 +36,6 @@ def received_endpoint_packet(config: NicConfig) -> data.StructLayout:
             **descriptors.EndpointFields.members,
         }
     )
-
-
-def _is_at(peer: data.View, address: data.View) -> Value:
-    differing = peer.remote_ip ^ address.ip
-    same_ip = ~differing[:_IPV4_BITS].any() & ~(address.ipv6 & differing[_IPV4_BITS:].any())
-    return peer.enabled & (peer.ipv6 == address.ipv6) & same_ip
 
 
 class Endpoint(wiring.Component):
@@ -150,6 +143,7 @@ class Endpoint(wiring.Component):
                 elif name == "packet":
                     m.d.comb += inbox.o.ready.eq(1)
                     m.d.sync += self._packet.eq(inbox.o.payload)
+                    m.d.sync += self._packet.ports.eq(inbox.o.p.ports >> self.control.first_port_bit)
 
     def _obey(self, m: Module) -> None:
         command, table = self.command.p, self._table
@@ -173,7 +167,8 @@ class Endpoint(wiring.Component):
         with m.State("UPDATE"):
             with m.If(peer.enabled):
                 self._request(m, EndpointOp.PORT_STATUS, self._qp, next_id, peer.entropy)
-                m.d.sync += [self._outgoing.ports.eq(up), self._sending.eq(up & -up), next_id.eq(next_id + 1)]
+                m.d.sync += self._outgoing.ports.eq(up << self.control.first_port_bit)
+                m.d.sync += [self._sending.eq(up & -up), next_id.eq(next_id + 1)]
             self._step(m, onward="FETCH", after_last="IDLE")
 
     def _receive(self, m: Module, free: Value) -> None:
@@ -196,7 +191,7 @@ class Endpoint(wiring.Component):
                         round_trip = distance(packet.arrived, packet.timestamp)
                         self._report(m, Event.EV_PROBE_ANSWER, 0, Cat(packet.id, round_trip))
         with m.State("COMPARE"), m.If(free):
-            m.d.sync += matched.eq(_is_at(peer, packet.source))
+            m.d.sync += matched.eq(peer.enabled & descriptors.is_from(packet.source, peer))
             m.next = "MATCH"
         with m.State("MATCH"):
             with m.If(matched):
@@ -206,7 +201,7 @@ class Endpoint(wiring.Component):
             self._step(m, onward="COMPARE", after_last="RESPOND")
         with m.State("RESPOND"), m.If(free):
             with m.If(update & ~outgoing.stranger):
-                self._report(m, Event.PEER_PORTS, outgoing.qp, packet.ports)
+                self._report(m, Event.PEER_PORTS, outgoing.qp, packet.ports[:MAX_PORTS])
             add_time = self.control.service_time & ~packet.tsr
             m.d.sync += [
                 *copy_fields(outgoing, packet),

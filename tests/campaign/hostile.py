@@ -46,7 +46,7 @@ def _endpoint_request(random, packet, op):
 def harmless(random, packet, frame):
     """A frame that its QP must outlive with exact data."""
     bth, body = packet.bth, packet.body
-    match random.randrange(10):
+    match random.randrange(11):
         case 0:
             return frame[: random.randrange(1, len(frame))]
         case 1:
@@ -63,6 +63,9 @@ def harmless(random, packet, frame):
             return _endpoint_request(random, packet, random.randrange(4))
         case 7:
             packet.envelope.ip.length = packet.envelope.udp_length = random.randrange(64)
+        case 8:
+            packet.envelope.ip.src = random.randbytes(len(packet.envelope.ip.src))
+            return forged(random, packet)
         case _:
             bth.psn = bth.psn + _FAR & _PSN_MASK
             for name in ("cack_psn", "nack_psn"):

@@ -94,6 +94,15 @@ def test_a_peers_port_status_is_obeyed_by_its_qps_alone(rig):
     assert ports_used(links[1]) == {0, 1}
 
 
+def test_the_first_port_of_a_mask_can_be_bit_1(make_rig):
+    rig = make_rig(first_port_bit=1)
+    link = rig.connect()
+    rig.send(rig.peer.request(EndpointOp.PORT_STATUS, 1, ports=0b1_0000_0011))
+    assert ports_used(link) == {0}
+    assert rig.nic.poll_events() == [PeerPortsChanged(link.qp.number, (0, 7))]
+    assert rig.set_carrier(0, False).each("port_status_mask") == [0b100]
+
+
 def test_a_lost_update_is_made_good_by_a_probe(rig):
     link = rig.connect(path_probe_ns=1000)
     rig.send(rig.peer.request(EndpointOp.PORT_STATUS, 1, ports=0b01))

@@ -7,18 +7,18 @@ from mrcnic_hw.abi.rings import SEND_WQE
 from mrcnic_model.wire import Invalid, Opcode
 
 from .frames import msn, psn
-from .peer import PMTU
+from .peer import PMTU, trimmed
 
 OK, FLUSHED = Status.OK, Status.FLUSHED
 FIRST, MIDDLE, LAST, ONLY = Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE, Opcode.WRITE_LAST, Opcode.WRITE_ONLY
 
 
 def assert_refused(rig, link, request, syndrome):
-    """`request` is packet 1. It draws one NAK, places nothing, and flushes both rings."""
+    """`request` is packet 1. It draws a NAK that names it, places nothing, and flushes both rings."""
     link.qp.post_receives(50, 51)
     link.post(1)
     rig.send(link.write(0))
-    assert rig.send(request).acks.each("syndrome", "aeth_msn") == [(syndrome, msn(0))]
+    assert rig.send(request).acks.each("syndrome", "n", "aeth_msn") == [(syndrome, 1, msn(0))]
     assert not rig.send(link.write(2, ack_req=1)).sacks
     assert not any(rig.target.read(PMTU))
     assert sorted(rig.completions()) == [(0, FLUSHED), (50, FLUSHED), (51, FLUSHED)]
@@ -89,9 +89,56 @@ def test_a_write_that_the_memory_refuses_is_sacked_but_never_acknowledged_or_del
     link.qp.post_receives(0)
     answers = rig.send(link.write(0, imm=1, ack_req=1, body={"va": region.address, "r_key": region.key}))
     assert answers.sacks.each("cack") == [0]
-    assert answers.acks.each("syndrome", "aeth_msn") == [(0x63, msn(-1))]
+    assert answers.acks.each("syndrome", "n", "aeth_msn") == [(0x63, 0, msn(-1))]
     assert rig.completions() == [(0, FLUSHED)]
     assert rig.nic.poll_events() == [QpFailed(link.qp.number, 0x63)]
+
+
+def unbacked(rig):
+    region = rig.unbacked_region(remote_write=True)
+    return {"va": region.address, "r_key": region.key}
+
+
+REFUSALS = {
+    "bad key": (0x62, lambda rig, link: [link.write(2, body={"r_key": 0})]),
+    "bad length": (0x61, lambda rig, link: [link.write(2, body={"dma_len": 9})]),
+    "no receive": (0x63, lambda rig, link: [link.write(2, imm=1), link.write(1)]),
+    "no memory": (0x63, lambda rig, link: [link.write(2, body=unbacked(rig)), link.write(3)]),
+    "no memory, then a bad key": (
+        0x63,
+        lambda rig, link: [
+            link.write(2, length=4, body=unbacked(rig)),
+            link.write(3, length=4, body={"r_key": 0}),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+def test_a_nak_names_the_packet_at_fault_and_every_later_request_draws_it_again(make_rig, refusal):
+    rig, (syndrome, requests) = make_rig(memory_ns=2000), REFUSALS[refusal]
+    link, nak = rig.connect(), [(0xD1, syndrome, 2, msn(0))]
+    rig.send(link.write(0))
+    for request in requests(rig, link):
+        rig.put(request)
+    assert rig.run(12).each("opcode", "syndrome", "n", "aeth_msn") == nak
+    for number, later in enumerate(
+        [link.write(0), link.write(4, rtx=1), trimmed(link.write(5)), link.probe()]
+    ):
+        later.envelope.udp_sport = 0xC000 + number
+        again = rig.send(later, port=number % 2)
+        assert again.each("opcode", "syndrome", "n", "aeth_msn") == nak
+        assert again.each("port", "udp_sport") == [(number % 2, 0xC000 + number)]
+    assert not link.placed(4)
+    assert [type(event) for event in rig.nic.poll_events()] == [QpFailed]
+
+
+def test_a_qp_that_is_used_again_has_forgotten_its_nak(rig, link):
+    assert rig.send(link.write(0, body={"r_key": 0})).acks.each("syndrome") == [0x62]
+    link.qp.reset()
+    link.qp.connect(link.attributes)
+    rig.sync()
+    assert rig.send(link.write(0, ack_req=1)).acks.each("syndrome") == [0x1F]
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,14 @@ def test_a_trimmed_packet_draws_a_nack_at_once(rig, ip, dscp, reason, rtx):
     assert nack.time_ns - sent_ns < 1500
 
 
+@pytest.mark.parametrize("ip", [4, 6])
+def test_a_packet_trimmed_anywhere_after_its_bth_draws_a_nack_and_one_without_its_tseth_echoes_0(rig, ip):
+    link = rig.connect(ip=ip, service_time=True)
+    nacks = rig.send(*(trimmed(link.write(kept), keep_bytes=kept) for kept in range(9)))
+    assert nacks.each("nack_reason", "n", "size") == [(1, kept, PACKET_SIZE) for kept in range(9)]
+    assert nacks.each("tx_timestamp") == [0] * 8 + [pytest.approx(0x5A5A, abs=8)]
+
+
 def test_a_trimmed_packet_changes_nothing_even_if_it_is_whole(rig, link):
     link.qp.post_receives(0)
     whole = link.write(0, imm=1, dscp=TRIMMED)

@@ -100,6 +100,37 @@ async def gives_the_requester_only_known_replies(dut):
 
 
 @cocotb.test()
+async def knows_a_packet_only_from_its_qps_peer(dut):
+    rig = await start(dut)
+    wrong = counter(rig.bench, "rx_wrong_source")
+    peer = rig.bench.random.getrandbits(128)
+    for ipv6, bits in ((1, 128), (0, 32)):
+        await carry_out(
+            rig.commands, command(Op.SET_QP, 1, local_qpn=FULL, ipv6=ipv6, remote_ip=peer, **QPS[FULL])
+        )
+        own = peer % (1 << bits)
+        sources = [(own, ipv6), (own, 1 - ipv6), *((own ^ 1 << bit, ipv6) for bit in range(bits))]
+        rig.lanes[0].send(*(WRITE | {"source": {"ip": ip, "ipv6": version}} for ip, version in sources))
+        await rig.settle()
+        assert [request["known"] for request in rig.requests.items[-len(sources) :]] == [1] + [0] * (bits + 1)
+    assert (len(wrong), len(rig.unknown)) == (129 + 33, 0)
+
+
+@cocotb.test()
+async def lets_no_round_trip_be_taken_from_a_nack_that_echoes_0(dut):
+    rig = await start(dut)
+    nack = {"opcode": Opcode.NACK, "dest_qp": FULL, "pkey": 0x8012}
+    times = [0, 1, 0x3FFF, 0x4000, 0x7FFF, 0x8000, 0xC000, 0xFFFF]
+    rig.lanes[0].send(*(nack | {"arrived": time} for time in times))
+    rig.lanes[0].send(nack | {"timestamp": 1}, nack | {"opcode": Opcode.SACK})
+    await rig.settle()
+    stamps = [reply["timestamp"] for reply in rig.replies.items]
+    assert stamps[-2:] == [1, 0]
+    for time, stamp in zip(times, stamps, strict=False):
+        assert all((time + waited - stamp) % (1 << 16) >= 1 << 15 for waited in (0, 0x3FFF))
+
+
+@cocotb.test()
 async def admits_the_control_pkey_on_sacks_nacks_and_probes_only(dut):
     rig = await start(dut)
     rig.bench.set("fabric", {"control_pkey": 0x8077})

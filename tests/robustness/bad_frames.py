@@ -12,6 +12,7 @@ from mrcnic_model import wire
 from mrcnic_model.wire import EndpointOp, Opcode, encode
 from tests.conformance.frames import psn
 from tests.conformance.peer import trimmed
+from tests.conformance.test_sources import other_sources, sent_from
 
 FOREIGN, MALFORMED, BAD_ICRC = "rx_foreign", "rx_malformed", "rx_bad_icrc"
 ETHERNET, UDP, BTH = 14, 8, 12
@@ -71,8 +72,9 @@ def truncations(link, sent):
 
 def trimmed_too_far(link, sent):
     for keep_bytes in range(24):
-        counter = MALFORMED if keep_bytes < 8 else "rx_trimmed"
-        yield encode(trimmed(link.write(0), keep_bytes=keep_bytes)), counter
+        yield encode(trimmed(link.write(0), keep_bytes=keep_bytes)), "rx_trimmed"
+    for missing in range(1, BTH + 1):
+        yield encode(trimmed(link.write(0), keep_bytes=0))[:-missing], MALFORMED
     for packet in (link.ack(1, 1), link.sack(sent[0]), link.probe()):
         yield encode(trimmed(packet, keep_bytes=64)), MALFORMED
 
@@ -119,6 +121,11 @@ def wrong_qps(link, sent):
         changes += [{"pkey": 0xFFFF ^ 1 << bit} for bit in range(15)]
         for change in changes:
             yield encode(replace(packet, bth=replace(packet.bth, **change))), "rx_unknown_qp"
+
+
+def wrong_sources(link, sent):
+    for packet in (link.write(0, length=4), link.ack(1, 1), link.nack(sent[0], 0x19), link.probe()):
+        yield from ((encode(sent_from(packet, source)), "rx_wrong_source") for source in other_sources(link))
 
 
 def wrong_psns(link, sent):
@@ -182,6 +189,7 @@ KINDS = [
     lying_lengths,
     other_transports,
     wrong_qps,
+    wrong_sources,
     wrong_psns,
     ghosts,
     extension_headers,

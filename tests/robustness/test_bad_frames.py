@@ -117,7 +117,7 @@ REFUSALS = {
 
 @pytest.mark.parametrize("kind", REFUSALS, ids=lambda kind: kind.__name__)
 def test_a_bad_request_fails_its_own_qp_and_no_other(loop, kind):
-    """Each goes to one QP on each port at once, and is followed by a good write, which comes too late."""
+    """Each goes to one QP on each port at once, and a good write after it draws the NAK again."""
     links, cases = [loop.connect(ip=ip) for ip in (4, 6)], list(kind(loop))
     bystander = Bystander(loop)
     for request in cases:
@@ -125,11 +125,11 @@ def test_a_bad_request_fails_its_own_qp_and_no_other(loop, kind):
         for port, link in enumerate(links):
             loop.put(request(link), port)
             loop.put(link.write(0), port)
-        bystander.wait(lambda: len(loop.answers) >= len(links))
+        bystander.wait(lambda: len(loop.answers) >= 2 * len(links))
         for _ in range(4):
             bystander.step()
         naks = [(port, link.attributes.number, REFUSALS[kind]) for port, link in enumerate(links)]
-        assert sorted(loop.answers.each("port", "dest_qp", "syndrome")) == naks
+        assert sorted(loop.answers.each("port", "dest_qp", "syndrome")) == sorted(2 * naks)
         assert set(loop.nic.poll_events()) == {QpFailed(link.qp.number, REFUSALS[kind]) for link in links}
         for link in links:
             link.qp.reset()

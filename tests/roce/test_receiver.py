@@ -6,6 +6,7 @@ from mrcnic_firmware import Dcqcn, QpFailed, State, Status
 from mrcnic_model import wire
 from mrcnic_model.wire import RcOpcode, Syndrome
 from tests.conformance.peer import PMTU, data
+from tests.conformance.test_sources import other_sources, sent_from
 
 from .rig import ACK, RNR, SEQUENCE
 
@@ -97,7 +98,10 @@ def test_a_packet_that_does_not_fit_fails_the_qp(rig):
         n = len(packets) - 1
         assert answers(rig.send(*packets)) == [(Syndrome.INVALID_REQUEST, n, 0)], name
         assert rig.target.read(n * PMTU, 4) == bytes(4) and link.qp.state is State.ERROR, name
-        assert not rig.send(link.write(n)), name
+        assert not rig.send(link.write(n + 1)), name
+        assert (
+            answers(rig.send(link.write(n - 1), link.write(n))) == [(Syndrome.INVALID_REQUEST, n, 0)] * 2
+        ), name
 
 
 def test_a_message_that_would_end_outside_its_region_is_refused_at_its_start(rig, link):
@@ -134,6 +138,25 @@ def test_a_write_that_the_memory_refuses_is_never_acknowledged(rig, link):
     packet = link.write(0, reth={"va": region.address, "r_key": region.key})
     assert answers(rig.send(packet)) == [(Syndrome.REMOTE_OPERATION, 0, 0)]
     assert link.qp.state is State.ERROR
+    assert answers(rig.send(packet)) == [(Syndrome.REMOTE_OPERATION, 0, 0)], "the NAK is repeated"
+
+
+def test_a_qp_that_software_has_failed_is_silent(rig, link):
+    link.qp.fail()
+    rig.sync()
+    assert not rig.send(link.write(0)) and rig.counter("rx_not_ready") == 1
+
+
+@pytest.mark.parametrize("ip", [4, 6])
+def test_nothing_from_another_host_is_placed_or_believed(rig, ip):
+    link = rig.connect(ip=ip)
+    link.post(1)
+    packets = [link.write(0, ecn=wire.Ecn.CE), link.answer(0), link.answer(0, SEQUENCE), link.cnp()]
+    strays = [sent_from(packet, source) for packet in packets for source in other_sources(link)]
+    assert not rig.send(*strays) and not link.placed(0) and rig.completions() == []
+    assert (rig.counter("rx_wrong_source"), rig.counter("cnps_received")) == (len(strays), 0)
+    assert answers(rig.send(link.write(0), link.answer(0))) == [(ACK, 0, 1)]
+    assert link.placed(0) and rig.completions() == [(0, Status.OK)]
 
 
 def test_marks_draw_one_cnp_in_each_period_for_each_qp(make_rig):

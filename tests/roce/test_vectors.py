@@ -131,7 +131,8 @@ def test_pauses_are_built(make_rig, name, quanta):
     nic._hardware.write("pfc_quanta", **{f"priority{priority}": each for priority, each in quanta.items()})
     rig.sync()
     packet = wire.decode(VECTORS["roce_ipv6_write_first"]["frame"])
-    packet.envelope.eth_dst, packet.envelope.ip.dst = packet.envelope.eth_src, packet.envelope.ip.src
+    envelope, ip = packet.envelope, packet.envelope.ip
+    envelope.eth_dst, ip.dst, ip.src = envelope.eth_src, ip.src, ip.dst
     packet.bth.dest_qp, packet.bth.opcode = qp.number, wire.RcOpcode.WRITE_ONLY
     packet.body.reth = packet.body.reth._replace(dma_len=256)
     for number in range(4):

@@ -42,7 +42,8 @@ _REGISTERS = [
         Field("enabled", 1, "Receive frames and run the timers."),
         Field("service_time", 1, "Leave this NIC's own delay out of its answers to endpoint requests."),
         Field("swap_entropy", 1, "In SACKs and NACKs echo the source port above the flow label."),
-        reserved(5),
+        Field("first_port_bit", 1, "The bit of a port status update's mask that stands for port 0."),
+        reserved(4),
         Field("hop_limit", 8, "The hop limit or TTL of frames sent.", 64),
         Field("udp_port", 16, "The UDP destination port, sent and accepted.", 4971),
     ),
@@ -226,6 +227,7 @@ _COUNTERS = {
     "nacks": "Packets queued for resending by a NACK.",
     "losses": "Packets queued for resending because they were found lost.",
     "timeouts": "ACK timeouts.",
+    "rx_wrong_source": "Dropped: for an enabled QP, but not from the IP address of its peer.",
 }
 
 NIC_REGISTERS = RegisterMap("nic", _REGISTERS, _COUNTERS)

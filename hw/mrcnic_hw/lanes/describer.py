@@ -4,7 +4,7 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.lanes.descriptors import ReceivedPacket
+from mrcnic_hw.lanes.descriptors import ParsedPacket
 from mrcnic_hw.protocol import Opcode
 from mrcnic_hw.wire.fields import Fields, parsed_beat
 from mrcnic_hw.wire.headers import FTYPE_TIMESTAMP, HEADERS
@@ -17,32 +17,35 @@ class Describer(wiring.Component):
     -------
     beat, row : In
         The `FrameParser`'s `late` and `row`.
-    packet : Out(ReceivedPacket)
+    packet : Out(ParsedPacket)
         Valid in the cycle after a last row. It has only the fields that are copied from headers, and what
         the packet's own kind of `body` leaves over is arbitrary.
     """
 
     def __init__(self, data_bits: int, roce: int = 0) -> None:
         super().__init__(
-            {"beat": In(parsed_beat(data_bits, roce)), "row": In(data_bits), "packet": Out(ReceivedPacket)}
+            {"beat": In(parsed_beat(data_bits, roce)), "row": In(data_bits), "packet": Out(ParsedPacket)}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         fields = Fields(m, self.beat, self.row)
-        packet, first = Signal(ReceivedPacket, name="parsed", reset_less=True), Signal()
-        body, source = packet.body, packet.body.endpoint.source
+        packet, first = Signal(ParsedPacket, name="parsed", reset_less=True), Signal()
+        body = packet.body
 
         m.d.sync += first.eq(self.beat.valid & self.beat.at[0])
         with m.If(first):
             optional = (packet.entropy[16:], packet.timestamp, packet.tsr, body.endpoint.ports)
-            m.d.sync += [source.ipv6.eq(1), *(field.eq(0) for field in optional)]
+            m.d.sync += [field.eq(0) for field in optional]
 
-        # The source comes before the opcode, so it is kept until the body of another kind replaces it.
-        fields.capture(source.mac, "ethernet", "source")
-        fields.capture(source.ip, "ipv6", "source")
-        for address in fields.passing("ipv4", "source"):
-            m.d.sync += [source.ip.eq(address), source.ipv6.eq(0)]
+        # The source comes before the opcode, so an endpoint's is kept until another kind of body replaces it.
+        fields.capture(body.endpoint.source.mac, "ethernet", "source")
+        for source in (packet.source, body.endpoint.source):
+            with m.If(first):
+                m.d.sync += source.ipv6.eq(1)
+            fields.capture(source.ip, "ipv6", "source")
+            for address in fields.passing("ipv4", "source"):
+                m.d.sync += [source.ip.eq(address), source.ipv6.eq(0)]
         fields.capture(packet.entropy[16:], "ipv6", "flow_label")
         fields.capture(packet.entropy[:16], "udp", "source")
         fields.capture(packet.udp_length, "udp", "length")

@@ -3,14 +3,18 @@
 A `port` is a number within the lane, and has no bits unless ports share one.
 """
 
+from amaranth.hdl import Value
 from amaranth.lib import data
 
-from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, SACK_BITMAP_BITS, TIMESTAMP_BITS
 
 LENGTH_BITS = 13
 EPOCH_BITS = 2
 LAP_BITS = 2
+PORT_MASK_BITS = MAX_PORTS + 1
+"""Of the mask on the wire, whose first port may be bit 1."""
+_IPV4_BITS = 32
 
 # In these orders most fields lie in the same bits of a 32-bit word as on the wire, so a narrow lane parses
 # into their union without multiplexers.
@@ -34,7 +38,7 @@ AckFields = data.StructLayout({"msn": 24, "syndrome": 8})
 ProbeFields = data.StructLayout({"id": 16})
 Address = data.StructLayout({"ip": 128, "mac": 48, "ipv6": 1})
 """An IPv4 address has zeros above it."""
-EndpointFields = data.StructLayout({"source": Address, "op": 2, "ports": 8})
+EndpointFields = data.StructLayout({"source": Address, "op": 2, "ports": PORT_MASK_BITS})
 
 ReplyBody = data.UnionLayout({"sack": SackFields, "nack": NackFields, "ack": AckFields})
 
@@ -56,7 +60,7 @@ ReceivedPacket = data.StructLayout(
         "crowded": 1,
         # Of the packet's own IP and UDP headers.
         "entropy": 32,
-        # From the TSETH, PETH, ERTH, EETH, CC_STATE or NETH. 0 if there is none.
+        # From the TSETH, PETH, ERTH, EETH, CC_STATE or NETH. 0 if there is none, with `tsr` if cut off.
         "timestamp": TIMESTAMP_BITS,
         "tsr": 1,
         "arrived": TIMESTAMP_BITS,
@@ -68,6 +72,17 @@ ReceivedPacket = data.StructLayout(
         ),
     }
 )
+ParsedPacket = data.StructLayout(
+    {**ReceivedPacket.members, "source": data.StructLayout({"ip": 128, "ipv6": 1})}
+)
+"""As a lane offers it. The source, of the inner IP header, goes no further than the dispatch."""
+
+
+def is_from(source: data.View, qp: data.View) -> Value:
+    """Whether that is the address of the QP's peer."""
+    differing = qp.remote_ip ^ source.ip
+    same_ip = ~differing[:_IPV4_BITS].any() & ~(source.ipv6 & differing[_IPV4_BITS:].any())
+    return (qp.ipv6 == source.ipv6) & same_ip
 
 
 def verdict(config: NicConfig) -> data.StructLayout:
@@ -138,7 +153,7 @@ def endpoint_packet(config: NicConfig) -> data.StructLayout:
             "response": 1,
             "op": 2,
             "id": 16,
-            "ports": 8,
+            "ports": PORT_MASK_BITS,
             "control_class": 1,
             "entropy": 32,
             "timestamp": TIMESTAMP_BITS,

@@ -8,7 +8,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.lanes.buffer import ReceiveBuffer
 from mrcnic_hw.lanes.describer import Describer
-from mrcnic_hw.lanes.descriptors import ReceivedPacket, verdict
+from mrcnic_hw.lanes.descriptors import ParsedPacket, verdict
 from mrcnic_hw.lanes.screen import Finding, Screen
 from mrcnic_hw.lanes.writer import PayloadWriter
 from mrcnic_hw.lib.axi import AxiWrite, Beat
@@ -46,7 +46,7 @@ class ReceiveLane(wiring.Component):
     ended : In
         The port of each frame, within five cycles of its last beat. Left open where the lane has one.
     packets, port : Out
-        A stream of `ReceivedPacket`, and the port of the one that it offers.
+        A stream of `ParsedPacket`, and the port of the one that it offers.
     verdicts : In(stream.Signature(verdict))
         One for each packet that is `held`, in order.
     written : Out(stream.Signature(1))
@@ -70,7 +70,7 @@ class ReceiveLane(wiring.Component):
                 "frames": In(stream.Signature(Beat(config.data_bits))),
                 "member": In(1, init=1),
                 "ended": In(stream.Signature(config.lane_port)),
-                "packets": Out(stream.Signature(ReceivedPacket)),
+                "packets": Out(stream.Signature(ParsedPacket)),
                 "port": Out(config.lane_port),
                 "verdicts": In(stream.Signature(verdict(config))),
                 "written": Out(stream.Signature(1)),
@@ -90,7 +90,7 @@ class ReceiveLane(wiring.Component):
         rows = config.lane_bytes // config.data_bytes
         m.submodules.buffer = buffer = ReceiveBuffer(config.data_bits, rows, overlapping=bool(config.roce))
         m.submodules.writer = writer = PayloadWriter(config)
-        arrival = data.StructLayout({"packet": ReceivedPacket, "port": config.lane_port})
+        arrival = data.StructLayout({"packet": ParsedPacket, "port": config.lane_port})
         m.submodules.packets = packets = Fifo(arrival, packet_depth(config))
         wiring.connect(m, parser.early, screen.beat)
         wiring.connect(m, parser.late, describer.beat)
@@ -150,6 +150,9 @@ class ReceiveLane(wiring.Component):
             buffer.end.eq(screen.done),
             buffer.keep.eq(payloads.valid),
         ]
+        with m.If(screen.unstamped):
+            # With `tsr` no service time is added, so the NACK echoes exactly 0.
+            m.d.comb += [packet.timestamp.eq(0), packet.tsr.eq(1)]
         for port, tap in enumerate(self.taps.values()):
             m.d.comb += [
                 tap.valid.eq(screen.done & (self.ended.payload == port)),

@@ -48,7 +48,7 @@ _Outline = data.StructLayout(
         "udp_uneven": 1,
     }
 )
-"""A frame so far. Each end is the word, less `ORIGIN`, that follows: what a trimmed write must have left,
+"""A frame so far. Each end is the word, less `ORIGIN`, that follows: the METH and any TSETH of a write,
 the packet if it had no payload, and the packet by its IP and its UDP length."""
 
 
@@ -75,6 +75,8 @@ class Screen(wiring.Component):
     finding : Out(Finding)
     marks, length : Out
         For the descriptor.
+    unstamped : Out
+        It was trimmed before the end of its METH, or of its TSETH if it had one.
     holdable : Out
         It is a write whose payload a lane would hold.
     first_slot : Out
@@ -94,6 +96,7 @@ class Screen(wiring.Component):
                 "finding": Out(Finding),
                 "marks": Out(Marks),
                 "length": Out(LENGTH_BITS),
+                "unstamped": Out(1),
                 "holdable": Out(1),
                 "first_slot": Out(self._grid.slot_bits),
                 "busy": Out(1),
@@ -116,7 +119,8 @@ class Screen(wiring.Component):
         checks = {
             "ours": outline.addressed & holds_after_ip(words_of("udp")),
             "has_bth": holds_after_ip(words_of("udp") + words_of("bth")),
-            "stub": outline.write & holds(outline.stub_end),
+            "write": outline.write,
+            "stub": holds(outline.stub_end),
             "whole": holds(outline.ip_end),
             "agreed": ~outline.write | (outline.udp_end == outline.ip_end) & ~outline.udp_uneven,
         }
@@ -137,7 +141,7 @@ class Screen(wiring.Component):
                 ),
             ]
 
-        sound = Mux(marks.trimmed, passed.stub, passed.whole & passed.agreed & ~faults.uneven & ~length[-1])
+        sound = Mux(marks.trimmed, passed.write, passed.whole & passed.agreed & ~faults.uneven & ~length[-1])
         foreign, unknown = faults.foreign, faults.not_mrc
         if self._config.roce:
             foreign |= faults.not_mrc_port & faults.not_rc_port
@@ -153,6 +157,7 @@ class Screen(wiring.Component):
                 m.d.sync += self.finding.eq(Finding.GOOD)
             m.d.sync += [
                 self.marks.eq(marks),
+                self.unstamped.eq(marks.trimmed & ~passed.stub),
                 self.first_slot.eq(first_slot),
                 self.length.eq(Mux(carrying, saturate(length, LENGTH_BITS), 0)),
                 self.holdable.eq(carrying & (length != 0) & (length.as_unsigned() <= self._config.pmtu)),

@@ -98,7 +98,6 @@ class Admission:
             with_immediate = packet.opcode.matches(*WITH_IMMEDIATE)
             counted = Mux(packet.length < MIN_ACK_PACKET_BYTES, MIN_ACK_PACKET_BYTES, packet.length)
             sound = request.known & request.permitted & ~packet.trimmed & ~packet.no_buffer & self._room
-            d.note_position()
             m.d.sync += [
                 self._gap.eq(packet.psn + ~state.cack_psn),
                 self._size.eq(packet.udp_length + NOMINAL_HEADER_BYTES),
@@ -108,6 +107,8 @@ class Admission:
                 fits.eq(_length_fits(packet, d.settings.pmtu_log)),
                 too_many.eq(distance(packet.body.write.rqmsn, state.rqmsn) >= d.settings.immediates),
                 usual.eq(d.ready & sound & ~with_immediate & (state.span == 0) & (state.stashed == 0)),
+                d.answer.psn.eq(packet.psn),
+                d.answer.msn.eq(state.msn),
                 d.answer.port.eq(request.port),
                 d.answer.entropy.eq(packet.entropy),
                 d.answer.syndrome.eq(Syndrome.ACK),
@@ -138,8 +139,9 @@ class Admission:
             m.next = "IDLE"
             with m.If(~request.known | ~d.ready):
                 m.d.comb += d.count.rx_not_ready.eq(request.known)
-                unexplained = (state.status == QpState.ERROR) & ~state.refused
-                with m.If(request.known & unexplained & packet.opcode.matches(*WRITES)):
+                with m.If(request.known & state.refused):
+                    m.next = "REPEAT"
+                with m.Elif(request.known & (state.status == QpState.ERROR) & packet.opcode.matches(*WRITES)):
                     self.answers.nack(NackReason.UNEXPECTED_EVENT)
             with m.Elif(packet.opcode == Opcode.PROBE):
                 self.answers.sack(ack=1)
@@ -238,6 +240,7 @@ class Admission:
             with m.If(~due):
                 m.next = "CONCLUDE"
             with m.Elif(unposted):
+                m.d.sync += d.answer.psn.eq(d.stash.read_data.psn)
                 d.refuse(Syndrome.REMOTE_OPERATION)
             with m.Else(), m.If(d.complete(flushed=0)):
                 m.d.sync += state.stashed.eq(state.stashed & ~(1 << d.slot(state.rqmsn)))

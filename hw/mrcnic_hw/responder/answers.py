@@ -73,8 +73,9 @@ class Answers:
     def states(self) -> None:
         m, d, state, packet = self.m, self.d, self.d.state, self.packet
         with m.State("PLAN_SACK"):
-            d.note_position()
             m.d.sync += [
+                d.answer.psn.eq(state.cack_psn),
+                d.answer.msn.eq(state.msn),
                 self._offset.eq(sack_offset(state.unsacked, state.span)),
                 self._ack_psn_offset.eq(
                     Mux(self._is_probe, packet.body.probe.id, packet.psn - state.cack_psn)

@@ -51,10 +51,6 @@ class Datapath:
     def slot(self, rqmsn: Value) -> Value:
         return rqmsn[: exact_log2(self.config.immediates)]
 
-    def note_position(self) -> None:
-        """Make the present `cack_psn` and `msn` those of the next answer."""
-        self.m.d.sync += [self.answer.psn.eq(self.state.cack_psn), self.answer.msn.eq(self.state.msn)]
-
     def enter(self, kind: EntryKind) -> Value:
         """Offer the ledger an entry, and return whether it is taken in this cycle."""
         self.m.d.comb += [self.entries.i.valid.eq(1), self.entries.i.p.kind.eq(kind)]
@@ -76,6 +72,7 @@ class Datapath:
         return taken
 
     def refuse(self, syndrome: Syndrome) -> None:
+        """The NAK names `answer.psn`, which is the request's unless it has been changed."""
         self.m.d.sync += self.answer.syndrome.eq(syndrome)
         self.m.d.comb += self.count.rx_refused.eq(1)
         self.m.next = "NAK"
@@ -88,6 +85,8 @@ class Datapath:
                 m.next = "FAIL"
         with m.State("NAK"), m.If(self.enter(EntryKind.ANSWER)):
             m.next = "FAIL"
+        with m.State("REPEAT"), m.If(self.enter(EntryKind.REPEAT)):
+            m.next = "IDLE"
         with m.State("FAIL"):
             m.next = "IDLE"
             with m.If(self.ready):

@@ -1,7 +1,7 @@
 """Received is not placed: what must wait until earlier payload is in memory (MRC 6.3.2)."""
 
-from amaranth.hdl import Array, Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth.hdl import Array, Cat, Const, Module, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
@@ -11,17 +11,22 @@ from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Messages, counters
-from mrcnic_hw.protocol import Opcode, Syndrome
+from mrcnic_hw.protocol import PSN_BITS, Opcode, Syndrome
 from mrcnic_hw.responder import state
 from mrcnic_hw.responder.state import EntryKind
+
+_FATAL = (Syndrome.INVALID_REQUEST, Syndrome.REMOTE_ACCESS, Syndrome.REMOTE_OPERATION)
+_CODE_BITS = 2
+_Nak = data.StructLayout({"code": _CODE_BITS, "psn": PSN_BITS, "msn": 24})
+"""`code` is the low bits of a fatal syndrome, or 0 while the QP has sent none."""
 
 
 class Ledger(wiring.Component):
     """Release ACKs and receive completions once all earlier payload is in memory, on every lane.
 
-    Two cycles for a placed packet, and three or more for an ACK or a completion. If the memory refuses a
-    write, nothing of that QP is acknowledged from there on. A QP's flag is written as one entry ends and read
-    as the next begins.
+    Two cycles for a placed packet, and three or more for an ACK or a completion. It keeps the NAK that
+    failed a QP, to send it again, and acknowledges nothing of that QP from there on. That row is written as
+    one entry ends and read as the next begins.
 
     Members
     -------
@@ -52,17 +57,20 @@ class Ledger(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.spoiled = spoiled = Ram(1, self._config.qps)
+        m.submodules.naks = naks = Ram(_Nak, self._config.qps)
         m.submodules.unplaced = unplaced = Fifo(self.unplaced.payload.shape(), self._config.qps)
         head = self.entries.payload
         entry, refused = Signal.like(head, reset_less=True), Signal()
+        answer, nak, spoiled = entry.body.answer, naks.read_data, naks.read_data.code.any()
         m.d.comb += [
-            spoiled.read_address.eq(head.qp),
-            spoiled.read_enable.eq(self.entries.ready),
+            naks.read_address.eq(head.qp),
+            naks.read_enable.eq(self.entries.ready),
+            naks.write_address.eq(entry.qp),
+            *copy_fields(naks.write_data, answer),
             unplaced.i.p.qp.eq(entry.qp),
             *forward(unplaced.o, self.unplaced),
         ]
-        self._drive_payloads(m, entry, spoiled.read_data)
+        self._drive_payloads(m, entry, spoiled)
 
         with m.FSM() as machine:
             with m.State("IDLE"), m.If(self.entries.valid):
@@ -81,25 +89,31 @@ class Ledger(wiring.Component):
                 with m.Switch(entry.kind):
                     with m.Case(EntryKind.PLACED), m.If(refused):
                         m.d.comb += self.count.write_errors.eq(1)
-                        with m.If(~spoiled.read_data):
-                            m.d.comb += [*spoiled.write(entry.qp, 1), unplaced.i.valid.eq(1)]
-                            m.d.sync += entry.body.answer.syndrome.eq(Syndrome.REMOTE_OPERATION)
+                        with m.If(~spoiled):
+                            m.d.comb += unplaced.i.valid.eq(1)
+                            m.d.sync += answer.syndrome.eq(Syndrome.REMOTE_OPERATION)
                             m.next = "ANSWER"
-                    with m.Case(EntryKind.ANSWER), m.If(~spoiled.read_data):
+                    with m.Case(EntryKind.ANSWER), m.If(~spoiled):
+                        m.next = "ANSWER"
+                    with m.Case(EntryKind.REPEAT), m.If(spoiled):
+                        m.d.sync += copy_fields(answer, nak)
+                        m.d.sync += answer.syndrome.eq(Cat(nak.code, Const(_FATAL[0] >> _CODE_BITS)))
                         m.next = "ANSWER"
                     with m.Case(EntryKind.COMPLETION, EntryKind.FAILED):
                         m.next = "COMPLETE"
                     with m.Case(EntryKind.RESET):
-                        m.d.comb += spoiled.write(entry.qp, 0)
+                        m.d.comb += naks.write_enable.eq(1)
             for name, output in (("ANSWER", self.replies), ("COMPLETE", self.completions)):
                 with m.State(name):
                     m.d.comb += output.valid.eq(1)
                     with m.If(output.ready):
                         m.next = "IDLE"
+        with m.If(self.replies.valid & answer.syndrome.matches(*_FATAL)):
+            m.d.comb += [naks.write_data.code.eq(answer.syndrome), naks.write_enable.eq(1)]
         m.d.comb += self.busy.eq(~machine.ongoing("IDLE"))
         return m
 
-    def _drive_payloads(self, m: Module, entry: Signal, spoiled: Signal) -> None:
+    def _drive_payloads(self, m: Module, entry: Signal, spoiled: Value) -> None:
         answer, reply = entry.body.answer, self.replies.p.reply
         received, completion = entry.body.completion, self.completions.payload
         m.d.comb += [

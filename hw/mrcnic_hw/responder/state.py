@@ -59,6 +59,8 @@ class EntryKind(Enum):
     COMPLETION = 2
     RESET = 3
     FAILED = 4
+    REPEAT = 5
+    """Send the QP's NAK again."""
 
 
 def entry(config: NicConfig) -> data.StructLayout:

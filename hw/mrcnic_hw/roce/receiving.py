@@ -149,6 +149,8 @@ class Receiving:
         m.next = "IDLE"
         with m.If(~self.ready):
             m.d.comb += count.rx_not_ready.eq(1)
+            with m.If((state.status == QpState.ERROR) & (ahead[-1] | (ahead == 0))):
+                self._answer(EntryKind.REPEAT, request.port, packet.psn, 0)
         with m.Elif(ahead[-1]):
             m.d.comb += count.rx_duplicates.eq(1)
             self._reply(Syndrome.ACK)

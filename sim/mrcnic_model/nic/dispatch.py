@@ -7,13 +7,19 @@ from mrcnic_model.wire.roce import RC_OPCODES, RC_REPLY_OPCODES
 from .messages import Arrival, Command
 from .owner import Owner, Sampled, Shared
 from .regions import RegionTable
-from .settings import UNUSED_QP, Fields
+from .settings import UNUSED_QP, Fields, peer_address
 
 _FULL_MEMBER = 0x8000
+_STAMP_QUARTER = 1 << 14
 
 
 def _pkeys_match(ours: int, theirs: int) -> bool:
     return (ours ^ theirs) & ~_FULL_MEMBER == 0 and (ours | theirs) & _FULL_MEMBER != 0
+
+
+def _no_round_trip(now: int) -> int:
+    """A timestamp that is 2 to 4 ms ahead, from which a sender takes no sample."""
+    return (now // _STAMP_QUARTER + 2) % 4 * _STAMP_QUARTER
 
 
 class Dispatch(Owner):
@@ -44,9 +50,12 @@ class Dispatch(Owner):
         )
         keyed = provisioned or _pkeys_match(context.pkey, bth.pkey)
         rc = bth.opcode in RC_OPCODES
-        arrival.known = context.enabled and context.local_qpn == bth.dest_qp and keyed and context.rc == rc
-        if not arrival.known:
+        if not (context.enabled and context.local_qpn == bth.dest_qp and keyed and context.rc == rc):
             self._counters["rx_unknown_qp"] += 1
+        elif arrival.packet.envelope.ip.src != peer_address(context):
+            self._counters["rx_wrong_source"] += 1
+        else:
+            arrival.known = True
         if rc:
             if arrival.known:
                 queue = (
@@ -56,6 +65,8 @@ class Dispatch(Owner):
             elif bth.opcode not in RC_REPLY_OPCODES:
                 self._requests.append(arrival)
             return
+        if isinstance(body, Nack) and not body.tx_timestamp:
+            body.tx_timestamp = _no_round_trip(arrival.arrived)
         if isinstance(body, Ack | Sack | Nack):
             if arrival.known:
                 self._replies.append(arrival)

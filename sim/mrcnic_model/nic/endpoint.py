@@ -64,7 +64,7 @@ class Endpoint(Owner):
         if not up:
             return
         for qp, context in sorted(self._enabled.items()):
-            update = EndpointRequest(EndpointOp.PORT_STATUS, up)
+            update = EndpointRequest(EndpointOp.PORT_STATUS, up << self._shared.control.first_port_bit)
             self._send(lowest_port(up), EndpointPacket(qp, self._next_id, context.entropy, update))
             self._next_id = self._next_id + 1 & _ID_MASK
 
@@ -87,7 +87,7 @@ class Endpoint(Owner):
             qp for qp, context in self._enabled.items() if peer_address(context) == envelope.ip.src
         )
         if request.endpoint_op == EndpointOp.PORT_STATUS and matches:
-            mask = request.port_status_mask
+            mask = request.port_status_mask >> self._shared.control.first_port_bit
             self._shared.queues["paths", "peer"].extend((qp, mask & self._all_ports) for qp in matches)
             self._events.append(Notice(Event.PEER_PORTS, matches[0], mask & _EVENT_PORTS_MASK))
         timestamp, add_time = arrival.echo(self._shared.control.service_time)

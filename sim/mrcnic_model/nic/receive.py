@@ -42,6 +42,8 @@ _OUTER_END = ETHERNET_BYTES + IPV6_BYTES
 _LONGEST_SRH_OCTETS = 6
 _TRAFFIC_CLASS_BITS = 0x0FF0
 _VLAN_ID_BITS = 0x0FFF
+_CUT_OFF = Timestamp(0, tsr=1)
+"""With tsr no service time is added, so a NACK echoes exactly 0."""
 
 
 def _well_formed(packet: Packet) -> bool:
@@ -59,15 +61,13 @@ def _well_formed(packet: Packet) -> bool:
     return True
 
 
-def _keeps_its_headers(packet: Packet, body: Trimmed) -> bool:
-    last_needed = body.timestamp if packet.bth.ts else body.meth
-    return packet.bth.opcode in WRITE_OPCODES and last_needed is not None
-
-
 def _timestamp(packet: Packet) -> Timestamp:
     """What a reply echoes: zeros if the request has no timestamp."""
-    stamped = packet.bth.ts or not isinstance(packet.body, Trimmed)
-    stamp: Timestamp | None = getattr(packet.body, "timestamp", None) if stamped else None
+    body, has_tseth = packet.body, packet.bth.ts
+    if isinstance(body, Trimmed) and (body.timestamp if has_tseth else body.meth) is None:
+        return _CUT_OFF
+    stamped = has_tseth or not isinstance(body, Trimmed)
+    stamp: Timestamp | None = getattr(body, "timestamp", None) if stamped else None
     return stamp if stamp and stamp.ftype == 1 else NO_TIMESTAMP
 
 
@@ -148,7 +148,7 @@ class Receiver(Owner):
         if isinstance(packet, Reject):
             return "rx_malformed"
         if isinstance(packet.body, Trimmed):
-            return packet if _keeps_its_headers(packet, packet.body) else "rx_malformed"
+            return packet if packet.bth.opcode in WRITE_OPCODES else "rx_malformed"
         if not _well_formed(packet):
             return "rx_malformed"
         return packet if packet.icrc_ok else "rx_bad_icrc"

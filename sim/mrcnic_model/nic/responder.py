@@ -1,11 +1,14 @@
 """Accepts requests, places their payload and answers them (MRC 6.3 and 7.5)."""
 
+from dataclasses import replace
+
 from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
 from mrcnic_model.wire import Ack, Nack, NackReason, Opcode, Probe, Sack, Syndrome, Write
 from mrcnic_model.wire.bodies import WRITE_OPCODES
 
+from .ledger import Repeat
 from .messages import NOMINAL_HEADER_BYTES, Arrival, Command, Completion, Notice, Placed, Reply, Reset
 from .owner import Owner, Sampled, Shared
 from .receive_state import Immediate, ReceiveState
@@ -31,8 +34,8 @@ def _reply(state: ReceiveState, request: Arrival, psn: int, body: Ack | Sack | N
     return Reply(state.row, state.context.epoch, request.port, request.entropy, psn, body)
 
 
-def _transport_reply(state: ReceiveState, request: Arrival, syndrome: Syndrome) -> Reply:
-    return _reply(state, request, state.cack_psn, Ack(syndrome, state.msn))
+def _nak(state: ReceiveState, request: Arrival, syndrome: Syndrome) -> Reply:
+    return _reply(state, request, request.packet.bth.psn, Ack(syndrome, state.msn))
 
 
 class Responder(Owner):
@@ -88,11 +91,9 @@ class Responder(Owner):
         window = MPR_UNIT * state.context.receive_mpr
         if state.status != QpState.READY:
             self._counters["rx_not_ready"] += 1
-            if (
-                state.status == QpState.ERROR
-                and not state.refused
-                and request.packet.bth.opcode in WRITE_OPCODES
-            ):
+            if state.refused:
+                self._ledger.append(Repeat(state.row, request.port, request.entropy))
+            elif state.status == QpState.ERROR and request.packet.bth.opcode in WRITE_OPCODES:
                 self._nack(state, request, NackReason.UNEXPECTED_EVENT)
         elif isinstance(request.packet.body, Probe):
             self._sack(state, request)
@@ -116,11 +117,11 @@ class Responder(Owner):
     def _validate(self, state: ReceiveState, request: Arrival, offset: int, sampled: Sampled) -> None:
         context, opcode, write = state.context, request.packet.bth.opcode, request.packet.body
         if not isinstance(write, Write) or not _length_fits(opcode, write, MIN_PMTU << context.pmtu_log):
-            self._refuse(state, _transport_reply(state, request, Syndrome.INVALID_REQUEST))
+            self._refuse(state, _nak(state, request, Syndrome.INVALID_REQUEST))
         elif write.payload and request.bus_address is None:
-            self._refuse(state, _transport_reply(state, request, Syndrome.REMOTE_ACCESS))
+            self._refuse(state, _nak(state, request, Syndrome.REMOTE_ACCESS))
         elif write.imm is not None and write.rqmsn - state.rqmsn & MSN_MASK >= context.immediates:
-            self._refuse(state, _transport_reply(state, request, Syndrome.INVALID_REQUEST))
+            self._refuse(state, _nak(state, request, Syndrome.INVALID_REQUEST))
         elif offset > MPR_UNIT * state.mpr:
             self._counters["rx_no_bitmap"] += 1
             self._nack(state, request, NackReason.NO_BITMAP)
@@ -135,7 +136,7 @@ class Responder(Owner):
 
     def _accept(self, state: ReceiveState, request: Arrival, write: Write, offset: int) -> None:
         bth, length = request.packet.bth, len(write.payload)
-        nak = _transport_reply(state, request, Syndrome.REMOTE_OPERATION)
+        nak = _nak(state, request, Syndrome.REMOTE_OPERATION)
         if request.bus_address is not None:
             access = self._shared.access(request.port, state.row, request.bus_address, length, write.payload)
             self._ledger.append(Placed(access, nak))
@@ -144,21 +145,21 @@ class Responder(Owner):
             state.immediates[place] = Immediate(bth.psn, write.imm, write.dma_len)
         size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
         state.accept(offset, size=size, length=length, ends_message=bth.opcode not in _FULL_OPCODES)
-        if self._deliver(state):
-            self._acknowledge(state, request, offset)
+        if stranded := self._deliver(state):
+            self._refuse(state, replace(nak, psn=stranded.psn))
         else:
-            self._refuse(state, nak)
+            self._acknowledge(state, request, offset)
 
-    def _deliver(self, state: ReceiveState) -> bool:
-        """Complete the immediates that nothing holds back (MRC 6.3.2). False if one finds no receive WQE."""
+    def _deliver(self, state: ReceiveState) -> Immediate | None:
+        """Complete the immediates that nothing holds back (MRC 6.3.2). Return one that finds no receive."""
         while kept := state.immediates.get(place := state.rqmsn % self._config.immediates):
             if before(state.cack_psn, kept.psn, PSN_MASK):
                 break
             if state.rqmsn == state.rq_posted:
-                return False
+                return kept
             del state.immediates[place]
             self._complete(state, Status.OK, kept.length, kept.value)
-        return True
+        return None
 
     def _acknowledge(self, state: ReceiveState, request: Arrival, offset: int) -> None:
         bth = request.packet.bth
@@ -211,7 +212,7 @@ class Responder(Owner):
 
     def _ack(self, state: ReceiveState, request: Arrival) -> None:
         state.ack_due = False
-        self._ledger.append(_transport_reply(state, request, Syndrome.ACK))
+        self._ledger.append(_reply(state, request, state.cack_psn, Ack(Syndrome.ACK, state.msn)))
 
     def _refuse(self, state: ReceiveState, nak: Reply) -> None:
         self._counters["rx_refused"] += 1

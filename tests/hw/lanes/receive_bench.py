@@ -44,6 +44,8 @@ def descriptor_of(fields, pmtu):
         "length": min(length, 8191),
         "held": 0 < length <= pmtu,
         "no_buffer": 0,
+        "source.ip": int(ip_address(fields["ip_src"])),
+        "source.ipv6": fields["ip_version"] == 6,
     }
     for name, theirs in BODIES.get(kind, {}).items():
         if theirs in fields:
@@ -54,7 +56,7 @@ def descriptor_of(fields, pmtu):
         source = {"ip": int(ip_address(fields["ip_src"])), "mac": int(fields["eth_src"].replace(":", ""), 16)}
         source["ipv6"] = fields["ip_version"] == 6
         expected |= {f"body.endpoint.source.{name}": value for name, value in source.items()}
-        expected["body.endpoint.ports"] = fields.get("port_status_mask", 0) & 0xFF
+        expected["body.endpoint.ports"] = fields.get("port_status_mask", 0) & 0x1FF
     return expected
 
 

@@ -194,8 +194,11 @@ async def drops_malformed_packets(dut):
         bad.append(trimmed(rig.ack(version)))
         for ts in (0, 1):
             stub = trimmed(rig.write(0, 8, version=version, ts=ts), "trimmed_last_hop")[: bth + 16 + 4 * ts]
-            bad.append(stub[:-1])
+            bad.append(stub[: bth + 11])
             rig.accept(stub)
+            for cut in (stub[: bth + 12], stub[:-1]):
+                rig.accept(cut)
+                rig.accepted[-1] |= {"tx_timestamp": 0, "tsr": 1, "ftype": 1}
         rig.accept(trimmed(rig.write(0, 8, version=version)))
         rig.deliver(rig.packet(0xC0, wire.Invalid(b""), version))
     for frame in bad:

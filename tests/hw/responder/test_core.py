@@ -69,7 +69,7 @@ async def a_whole_window_arrives_before_its_first_packet(dut):
     assert await rig.receive(*map(write, early)) == [OUT_OF_ORDER] * len(early)
     words = len({psn(number) // 32 for number in range(CONFIG.mpr + 1)})
     assert await rig.receive(write(0), write(CONFIG.mpr)) == [OUT_OF_ORDER + words * PER_WORD, IN_ORDER]
-    assert rig.entered(EntryKind.PLACED, "answer.psn")[-1] == psn(CONFIG.mpr - 1)
+    assert rig.entered(EntryKind.PLACED, "answer.psn")[-1] == psn(CONFIG.mpr)
     assert rig.entered(EntryKind.PLACED, "answer.msn")[-1] == CONFIG.mpr
 
 

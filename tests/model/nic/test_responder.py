@@ -196,8 +196,8 @@ REFUSED = {
 def test_a_bad_request_draws_a_nak_and_fails_the_qp(case):
     request, syndrome = REFUSED[case]
     b = Host()
-    (nak,) = b.take(request, write_frame(1))
-    assert (nak.body, nak.bth.psn) == (Ack(syndrome, 0), 0xFFFFFF)
+    naks = b.take(request, write_frame(1))
+    assert [(nak.body, nak.bth.psn) for nak in naks] == [(Ack(syndrome, 0), 0)] * 2
     assert (b.counts(), b.payload_writes) == ({"rx_refused": 1, "rx_not_ready": 1}, 0)
     assert b.report()["send_state"] == QpState.ERROR
 
@@ -231,12 +231,13 @@ DROPPED = {
     "UDP length": (changed(V4, 39, 0), "rx_malformed"),
     "odd length": (frame(0xC4, 0, Invalid(bytes(5))), "rx_malformed"),
     "short SACK": (frame(Opcode.SACK, 0, Invalid(bytes(32))), "rx_malformed"),
-    "trimmed TSETH": (trimmed(V6, kept_bytes=7), "rx_malformed"),
+    "trimmed BTH": (trimmed(V6, kept_bytes=0)[:-1], "rx_malformed"),
     "trimmed ACK": (frame(Opcode.ACK, 0, Ack(0x1F, 0), dscp=49), "rx_malformed"),
     "payload bit": (changed(V6, len(V6) - 5, 0), "rx_bad_icrc"),
     "QP with the same index": (write_frame(0, dest_qp=QP + 4), "rx_unknown_qp"),
     "unused QP": (write_frame(0, dest_qp=0), "rx_unknown_qp"),
     "P_Key": (write_frame(0, pkey=0xFFFE), "rx_unknown_qp"),
+    "the other IP version": (V4, "rx_wrong_source"),
 }
 
 
@@ -249,7 +250,8 @@ def test_each_drop_is_counted(case):
 
 def test_padding_a_limited_pkey_and_a_wrong_ip_length_when_trimmed_are_accepted():
     b = Host()
-    b.take(
-        V6 + bytes(7), write_frame(1, pkey=0x7FFF), changed(trimmed(V6), 19, 0), changed(trimmed(V4), 16, 9)
-    )
-    assert (b.counts(), b.payload_writes) == ({"rx_trimmed": 2}, 2)
+    b.take(V6 + bytes(7), write_frame(1, pkey=0x7FFF), changed(trimmed(V6), 19, 0))
+    assert (b.counts(), b.payload_writes) == ({"rx_trimmed": 1}, 2)
+    b = Host(ipv6=0)
+    b.take(changed(trimmed(V4), 16, 9))
+    assert b.counts() == {"rx_trimmed": 1}

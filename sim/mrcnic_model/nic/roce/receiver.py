@@ -6,6 +6,7 @@ from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
 from mrcnic_model.wire import Ack, Cnp, RcOpcode, RcWrite, Reth, Syndrome
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK
 
+from ..ledger import Repeat
 from ..messages import Arrival, Command, Completion, Notice, Placed, Reply, Reset
 from ..owner import Owner, Sampled, Shared
 from ..regions import RegionTable
@@ -94,6 +95,9 @@ class RcReceiver(Owner):
         state, psn = self.qps[request.qp], request.packet.bth.psn
         if state.status != QpState.READY:
             self._counters["rx_not_ready"] += 1
+            resent = psn == state.expected_psn or before(psn, state.expected_psn, PSN_MASK)
+            if state.status == QpState.ERROR and resent:
+                self._ledger.append(Repeat(state.row, request.port, state.context.entropy))
             return state
         if request.marked:
             self._notify(state, request, sampled.time)
