@@ -26,23 +26,23 @@ class Unwrapped(NamedTuple):
 
 
 class _Ethernet(ethernet.Ethernet):
-    _typesw: ClassVar = {}
+    _typesw: ClassVar[dict[int, type]] = {}
 
 
 class _Cooked(dpkt.sll.SLL):
-    _typesw: ClassVar = {}
+    _typesw: ClassVar[dict[int, type]] = {}
 
 
 class _Cooked2(dpkt.sll2.SLL2):
-    _typesw: ClassVar = {}
+    _typesw: ClassVar[dict[int, type]] = {}
 
 
 class _Ip(dpkt.ip.IP):
-    _protosw: ClassVar = {}
+    _protosw: ClassVar[dict[int, type]] = {}
 
 
 class _Ip6(dpkt.ip6.IP6):
-    _protosw: ClassVar = {}
+    _protosw: ClassVar[dict[int, type]] = {}
 
 
 Step = tuple["Layer", bytes] | Unwrapped

@@ -147,7 +147,7 @@ def read_connections(
         ip, opcode = seen.packet.envelope.ip, seen.packet.bth.opcode
         ends = (ip.dst, ip.src) if opcode in _REPLY_OPCODES else (ip.src, ip.dst)
         pairs[*ends, "rc" if opcode in RC_OPCODES else "mrc"].append(seen)
-    connections = []
+    connections: list[Connection] = []
     for (requester, responder, transport), frames in pairs.items():
         pair: dict[int, Connection] = {}
         replies = []

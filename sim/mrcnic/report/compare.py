@@ -83,6 +83,8 @@ def _figures(runs: Sequence[Stored]) -> Rows:
             "flows delivered": f"{sum(flow.status == 'ok' for flow in run.flows):,} of {len(run.flows):,}",
             "completion us": run.completion_us,
         }
+        if any(each.stopped_us is not None for each in runs):
+            column["stopped at us"] = run.stopped_us
         if not run.has_arrivals:
             change = None if run is runs[0] else _change(run, runs[0])
             column |= {"against the first": change, "ideal us": run.ideal_us, "slowdown": run.slowdown}

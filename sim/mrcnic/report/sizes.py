@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import sqrt
+from math import nan, sqrt
 
 from mrcnic.report.chart import COLOURS, Chart, Line
 from mrcnic.report.text import size
@@ -67,8 +67,8 @@ def _lines(curves: Curves, names: Sequence[str]) -> Iterator[Line]:
     """The colour tells the curve, and the dashes the percentile."""
     for name, ranges in curves.items():
         colour, x = COLOURS[names.index(name) % len(COLOURS)], [_middle(each) for each in ranges]
-        yield Line(name, x, [each.median for each in ranges], colour, dots=True)
-        yield Line("", x, [each.p99 for each in ranges], colour, dots=True, dashed=True)
+        yield Line(name, x, [each.median or nan for each in ranges], colour, dots=True)
+        yield Line("", x, [each.p99 or nan for each in ranges], colour, dots=True, dashed=True)
     yield Line("median", (), (), "#222", dots=True)
     if any(each.p99 for ranges in curves.values() for each in ranges):
         yield Line("99th percentile", (), (), "#222", dots=True, dashed=True)

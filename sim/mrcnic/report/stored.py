@@ -55,6 +55,7 @@ class Stored(_Part):
     ok: bool
     problems: list[str]
     completion_us: Amount | None
+    stopped_us: Amount | None = None
     ideal_us: Amount
     judged_by: str | None = None
     totals: dict[str, int | None]

@@ -134,6 +134,20 @@ def test_run_compare_and_sweep_give_the_same_figures(mrcnic, browse):
     assert "Slowdown by size" in browse(Path("compared/compare.html"))["headings"]
 
 
+def test_flows_that_the_end_cuts_short_are_counted_apart(mrcnic):
+    Path("s.toml").write_text(ARRIVALS)
+    for end_us in (20, 30):
+        assert mrcnic("run", "s.toml", "--backend=model", f"--set=end_us={end_us}", f"--out={end_us}")[0] == 0
+    (job,), flows = stored("30")["jobs"], stored("30")["flows"]
+    ended = [flow["slowdown"] for flow in flows if flow["status"] == "ok"]
+    assert sum(each["undelivered"] for each in job["slowdown_by_size"]) == len(flows) - len(ended) > 0
+    assert job["median_flow_slowdown"] == rank(ended, 50)
+    assert job["offered_load"] == pytest.approx(
+        8 * sum(flow["bytes"] for flow in flows) / (300 * 30e3), abs=1e-6
+    )
+    assert "stopped at us 20.00 30.00" in " ".join(mrcnic("compare", "20", "30")[1].split())
+
+
 def test_a_sweep_pools_its_seeds_and_leaves_no_stale_figure(mrcnic):
     Path("s.toml").write_text(ARRIVALS.replace("40", "10"))
     sweep = ("sweep", "s.toml", "--seeds=1-3", "--backend=model", "--processes=1", "--out=sweep")
