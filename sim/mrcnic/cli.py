@@ -61,7 +61,9 @@ def _top(
 def run(
     scenario: Annotated[
         Path | None,
-        typer.Argument(metavar="SCENARIO.toml | FLOWS.cm", help="Without one, the demonstration runs."),
+        typer.Argument(
+            metavar="SCENARIO.toml | FLOWS.cm | TRACE.goal", help="Without one, the demonstration runs."
+        ),
     ] = None,
     topo: Annotated[Path | None, typer.Option(metavar="FILE.topo", help="An htsim topology.")] = None,
     overrides: Overrides = None,
@@ -126,7 +128,9 @@ def compare(
 
 @app.command()
 def sweep(
-    scenario: Annotated[Path, typer.Argument(metavar="SCENARIO.toml | FLOWS.cm", help="As for run.")],
+    scenario: Annotated[
+        Path, typer.Argument(metavar="SCENARIO.toml | FLOWS.cm | TRACE.goal", help="As for run.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the table, the plot and each run go.")],
     vary: Annotated[
         list[str] | None,

@@ -6,7 +6,7 @@ from math import inf
 
 from mrcnic.scenario.clock import Clock
 from mrcnic.scenario.plan import Flow, Trigger
-from mrcnic.scenario.ranks import Ranks
+from mrcnic.scenario.ranks import Hold, Ranks
 from mrcnic.scenario.trace import Trace
 from mrcnic.scenario.triggers import Triggers
 
@@ -15,7 +15,11 @@ class Agenda:
     """Flows are indexes into the sequence given. Report each once as sent and once as received."""
 
     def __init__(
-        self, flows: Sequence[Flow], triggers: Iterable[Trigger], trace: Trace | None = None
+        self,
+        flows: Sequence[Flow],
+        triggers: Iterable[Trigger],
+        trace: Trace | None = None,
+        hold: Hold | None = None,
     ) -> None:
         self._flows, self._clock = flows, Clock()
         self._due: list[int] = []
@@ -25,7 +29,7 @@ class Agenda:
         sends = {flow.operation: index for index, flow in enumerate(flows) if flow.operation is not None}
         self.ranks: Ranks | None = None
         if trace and sends:
-            self.ranks = Ranks(trace, self._clock, lambda operation: self._due.append(sends[operation]))
+            self.ranks = Ranks(trace, self._clock, lambda operation: self._due.append(sends[operation]), hold)
 
     @property
     def next_ns(self) -> float:

@@ -13,10 +13,10 @@ def explain_stuck(ranks: Ranks) -> str:
     trace, operations = ranks.trace, ranks.trace.operations
     posted = set(ranks.posted)
     blocked = {index for index, waits in enumerate(ranks.waits) if waits}
-    awaited = {}
+    awaited: dict[int, int] = {}
     for unmet, edges in ((blocked | posted, trace.after_end), (blocked, trace.after_start)):
         awaited |= {later: earlier for earlier in unmet for later in edges.get(earlier, ())}
-    senders = {}
+    senders: dict[tuple[int, int, int], int] = {}
     for index in sorted(blocked, reverse=True):
         if (send := operations[index]).kind == "send":
             senders |= {(send.peer, src, tag): index for src in (send.rank, ANY) for tag in (send.tag, ANY)}

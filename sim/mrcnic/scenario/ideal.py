@@ -97,15 +97,36 @@ def _run_alone(plan: Plan, links: _Links) -> tuple[list[_Run], float]:
             flow, path, wire_bytes, start_ns, sent_ns + out_ns, sent_ns + round_trip_ns, round_trip_ns
         )
 
-    agenda, signals = Agenda(plan.flows, plan.triggers, plan.trace), Clock()
+    def hold(messages: list[tuple[int, bool]]) -> float:
+        awaited = [(sends[send], is_received) for send, is_received in messages if send in sends]
+        return _shared_ns(links, awaited)
+
+    agenda, signals = Agenda(plan.flows, plan.triggers, plan.trace, hold), Clock()
     runs: dict[int, _Run] = {}
+    sends: dict[int | None, _Run] = {}
     while (now_ns := min(agenda.next_ns, signals.next_ns)) < inf:
         signals.run_until(now_ns)
         for index in agenda.due(now_ns):
-            alone = runs[index] = run(plan.flows[index], now_ns)
+            alone = runs[index] = sends[plan.flows[index].operation] = run(plan.flows[index], now_ns)
             if plan.triggers or plan.trace:
                 signals.at(alone.received_ns, partial(agenda.received, index, alone.received_ns))
                 signals.at(alone.finish_ns, partial(agenda.sent, index, alone.finish_ns))
     # A trace with wildcards may deadlock at these speeds alone.
     every = [runs.get(index) or run(flow, 0) for index, flow in enumerate(plan.flows)]
-    return every, max(agenda.ranks.last_end_ns if agenda.ranks else 0, *(each.finish_ns for each in every))
+    end_ns = max(each.finish_ns for each in every)
+    if agenda.ranks:
+        end_ns = max(end_ns, agenda.ranks.last_end_ns, _shared_ns(links, [(each, False) for each in every]))
+    return every, end_ns
+
+
+def _shared_ns(links: _Links, awaited: list[tuple[_Run, bool]]) -> float:
+    """When the links that the runs share can have carried them all. True awaits only a run's arrival."""
+    end_ns = 0.0
+    later: dict[Hop, tuple[int, float]] = {}
+    for run, is_received in sorted(awaited, key=lambda each: -each[0].start_ns):
+        latency_ns = run.round_trip_ns - is_received * (run.finish_ns - run.received_ns)
+        for hop in run.path:
+            wire_bytes, least_ns = later.get(hop, (0, inf))
+            wire_bytes, least_ns = later[hop] = wire_bytes + run.wire_bytes, min(least_ns, latency_ns)
+            end_ns = max(end_ns, links.drained_ns(hop, run.start_ns, wire_bytes) + least_ns)
+    return end_ns

@@ -19,6 +19,7 @@ KEYS_OF_KIND = {
 }
 KIND_KEYS = set().union(*KEYS_OF_KIND.values())
 MATRIX_KEYS = POSTING_KEYS | {"file", "time_unit", "transport", "class"}
+TRACE_KEYS = {"file", "hosts", "message_bytes", "transport", "class"}
 
 PARAMETERS_OF_FAULT: dict[str, set[str]] = {
     FaultKind.BLACKHOLE: set(),

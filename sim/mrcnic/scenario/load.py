@@ -13,7 +13,9 @@ from mrcnic.scenario.connections import connect
 from mrcnic.scenario.document import override, place_of, read_document, validate
 from mrcnic.scenario.fabric import Shape, build_network
 from mrcnic.scenario.faults import resolve_faults
-from mrcnic.scenario.matrix import SUFFIXES, Matrix, read_matrix
+from mrcnic.scenario.flow_files import is_flow_file, read_flow_file
+from mrcnic.scenario.formats import naming_formats
+from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.overrides import override_texts, parse_override
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.plan import Plan
@@ -38,7 +40,7 @@ def load_plan(
     overrides: Sequence[str] = (),
     seed: int | None = None,
 ) -> Plan:
-    """Resolve a scenario file, an htsim connection matrix or, for None, the demonstration.
+    """Resolve a scenario file, a file of flows or, for None, the demonstration.
 
     `overrides` are `KEY=VALUE` texts. Whatever is wrong raises `InputError`.
     """
@@ -54,8 +56,9 @@ def load_plan(
         settings.append(("seed", seed))
         options["seed"] = "--seed:"
 
-    is_matrix = path.suffix.lower() in SUFFIXES
-    document: dict[str, Any] = {"workload": {"file": str(path)}} if is_matrix else read_document(path)
+    is_matrix = is_flow_file(path)
+    with naming_formats(path):
+        document: dict[str, Any] = {"workload": {"file": str(path)}} if is_matrix else read_document(path)
     if is_matrix and "workload.kind" in options:
         raise InputError(f"--set workload.kind: the flows come from {path}; remove one of the two")
     override(document, settings)
@@ -105,10 +108,10 @@ def _check_routing(scenario: Scenario, network: Network) -> None:
 
 def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape, Matrix | None]:
     """The scenario with its preset's keys, its shape, and the matrix that may decide its size."""
-    workload = scenario.workload
-    matrix = None if workload.file is None else read_matrix(Path(workload.file), workload.time_unit)
-    scenario = with_preset(scenario, matrix.hosts if matrix else None)
-    return scenario, resolve_shape(scenario.fabric, matrix.hosts if matrix else DEFAULT_HOSTS), matrix
+    with naming_formats(scenario.workload.file, scenario.fabric.topo):
+        matrix = read_flow_file(scenario.workload)
+        scenario = with_preset(scenario, matrix.hosts if matrix else None)
+        return scenario, resolve_shape(scenario.fabric, matrix.hosts if matrix else DEFAULT_HOSTS), matrix
 
 
 def _resolve(scenario: Scenario, name: str, source: str) -> Plan:

@@ -13,8 +13,6 @@ from mrcnic.scenario.plan import Flow, Trigger, TriggerKind
 from mrcnic.scenario.text import Line, parse_number, parse_size, read_lines, suggest
 from mrcnic.scenario.traffic import Request, Traffic, count_signals
 
-SUFFIXES = (".cm", ".tm")
-
 _MAX_ID = (1 << 31) - 1
 _HEADER_RANGES = {
     "nodes": (2, MAX_HOSTS),

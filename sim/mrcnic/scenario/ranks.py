@@ -10,6 +10,8 @@ from mrcnic.scenario.trace import ANY, Operation, Trace
 
 _Envelope = tuple[int, int, int]
 """A receiver, a sender and a tag."""
+Hold = Callable[[list[tuple[int, bool]]], float]
+"""The earliest time by which some sends can all have ended; those with True, at their receivers."""
 
 
 class _Queues(dict[_Envelope, deque[int]]):
@@ -32,7 +34,9 @@ class Ranks:
     oldest receive that it fits, and does not overtake an earlier one with the same envelope.
     """
 
-    def __init__(self, trace: Trace, clock: Clock, send: Callable[[int], None]) -> None:
+    def __init__(
+        self, trace: Trace, clock: Clock, send: Callable[[int], None], hold: Hold | None = None
+    ) -> None:
         self.trace, self._operations, self._clock, self._send = trace, trace.operations, clock, send
         self.waits = [0] * len(trace.operations)
         """For each operation, its dependencies that are not yet met."""
@@ -40,6 +44,8 @@ class Ranks:
             self.waits[index] += 1
         self.receivers: dict[int, int] = {}
         """For each send that has been matched, its receive."""
+        self._hold = hold
+        self._joined: defaultdict[int, list[tuple[int, bool]]] = defaultdict(list)
         self.unended = len(trace.operations)
         self.last_end_ns = 0.0
         self._cpu_free_ns: defaultdict[tuple[int, int], float] = defaultdict(float)
@@ -59,7 +65,7 @@ class Ranks:
         return self._turns
 
     def sent(self, index: int) -> None:
-        self._end(index)
+        self._end(index, send=index)
 
     def arrived(self, index: int) -> None:
         envelope = _envelope(self._operations[index])
@@ -71,6 +77,9 @@ class Ranks:
     def _ready(self, index: int) -> None:
         """By way of the clock, so that a long chain needs no deep stack."""
         operation, begin_ns = self._operations[index], self._clock.now_ns
+        if self._hold and len(messages := self._joined.pop(index, [])) > 1:
+            self._clock.at(max(begin_ns, self._hold(messages)), partial(self._ready, index))
+            return
         if operation.kind == "calc":
             cpu = operation.rank, operation.cpu
             begin_ns = max(begin_ns, self._cpu_free_ns[cpu])
@@ -91,7 +100,11 @@ class Ranks:
             self._under_way.push(_envelope(operation), index)
             self._send(index)
 
-    def _end(self, index: int) -> None:
+    def _end(self, index: int, send: int | None = None) -> None:
+        """`send` is the message that it has waited for."""
+        if self._hold and send is not None:
+            for later in self.trace.after_end.get(index, ()):
+                self._joined[later].append((send, send != index))
         self.unended -= 1
         self.last_end_ns = self._clock.now_ns
         self._release(self.trace.after_end.get(index, ()))
@@ -126,7 +139,7 @@ class Ranks:
 
     def _match(self, send: int, receive: int) -> None:
         self.receivers[send] = receive
-        self._end(receive)
+        self._end(receive, send)
 
 
 def _envelope(operation: Operation) -> _Envelope:

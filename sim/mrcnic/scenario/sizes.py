@@ -9,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 from mrcnic.errors import InputError
+from mrcnic.scenario.formats import naming_formats
 from mrcnic.scenario.limits import MAX_FLOW_BYTES
 from mrcnic.scenario.schema import BadKeyError, PatternTable
 from mrcnic.scenario.text import parse_number, read_text
@@ -50,7 +51,8 @@ def sizes_of(table: PatternTable, key: str) -> Sizes:
         raise BadKeyError(f"{key}.{given[0]}", f"has no effect, since {given[1]} gives the sizes; remove it")
     has_unit = "cdf_unit_bytes" in table.model_fields_set
     if table.cdf_file is not None:
-        sizes = read_cdf(Path(table.cdf_file), table.cdf_unit_bytes)
+        with naming_formats(table.cdf_file):
+            sizes = read_cdf(Path(table.cdf_file), table.cdf_unit_bytes)
         if not has_unit and sizes.at(0.5) < _LEAST_LIKELY_MEDIAN_BYTES:
             note = (
                 f"the sizes of {Path(table.cdf_file).name} were read as bytes, which gives a mean of"

@@ -28,7 +28,7 @@ def settings_of(scenario: Scenario, transports: set[str]) -> dict[str, Any]:
     if scenario.has_pattern:
         unused["workload"] = _unused(scenario.workload)
     elif scenario.workload.file is not None:
-        unused["workload"] = KIND_KEYS - MATRIX_KEYS
+        unused["workload"] = KIND_KEYS - MATRIX_KEYS - {"hosts"}
     tables = scenario.model_dump(exclude=unused, exclude_none=True, by_alias=True, warnings=False)
     has_arrivals = any(table.kind == "poisson" for table in (scenario.workload, *scenario.job))
     if has_arrivals and "qps_per_pair" not in scenario.nic.model_fields_set:

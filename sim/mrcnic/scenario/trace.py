@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 ANY = -1
 """As the source or the tag of a receive."""
 
 
 class Operation(NamedTuple):
-    kind: Literal["send", "recv", "calc"]
+    kind: str
+    """`send`, `recv` or `calc`."""
     rank: int
     amount: int
     """Bytes, or nanoseconds."""

@@ -1,5 +1,6 @@
 """The `[workload]`, `[[job]]` and `[[flow]]` tables: the flows that they ask for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from math import inf
@@ -9,7 +10,7 @@ from typing import Any
 from mrcnic.network import Network
 from mrcnic.scenario.arrivals import Arrival, Arrivals
 from mrcnic.scenario.collectives import Schedule, chunk_bytes_of
-from mrcnic.scenario.kinds import COLLECTIVES, KEYS_OF_KIND, MATRIX_KEYS, POSTING_KEYS
+from mrcnic.scenario.kinds import COLLECTIVES, KEYS_OF_KIND, MATRIX_KEYS, POSTING_KEYS, TRACE_KEYS
 from mrcnic.scenario.limits import MAX_TIME_US
 from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.patterns import pairs, refuse_too_many
@@ -21,7 +22,10 @@ from mrcnic.scenario.traffic import Request, Traffic
 def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None, source: str) -> Traffic:
     """The workload's flows, then the jobs', then the `[[flow]]` tables'. The last two need no workload."""
     workload, builder = scenario.workload, _Builder(scenario, network, source)
-    if matrix is not None:
+    if matrix is not None and matrix.traffic.trace:
+        _refuse_unused(workload, "workload", TRACE_KEYS, "the flows come from a trace")
+        builder.add_trace(matrix, matrix.traffic.trace.ranks)
+    elif matrix is not None:
         _refuse_unused(workload, "workload", MATRIX_KEYS, "the flows come from a file")
         builder.add_matrix(matrix)
     elif scenario.has_pattern:
@@ -41,7 +45,13 @@ def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None,
     if not builder.requests:
         raise builder.silences[0]
     notes = (*builder.notes, *map(str, builder.silences))
-    traffic = Traffic(tuple(builder.requests), tuple(builder.triggers), tuple(builder.jobs), notes)
+    traffic = Traffic(
+        tuple(builder.requests),
+        tuple(builder.triggers),
+        tuple(builder.jobs),
+        notes,
+        matrix.traffic.trace if matrix else None,
+    )
     traffic.check(builder.gbps, scenario.end_ns)
     return traffic
 
@@ -79,11 +89,44 @@ class _Builder:
             raise matrix.hosts_line.error(
                 f"the matrix is for {matrix.hosts} hosts but the fabric has {self._hosts}; make them equal"
             )
-        posting = self._scenario.workload.model_dump(include=POSTING_KEYS | {"traffic_class"})
+        self._add_file(matrix, range(self._hosts), POSTING_KEYS)
+
+    def add_trace(self, matrix: Matrix, ranks: int) -> None:
+        """Where there are too few hosts for all its NICs, those of a rank share one."""
+        given, nics = self._scenario.workload.hosts, matrix.hosts // ranks
+        hosts = self._checked_hosts(given, "workload") if given else range(self._hosts)
+        if len(hosts) < ranks:
+            where = "workload.hosts names" if given else "the fabric has"
+            raise matrix.hosts_line.error(
+                f"the trace has {ranks} ranks but {where} {len(hosts)} hosts; add more"
+            )
+        if len(hosts) < matrix.hosts:
+            self.notes.append(
+                f"the {nics} NICs of each rank share one host; with {matrix.hosts} hosts each has its own"
+            )
+            hosts = [host for host in hosts for _ in range(nics)]
+        elif nics > 1:
+            self.notes.append(
+                f"each rank has {nics} NICs, so it takes {nics} hosts in a row; with only {ranks} hosts, a"
+                " rank's NICs share one"
+            )
+        self._add_file(matrix, hosts, {"message_bytes"})
+
+    def _checked_hosts(self, hosts: tuple[int, ...], key: str) -> tuple[int, ...]:
+        if max(hosts) >= self._hosts:
+            raise BadKeyError(f"{key}.hosts", f"there is no host {max(hosts)}; use 0 to {self._hosts - 1}")
+        return hosts
+
+    def _add_file(self, matrix: Matrix, hosts: Sequence[int], keys: set[str]) -> None:
+        """`hosts` has the place of each of the file's, and `keys` those of the workload that apply."""
+        posting = self._scenario.workload.model_dump(include=keys | {"traffic_class"})
         posting["transport"] = self._scenario.workload.transport or self._scenario.nic.transport
-        self.requests += (
-            replace(each, flow=replace(each.flow, **posting)) for each in matrix.traffic.requests
-        )
+        places = dict(enumerate(hosts))
+        for request in matrix.traffic.requests:
+            flow = request.flow
+            changes = posting | {"src": places.get(flow.src, flow.src), "dst": places.get(flow.dst, flow.dst)}
+            is_same = all(getattr(flow, name) == value for name, value in changes.items())
+            self.requests.append(request if is_same else replace(request, flow=replace(flow, **changes)))
         self.triggers += matrix.traffic.triggers
         self.notes += matrix.traffic.notes
         self.flow_ids = count(1 + max((request.flow.id for request in self.requests), default=0))
@@ -93,9 +136,7 @@ class _Builder:
         _refuse_unused(table, key, KEYS_OF_KIND[table.kind], f"the kind is {table.kind}")
         if any(job.name == name for job in self.jobs):
             raise BadKeyError(f"{key}.name", f"another job is named {name!r}; give each its own name")
-        hosts = table.hosts or self._rail_order
-        if max(hosts) >= self._hosts:
-            raise BadKeyError(f"{key}.hosts", f"there is no host {max(hosts)}; use 0 to {self._hosts - 1}")
+        hosts = self._checked_hosts(table.hosts or self._rail_order, key)
         if (table.senders or 0) >= len(hosts):
             raise BadKeyError(
                 f"{key}.senders", f"there are only {len(hosts) - 1} other hosts; use at most that"

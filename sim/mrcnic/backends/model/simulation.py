@@ -120,7 +120,7 @@ class ModelSimulation:
 
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
         started, self._scheduler.started = self._scheduler.started, False
-        nodes = zip((*self.hosts, *self.switches), addresses, strict=True)
+        nodes = zip(self._nodes, addresses, strict=True)
         values = [[node.read_register(address) for address in own] for node, own in nodes]
         self._scheduler.started = started
         return values
