@@ -5,15 +5,17 @@ import json
 import os
 import socket
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
 from mrcnic_firmware.errors import DriverError
-from mrcnic_firmware.socket_protocol import REPLY, REQUEST, VERSION, Request, layout_checksum
+from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request, layout_checksum
 from mrcnic_hw.abi.records import WORD_BYTES
 from mrcnic_hw.abi.rings import CQE
 
+_POLL_S = 0.002
 _REASONS = {
     errno.EBUSY: "another program is using it; wait for that to end",
     errno.ENOMEM: "the NIC's bus has no room for that much memory; ask for less",
@@ -85,6 +87,15 @@ class ServedDevice:
     def probe(self) -> int:
         """Send an EV probe by this connection's `qp_context` and `ev`, from a spare QP. Return its id."""
         return self._ask(Request.PROBE)[0]
+
+    def wait(self, duration_us: float) -> float:
+        """Let that much simulated time pass, even if nothing moves. Return the time in ns after it."""
+        if not 0 <= 1000 * duration_us <= MAX_WAIT_NS:
+            raise ValueError(f"duration_us must be from 0 to {MAX_WAIT_NS // 1000:,}, not {duration_us}")
+        until_ns, _ = self._ask(Request.WAIT, 0, round(1000 * duration_us))
+        while (now_ns := self.status()["now_ns"]) < until_ns:
+            time.sleep(_POLL_S)
+        return float(now_ns)
 
     def _offset(self, address: int, length: int) -> int:
         if not self.memory or not self.memory.start <= address <= self.memory.stop - length:

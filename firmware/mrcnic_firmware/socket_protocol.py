@@ -8,6 +8,7 @@ from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, SEND_WQE
 
 VERSION = 1
+MAX_WAIT_NS = 10**10
 
 REQUEST = struct.Struct("<IIQQ")
 """A `Request`, and its three arguments."""
@@ -27,6 +28,7 @@ class Request(IntEnum):
     STATUS = 9
     EVENTS = 10
     PROBE = 11
+    WAIT = 12
 
 
 def layout_checksum() -> int:

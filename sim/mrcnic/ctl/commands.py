@@ -205,6 +205,23 @@ def events(
 
 
 @app.command()
+def wait(
+    device: Annotated[Path, typer.Argument(metavar="DEVICE", help="A socket of `mrcnic serve`.")],
+    duration_us: Annotated[float, typer.Argument(metavar="US", help="Simulated microseconds.")],
+    as_json: Json = False,
+) -> None:
+    """Let time pass in a served fabric, even if nothing moves."""
+    from mrcnic_firmware import DriverError, ServedDevice
+
+    try:
+        with ServedDevice(device) as served:
+            now_us = served.wait(duration_us) / 1000
+    except (DriverError, ValueError) as error:
+        raise InputError(str(error)) from error
+    show(as_json, {"now_us": now_us}, [f"The time is {now_us:,.1f} us."])
+
+
+@app.command()
 def probe(
     device: Device,
     peer: Annotated[str, typer.Argument(metavar="PEER", help="A host's name, as in host2, or its address.")],

@@ -48,7 +48,7 @@ _FORMATS = (
         suffixes=(".nsys-rep", ".qdrep"),
     ),
     _Format("an SQLite database", "ATLAHS converts those of Nsight Systems to GOAL", rb"SQLite format 3\0"),
-    _Format("a liballprof MPI trace", "Schedgen converts it to GOAL", rb"(?:#[^\n]*\n)*MPI_Init\w*:"),
+    _Format("a liballprof MPI trace", "Schedgen converts it to GOAL", rb"(?:#[^\n]*\n|\s)*MPI_Init\w*:"),
     _Format(
         "an ASTRA-sim or SimAI workload",
         "write its collectives as [[job]] tables, or convert it to GOAL",

@@ -11,7 +11,7 @@ from mrcnic.serve.errors import Malformed, Refusal
 from mrcnic.serve.fabric import ServedFabric
 from mrcnic.serve.host import KEPT_EVENTS, ServedHost
 from mrcnic.serve.registers import View
-from mrcnic_firmware.socket_protocol import REPLY, REQUEST, VERSION, Request, layout_checksum
+from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request, layout_checksum
 from mrcnic_hw.abi.records import WORD_BYTES
 
 _RECEIVE_BYTES = 256 * REQUEST.size
@@ -114,6 +114,10 @@ class Client:
                 probe_id = next(host.probe_ids)
                 host.registers.probe(self._view, probe_id)
                 self._reply(probe_id)
+            case Request.WAIT:
+                if b > MAX_WAIT_NS:
+                    raise Refusal(errno.EINVAL)
+                self._reply(fabric.let_pass(b))
             case _:
                 raise Malformed(f"there is no request {request}")
 

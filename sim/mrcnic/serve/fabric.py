@@ -1,6 +1,7 @@
-"""The served fabric. Its time passes only while something moves or a timer runs."""
+"""The served fabric. Its time passes only while something moves, a timer runs or a client asks."""
 
 from collections.abc import Callable
+from math import ceil
 from typing import Any, NamedTuple
 
 from mrcnic.backends.base import Simulation
@@ -15,6 +16,7 @@ from mrcnic_hw.abi.commands import Op
 
 SLICE_NS = 2000
 """How long the fabric runs between two looks at the sockets."""
+IDLE_SLICE_NS = 1_000_000
 
 
 class _Orphan(NamedTuple):
@@ -39,6 +41,7 @@ class ServedFabric:
         congestion = self.routes.options.congestion
         self.hosts = [ServedHost(plan, simulation, host, congestion) for host in range(plan.network.hosts)]
         self._orphans: list[_Orphan] = []
+        self._wanted_ns = 0
         self.at_rest = False
         """Whoever uses a register clears this."""
         simulation.start()
@@ -47,10 +50,18 @@ class ServedFabric:
         simulation = self._simulation
         change_ns = self._switches.next_change_ns
         settled = simulation.settle(max(0, min(SLICE_NS, change_ns - simulation.now_ns)))
+        if (is_waiting := simulation.now_ns < self._wanted_ns) and settled:
+            simulation.advance(min(self._wanted_ns, change_ns, simulation.now_ns + IDLE_SLICE_NS))
         self._switches.follow(simulation.now_ns)
         touched = [host.pass_on_interrupt() or host.pass_on_own_events() for host in self.hosts]
         touched += [self._fail_orphans(settled), change_ns != self._switches.next_change_ns]
-        self.at_rest = settled and not any(touched)
+        self.at_rest = settled and not is_waiting and not any(touched)
+
+    def let_pass(self, duration_ns: int) -> int:
+        """Run for that long from now, even at rest, and return until when."""
+        until_ns = ceil(self._simulation.now_ns) + duration_ns
+        self._wanted_ns, self.at_rest = max(self._wanted_ns, until_ns), False
+        return until_ns
 
     def release(self, host: ServedHost) -> None:
         """Clean up after a program, however it ended."""
