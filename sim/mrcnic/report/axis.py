@@ -28,7 +28,8 @@ class Axis:
     def ticks(self, steps: int = TICKS) -> Mapping[float, str]:
         if self.logarithmic:
             decades = range(floor(log10(self.low)), ceil(log10(self.high)) + 1)
-            factors = (1, 2, 5) if len(decades) <= 4 else (1,)
+            factors: tuple[float, ...] = (1, 2, 5) if len(decades) <= 4 else (1,)
+            factors = (1, 1.2, 1.5, 2, 3, 4, 5, 7) if self.high <= 5 * self.low else factors
             values = [factor * 10.0**decade for decade in decades for factor in factors]
         else:
             step = round_step((self.high - self.low) / steps)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import nan, sqrt
 
-from mrcnic.report.chart import COLOURS, Chart, Line
+from mrcnic.report.chart import COLOURS, GREY, Chart, Line
 from mrcnic.report.text import size
 from mrcnic.run.slowdown import LEAST_FLOWS, Measured, SizeRange, by_job, by_size
 
@@ -69,6 +69,6 @@ def _lines(curves: Curves, names: Sequence[str]) -> Iterator[Line]:
         colour, x = COLOURS[names.index(name) % len(COLOURS)], [_middle(each) for each in ranges]
         yield Line(name, x, [each.median or nan for each in ranges], colour, dots=True)
         yield Line("", x, [each.p99 or nan for each in ranges], colour, dots=True, dashed=True)
-    yield Line("median", (), (), "#222", dots=True)
+    yield Line("solid: median", (), (), GREY, dots=True)
     if any(each.p99 for ranges in curves.values() for each in ranges):
-        yield Line("99th percentile", (), (), "#222", dots=True, dashed=True)
+        yield Line("dashed: 99th percentile", (), (), GREY, dots=True, dashed=True)

@@ -81,7 +81,9 @@ class View:
 
     @cached_property
     def mean_load(self) -> numpy.ndarray:
-        return self.load.mean(axis=1)
+        """From the first flow's start."""
+        busy_us = max(self.end_us - self.results.first_start_us, self.interval_us)
+        return self.load.sum(axis=1) * self.interval_us / busy_us
 
     @cached_property
     def faulty(self) -> numpy.ndarray:
