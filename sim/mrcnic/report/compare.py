@@ -12,7 +12,7 @@ from mrcnic.errors import InputError
 from mrcnic.files import prepare_folder, write_whole
 from mrcnic.report.chart import COLOURS, Chart, Line, svg
 from mrcnic.report.html import Html, bullets, note, page, picture, table, tag
-from mrcnic.report.names import ABSENT, run_names
+from mrcnic.report.names import ABSENT, own_parts, run_names, telling_rows
 from mrcnic.report.plots import TIME, cumulative, distribution
 from mrcnic.report.sizes import CAPTION, NO_JOB, size_charts, varied_jobs
 from mrcnic.report.stored import Stored, read_run
@@ -49,14 +49,17 @@ def compare(paths: Sequence[Path], out: Path) -> Path:
     stored = [read_run(Path(folder)) for folder in folders]
     prepare_folder(out, "compare.html")
     settings = _differences(stored)
-    runs = dict(zip(run_names(settings, folders), stored, strict=True))
-    figures, settings = _figures(stored), [["folder", *folders], *settings]
-    write_whole(out / "compare.html", page("Runs compared", _parts(runs, figures, settings)))
+    figures, telling = _figures(stored), telling_rows(settings)
+    runs = dict(zip(run_names(telling, folders), stored, strict=True))
+    titles = [", ".join(row[0] for row in telling), *run_names(telling, folders, keys=False)]
+    places = bullets(f"{name}: {folder}" for name, folder in zip(runs, folders, strict=True))
+    parts = [*_parts(runs, titles, figures, settings), tag("h2", "Folders"), places]
+    write_whole(out / "compare.html", page("Runs compared", parts))
 
     terminal = Table(box=None, pad_edge=False)
     for name in ("", *runs):
         terminal.add_column(printable(name).replace(", ", "\n"), justify="right" if name else "left")
-    for row in [*settings, [], *figures]:
+    for row in [["folder", *own_parts(folders)], *settings, [], *figures]:
         terminal.add_row(*map(printable, row))
     Console(markup=False, highlight=False, emoji=False, width=10_000).print(terminal)
     return out / "compare.html"
@@ -114,12 +117,12 @@ def _job_figures(run: Stored) -> dict[str, object]:
     return figures
 
 
-def _parts(runs: Runs, figures: Rows, settings: Rows) -> Iterator[Html]:
-    yield table(("", *runs), figures)
+def _parts(runs: Runs, titles: Sequence[str], figures: Rows, settings: Rows) -> Iterator[Html]:
+    yield table(titles, figures)
     if problems := [f"{name}: {run.problems[0]}" for name, run in runs.items() if run.problems]:
         yield tag("div", tag("p", "Failed runs"), bullets(problems), css="verdict failed")
     yield tag("h2", "Settings that differ")
-    yield table(("", *runs), settings)
+    yield table(titles, settings) if settings else note("None.")
     if charts := _size_charts(runs):
         yield from (tag("h2", "Slowdown by size"), picture(svg(*charts)), note(CAPTION))
     if charts := list(_charts(runs)):

@@ -137,5 +137,6 @@ def _tail(view: View) -> Iterator[str]:
         if badness(worst) > NOTABLE * usual:
             yield (
                 f"The slowest flow, {worst.id} (host{worst.src} to host{worst.dst}), took "
-                f"{badness(worst):.2f} times as long as it would alone; the {which} of all flows is {usual:.2f}."
+                f"{badness(worst):.2f} times as long as it would alone;"
+                f" the {which} of all flows is {usual:.2f}."
             )

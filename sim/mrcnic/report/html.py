@@ -23,6 +23,7 @@ svg { display: block; width: 100%; height: auto; min-width: 620px }
 table { border-collapse: collapse; margin: .6em 0; font-size: .9em; font-variant-numeric: tabular-nums }
 th, td { padding: 2px 10px; text-align: right; border-bottom: 1px solid #e4e4e4; overflow-wrap: normal }
 :is(th, td):first-child { text-align: left }
+td:first-child { white-space: nowrap }
 summary { margin-top: 1em; cursor: pointer }
 """
 

@@ -13,9 +13,15 @@ Curves = Mapping[str, Sequence[SizeRange]]
 
 NO_JOB = "other flows"
 CAPTION = (
-    f"Slowdown is a flow's time over its time alone. A median needs {LEAST_FLOWS[50]} flows, and a 99th"
-    f" percentile {LEAST_FLOWS[99]}."
+    f"Slowdown is a delivered flow's time over its ideal time alone. A median needs {LEAST_FLOWS[50]} flows,"
+    f" and a 99th percentile {LEAST_FLOWS[99]}."
 )
+_KEY = (
+    Line("solid: median", (), (), GREY, dots=True),
+    Line("dashed: 99th percentile", (), (), GREY, dots=True, dashed=True),
+)
+_MOST_TOGETHER = 3
+"""With more curves, their medians and their tails get a chart each."""
 
 
 def varied_jobs(flows: Iterable[Measured]) -> Curves:
@@ -29,7 +35,7 @@ def varied_jobs(flows: Iterable[Measured]) -> Curves:
 
 
 def size_charts(panels: Mapping[str, Curves], names: Sequence[str] = ()) -> list[Chart]:
-    """A chart for each title that has something to draw, all on the same axes.
+    """Charts for each title that has something to draw, all on the same axes.
 
     A curve's place in `names` decides its colour.
     """
@@ -52,23 +58,25 @@ def size_charts(panels: Mapping[str, Curves], names: Sequence[str] = ()) -> list
         log_y_range=(min(1, *slowdowns), max(slowdowns)),
         height=200,
     )
-    return [
-        replace(chart, title=title, lines=list(_lines(curves, names)))
-        for title, curves in panels.items()
-        if any(each.median for own in curves.values() for each in own)
-    ]
+    charts = []
+    for title, curves in panels.items():
+        medians, tails = (list(_lines(curves, names, tail=tail)) for tail in (False, True))
+        if tails and len(curves) <= _MOST_TOGETHER:
+            lines = [*medians, *(replace(line, label="") for line in tails), *_KEY]
+            charts.append(replace(chart, title=title, lines=lines))
+        else:
+            parts = (("median", medians), ("99th percentile", tails))
+            charts += (replace(chart, title=f"{title}: {name}", lines=own) for name, own in parts if own)
+    return charts
 
 
 def _middle(sizes: SizeRange) -> float:
     return sqrt(max(sizes.min_bytes, 1) * max(sizes.max_bytes, 1))
 
 
-def _lines(curves: Curves, names: Sequence[str]) -> Iterator[Line]:
+def _lines(curves: Curves, names: Sequence[str], *, tail: bool) -> Iterator[Line]:
     """The colour tells the curve, and the dashes the percentile."""
     for name, ranges in curves.items():
-        colour, x = COLOURS[names.index(name) % len(COLOURS)], [_middle(each) for each in ranges]
-        yield Line(name, x, [each.median or nan for each in ranges], colour, dots=True)
-        yield Line("", x, [each.p99 or nan for each in ranges], colour, dots=True, dashed=True)
-    yield Line("solid: median", (), (), GREY, dots=True)
-    if any(each.p99 for ranges in curves.values() for each in ranges):
-        yield Line("dashed: 99th percentile", (), (), GREY, dots=True, dashed=True)
+        if any(values := [each.p99 if tail else each.median for each in ranges]):
+            colour, x = COLOURS[names.index(name) % len(COLOURS)], [_middle(each) for each in ranges]
+            yield Line(name, x, [value or nan for value in values], colour, dots=True, dashed=tail)

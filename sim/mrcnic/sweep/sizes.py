@@ -1,5 +1,6 @@
 """Slowdown against flow size at each setting of a sweep, with the flows of its seeds taken together."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, fields
 from itertools import islice
@@ -30,8 +31,10 @@ class BySize:
         every = list(grid.combinations(self._dimensions))
         self._seeds, rows = len(sweep.rows) // len(every), iter(sweep.rows)
         self._points: list[tuple[grid.Settings, Curves]] = []
+        self._loads: list[set[float | None]] = []
         for settings in every:
             own = list(islice(rows, self._seeds))
+            self._loads.append({row.get("offered_load") for row in own})
             # As in the sweep's other plot, a seed that failed is not hidden behind the rest.
             stored = map(results_of, own) if all(row["ok"] for row in own) else ()
             flows = (_Flow(*map(flow.get, _Flow._fields)) for results in stored for flow in results["flows"])
@@ -54,16 +57,18 @@ class BySize:
         outer = self._dimensions[0].keys if len(self._dimensions) > 1 else ()
         several_jobs = len({job for _, jobs in self._points for job in jobs}) > 1
         panels: dict[str, dict[str, Any]] = {}
-        for settings, jobs in self._points:
+        loads: defaultdict[str, list[float]] = defaultdict(list)
+        for (settings, jobs), offered in zip(self._points, self._loads, strict=True):
             title = grid.label({key: settings[key] for key in outer}) or "Slowdown against flow size"
             inner = grid.label({key: value for key, value in settings.items() if key not in outer})
+            loads[title] += filter(None, offered)
             for job, ranges in jobs.items():
                 name = ", ".join(filter(None, (inner, job * several_jobs)))
                 panels.setdefault(title, {})[name] = ranges
         names = list(dict.fromkeys(name for curves in panels.values() for name in curves))
         drawn = names[: len(COLOURS)]
         shown = {
-            title: {name: curves[name] for name in drawn if name in curves}
+            title + _offered(loads[title]): {name: curves[name] for name in drawn if name in curves}
             for title, curves in islice(panels.items(), MOST_PANELS)
         }
         notes = self._sweep.notes(f"flows of {self._seeds} seeds" * (self._seeds > 1))
@@ -73,3 +78,8 @@ class BySize:
         return document(
             WIDTH, 32, notes, [label(8, 20, "Too few flows of different sizes have ended.", "start")]
         )
+
+
+def _offered(loads: list[float]) -> str:
+    ends = dict.fromkeys(f"{load:.2f}" for load in sorted(loads)[:1] + sorted(loads)[-1:])
+    return f" (offered load {' to '.join(ends)})" * bool(loads)

@@ -29,7 +29,10 @@ def test_runs_are_laid_side_by_side(runs, mrcnic, browse, monkeypatch, tmp_path)
     assert {"fabric.trim true false true", "fault.0.rate 0.01 0.0101 1", "verdict ok ok FAILED"} <= set(lines)
     assert f"against the first - {b / a - 1:+.1%} -" in lines and "workload.bytes" not in output
     seen = browse(tmp_path / "compare.html")
-    assert seen["headings"] == ["Settings that differ", "Plots"] and "fault.0.rate=1: flow 1" in seen["text"]
+    assert (
+        seen["headings"] == ["Settings that differ", "Plots", "Folders"]
+        and "fault.0.rate=1: flow 1" in seen["text"]
+    )
     goodput = (
         (tmp_path / "compare.html").read_text().split("Goodput of all hosts</text>")[1].split("Time (us)")[0]
     )

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrcnic.report.names import run_names
+from mrcnic.report.names import run_names, telling_rows
 from mrcnic.run import run_plan
 from mrcnic.run.slowdown import LEAST_FLOWS, by_size, percentile
 from mrcnic.scenario import load_plan
@@ -125,13 +125,15 @@ def test_run_compare_and_sweep_give_the_same_figures(mrcnic, browse):
     first = next(csv.DictReader(Path("sweep/slowdown-by-size.csv").read_text().splitlines()))
     assert {key: float(first[key]) for key in small} == small and first["nic.transport"] == "mrc"
     words = list(ElementTree.parse("sweep/slowdown-by-size.svg").getroot().itertext())
-    assert "workload.load=0.1" in words and words.count("nic.transport=rc") == 2
+    assert f"workload.load=0.3 (offered load {job['offered_load']:.2f})" in words
+    assert words.count("nic.transport=rc") == 2
 
     _, output, _ = mrcnic("compare", *(f"sweep/{row['folder']}" for row in rows[:2]), "--out=compared")
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert f"p99 flow slowdown {tail:.2f} {rows[1]['p99_flow_slowdown']:.2f}" in lines
     assert lines[0] == "nic.transport=mrc nic.transport=rc" and "against the first" not in output
-    assert "Slowdown by size" in browse(Path("compared/compare.html"))["headings"]
+    mrcnic("compare", *(f"sweep/{row['folder']}" for row in rows), "--out=compared")
+    assert "flow size: 99th percentile" in browse(Path("compared/compare.html"))["text"]
 
 
 def test_flows_that_the_end_cuts_short_are_counted_apart(mrcnic):
@@ -170,4 +172,4 @@ def test_a_sweep_pools_its_seeds_and_leaves_no_stale_figure(mrcnic):
     ],
 )
 def test_runs_are_named_by_what_tells_them_apart(differences, names):
-    assert run_names(differences, "abc") == names
+    assert run_names(telling_rows(differences), "abc") == names
