@@ -1,11 +1,12 @@
 """The fabric's controller: from a topology to each pair's EVs and each switch's settings (MRC 9.3)."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import prod
+from operator import itemgetter
 from random import Random
 from typing import NamedTuple
 
@@ -20,7 +21,6 @@ __all__ = ["Controller", "PairPaths", "Routing", "Srh", "Topology"]
 OUTER_HEADER_BYTES = 40
 SRH_BYTES = 24
 _TRIMMED_BYTES = {4: 62, 6: 82}
-"""Up to the end of the TSETH."""
 _SOURCE_PORT_BITS = 16
 _DYNAMIC_PORTS = 0xC000
 
@@ -42,15 +42,17 @@ class Srh(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Topology:
-    """A Clos fabric, in which the switches of a tier number their ports alike. Hosts are the first nodes."""
+    """Hosts are the first nodes. Source routes need a Clos fabric, whose tiers number their uplinks alike."""
 
     hosts: int
     planes: int
     """A host's port number is its plane."""
-    routes: Sequence[Sequence[range]]
-    """For each switch and each host, the consecutive ports that lead there."""
+    routes: Sequence[Sequence[Sequence[int]]]
+    """For each switch and each host, the ports that lead there, lowest first."""
     neighbours: Mapping[tuple[int, int], int]
     """For each node and port, the node at the other end of the cable."""
+    absent_uplinks: Mapping[int, Collection[int]] = field(default_factory=dict)
+    """For a switch that lacks some of its tier's uplinks, their numbers. The others keep theirs."""
 
 
 class PairPaths(NamedTuple):
@@ -62,13 +64,18 @@ class PairPaths(NamedTuple):
 
 class _Hop(NamedTuple):
     node: int
-    group: range
+    group: Sequence[int]
     port: int
 
 
 def encapsulation_bytes(routing: Routing, srh: Srh) -> int:
     """What stands before the inner IP header of every frame."""
     return (OUTER_HEADER_BYTES + SRH_BYTES * (srh is not Srh.NONE)) * (routing is Routing.SRV6)
+
+
+def trimmed_bytes(ip: int, outer_bytes: int) -> int:
+    """Up to the end of the TSETH."""
+    return _TRIMMED_BYTES[ip] + outer_bytes
 
 
 class Controller:
@@ -92,22 +99,29 @@ class Controller:
         if routing is not Routing.SRV6 and srh is not Srh.NONE:
             raise ValueError(f"srh must be none unless the routing is srv6, not {srh}")
         self.topology, self.routing, self._srh, self._locator = topology, routing, srh, locator
-        self.trim_bytes = _TRIMMED_BYTES[ip] + encapsulation_bytes(routing, srh)
+        self.trim_bytes = trimmed_bytes(ip, encapsulation_bytes(routing, srh))
         self._tiers = _tiers(topology)
-        self._widths = [0] * len(set(self._tiers.values()))
-        for node, tier in self._tiers.items():
-            choices = max(map(len, topology.routes[node - topology.hosts]))
+        self.uplinks = self._find_uplinks()
+        """The upward ports of every node by their numbers, with None for one that is absent."""
+        downward = (
+            (node, peer) for (node, _), peer in topology.neighbours.items() if self._is_above(node, peer)
+        )
+        self._bundles = {
+            node: cables for (node, _), cables in sorted(Counter(downward).items(), key=itemgetter(1))
+        }
+        self._widths = [0] * (1 + max(self._tiers.values(), default=-1))
+        for node, tier in self._tiers.items() if routing is Routing.STRUCTURED_EV else ():
+            choices = max(len(self.uplinks[node]), self._bundles[node])
             self._widths[tier] = max(self._widths[tier], (choices - 1).bit_length())
         self._offsets = [0, *accumulate(self._widths)]
         if routing is Routing.STRUCTURED_EV and ip == 4 and self._offsets[-1] > _SOURCE_PORT_BITS:
             raise ValueError(f"ip must be 6: the hop fields take {self._offsets[-1]} bits, too many for IPv4")
 
-    def set_up(self, switch: int, driver: SwitchDriver) -> None:
-        """Give a switch its routes, its part in the routing, and the length of a trimmed frame."""
-        tier = self._tiers[self.topology.hosts + switch]
-        structured = self.routing is Routing.STRUCTURED_EV
-        driver.set_routes(self.topology.routes[switch])
-        driver.set_hop_field(offset=self._offsets[tier], width=self._widths[tier] * structured)
+    def set_up(self, switch: int, driver: SwitchDriver, hosts: Iterable[int] | None = None) -> None:
+        """Give a switch its routes to `hosts` or else to all, its part in the routing, and the trim size."""
+        tier = self._tiers.get(self.topology.hosts + switch, 0)
+        driver.set_routes(self.topology.routes[switch], hosts)
+        driver.set_hop_field(offset=self._offsets[tier], width=self._widths[tier])
         driver.set_srv6(enable=self.routing is Routing.SRV6, locator=self._locator)
         driver.set_adaptive(enable=self.routing is Routing.ADAPTIVE)
         driver.set_queueing(trim_bytes=self.trim_bytes)
@@ -123,11 +137,12 @@ class Controller:
         routes = []
         for plane in range(self.topology.planes):
             some = self._path(src, dst, plane, ())
-            choices = [len(hop.group) for hop in some[: len(some) // 2]]
+            choices = [len(self.uplinks[hop.node]) for hop in some[: len(some) // 2]]
             count = prod(choices)
             first = random.randrange(count)
-            numbers = range(first, first + min(count, evs_per_port))
-            routes.append([_spread(number % count, choices) for number in numbers])
+            every = (_spread(number % count, choices) for number in range(first, first + count))
+            whole = (uplinks for uplinks in every if self._is_whole(src, dst, plane, uplinks))
+            routes.append(list(islice(whole, evs_per_port)))
         return self.explicit_paths(src, dst, routes)
 
     def explicit_paths(self, src: int, dst: int, routes: Sequence[Sequence[Sequence[int]]]) -> PairPaths:
@@ -143,26 +158,36 @@ class Controller:
             return PairPaths(evs, Encapsulation.SRV6)
         return PairPaths(evs, Encapsulation.SRH if evs[0].srh_usids else Encapsulation.SRH_COPY)
 
-    @cached_property
-    def uplinks(self) -> dict[int, range]:
-        """The upward ports of every node."""
-        topology = self.topology
-        uplinks = dict.fromkeys(range(topology.hosts), range(topology.planes))
-        for node, routes in enumerate(topology.routes, start=topology.hosts):
-            uplinks[node] = next((group for group in set(routes) if self._climbs(node, group)), range(0))
-        return uplinks
-
     @property
     def names_every_cable(self) -> bool:
         """Whether an EV decides the whole of its path."""
         return self.routing is Routing.SRV6 or not any(
-            self.uplinks[node] and len(group) > 1 and group != self.uplinks[node]
-            for node, routes in enumerate(self.topology.routes, start=self.topology.hosts)
-            for group in set(routes)
+            self.uplinks[node] and cables > 1 for node, cables in self._bundles.items()
         )
 
-    def _climbs(self, node: int, group: range) -> bool:
-        return self._tiers.get(self.topology.neighbours[node, group[0]], -1) > self._tiers[node]
+    def _is_above(self, node: int, other: int) -> bool:
+        return self._tiers.get(node, -1) > self._tiers.get(other, -1)
+
+    def _find_uplinks(self) -> dict[int, list[int | None]]:
+        uplinks: defaultdict[int, list[int | None]] = defaultdict(list)
+        for (node, port), peer in sorted(self.topology.neighbours.items()):
+            if self._is_above(peer, node):
+                uplinks[node].append(port)
+        for node, numbers in self.topology.absent_uplinks.items():
+            for number in sorted(numbers):
+                uplinks[node].insert(number, None)
+        return uplinks
+
+    def _is_whole(self, src: int, dst: int, plane: int, uplinks: Sequence[int]) -> bool:
+        """Whether no cable of that path is absent."""
+        topology = self.topology
+        node = topology.neighbours[src, plane]
+        for uplink in uplinks:
+            port = self.uplinks[node][uplink]
+            if port is None or port not in topology.routes[node - topology.hosts][dst]:
+                return False
+            node = topology.neighbours[node, port]
+        return True
 
     def _path(self, src: int, dst: int, plane: int, uplinks: Sequence[int]) -> list[_Hop]:
         """Where `uplinks` ends too soon, it takes the first."""
@@ -171,10 +196,12 @@ class Controller:
         node = topology.neighbours[src, plane]
         while node != dst:
             group = topology.routes[node - topology.hosts][dst]
-            if self._climbs(node, group):
-                port = group[next(choices, 0)]
+            if self._is_above(topology.neighbours[node, group[0]], node):
+                choice = next(choices, None)
+                port = group[0] if choice is None else self.uplinks[node][choice]
+                assert port is not None
                 above = topology.neighbours[node, port]
-                cables.append(sum(topology.neighbours[node, p] == above for p in range(group.start, port)))
+                cables.append(sum(topology.neighbours[node, p] == above for p in range(group[0], port)))
             else:
                 port = group[cables.pop()]
             hops.append(_Hop(node, group, port))
@@ -184,7 +211,7 @@ class Controller:
     def _ev(self, hops: list[_Hop], plane: int) -> Ev:
         if self.routing is Routing.STRUCTURED_EV:
             to_the_top = hops[: len(hops) // 2 + 1]
-            fields = sum(h.group.index(h.port) << self._offsets[self._tiers[h.node]] for h in to_the_top)
+            fields = sum(h.port - h.group[0] << self._offsets[self._tiers[h.node]] for h in to_the_top)
             return Ev(entropy=_DYNAMIC_PORTS >> self._offsets[-1] << self._offsets[-1] | fields, port=plane)
         usids = tuple(port_usid(hop.port) for hop in hops)
         in_address = (len(usids) + 1) // 2 if self._srh is Srh.SPLIT else len(usids)
@@ -205,8 +232,11 @@ def _tiers(topology: Topology) -> dict[int, int]:
     """Each switch's height, with 0 for a leaf."""
     tiers: dict[int, int] = {}
     below, tier = set(range(topology.hosts)), 0
+    peers = defaultdict(set)
+    for (node, _), peer in topology.neighbours.items():
+        peers[node].add(peer)
     while below:
-        reached = {peer for (node, _), peer in topology.neighbours.items() if node in below}
+        reached = {peer for node in below for peer in peers[node]}
         below = {node for node in reached if node >= topology.hosts and node not in tiers}
         tiers |= dict.fromkeys(below, tier)
         tier += 1

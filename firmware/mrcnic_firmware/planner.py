@@ -135,11 +135,14 @@ class _LiveUplinks:
         self._known: dict[tuple[int, int], list[int]] = {}
 
     def climb(self, node: int, uplink: int) -> int:
-        return self._neighbours[node, self._uplinks[node][uplink]]
+        port = self._uplinks[node][uplink]
+        assert port is not None
+        return self._neighbours[node, port]
 
     def above(self, near: int, far: int, uplink: int) -> tuple[int, int] | None:
         """Where that uplink of each leads, if a live path goes that way."""
-        if any((node, self._uplinks[node][uplink]) in self._down for node in (near, far)):
+        ends = ((node, self._uplinks[node][uplink]) for node in (near, far))
+        if any(end[1] is None or end in self._down for end in ends):
             return None
         near, far = self.climb(near, uplink), self.climb(far, uplink)
         return (near, far) if near == far or self.between(near, far) else None

@@ -1,7 +1,7 @@
 """What a routing protocol tells switches of the links that they cannot see."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -19,9 +19,10 @@ class Route(NamedTuple):
     detour: Detour = Detour()
 
 
-def shortest_routes(cables: Cables, target: int) -> dict[int, tuple[int, ...]]:
-    """For each other switch that can reach `target`, nearest first, the ports that take fewest hops."""
-    hops, reached = {target: 0}, [target]
+def shortest_routes(cables: Cables, targets: Iterable[int]) -> dict[int, tuple[int, ...]]:
+    """For each other switch that can reach any of `targets`, nearest first, the ports of the fewest hops."""
+    hops = dict.fromkeys(targets, 0)
+    reached = list(hops)
     for near in reached:
         for far in cables.get(near, {}).values():
             if far not in hops:
@@ -29,7 +30,8 @@ def shortest_routes(cables: Cables, target: int) -> dict[int, tuple[int, ...]]:
                 reached.append(far)
     return {
         node: tuple(sorted(port for port, peer in cables[node].items() if hops[peer] < hops[node]))
-        for node in reached[1:]
+        for node in reached
+        if hops[node]
     }
 
 
@@ -40,21 +42,27 @@ def detours(
 
     `gbps` has the present rate of each node's ports, with 0 for one that is down. A switch keeps the ports
     of its shortest live paths, and one with no live path keeps its usual route. With `ration`, slow paths
-    are held to their share. Hosts' own links are not advertised, so they work as soon as they return.
+    are held to their share.
     """
     first_switch = topology.hosts
     cables: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    hosts_of = defaultdict(list)
+    leaves_of = defaultdict(set)
     for (node, port), peer in topology.neighbours.items():
-        if node >= first_switch > peer:
-            hosts_of[node].append(peer)
-        elif node >= first_switch and gbps[node, port]:
-            cables[node][port] = peer
+        if node >= first_switch and gbps[node, port]:
+            if peer < first_switch:
+                leaves_of[peer].add(node)
+            else:
+                cables[node][port] = peer
+    # Hosts on the same leaves share their routes, but for one that has lost a link.
+    alike = defaultdict(list)
+    for host, leaves in leaves_of.items():
+        usual_leaves = frozenset(topology.neighbours[host, port] for port in range(topology.planes))
+        alike[frozenset(leaves), None if leaves == usual_leaves else host].append(host)
 
-    found = {}
-    for leaf, hosts in hosts_of.items():
-        reach_gbps = {leaf: inf}
-        for node, ports in shortest_routes(cables, leaf).items():
+    found: dict[tuple[int, int], Route] = {}
+    for (live_leaves, _), hosts in alike.items():
+        reach_gbps = dict.fromkeys(live_leaves, inf)
+        for node, ports in shortest_routes(cables, live_leaves).items():
             rates = {port: min(gbps[node, port], reach_gbps[cables[node][port]]) for port in ports}
             reach_gbps[node] = sum(rates.values())
             usual = topology.routes[node - first_switch][hosts[0]]

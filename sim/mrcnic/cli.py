@@ -65,7 +65,9 @@ def run(
             metavar="SCENARIO.toml | FLOWS.cm | TRACE.goal", help="Without one, the demonstration runs."
         ),
     ] = None,
-    topo: Annotated[Path | None, typer.Option(metavar="FILE.topo", help="An htsim topology.")] = None,
+    topo: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An htsim topology or ns-3 link list.")
+    ] = None,
     overrides: Overrides = None,
     backend: Backend = "auto",
     seed: Seed = None,
@@ -137,7 +139,9 @@ def sweep(
         typer.Option(metavar="KEY=A,B,C", help="A key's values. KEY:KEY=A:X,B:Y changes keys together."),
     ] = None,
     seeds: Annotated[str | None, typer.Option(metavar="LIST", help="Such as 1-5 or 1,7,9.")] = None,
-    topo: Annotated[Path | None, typer.Option(metavar="FILE.topo", help="An htsim topology.")] = None,
+    topo: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="An htsim topology or ns-3 link list.")
+    ] = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key at every point.")
     ] = None,
@@ -361,7 +365,7 @@ def serve(
     from mrcnic.scenario import load_plan
     from mrcnic.serve.server import serve
 
-    plan = load_plan(scenario, overrides=overrides or (), seed=seed)
+    plan = load_plan(scenario, overrides=overrides or (), seed=seed, whole=True)
     try:
         problem = serve(plan, backend=backend, check=check, captures=captures or (), out=out, say=_say)
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""`mrcnic fabric`: the counts of a preset, a scenario or an htsim topology."""
+"""`mrcnic fabric`: the counts of a preset, a scenario, an htsim topology or a list of links."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,9 @@ from typing import Any
 from mrcnic.errors import InputError
 from mrcnic.scenario.census import FIGURES, census
 from mrcnic.scenario.document import read_document
+from mrcnic.scenario.flow_files import is_flow_file
+from mrcnic.scenario.link_list import is_link_list
 from mrcnic.scenario.load import load_fabric
-from mrcnic.scenario.matrix import SUFFIXES
 from mrcnic.scenario.presets import PRESETS, Preset
 from mrcnic.scenario.scaling import full_size
 from mrcnic.scenario.shapes import from_counts
@@ -35,9 +36,9 @@ def _document(source: str, name: str) -> dict[str, Any]:
     path = Path(source)
     if name in PRESETS:
         return {"fabric": {"preset": name}}
-    if path.suffix.lower() == ".topo":
+    if path.suffix.lower() == ".topo" or (path.is_file() and is_link_list(path)):
         return {"fabric": {"topo": source}}
-    if path.suffix.lower() in SUFFIXES:
+    if is_flow_file(path):
         return {"workload": {"file": source}}
     if path.suffix or path.parent != Path():
         return read_document(path)

@@ -1,9 +1,14 @@
 """A network as the back ends take it: nodes, cables and faults, with every name and default resolved."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from math import inf
+from typing import Any
+
+Ports = Sequence[int]
+"""Lowest first."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Link:
-    """A full-duplex cable. A host's port number is its plane."""
+    """A full-duplex cable. `a` is its lower end, and a host's port number is its plane."""
 
     a: Endpoint
     b: Endpoint
@@ -24,15 +29,36 @@ class Link:
     delay_ns: float
 
 
+class RouteTable(Sequence[Ports]):
+    """Works each row out when it is asked for, since all the tables of a large fabric have millions."""
+
+    def __init__(self, hosts: int, ports: Callable[[int], Ports]) -> None:
+        self._hosts, self._ports = range(hosts), ports
+
+    def __len__(self) -> int:
+        return len(self._hosts)
+
+    def __getitem__(self, host: Any) -> Any:
+        return self._ports(self._hosts[host])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __hash__(self) -> int:
+        return len(self)
+
+
 @dataclass(frozen=True)
 class Switch:
     name: str
     plane: int
     ports: int
-    routes: tuple[range, ...]
-    """For each destination host, the consecutive ports that lead to it at equal cost."""
+    routes: Sequence[Ports]
+    """For each destination host, the ports that lead to it at equal cost."""
     latency_ns: float = 0
     """A fixed delay on top of the switch's own, which back ends add to the cables that enter it."""
+    absent_uplinks: frozenset[int] = frozenset()
+    """The numbers of the uplinks that it lacks, of those that a switch of its tier has."""
 
 
 class FaultKind(StrEnum):
@@ -108,11 +134,21 @@ class Network:
     faults: tuple[Fault, ...] = ()
     rails: int = 1
     """Host `h` is on rail `h % rails` of server `h // rails`."""
+    absent_hosts: frozenset[int] = frozenset()
+    """Numbers below `hosts` for which nothing is built."""
+    farthest: tuple[int, int] | None = None
+    """The two hosts with the longest path, unless they are the first and the last."""
+    cnp_delay_ns: float = 0
+    """A CNP takes this much longer than other frames over the link from the host that sends it."""
+
+    @cached_property
+    def present_hosts(self) -> tuple[int, ...]:
+        return tuple(host for host in range(self.hosts) if host not in self.absent_hosts)
 
     @property
     def rail_order(self) -> tuple[int, ...]:
         """Every host, rail after rail, so that neighbours share a rail and, if they can, a leaf."""
-        return tuple(sorted(range(self.hosts), key=lambda host: host % self.rails))
+        return tuple(sorted(self.present_hosts, key=lambda host: host % self.rails))
 
     def node_name(self, node: int) -> str:
         if node < self.hosts:

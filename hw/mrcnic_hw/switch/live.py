@@ -21,7 +21,7 @@ def population(m: Module, mask: Value) -> Signal:
 
 def nth_port(m: Module, mask: Value, rank: Value) -> Value:
     """The port of `mask` that has `rank` others below it, found by halving."""
-    bits = []
+    bits: list[Value] = []
     for level in reversed(range((len(mask) - 1).bit_length())):
         half = 1 << level
         below, is_above = population(m, mask[:half]), Signal()

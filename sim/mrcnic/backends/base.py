@@ -124,7 +124,8 @@ class Simulation(Protocol):
     """A running network. Under `Setup.check` any call may raise `mrcnic_model.mismatch.Mismatch`."""
 
     @property
-    def hosts(self) -> Sequence[Host]: ...
+    def hosts(self) -> Sequence[Host]:
+        """By their numbers. Those in `Network.absent_hosts` cannot be used."""
 
     @property
     def switches(self) -> Sequence[RegisterBus]: ...
@@ -154,7 +155,7 @@ class Simulation(Protocol):
         """
 
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
-        """Those registers of each of `hosts` and then of `switches`, in as little time as it can be done."""
+        """Those registers of each present host and then of each switch, in as little time as can be."""
 
     def statistics(self) -> Statistics: ...
 

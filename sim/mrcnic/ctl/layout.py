@@ -56,10 +56,14 @@ class Layout:
         self._topology = Topology(
             hosts=self.hosts,
             planes=described["planes"],
-            routes=[[range(*ports) for ports in switch] for switch in described["routes"]],
+            routes=[[_ports(*row) for row in switch] for switch in described["routes"]],
+            absent_uplinks=dict(enumerate(described["absent_uplinks"], start=self.hosts)),
             neighbours={end: hop.node for end, hop in self._hops.items()},
         )
         self.paths_to = cache(self._paths_to)
+
+    def has(self, host: int) -> bool:
+        return host < self.hosts and (host, 0) in self._hops
 
     def walk(self, port: int, usids: Sequence[int]) -> list[Hop]:
         """Where a stack leads, as far as it names ports of switches."""
@@ -121,6 +125,10 @@ class Layout:
             routes = self._topology.routes
             hops = [self._hops[node, out] for node in switches for out in routes[node - self.hosts][peer]]
         return links
+
+
+def _ports(start: int, stop: int, *gaps: int) -> list[int]:
+    return [port for port in range(start, stop) if port not in gaps]
 
 
 def _named_hops(described: dict[str, Any]) -> dict[tuple[int, int], Hop]:

@@ -47,8 +47,8 @@ def place_board(target: Target, scenario: PathLike[str] | None, host: int | None
             raise InputError(f"this board does not know {why}; say which host it is with --host")
         return
     if scenario:
-        plan, ports = load_plan(fspath(scenario)), target.hardware.sizes["ports"]
-        if host >= plan.network.hosts:
+        plan, ports = load_plan(fspath(scenario), whole=True), target.hardware.sizes["ports"]
+        if host not in plan.network.present_hosts:
             raise InputError(f"--host {host}: that fabric has hosts 0 to {plan.network.hosts - 1}")
         if plan.network.planes > ports:
             raise InputError(f"--scenario: it has {plan.network.planes} planes, and this board {ports} ports")
@@ -65,7 +65,7 @@ def find_peer(target: Target, text: str, mac: str | None) -> Peer:
     else:
         ip = parse_ip("PEER, unless it is a name such as host1,", text)
     host = int(ip) - int(IPV4_BASE if ip.version == 4 else IPV6_BASE) - 1
-    if layout and (host == layout.host or host not in range(layout.hosts) or ip.version != layout.ip):
+    if layout and (host == layout.host or not layout.has(host) or ip.version != layout.ip):
         raise InputError(
             f"{text} is no peer of host{layout.host}; name another of host0 to host{layout.hosts - 1}"
         )

@@ -21,7 +21,8 @@ def goodput(view: View) -> Panels:
     lines = [Line("", view.time_us, coarse(values.sum(axis=0)), filled=True)]
     hosts = [host for job in jobs for host in job.hosts]
     if 1 < len(jobs) < len(COLOURS) and len(set(hosts)) == len(hosts):
-        lines += (Line(job.name, view.time_us, coarse(values[list(job.hosts)].sum(axis=0))) for job in jobs)
+        rows = {job.name: numpy.isin(view.network.present_hosts, job.hosts) for job in jobs}
+        lines += (Line(name, view.time_us, coarse(values[own].sum(axis=0))) for name, own in rows.items())
     yield _chart(view, "Goodput of all hosts", "Gb/s", lines)
 
 

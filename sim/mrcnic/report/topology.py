@@ -74,7 +74,7 @@ def _place(view: View) -> dict[int, _Box]:
     """The box of each node. Hosts are in the order of their leaves, and planes share their boxes."""
     network = view.network
     names = [f"host{host}" for host in range(network.hosts)] + [switch.name for switch in network.switches]
-    order = {node: (node, node) for node in range(len(names))}
+    order = {node: (node, node) for node in range(len(names)) if node not in network.absent_hosts}
     for a, b in reversed(directions(network)):
         if a.node < network.hosts <= b.node:
             order[a.node] = b.node, a.node
@@ -89,7 +89,7 @@ def _place(view: View) -> dict[int, _Box]:
         for place, group in enumerate(groups):
             x, y = round(LEFT + pitch * (place + 0.5)), TOP + RISE * (max(tiers) - tier)
             named |= dict.fromkeys(group, _Box(x, y, min(44, int(pitch) - 2), group))
-    return {node: named[name] for node, name in enumerate(names)}
+    return {node: named[names[node]] for node in sorted(order)}
 
 
 def _stroke(low: _Box, high: _Box) -> str:

@@ -9,10 +9,11 @@ from mrcnic_hw.abi.switch import SWITCH_COUNTERS, switch_registers
 
 def record_counters(plan: Plan, simulation: Simulation, results: Results) -> None:
     of_nic = nic_registers(plan.nic.roce)
-    maps = [*[of_nic] * len(simulation.hosts), *(switch_registers(each.config) for each in plan.switches)]
+    hosts = len(plan.network.present_hosts)
+    maps = [*[of_nic] * hosts, *(switch_registers(each.config) for each in plan.switches)]
     values = simulation.read_together([list(map(each.counter_address, each.counters)) for each in maps])
     nodes = [dict(zip(each.counters, own, strict=True)) for each, own in zip(maps, values, strict=True)]
-    nics, switches = nodes[: len(simulation.hosts)], nodes[len(simulation.hosts) :]
+    nics, switches = nodes[:hosts], nodes[hosts:]
     results.switches = [
         SwitchResult(switch.name, switch.plane, counters["frames_in"])
         for switch, counters in zip(plan.network.switches, switches, strict=True)

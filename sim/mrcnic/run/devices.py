@@ -7,7 +7,7 @@ from typing import Any
 
 from mrcnic.backends.base import Simulation
 from mrcnic.errors import InputError
-from mrcnic.network import Endpoint
+from mrcnic.network import Endpoint, FaultKind
 from mrcnic.run.classes import set_classes
 from mrcnic.run.rerouting import Rerouting
 from mrcnic.scenario.plan import Plan, PortSettings
@@ -112,8 +112,12 @@ class Switches:
             for bus, switch in zip(simulation.switches, plan.switches, strict=True)
         ]
         controller = controller_for(plan.network, plan.routing, plan.srh, plan.qp.ip)
+        # Only a damaged frame can be addressed to an absent host.
+        may_stray = any(fault.kind is FaultKind.CORRUPT for fault in plan.network.faults)
+        hosts = None if may_stray else plan.network.present_hosts
         for index, (driver, switch) in enumerate(zip(self.drivers, plan.network.switches, strict=True)):
-            controller.set_up(index, driver)
+            controller.set_up(index, driver, hosts)
+            driver.set_queueing(trim_bytes=plan.trim_bytes)
             set_classes(plan, plan.switches[index], driver)
             driver.set_salt(f"{plan.seed}/{switch.plane}/{switch.name}")
         self._set_ports(0)

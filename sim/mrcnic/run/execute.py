@@ -13,7 +13,7 @@ from mrcnic.errors import DesignError, InputError
 from mrcnic.files import drafting, prepare_folder
 from mrcnic.pcap import capture_path
 from mrcnic.run import series, verdict
-from mrcnic.run.backend import choose_backend, setup_for, start_backend
+from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
 from mrcnic.run.counters import record_counters
 from mrcnic.run.devices import Switches, qp_options
 from mrcnic.run.history import History
@@ -49,9 +49,7 @@ def run_plan(
     `congestion` takes the place of NSCC, in the model.
     """
     captures, out_dir = tuple(sorted(set(captures))), Path(out_dir)
-    for host in captures:
-        if not 0 <= host < plan.network.hosts:
-            raise InputError(f"--capture {host}: this fabric has hosts 0 to {plan.network.hosts - 1}")
+    check_captures(plan, captures)
     qp_options(plan)
     settings = dict(plan.settings)
     if congestion:
@@ -63,7 +61,7 @@ def run_plan(
             )
         backend = "model" if backend == "auto" else backend
         settings["nic.cc"] = getattr(congestion, "__name__", "custom")
-    backend = choose_backend(backend, check=check, waves=waves, announce=announce)
+    backend = choose_backend(backend, check=check, waves=waves, announce=announce, plan=plan)
     if captures or waves:
         ports = range(plan.network.planes)
         prepare_folder(
@@ -153,7 +151,7 @@ def _run(
             results.stopped_us = plan.end_ns / 1000
         elif not (at_rest := simulation.settle(patience_ns(plan))):
             results.problems.append("the flows have ended, but the fabric does not come to rest")
-        history.take_events(list(range(plan.network.hosts)), simulation.now_ns)
+        history.take_events(list(plan.network.present_hosts), simulation.now_ns)
         record_counters(plan, simulation, results)
     results.cpu_s = round(time.process_time() - started_s, 3)
     with _noting_failure(results):

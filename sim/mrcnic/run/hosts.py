@@ -32,7 +32,7 @@ class Hosts:
         self._random = Random(f"{plan.seed}/hosts")
         self._options = qp_options(plan)
         self.routes = Routes(plan)
-        self.nics = [open_nic(plan, simulation, host) for host in range(plan.network.hosts)]
+        self.nics = {host: open_nic(plan, simulation, host) for host in plan.network.present_hosts}
         self.collectives = Collectives(plan)
         self.transfers = [Transfer(index, flow) for index, flow in enumerate(plan.flows)]
 

@@ -60,7 +60,7 @@ def gather(
     network, links, ends = plan.network, directions(plan.network), senders(plan)
     grid = _Grid(plan, tracks, end_ns)
     hosts = _Subjects(
-        [(host, 0) for host in range(network.hosts)], map(network.node_name, range(network.hosts))
+        [(host, 0) for host in network.present_hosts], map(network.node_name, network.present_hosts)
     )
     nodes = range(network.hosts, network.hosts + len(network.switches))
     switches = _Subjects([(node, 0) for node in nodes], (_name(network, Endpoint(node, 0)) for node in nodes))

@@ -2,7 +2,9 @@
 
 from math import prod
 
+from mrcnic.network import Network
 from mrcnic.scenario.fabric import Shape
+from mrcnic.scenario.paths import Paths
 
 FIGURES = {
     "gpus": "GPUs",
@@ -42,8 +44,23 @@ FIGURES = {
 """Each figure's key and title. Switches, links and paths are those of all planes together."""
 
 
-def census(shape: Shape, planes: int) -> dict[str, float]:
-    """Those of `FIGURES` that the fabric has."""
+def _counted(network: Network) -> dict[str, float]:
+    hosts = len(network.present_hosts)
+    return {
+        "gpus": hosts,
+        "planes": network.planes,
+        "switches": len(network.switches),
+        "links": len(network.links),
+        "host_links": hosts * network.planes,
+        "link_gbps": network.links[0].gbps,
+        "hops": len(Paths(network).longest()) - 1,
+    }
+
+
+def census(shape: Shape | Network, planes: int) -> dict[str, float]:
+    """Those of `FIGURES` that the fabric has. One without a regular shape has few."""
+    if isinstance(shape, Network):
+        return _counted(shape)
     tiers, ports = len(shape.ports), shape.ports
     figures: dict[str, float] = {
         "gpus": shape.hosts,

@@ -1,10 +1,13 @@
 """Clos fabrics: from counts of switches to cables and routes."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
-from mrcnic.network import Endpoint, Link, Network, Switch
+from mrcnic.network import Endpoint, Link, Network, RouteTable, Switch
+from mrcnic_hw.abi.switch import MAX_SWITCH_PORTS
 
 
 @dataclass(frozen=True)
@@ -105,9 +108,9 @@ def non_blocking_leaves(hosts: int, *, equal_only: bool, rails: int = 1) -> int:
     Equal leaves share a build, so they are preferred unless the largest switch grows by more than half.
     """
 
-    def cost(leaves: int) -> float:
+    def cost(leaves: int) -> tuple[bool, float]:
         radix = max(2 * -(-hosts // leaves), leaves)
-        return radix * (1.5 if hosts % leaves else 1)
+        return radix > MAX_SWITCH_PORTS, radix * (1.5 if hosts % leaves else 1)
 
     counts = range(max(rails, 2), hosts + 1, rails)
     return min((leaves for leaves in counts if not (equal_only and hosts % leaves)), key=cost)
@@ -123,12 +126,16 @@ def build_network(shape: Shape, planes: int) -> Network:
     return Network(shape.hosts, planes, tuple(switches), tuple(links), rails=shape.rails)
 
 
+def _ports(child_of: Sequence[int], down: Mapping[int, range], up: range, host: int) -> range:
+    return down.get(child_of[host], up)
+
+
 def _switches(shape: Shape, plane: int) -> list[Switch]:
     def switch(name: str, level: int, children: Sequence[int], child_of: Sequence[int]) -> Switch:
         tier, (_, uplinks) = shape.tiers[level], shape.ports[level]
         down = {child: range(at * tier.bundle, (at + 1) * tier.bundle) for at, child in enumerate(children)}
         up = range(len(down) * tier.bundle, len(down) * tier.bundle + uplinks)
-        routes = tuple(down.get(child, up) for child in child_of)
+        routes = RouteTable(shape.hosts, partial(_ports, child_of, down, up))
         return Switch(name, plane, up.stop, routes, tier.switch_latency_ns)
 
     if not shape.leaves:
@@ -136,10 +143,10 @@ def _switches(shape: Shape, plane: int) -> list[Switch]:
     hosts, width = range(shape.hosts), shape.leaves_per_mesh
     leaf_of = [shape.leaf_of(host) for host in hosts]
     mesh_of = [leaf // width for leaf in leaf_of]
-    switches = [
-        switch(f"leaf{leaf}", 0, [host for host in hosts if leaf_of[host] == leaf], hosts)
-        for leaf in range(shape.leaves)
-    ]
+    hosts_of = defaultdict(list)
+    for host in hosts:
+        hosts_of[leaf_of[host]].append(host)
+    switches = [switch(f"leaf{leaf}", 0, hosts_of[leaf], hosts) for leaf in range(shape.leaves)]
     for spine in range(shape.spines):
         mesh = spine // shape.spines_per_mesh
         switches.append(switch(f"spine{spine}", 1, range(mesh * width, (mesh + 1) * width), leaf_of))

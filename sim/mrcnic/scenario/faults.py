@@ -1,12 +1,11 @@
 """The `[[fault]]` tables: from names to links."""
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
 from mrcnic.network import Fault, FaultKind, Network
 from mrcnic.scenario.kinds import PARAMETERS_OF_FAULT, keys_of_other_faults
+from mrcnic.scenario.names import Names
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.plan import Flow
 from mrcnic.scenario.schema import BadKeyError, FaultTable
@@ -14,48 +13,14 @@ from mrcnic.scenario.schema import BadKeyError, FaultTable
 _DEFAULT_SLOW_SHARE = 0.25
 
 
-class _Names:
-    """The links that touch each node. A name stands for that node in every plane."""
-
-    def __init__(self, network: Network) -> None:
-        names = [f"host{host}" for host in range(network.hosts)] + [
-            switch.name for switch in network.switches
-        ]
-        self.links: defaultdict[str, set[int]] = defaultdict(set)
-        self.planes = []
-        for index, link in enumerate(network.links):
-            self.links[names[link.a.node]].add(index)
-            self.links[names[link.b.node]].add(index)
-            upper = link.b.node - network.hosts
-            self.planes.append(network.switches[upper].plane if upper >= 0 else link.b.port)
-
-    def select(self, at: str, key: str) -> set[int]:
-        names = re.split(r"<?->?|\N{EN DASH}", "".join(at.lower().split()))
-        if names == ["all"]:
-            return set(range(len(self.planes)))
-        if len(names) > 2 or not all(name in self.links for name in names):
-            raise BadKeyError(
-                key, f"{at!r} is not in this fabric; name one of {self._summary()}, two joined by -, or all"
-            )
-        links = set.intersection(*(self.links[name] for name in names))
-        if not links or len(set(names)) < len(names):
-            peer = next(
-                name for name, own in self.links.items() if name != names[0] and own & self.links[names[0]]
-            )
-            raise BadKeyError(key, f"no link joins {' and '.join(names)}; name one such as {names[0]}-{peer}")
-        return links
-
-    def _summary(self) -> str:
-        kinds = [name.rstrip("0123456789") for name in self.links]
-        return ", ".join(f"{kind}0 to {kind}{kinds.count(kind) - 1}" for kind in dict.fromkeys(kinds))
-
-
 def resolve_faults(tables: list[FaultTable], network: Network) -> tuple[Fault, ...]:
-    names = _Names(network)
-    return tuple(_resolve(table, f"fault.{index}", network, names) for index, table in enumerate(tables))
+    """The scenario's, and then those that the fabric has of its own."""
+    names = Names(network)
+    own = (_resolve(table, f"fault.{index}", network, names) for index, table in enumerate(tables))
+    return (*own, *network.faults)
 
 
-def _resolve(table: FaultTable, key: str, network: Network, names: _Names) -> Fault:
+def _resolve(table: FaultTable, key: str, network: Network, names: Names) -> Fault:
     parameters = PARAMETERS_OF_FAULT[table.kind]
     if unused := sorted(table.model_fields_set & keys_of_other_faults(table.kind)):
         raise BadKeyError(
@@ -63,10 +28,7 @@ def _resolve(table: FaultTable, key: str, network: Network, names: _Names) -> Fa
         )
     if table.until_us <= table.from_us:
         raise BadKeyError(f"{key}.until_us", f"must be later than from_us, which is {table.from_us:g}")
-    if table.plane is not None and table.plane >= network.planes:
-        raise BadKeyError(f"{key}.plane", f"there is no plane {table.plane}; use 0 to {network.planes - 1}")
-    selected = names.select(table.at, f"{key}.at")
-    links = tuple(sorted(link for link in selected if table.plane in (None, names.planes[link])))
+    links = names.select(table.at, f"{key}.at", table.plane, f"{key}.plane")
 
     if table.kind is FaultKind.FLAP:
         return _flap(table, key, links)

@@ -7,7 +7,8 @@ from mrcnic.scenario.plan import Flow
 
 _ETHERNET_BYTES = 14
 _IP_BYTES = {4: 20, 6: 40}
-_UDP_BTH_ICRC_BYTES = 8 + 12 + 4
+_ICRC_BYTES = 4
+_UDP_BTH_ICRC_BYTES = 8 + 12 + _ICRC_BYTES
 _METH_TSETH_RETH_BYTES = 4 + 4 + 16
 _RETH_BYTES = 16
 _IMMEDIATE_BYTES = 4
@@ -28,6 +29,10 @@ class Frames:
     @property
     def full_bytes(self) -> int:
         return self._frame_bytes(_METH_TSETH_RETH_BYTES + self.pmtu)
+
+    @property
+    def bth_end_bytes(self) -> int:
+        return self._frame_bytes(-_ICRC_BYTES)
 
     @property
     def full_wire_bytes(self) -> int:

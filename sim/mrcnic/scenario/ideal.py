@@ -18,10 +18,11 @@ def ideal_us(plan: Plan) -> float:
     """The later of the longest chain of flows run alone and the busiest group of parallel links."""
     links = _Links(plan)
     runs, chain_ns = _run_alone(plan, links)
-    users = defaultdict(list)
+    users: dict[Hop, list[_Run]] = defaultdict(list)
     for run in runs:
         for hop in run.path:
             users[hop].append(run)
+    users = _with_narrower_hops(users)
     busiest_ns = max(
         links.drained_ns(hop, min(run.start_ns for run in group), sum(run.wire_bytes for run in group))
         + min(run.round_trip_ns for run in group)
@@ -38,10 +39,10 @@ def flow_ideal_us(plan: Plan) -> list[float]:
 
 def _computing_ns(plan: Plan, flows: list[Flow]) -> float:
     """For how long links that only one collective uses are idle between its iterations."""
-    first, last = flows[0], flows[-1]
-    if first.job is None or first.job != last.job or last.step is None:
+    job = flows[0].job
+    if job is None or not plan.jobs[job].compute_ns or any(flow.job != job for flow in flows):
         return 0
-    return last.step.iteration * plan.jobs[first.job].compute_ns
+    return max(flow.step.iteration if flow.step else 0 for flow in flows) * plan.jobs[job].compute_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,20 @@ class _Run:
     finish_ns: float
     round_trip_ns: float
     """From when the last byte has passed the slowest link until the acknowledgement is back."""
+
+
+def _with_narrower_hops(users: dict[Hop, list[_Run]]) -> dict[Hop, list[_Run]]:
+    """Links also carry the flows that can take only some of them, as where a cable is missing."""
+    hops_at = defaultdict(list)
+    for hop in users:
+        for port in hop.exits:
+            hops_at[port].append(hop)
+    joined = dict(users)
+    for hop, runs in users.items():
+        for wider in min((hops_at[port] for port in hop.exits), key=len):
+            if hop.exits < wider.exits:
+                joined[wider] = joined[wider] + runs
+    return joined
 
 
 class _Links:

@@ -11,22 +11,25 @@ from mrcnic.network import Network
 from mrcnic.scenario.classes import Classes
 from mrcnic.scenario.connections import connect
 from mrcnic.scenario.document import override, place_of, read_document, validate
-from mrcnic.scenario.fabric import Shape, build_network
+from mrcnic.scenario.fabric import Shape
 from mrcnic.scenario.faults import resolve_faults
 from mrcnic.scenario.flow_files import is_flow_file, read_flow_file
 from mrcnic.scenario.formats import naming_formats
+from mrcnic.scenario.link_list import LinkList
 from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.overrides import override_texts, parse_override
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.plan import Plan
+from mrcnic.scenario.pruning import pruned
 from mrcnic.scenario.roce import roce_settings, safe_timeout, with_roce
 from mrcnic.scenario.routing import controller_for
 from mrcnic.scenario.scaling import with_preset
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
 from mrcnic.scenario.settings import Settings
-from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_shape
+from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_layout
 from mrcnic.scenario.sizing import clock_mhz, nic_config
 from mrcnic.scenario.summary import settings_of
+from mrcnic.scenario.wiring import resolve_network
 from mrcnic.scenario.workloads import resolve_traffic
 from mrcnic_firmware.planner import Planner
 
@@ -39,10 +42,12 @@ def load_plan(
     topo: Path | str | None = None,
     overrides: Sequence[str] = (),
     seed: int | None = None,
+    whole: bool = False,
 ) -> Plan:
     """Resolve a scenario file, a file of flows or, for None, the demonstration.
 
-    `overrides` are `KEY=VALUE` texts. Whatever is wrong raises `InputError`.
+    `overrides` are `KEY=VALUE` texts. Whatever is wrong raises `InputError`. Of a large fabric the plan has
+    only what carries traffic, unless it is wanted `whole`.
     """
     source = "the demonstration" if path is None else str(path)
     own_file = None if path is None else Path(path)
@@ -56,28 +61,33 @@ def load_plan(
         settings.append(("seed", seed))
         options["seed"] = "--seed:"
 
-    is_matrix = is_flow_file(path)
     with naming_formats(path):
+        is_matrix = is_flow_file(path)
         document: dict[str, Any] = {"workload": {"file": str(path)}} if is_matrix else read_document(path)
     if is_matrix and "workload.kind" in options:
         raise InputError(f"--set workload.kind: the flows come from {path}; remove one of the two")
     override(document, settings)
     with _blaming(options, source, None if is_matrix else own_file):
-        return _resolve(validate(document), path.stem, source)
+        plan = _resolve(validate(document), path.stem, source)
+    return plan if whole else pruned(plan)
 
 
-def load_fabric(document: dict[str, Any], source: str, overrides: Sequence[str]) -> tuple[Shape, FabricTable]:
-    """Resolve nothing but the fabric of a scenario's tables."""
+def load_fabric(
+    document: dict[str, Any], source: str, overrides: Sequence[str]
+) -> tuple[Shape | Network, FabricTable]:
+    """Resolve nothing but the fabric of a scenario's tables: its shape or, if irregular, its network."""
     settings = [parse_override(text) for text in overrides]
     override(document, settings)
     with _blaming({key: "--set" for key, _ in settings}, source):
         scenario, shape, _ = _resolve_fabric(validate(document))
-    return shape, scenario.fabric
+        if isinstance(shape, Shape) and not scenario.fabric.missing:
+            return shape, scenario.fabric
+        return resolve_network(shape, scenario.fabric), scenario.fabric
 
 
 def plan_from(document: dict[str, Any], name: str) -> Plan:
     """Resolve the tables of a scenario that is in no file."""
-    return _resolve(validate(document), name, name)
+    return pruned(_resolve(validate(document), name, name))
 
 
 @contextmanager
@@ -106,19 +116,21 @@ def _check_routing(scenario: Scenario, network: Network) -> None:
         raise BadKeyError("nic.ip" if name == "ip" else f"fabric.{name}", message) from None
 
 
-def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape, Matrix | None]:
+def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape | LinkList, Matrix | None]:
     """The scenario with its preset's keys, its shape, and the matrix that may decide its size."""
     with naming_formats(scenario.workload.file, scenario.fabric.topo):
         matrix = read_flow_file(scenario.workload)
         scenario = with_preset(scenario, matrix.hosts if matrix else None)
-        return scenario, resolve_shape(scenario.fabric, matrix.hosts if matrix else DEFAULT_HOSTS), matrix
+        return scenario, resolve_layout(scenario.fabric, matrix.hosts if matrix else DEFAULT_HOSTS), matrix
 
 
 def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     scenario, shape, matrix = _resolve_fabric(scenario)
-    network = build_network(shape, scenario.fabric.planes)
+    network = resolve_network(shape, scenario.fabric)
     traffic = resolve_traffic(scenario, network, matrix, source)
-    network = replace(network, faults=resolve_faults(scenario.fault, network))
+    network = replace(
+        network, faults=resolve_faults(scenario.fault, network), cnp_delay_ns=scenario.dcqcn.cnp_delay_ns or 0
+    )
     paths = Paths(network)
     _check_routing(scenario, network)
 
@@ -138,6 +150,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         routing=scenario.fabric.routing,
         srh=scenario.fabric.srh,
         planner=scenario.fabric.planner,
+        trim_bytes=settings.queues.trim_bytes,
         reroute_ns=1000 * scenario.fabric.reroute_us,
         flows=flows,
         connections=connections,
@@ -145,7 +158,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         jobs=traffic.jobs,
         trace=traffic.trace,
         end_ns=scenario.end_ns,
-        notes=traffic.notes,
+        notes=traffic.notes + (shape.notes if isinstance(shape, LinkList) else ()),
         memory_latency_ns=scenario.host.latency_ns,
         clock_mhz=clock,
         nic=config,

@@ -38,6 +38,8 @@ class Matrix:
     hosts: int
     hosts_line: Line
     traffic: Traffic
+    fits_any_fabric: bool = False
+    """It does not say how many hosts there are, and `hosts` is only enough for its flows."""
 
 
 def read_matrix(path: Path, time_unit: str | None = None) -> Matrix:

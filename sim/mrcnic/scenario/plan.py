@@ -269,6 +269,7 @@ class Plan:
     routing: Routing
     srh: Srh
     planner: bool
+    trim_bytes: int
     reroute_ns: float
     """How long switches or the planner take to hear of a distant link that is slow or down."""
     flows: tuple[Flow, ...]

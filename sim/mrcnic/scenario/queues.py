@@ -8,9 +8,9 @@ from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.plan import PortSettings, SwitchPlan
 from mrcnic.scenario.schema import BadKeyError, Scenario
-from mrcnic_firmware.controller import Routing
+from mrcnic_firmware.controller import Routing, trimmed_bytes
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.switch import CELL_BYTES, MAX_QUEUE_BYTES, cells, switch_config_for
+from mrcnic_hw.abi.switch import CELL_BYTES, MAX_QUEUE_BYTES, MIN_FRAME_BYTES, cells, switch_config_for
 
 _DROPPING_QUEUE_BDPS = 5
 
@@ -61,6 +61,14 @@ class Queues:
             )
             for node, switch in enumerate(network.switches, start=network.hosts)
         )
+
+    @property
+    def trim_bytes(self) -> int:
+        """By default a trimmed frame ends with its TSETH. It must hold the BTH, or no NACK can follow."""
+        given, least = self._scenario.fabric.trim_bytes, max(self._frames.bth_end_bytes, MIN_FRAME_BYTES)
+        if given is not None and given < least:
+            raise BadKeyError("fabric.trim_bytes", f"must be at least {least} here, to hold the BTH")
+        return given or trimmed_bytes(self._frames.ip, self._frames.outer_bytes)
 
     def _queues(self, gbps: float) -> dict[str, Any]:
         """The sizes for a port of this rate, in whole packets as the switch counts them."""

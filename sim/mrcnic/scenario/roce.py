@@ -85,8 +85,9 @@ def _dcqcn(scenario: Scenario, gbps: float) -> Dcqcn:
     scaled = {
         name: min(getattr(Dcqcn, name) * gbps / _REFERENCE_GBPS, _LARGEST_STEP_GBPS) for name in _SCALED_GAINS
     }
+    given = scenario.dcqcn.model_dump(exclude_none=True, exclude={"cnp_delay_ns"})
     try:
-        return Dcqcn(**{"line_gbps": gbps, **scaled, **scenario.dcqcn.model_dump(exclude_none=True)})
+        return Dcqcn(**{"line_gbps": gbps, **scaled, **given})
     except ValueError as error:
         name, _, message = str(error).partition(" ")
         raise BadKeyError(f"dcqcn.{name}", message) from None

@@ -11,6 +11,9 @@ def topology_of(network: Network) -> Topology:
         planes=network.planes,
         routes=[switch.routes for switch in network.switches],
         neighbours={(near.node, near.port): far.node for near, far in ends},
+        absent_uplinks={
+            node: switch.absent_uplinks for node, switch in enumerate(network.switches, start=network.hosts)
+        },
     )
 
 

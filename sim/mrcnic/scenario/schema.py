@@ -18,13 +18,14 @@ from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, QP_CONTEXT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.config import MAX_PORTS, MPR_UNIT, PROFILES, NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
-from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES
+from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES, QUEUEING
 
 FORMAT = 1
 MAX_REORDER_WINDOW_NS = ((1 << QP_CONTEXT.fields["reorder_ticks"].bits) - 1) * TICK_NS
 MAX_PROBE_DELAY_NS = ((1 << QP_CONTEXT.fields["probe_ticks"].bits) - 1) * TICK_NS
 MAX_PATH_PROBE_NS = ((1 << QP_CONTEXT.fields["path_probe_ticks"].bits) - 1) * TICK_NS
 MAX_BACKLOG_BYTES = (1 << NIC_REGISTERS["backlog"].fields["bytes"].bits) - 1
+MAX_TRIM_BYTES = (1 << QUEUEING.fields["trim_bytes"].bits) - 1
 _MAX_SACK_BYTES = (1 << QP_CONTEXT.fields["sack_bytes"].bits) - 1
 
 
@@ -114,6 +115,14 @@ SHAPE_KEYS = (
 """Those of `[fabric]` that a topology file or a preset decides."""
 
 
+def _cables(value: Any) -> Any:
+    """A list of names, or text with commas between them."""
+    names = value.strip("[] ").split(",") if isinstance(value, str) else value
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError(f'must be a list of cables, such as ["leaf0-spine1"], not {value!r:.40}')
+    return names
+
+
 class FabricTable(Table):
     hosts: Annotated[Count, Field(ge=2)] | None = None
     leaves: Count | None = None
@@ -126,6 +135,7 @@ class FabricTable(Table):
     rail_spines: bool = False
     oversubscription: Oversubscription | None = None
     core_oversubscription: Oversubscription | None = None
+    missing: Annotated[list[str], BeforeValidator(_cables), Field(max_length=limits.MAX_LINKS)] = []
     planes: Annotated[Whole, Field(ge=1, le=MAX_PORTS)] = 1
     link_gbps: Gbps = 100
     spine_gbps: Gbps | None = None
@@ -137,6 +147,7 @@ class FabricTable(Table):
     planner: bool = False
     reroute_us: Annotated[float, BeforeValidator(_number), Field(ge=0)] = 50
     trim: bool = True
+    trim_bytes: Annotated[Size, Field(le=MAX_TRIM_BYTES)] | None = None
     pfc: bool = False
     pfc_watchdog_us: TimeUs = 100_000
     queue_bytes: QueueBytes | None = None
@@ -229,6 +240,7 @@ class DcqcnTable(Table):
     increase_period_ns: Real | None = None
     increase_bytes: Size | None = None
     cnp_period_ns: Real | None = None
+    cnp_delay_ns: Annotated[Real, Field(le=100 * limits.MAX_DELAY_NS)] | None = None
 
 
 class HostTable(Table):

@@ -5,9 +5,12 @@ from math import ceil, isclose
 from pathlib import Path
 
 from mrcnic.scenario.fabric import Shape, Tier, non_blocking_leaves
+from mrcnic.scenario.graph import Graph
 from mrcnic.scenario.limits import MAX_LINKS
+from mrcnic.scenario.link_list import LinkList, is_link_list, read_link_list
 from mrcnic.scenario.schema import BadKeyError, FabricTable
 from mrcnic.scenario.topo import read_topo
+from mrcnic_firmware.planner import SOURCE_ROUTINGS
 from mrcnic_hw.abi.switch import MAX_SWITCH_PORTS
 
 DEFAULT_HOSTS = 16
@@ -16,6 +19,12 @@ RATIO_TOLERANCE = 0.1
 
 _TIER_FIELDS = {"link_gbps": "gbps", "link_delay_ns": "delay_ns", "switch_latency_ns": "switch_latency_ns"}
 _NOT_WITH_TOPO = ("preset", "rails", "rail_spines", "oversubscription", "core_oversubscription")
+
+
+def resolve_layout(table: FabricTable, default_hosts: int) -> Shape | LinkList:
+    if table.topo is not None and is_link_list(Path(table.topo)):
+        return _from_link_list(table, Path(table.topo))
+    return resolve_shape(table, default_hosts)
 
 
 def resolve_shape(table: FabricTable, default_hosts: int) -> Shape:
@@ -55,9 +64,9 @@ def from_counts(table: FabricTable, default_hosts: int = DEFAULT_HOSTS) -> Shape
 
 
 def _from_topo(table: FabricTable, path: Path) -> Shape:
-    shape, given = read_topo(path), table.given()
     for name in _NOT_WITH_TOPO:
         _refuse_unused(table, name, f"the fabric comes from {path}", used=False)
+    shape, given = read_topo(path), table.given()
     for name in ("hosts", "leaves", "spines", "pods", "cores"):
         if name in given and given[name] != getattr(shape, name):
             raise BadKeyError(
@@ -68,6 +77,30 @@ def _from_topo(table: FabricTable, path: Path) -> Shape:
     bottom, middle, top = (replace(tier, **changes) for tier in shape.tiers)
     middle = replace(middle, gbps=table.spine_gbps or middle.gbps)
     return replace(shape, tiers=(bottom, middle, replace(top, gbps=table.core_gbps or top.gbps)))
+
+
+def _from_link_list(table: FabricTable, path: Path) -> LinkList:
+    listed, given = read_link_list(path), table.given()
+    network = listed.network
+    for name in (*_NOT_WITH_TOPO, "leaves", "spines", "pods", "cores", "core_gbps"):
+        _refuse_unused(table, name, f"the fabric comes from {path}", used=False)
+    for name, count in (("hosts", len(network.present_hosts)), ("planes", network.planes)):
+        if given.get(name, count) != count:
+            raise BadKeyError(f"fabric.{name}", f"is {given[name]} but {path} has {count}; remove it")
+    if table.routing in SOURCE_ROUTINGS:
+        raise BadKeyError(
+            "fabric.routing",
+            f"{table.routing} needs the tiers of a Clos fabric, and {path} is a list of links;"
+            " use ecmp or adaptive, or describe the fabric by its counts",
+        )
+    at_hosts = {field: given[key] for key, field in _TIER_FIELDS.items() if key in given and "link" in key}
+    above = at_hosts | ({"gbps": table.spine_gbps} if table.spine_gbps else {})
+    links = (replace(link, **(at_hosts if link.a.node < network.hosts else above)) for link in network.links)
+    switches = (replace(switch, latency_ns=table.switch_latency_ns) for switch in network.switches)
+    network = replace(network, links=tuple(links), switches=tuple(switches))
+    if above:
+        network = replace(network, farthest=Graph(network.hosts, network.links).farthest())
+    return replace(listed, network=network)
 
 
 def _with_leaves(shape: Shape, table: FabricTable) -> Shape:

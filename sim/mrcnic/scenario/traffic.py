@@ -46,6 +46,9 @@ class Traffic:
             flow = request.flow
             if (highest := max(flow.src, flow.dst)) >= hosts:
                 raise request.error(f"there is no host {highest}; use 0 to {hosts - 1}, or a larger fabric")
+            if not (gbps[flow.src] and gbps[flow.dst]):
+                node = flow.dst if gbps[flow.src] else flow.src
+                raise request.error(f"node {node} is a switch or has no link; name two hosts")
             if flow.src == flow.dst:
                 raise request.error(f"host {flow.src} writes to itself; name two different hosts")
             sent_bytes = int(min(flow.bytes, room_bytes[flow.src]))

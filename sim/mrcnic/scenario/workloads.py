@@ -85,7 +85,7 @@ class _Builder:
                     self.gbps[own.node] += link.gbps
 
     def add_matrix(self, matrix: Matrix) -> None:
-        if matrix.hosts != self._hosts:
+        if matrix.hosts != self._hosts and not matrix.fits_any_fabric:
             raise matrix.hosts_line.error(
                 f"the matrix is for {matrix.hosts} hosts but the fabric has {self._hosts}; make them equal"
             )
@@ -94,7 +94,7 @@ class _Builder:
     def add_trace(self, matrix: Matrix, ranks: int) -> None:
         """Where there are too few hosts for all its NICs, those of a rank share one."""
         given, nics = self._scenario.workload.hosts, matrix.hosts // ranks
-        hosts = self._checked_hosts(given, "workload") if given else range(self._hosts)
+        hosts = self._checked_hosts(given, "workload") if given else sorted(self._rail_order)
         if len(hosts) < ranks:
             where = "workload.hosts names" if given else "the fabric has"
             raise matrix.hosts_line.error(
@@ -115,6 +115,8 @@ class _Builder:
     def _checked_hosts(self, hosts: tuple[int, ...], key: str) -> tuple[int, ...]:
         if max(hosts) >= self._hosts:
             raise BadKeyError(f"{key}.hosts", f"there is no host {max(hosts)}; use 0 to {self._hosts - 1}")
+        if absent := [host for host in hosts if not self.gbps[host]]:
+            raise BadKeyError(f"{key}.hosts", f"node {absent[0]} is a switch or has no link; name hosts")
         return hosts
 
     def _add_file(self, matrix: Matrix, hosts: Sequence[int], keys: set[str]) -> None:

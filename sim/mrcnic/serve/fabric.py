@@ -36,10 +36,10 @@ class ServedFabric:
     def __init__(self, plan: Plan, simulation: Simulation, say: Callable[[str], None]) -> None:
         self._plan, self._simulation = plan, simulation
         self.say = say
-        self.routes = Routes(plan, simulation.hosts[0])
+        self.routes = Routes(plan, simulation.hosts[plan.network.present_hosts[0]])
         self._switches = Switches(plan, simulation)
         congestion = self.routes.options.congestion
-        self.hosts = [ServedHost(plan, simulation, host, congestion) for host in range(plan.network.hosts)]
+        self.hosts = [ServedHost(plan, simulation, host, congestion) for host in plan.network.present_hosts]
         self._orphans: list[_Orphan] = []
         self._wanted_ns = 0
         self.at_rest = False

@@ -12,7 +12,7 @@ from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 
 from mrcnic.errors import DesignError, InputError
 from mrcnic.files import prepare_folder
-from mrcnic.run.backend import choose_backend, setup_for, start_backend
+from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
 from mrcnic.run.devices import qp_options
 from mrcnic.scenario import Plan
 from mrcnic.serve.client import Client
@@ -32,12 +32,10 @@ def serve(
         raise InputError("serve needs Linux; `mrcnic run` simulates a scenario anywhere")
     if any(flow.transport != "mrc" for flow in plan.flows):
         raise InputError(f'{plan.name}: programs that are served speak only MRC; remove transport = "rc"')
-    hosts = range(plan.network.hosts)
-    for host in captures:
-        if host not in hosts:
-            raise InputError(f"--capture {host}: this fabric has hosts 0 to {hosts[-1]}")
+    hosts = plan.network.present_hosts
+    check_captures(plan, captures)
     qp_options(plan)
-    backend = choose_backend(backend, check=check, waves=False, announce=say)
+    backend = choose_backend(backend, check=check, waves=False, announce=say, plan=plan)
     prepare_folder(out)
     setup = replace(setup_for(plan, out), captures=tuple(sorted(set(captures))), check=check, announce=say)
     try:
@@ -48,7 +46,7 @@ def serve(
             fabric = ServedFabric(plan, simulation, say)
             stop = stack.enter_context(stop_signal())
             say(
-                f"Serving host0 to host{hosts[-1]} on the {backend} back end, until Ctrl-C. "
+                f"Serving host{hosts[0]} to host{hosts[-1]} on the {backend} back end, until Ctrl-C. "
                 f"For programs: export MRCNIC_DEVICES={shlex.quote(str(out.resolve()))}"
             )
             _serve_clients(fabric, listeners, stop)

@@ -113,7 +113,7 @@ def test_refusals_name_the_file(tmp_path, text, cause):
         ("fabric.trim=maybe", "true or false"),
         ("fabric.hosts=true", "must be a number"),
         ("fabric.hosts=2.5", "whole number"),
-        ("fabric.hosts=2000", "at most 1024"),
+        ("fabric.hosts=9000", "at most 8192"),
         ("fabric.link_gbps=nan", "fabric.link_gbps: must be"),
         ("fabric.leaves=5", "divisor of 16"),
         ("fabric.leaves=0", "direct cable"),

@@ -137,6 +137,6 @@ def test_refusals_name_the_line_and_the_cause(matrix, body, line, cause):
 
 def test_the_matrix_must_fit_the_fabric_and_the_limits(matrix):
     assert "is for 4 hosts but the fabric has 8" in refusal("fabric.hosts=8", path=EXAMPLE)
-    assert "to 1024" in refusal(path=write(matrix, "Nodes 8192; 0->1 start 0 size 1"))
+    assert "to 8192" in refusal(path=write(matrix, "Nodes 8193; 0->1 start 0 size 1"))
     assert "no Nodes line" in refusal(path=write(matrix, "0->1 start 0 size 1"))
     assert "no flows" in refusal(path=write(matrix, "Nodes 2"))

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import inf
+from typing import cast
 
+from mrcnic.backends.absent import ABSENT
 from mrcnic.backends.base import Setup, Statistics
 from mrcnic.backends.recording import Track
 from mrcnic.network import Endpoint
@@ -28,18 +30,20 @@ class ModelSimulation:
         self._faults = Faults(network.faults, setup.seed)
         self._completed: set[int] = set()
         self._down: set[int] = set()
-        self.hosts = [
-            TimedHost(setup, self._scheduler, partial(self._completed.add, host))
-            for host in range(network.hosts)
-        ]
+        self._hosts = {
+            host: TimedHost(setup, self._scheduler, partial(self._completed.add, host))
+            for host in network.present_hosts
+        }
+        self.hosts = [self._hosts.get(host, cast(TimedHost, ABSENT)) for host in range(network.hosts)]
         self.switches = [
             TimedSwitch(config, self._scheduler, 1000 / setup.clock_mhz) for config in setup.switches
         ]
-        self._nodes: list[TimedHost | TimedSwitch] = [*self.hosts, *self.switches]
-        self._recorders = [
-            Recorder(setup.track_cells, self._scheduler) for _ in self._nodes if setup.track_cells
-        ]
-        for host, recorder in zip(self.hosts, self._recorders, strict=False):
+        self._nodes: dict[int, TimedHost | TimedSwitch] = dict(self._hosts)
+        self._nodes |= enumerate(self.switches, start=network.hosts)
+        self._recorders = {
+            node: Recorder(setup.track_cells, self._scheduler) for node in self._nodes if setup.track_cells
+        }
+        for host, recorder in zip(self._hosts.values(), self._recorders.values(), strict=False):
             recorder.watch(host, may_be_damaged=bool(network.faults))
         self._faults_of_link: dict[int, list[int]] = defaultdict(list)
         for number, fault in enumerate(network.faults):
@@ -53,7 +57,7 @@ class ModelSimulation:
             ModelPlug(at, self._nodes[at.host], self._scheduler, lane_ns * (at.host < network.hosts))
             for at in setup.open_ports
         ]
-        for host in self.hosts:
+        for host in self._hosts.values():
             host.nic.links_up = sum(1 << port for port in host.wires)
         for switch, config in zip(self.switches, setup.switches, strict=True):
             for port in range(config.ports):
@@ -76,6 +80,7 @@ class ModelSimulation:
             delay_ns=lane_ns + link.delay_ns + (network.switches[switch].latency_ns if switch >= 0 else 0),
             faults=self._faults,
             fault_numbers=self._faults_of_link.get(link_number, ()),
+            cnp_delay_ns=network.cnp_delay_ns * (sender.node < network.hosts),
         )
 
     @property
@@ -116,11 +121,11 @@ class ModelSimulation:
         return self._scheduler.run(self.now_ns + limit_ns, self._is_quiet)
 
     def _is_quiet(self) -> bool:
-        return not self._scheduler.moving and not any(host.nic.pending() for host in self.hosts)
+        return not self._scheduler.moving and not any(host.nic.pending() for host in self._hosts.values())
 
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
         started, self._scheduler.started = self._scheduler.started, False
-        nodes = zip(self._nodes, addresses, strict=True)
+        nodes = zip(self._nodes.values(), addresses, strict=True)
         values = [[node.read_register(address) for address in own] for node, own in nodes]
         self._scheduler.started = started
         return values
@@ -135,9 +140,9 @@ class ModelSimulation:
         )
 
     def tracks(self) -> Iterator[Track]:
-        return (track for node, recorder in enumerate(self._recorders) for track in recorder.finish(node))
+        return (track for node, recorder in self._recorders.items() for track in recorder.finish(node))
 
     def close(self) -> None:
-        for host in self.hosts:
+        for host in self._hosts.values():
             while host.captures:
                 host.captures.popitem()[1].close()

@@ -13,6 +13,12 @@ Receiver = Callable[[bytes, float, float], None]
 
 _BY_CHANCE = (FaultKind.LOSS, FaultKind.CORRUPT, FaultKind.DUPLICATE)
 _FCS_BYTES = 4
+_LONGEST_CNP_BYTES = 158
+
+
+def _is_cnp(frame: bytes) -> bool:
+    """By the UDP port and length and the opcode, counted from the end so that no outer header matters."""
+    return len(frame) <= _LONGEST_CNP_BYTES and frame[-38:-34] == b"\x12\xb7\0\x28" and frame[-32] == 0x81
 
 
 class Faults:
@@ -87,6 +93,7 @@ class Wire:
         delay_ns: float,
         faults: Faults,
         fault_numbers: Sequence[int],
+        cnp_delay_ns: float = 0,
     ) -> None:
         self.free_ns = 0.0
         self._scheduler = scheduler
@@ -95,17 +102,19 @@ class Wire:
         self._delay_ns = delay_ns
         self._faults = faults
         self._fault_numbers = fault_numbers
+        self._cnp_delay_ns = cnp_delay_ns
         self._received_ns = 0.0
 
     def send(self, frame: bytes) -> None:
         now_ns, wire_bytes = self._scheduler.now_ns, len(frame) + WIRE_OVERHEAD_BYTES
-        if not self._fault_numbers:
+        if not (self._fault_numbers or self._cnp_delay_ns):
             byte_ns = 8 / self._gbps
             self.free_ns = now_ns + wire_bytes * byte_ns
             self._receiver(frame, now_ns + self._delay_ns, byte_ns)
             return
         copies, delay_ns, gbps = self._faults.apply(self._fault_numbers, frame, now_ns, self._gbps)
         byte_ns = 8 / gbps
+        delay_ns += self._cnp_delay_ns * _is_cnp(frame)
         self.free_ns = now_ns + max(1, len(copies)) * wire_bytes * byte_ns
         for copy in copies:
             self._scheduler.at(now_ns + self._delay_ns + delay_ns, self._arrive, copy, byte_ns)

@@ -49,6 +49,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "add_node": (_MESSAGE, POINTER(NodeOptions)),
     "add_tap": (_MESSAGE, c_int, c_char_p, c_char_p),
     "add_link": (_MESSAGE, c_int, c_int, c_int, c_int, c_double, c_double, c_double, c_uint64),
+    "delay_cnps": (None, c_int, c_bool, c_double),
     "add_fault": (None, c_int, *[c_double] * 7),
     "place_fault": (_MESSAGE, c_int, c_int),
     "add_plug": (_MESSAGE, c_int, c_int, c_double),

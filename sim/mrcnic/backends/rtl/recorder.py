@@ -41,9 +41,9 @@ def add_recorder(fabric: Fabric, node: int, pinout: Pinout, cells: int, period_n
     fabric.add_recorder(node, ctypes.byref(options))
 
 
-def take_tracks(fabric: Fabric, node: int) -> Iterator[Track]:
+def take_tracks(fabric: Fabric, slot: int, node: int) -> Iterator[Track]:
     length = ctypes.c_size_t()
-    address = fabric.take_tracks(node, length)
+    address = fabric.take_tracks(slot, length)
     packed, start = ctypes.string_at(address, length.value) if length.value else b"", 0
     while start < len(packed):
         measure, subject, doublings, count = _TRACK.unpack_from(packed, start)

@@ -7,8 +7,9 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from mrcnic.backends.absent import ABSENT
 from mrcnic.backends.base import OpenPort, Setup, Statistics
 from mrcnic.backends.recording import Track
 from mrcnic.backends.rtl.build import Builder
@@ -85,10 +86,13 @@ class RtlSimulation:
         self.pin_history: dict[int, list[dict[str, int]]] = {node: [] for node in record_pins}
 
         network = setup.network
-        configs: list[Config] = [*[setup.nic] * network.hosts, *setup.switches]
+        configs: dict[int, Config] = dict.fromkeys(network.present_hosts, setup.nic)
+        configs |= enumerate(setup.switches, start=network.hosts)
+        self._slots = {node: slot for slot, node in enumerate(configs)}
+        """The harness numbers only the nodes that are built."""
         builder = builder or Builder(verilator, waves=setup.waves, announce=setup.announce)
-        harness, built = _build(builder, list(dict.fromkeys(configs)), setup)
-        self._pinouts = [built[config].pinout for config in configs]
+        harness, built = _build(builder, list(dict.fromkeys(configs.values())), setup)
+        self._pinouts = {node: built[config].pinout for node, config in configs.items()}
 
         memory = range(min(MAX_MEMORY_BYTES, 1 << setup.nic.address_bits - 1))
         self._fabric = fabric = Fabric(
@@ -98,17 +102,19 @@ class RtlSimulation:
             period_ns=self._period_ns,
             tick_ns=TICK_NS,
         )
-        for node, config in enumerate(configs):
+        for node, config in configs.items():
             self._add_node(node, config, model_factory(built[config].library))
         self._add_links()
         self._add_faults()
-        self._recorded = range(len(configs) if setup.track_cells else 0)
-        for node in self._recorded:
-            add_recorder(fabric, node, self._pinouts[node], setup.track_cells, self._period_ns)
-        self.hosts = [RtlHost(fabric, node, self._finish_accesses, memory) for node in range(network.hosts)]
+        self._recorded = self._slots if setup.track_cells else {}
+        for node, slot in self._recorded.items():
+            add_recorder(fabric, slot, self._pinouts[node], setup.track_cells, self._period_ns)
+        self.hosts = [cast(RtlHost, ABSENT)] * network.hosts
+        for host in network.present_hosts:
+            self.hosts[host] = RtlHost(fabric, self._slots[host], self._finish_accesses, memory)
         self.plugs = [self._add_plug(number, port) for number, port in enumerate(setup.open_ports)]
-        switch_nodes = range(network.hosts, len(configs))
-        self.switches = [RtlRegisters(fabric, node, self._finish_accesses) for node in switch_nodes]
+        switch_slots = range(len(network.present_hosts), len(configs))
+        self.switches = [RtlRegisters(fabric, slot, self._finish_accesses) for slot in switch_slots]
 
     @property
     def now_ns(self) -> float:
@@ -126,7 +132,8 @@ class RtlSimulation:
     def advance(self, until_ns: float) -> list[int]:
         if not self._run(Goal.COMPLETION, self._cycle_at(until_ns)):
             self._drain()
-        return self._completed[: self._fabric.take_completions(self._completed)]
+        hosts = self._setup.network.present_hosts
+        return [hosts[slot] for slot in self._completed[: self._fabric.take_completions(self._completed)]]
 
     def settle(self, limit_ns: float) -> bool:
         settled = self._run(Goal.QUIET, self._cycle_at(self.now_ns + limit_ns))
@@ -159,7 +166,8 @@ class RtlSimulation:
         )
 
     def tracks(self) -> Iterator[Track]:
-        return (track for node in self._recorded for track in take_tracks(self._fabric, node))
+        for node, slot in self._recorded.items():
+            yield from take_tracks(self._fabric, slot, node)
 
     def close(self) -> None:
         if self._captures:
@@ -204,20 +212,23 @@ class RtlSimulation:
         if setup.check:
             self._checkers[node] = self._make_checker(name, config, pinout)
             for tap in pinout.taps.values():
-                self._fabric.add_tap(node, str(tap.valid).encode(), tap.payload[0].encode())
+                self._fabric.add_tap(self._slots[node], str(tap.valid).encode(), tap.payload[0].encode())
 
     def _add_links(self) -> None:
         network = self._setup.network
         entry_ns = [0.0] * network.hosts + [switch.latency_ns for switch in network.switches]
-        for link in network.links:
-            ends = (link.a.node, link.a.port, link.b.node, link.b.port)
+        for number, link in enumerate(network.links):
+            ends = (self._slots[link.a.node], link.a.port, self._slots[link.b.node], link.b.port)
             delays = [(link.delay_ns + entry_ns[end.node]) / self._period_ns for end in (link.a, link.b)]
             self._fabric.add_link(
                 *ends, self._cycles_per_byte(link.gbps), *delays, self._random.getrandbits(64)
             )
+            for back, end in enumerate((link.a, link.b)):
+                if end.node < network.hosts:
+                    self._fabric.delay_cnps(number, back, network.cnp_delay_ns / self._period_ns)
 
     def _add_plug(self, number: int, port: OpenPort) -> RtlPlug:
-        self._fabric.add_plug(port.host, port.port, self._cycles_per_byte(port.gbps))
+        self._fabric.add_plug(self._slots[port.host], port.port, self._cycles_per_byte(port.gbps))
         return RtlPlug(self._fabric, number, lambda cycle: (cycle - (self._origin or 0)) * self._period_ns)
 
     def _add_faults(self) -> None:
@@ -249,7 +260,7 @@ class RtlSimulation:
     def _drain(self) -> None:
         self._write_captures()
         for node, checker in self._checkers.items():
-            trace = self._fabric.trace(node, capture=False)
+            trace = self._fabric.trace(self._slots[node], capture=False)
             if self._checking:
                 try:
                     feed(checker, list(self._pinouts[node].taps), trace)
@@ -260,7 +271,9 @@ class RtlSimulation:
 
     def _write_captures(self) -> None:
         for node in {*self._setup.captures, *self.pin_history}:
-            for cycle, kind, _, port, _, contents in records(self._fabric.trace(node, capture=True)):
+            for cycle, kind, _, port, _, contents in records(
+                self._fabric.trace(self._slots[node], capture=True)
+            ):
                 if kind == Kind.PINS:
                     self.pin_history[node].append(pin_levels(self._pinouts[node], contents))
                 else:

@@ -47,6 +47,11 @@ const char* add_link(Fabric* fabric, int node_a, int port_a, int node_b, int por
     });
 }
 
+// Those that leave the first end of that link, or with `back` the second.
+void delay_cnps(Fabric* fabric, int link, bool back, double delay) {
+    fabric->wires[2 * link + !back].cnp_delay = delay;
+}
+
 void add_fault(Fabric* fabric, FaultKind kind, double from, double until, double period, double down,
                double rate, double max_delay, double cycles_per_byte) {
     fabric->faults.push_back({kind, from, until, period, down, rate, max_delay, cycles_per_byte});

@@ -16,6 +16,7 @@
 constexpr size_t WIRE_OVERHEAD_BYTES = 24;
 constexpr size_t MIN_FRAME_BYTES = 60;
 constexpr size_t MAX_CONTROL_FRAME_BYTES = 256;
+constexpr size_t LONGEST_CNP_BYTES = 158;
 constexpr double SLACK_BEATS = 2;  // How far a sender may run ahead of the wire.
 
 // When time 0 is. Before it, during set-up, no fault acts.
@@ -30,6 +31,13 @@ struct Frame : Contents {
     std::vector<double> beat_ends;  // When the last byte of each beat does, from `start`.
     double duration;                // On the wire, with padding and overhead.
 };
+
+// By the UDP port and length and the opcode, counted from the end so that no outer header matters.
+inline bool is_cnp(const Bytes& frame) {
+    if (frame.size() < MIN_FRAME_BYTES || frame.size() > LONGEST_CNP_BYTES) return false;
+    const uint8_t* end = frame.data() + frame.size();
+    return !std::memcmp(end - 38, "\x12\xb7\x00\x28", 4) && end[-32] == 0x81;
+}
 
 struct Beat {
     const uint8_t* bytes;
@@ -61,9 +69,14 @@ public:
     void send(Cycle cycle, const Beat& beat) {
         sent_until_ = std::max<double>(sent_until_, cycle);
         if (!sending_) begin_frame();
+        double beat_began = sent_until_;
         sent_until_ += beat.length * fate_.cycles_per_byte;
         sending_->bytes.insert(sending_->bytes.end(), beat.bytes, beat.bytes + beat.length);
         sending_->beat_ends.push_back(sent_until_ - began_);
+        if (held_ && (beat.last || sending_->bytes.size() > LONGEST_CNP_BYTES)) {
+            held_ = false;
+            launch(sending_, beat_began);
+        }
         if (beat.last) end_frame();
         room_from_ = static_cast<Cycle>(sent_until_ - SLACK_BEATS * beat_bytes_ * fate_.cycles_per_byte);
         next_arrival_ = foresee_arrival();
@@ -96,6 +109,7 @@ public:
     }
 
     Faults faults;
+    double cnp_delay = 0;
     Roster::Bell receiver;
     uint64_t frames_lost = 0;
     Recorder *near_recorder = nullptr, *far_recorder = nullptr;
@@ -117,7 +131,9 @@ private:
         sending_ = std::make_shared<Frame>();
         sending_->bytes.reserve(longest_bytes_);
         sending_->beat_ends.reserve(longest_bytes_ / beat_bytes_ + 1);
-        if (!fate_.dropped && !fate_.needs_length()) launch(sending_, began_);
+        if (fate_.dropped || fate_.needs_length()) return;
+        held_ = cnp_delay > 0;
+        if (!held_) launch(sending_, began_);
     }
 
     void end_frame() {
@@ -149,7 +165,7 @@ private:
     }
 
     void launch(const std::shared_ptr<Frame>& frame, double time) {
-        frame->start = time + delay_ + fate_.extra_delay;
+        frame->start = time + delay_ + fate_.extra_delay + cnp_delay * is_cnp(frame->bytes);
         flying_.emplace(frame->start, frame);
     }
 
@@ -159,6 +175,7 @@ private:
 
     std::shared_ptr<Frame> sending_;
     Fate fate_{};
+    bool held_ = false;  // Until enough is sent to tell a CNP.
     size_t longest_bytes_ = 0;
     double began_ = 0, sent_until_ = 0;
     Cycle room_from_ = 0;
