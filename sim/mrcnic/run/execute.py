@@ -1,6 +1,5 @@
 """The course of a run: set up, carry the traffic, settle, and judge."""
 
-import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -11,6 +10,7 @@ from mrcnic.backends.base import Simulation
 from mrcnic.congestion import Factory, QpInfo
 from mrcnic.errors import DesignError, InputError
 from mrcnic.files import drafting, prepare_folder
+from mrcnic.garbage import collecting_seldom
 from mrcnic.pcap import capture_path
 from mrcnic.run import series, verdict
 from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
@@ -89,7 +89,7 @@ def run_plan(
     try:
         with (
             drafting(out_dir) if captures or waves else nullcontext(out_dir) as draft,
-            _collecting_seldom(),
+            collecting_seldom(),
             _noting_failure(results),
             closing(start_backend(backend, replace(setup, out_dir=draft))) as simulation,
         ):
@@ -105,17 +105,6 @@ def _qp_info(plan: Plan) -> QpInfo:
         packet_bytes=plan.qp.pmtu + PACKET_OVERHEAD_BYTES,
         initial_cwnd_bytes=plan.nscc.initial_cwnd_bytes,
     )
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A run makes many objects and few cycles of them, and each collection visits all that is in flight."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """The largest inputs that are taken. Anything larger is refused before work is spent on it."""
 
-MAX_FILE_BYTES = 16 << 20
+MAX_FILE_BYTES = 256 << 20
 MAX_HOSTS = 8192
 MAX_LINKS = 131_072
-MAX_FLOWS = 100_000
+MAX_FLOWS = 1_000_000
 MAX_OPERATIONS = 10_000_000
 MAX_FAULTS = 1000
 MAX_JOBS = 512

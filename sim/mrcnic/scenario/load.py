@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mrcnic.errors import InputError
+from mrcnic.garbage import collecting_seldom
 from mrcnic.network import Network
 from mrcnic.scenario.classes import Classes
 from mrcnic.scenario.connections import connect
@@ -36,6 +37,7 @@ from mrcnic_firmware.planner import Planner
 DEMONSTRATION = Path(__file__).with_name("demonstration.toml")
 
 
+@collecting_seldom()
 def load_plan(
     path: Path | str | None,
     *,
@@ -85,6 +87,7 @@ def load_fabric(
         return resolve_network(shape, scenario.fabric), scenario.fabric
 
 
+@collecting_seldom()
 def plan_from(document: dict[str, Any], name: str) -> Plan:
     """Resolve the tables of a scenario that is in no file."""
     return pruned(_resolve(validate(document), name, name))

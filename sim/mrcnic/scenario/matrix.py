@@ -44,7 +44,7 @@ class Matrix:
 
 def read_matrix(path: Path, time_unit: str | None = None) -> Matrix:
     header: dict[str, tuple[Line, int]] = {}
-    flows: list[tuple[Line, dict[str, Any]]] = []
+    flows = _Flows()
     triggers: dict[int, tuple[Line, Trigger]] = {}
     for line in read_lines(path):
         first = line.words[0]
@@ -63,32 +63,34 @@ def read_matrix(path: Path, time_unit: str | None = None) -> Matrix:
                 "failure lines are not supported; name this file as workload.file in a scenario"
                 ' and add a [[fault]] with kind = "down"'
             )
-        elif flows or triggers or "->" in line.words[:2] or (first[0].isdigit() and "size" in line.words):
-            if len(flows) == MAX_FLOWS:
-                raise line.error(f"more than the limit of {MAX_FLOWS:,} flows; split the workload")
-            flows.append((line, _read_flow(line, time_unit)))
+        elif (
+            flows.requests
+            or triggers
+            or "->" in line.words[:2]
+            or (first[0].isdigit() and "size" in line.words)
+        ):
+            flows.add(line, _read_flow(line, time_unit))
         else:
             line.refuse_mistyped(name.title() for name in _HEADER_RANGES)
 
     if "nodes" not in header:
         raise InputError(f"{path}: no Nodes line; a connection matrix starts with one such as 'Nodes 16'")
-    _check_counts(header, {"connections": len(flows), "triggers": len(triggers), "failures": 0})
-    if not flows:
+    _check_counts(header, {"connections": len(flows.requests), "triggers": len(triggers), "failures": 0})
+    if not flows.requests:
         raise InputError(f"{path}: no flows; add a line such as '{_FLOW_EXAMPLE}'")
-    requests = _number_flows(flows)
+    requests = flows.numbered()
     _check_triggers(requests, triggers)
     hosts_line, hosts = header["nodes"]
     declared = tuple(trigger for _, trigger in triggers.values())
-    ignored = [line for line, values in flows if "trigger" in values and values.get("start")]
-    return Matrix(hosts, hosts_line, Traffic(requests, declared, notes=_notes(ignored)))
+    return Matrix(hosts, hosts_line, Traffic(requests, declared, notes=_notes(path, flows.ignored_starts)))
 
 
-def _notes(ignored: list[Line]) -> tuple[str, ...]:
+def _notes(path: Path, ignored: list[int]) -> tuple[str, ...]:
     if not ignored:
         return ()
     more = f", and on {len(ignored) - 1:,} more," * (len(ignored) > 1)
     return (
-        f"the start on line {ignored[0].number} of {ignored[0].path.name}{more} is ignored, as in htsim:"
+        f"the start on line {ignored[0]} of {path.name}{more} is ignored, as in htsim:"
         " a flow with a trigger starts when that fires",
     )
 
@@ -150,8 +152,8 @@ def _with_sizes_in_bytes(line: Line) -> Line:
         size = parse_size(match[0])
         return match[0] if size is None else str(size)
 
-    text = re.sub(r"(?<= size )\S+? ?(?:[kmgt]i?)?b(?!\S)", in_bytes, " ".join(line.words))
-    return replace(line, words=tuple(text.split()))
+    text, sizes = re.subn(r"(?<= size )\S+? ?(?:[kmgt]i?)?b(?!\S)", in_bytes, " ".join(line.words))
+    return replace(line, words=tuple(text.split())) if sizes else line
 
 
 def _read_trigger(line: Line) -> Trigger:
@@ -185,32 +187,37 @@ def _check_counts(header: dict[str, tuple[Line, int]], found: dict[str, int]) ->
             )
 
 
-def _number_flows(flows: list[tuple[Line, dict[str, Any]]]) -> tuple[Request, ...]:
+class _Flows:
     """Flows without an id get the lowest unused ones. Only messages of one connection may share an id."""
-    owners: dict[int, tuple[Line, dict[str, Any]]] = {}
-    for line, values in flows:
-        if "id" in values:
-            first_line, first = owners.setdefault(values["id"], (line, values))
-            continues = "msg" in values and (first["src"], first["dst"]) == (values["src"], values["dst"])
-            if first is not values and not continues:
-                raise line.error(
-                    f"id {values['id']} is already used on line {first_line.number}; choose another"
-                )
-    unused_ids = (number for number in count(1) if number not in owners)
-    return tuple(
-        Request(
-            Flow(
-                id=values.get("id") or next(unused_ids),
-                src=values["src"],
-                dst=values["dst"],
-                bytes=values["size"],
-                start_ns=values["start_ns"],
-                **{name: values[name] for name in _TRIGGER_ATTRIBUTES if name in values},
-            ),
-            str(line),
+
+    def __init__(self) -> None:
+        self.requests: list[Request] = []
+        self.ignored_starts: list[int] = []
+        """The lines that have one."""
+        self._owners: dict[int, tuple[int, Flow]] = {}
+
+    def add(self, line: Line, values: dict[str, Any]) -> None:
+        if len(self.requests) == MAX_FLOWS:
+            raise line.error(f"more than the limit of {MAX_FLOWS:,} flows; split the workload")
+        names = ("src", "dst", "start_ns", *_TRIGGER_ATTRIBUTES)
+        flow = Flow(
+            id=values.get("id", 0), bytes=values["size"], **{n: values[n] for n in names if n in values}
         )
-        for line, values in flows
-    )
+        if flow.id:
+            number, first = self._owners.setdefault(flow.id, (line.number, flow))
+            continues = "msg" in values and (first.src, first.dst) == (flow.src, flow.dst)
+            if first is not flow and not continues:
+                raise line.error(f"id {flow.id} is already used on line {number}; choose another")
+        if "trigger" in values and values.get("start"):
+            self.ignored_starts.append(line.number)
+        self.requests.append(Request(flow, str(line)))
+
+    def numbered(self) -> tuple[Request, ...]:
+        unused_ids = (number for number in count(1) if number not in self._owners)
+        return tuple(
+            each if each.flow.id else replace(each, flow=replace(each.flow, id=next(unused_ids)))
+            for each in self.requests
+        )
 
 
 def _check_triggers(requests: tuple[Request, ...], triggers: dict[int, tuple[Line, Trigger]]) -> None:

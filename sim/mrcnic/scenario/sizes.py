@@ -1,5 +1,6 @@
 """Distributions of flow sizes, and the files that they are published in."""
 
+import csv
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from mrcnic.scenario.text import parse_number, read_text
 
 _ROUNDING = 1e-3
 """How far from 1 a file's last share may be."""
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}|0\d\d")
+"""A size such as 1.000, or the end of one such as 1 000."""
 _MEAN_TOLERANCE = 0.05
 _LEAST_LIKELY_MEDIAN_BYTES = 100
 """A file whose median is below this may well count packets."""
@@ -85,7 +88,7 @@ def read_cdf(path: Path, unit_bytes: int) -> Sizes:
     lines = [
         (number, words)
         for number, text in enumerate(read_text(path).split("\n"), start=1)
-        if (words := re.findall(r"[^\s,;%]+", text.partition("#")[0]))
+        if (words := _fields(text.partition("#")[0]))
     ]
     while lines and all(parse_number(word) is None for word in lines[0][1]):
         del lines[0]  # A heading.
@@ -108,17 +111,38 @@ def read_cdf(path: Path, unit_bytes: int) -> Sizes:
     return replace(steps, notes=(note,))
 
 
+def _fields(text: str) -> list[str]:
+    """A comma parts two fields only where nothing else does, or before a space."""
+    text = text.replace("%", "").strip()
+    if ";" in text or "\t" in text:
+        fields = re.split(r"[;\t]|,?\s+", text)
+    elif '"' in text or not re.search(r"\s", text):
+        fields = next(csv.reader([text[: csv.field_size_limit()]], skipinitialspace=True), [])
+    else:
+        fields = re.split(r"\s*,\s+|\s+,?", text)
+    return [bare for field in fields if (bare := field.strip('", '))]
+
+
 def _points(
     path: Path, lines: list[tuple[int, list[str]]], unit_bytes: int
 ) -> tuple[list[float], list[float]]:
     """The sizes in bytes, and their shares out of 1."""
     sizes: list[float] = []
     shares: list[float] = []
+    has_decimal_points = any("." in words[-1] for _, words in lines)
     for number, words in lines:
-        values = [float(value) for word in words if (value := parse_number(word)) is not None]
+        # No share is large enough to have a comma for its thousands.
+        numbers = [*words[:-1], words[-1].replace(",", ".")]
+        values = [float(value) for word in numbers if (value := parse_number(word)) is not None]
         where = f"{path}, line {number}"
         if len(values) != len(words) or len(values) not in (2, 3):
             raise InputError(f"{where}: write a size and its cumulative share, such as 10000 0.15")
+        is_grouped = _THOUSANDS.fullmatch(words[-2]) and not (has_decimal_points and "." in words[-2])
+        if is_grouped or len(words) != len(lines[0][1]):
+            raise InputError(
+                f"{where}: {' '.join(words)[:40]!r} is ambiguous; give every line the same columns, and write"
+                " numbers without marks for thousands, as in 10000 0.15"
+            )
         size, share = values[0] * unit_bytes, values[-1]
         if size > MAX_FLOW_BYTES:
             raise InputError(f"{where}: the size passes the limit of {MAX_FLOW_BYTES >> 30} GiB; lower it")
@@ -127,5 +151,5 @@ def _points(
         sizes.append(size)
         shares.append(share)
     if not shares or all(abs(shares[-1] / whole - 1) > _ROUNDING for whole in (1, 100)):
-        raise InputError(f"{path}: the cumulative shares must end at 1 or 100; add the largest size")
+        raise InputError(f"{path}: the cumulative shares must be the last column, and end at 1 or 100")
     return sizes, [share / shares[-1] for share in shares]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 
 import webencodings
@@ -12,7 +13,7 @@ import webencodings
 from mrcnic.errors import InputError
 from mrcnic.scenario.limits import MAX_FILE_BYTES
 
-_NUMBER = r"\+?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,3})?"
+_NUMBER = re.compile(r"\+?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", start=1)
@@ -26,7 +27,8 @@ def read_text(path: Path) -> str:
     """The text of a file in UTF-8, or as its byte-order mark says, with every line end made a newline."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            # One read would reserve room for the largest file.
+            data = b"".join(islice(iter(lambda: file.read(1 << 20), b""), 1 + (MAX_FILE_BYTES >> 20)))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}); check the path") from None
@@ -46,7 +48,7 @@ def read_text(path: Path) -> str:
 
 def parse_number(text: str) -> Decimal | None:
     """The exact value of a non-negative decimal number such as `12`, `0.5` or `2e6`."""
-    if len(text) <= _LONGEST_NUMBER and re.fullmatch(_NUMBER, text, re.IGNORECASE | re.ASCII):
+    if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text):
         return Decimal(text)
     return None
 

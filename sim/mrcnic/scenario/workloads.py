@@ -41,7 +41,7 @@ def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None,
         keys["transport"] = table.transport or scenario.nic.transport
         flow = Flow(id=next(builder.flow_ids), start_ns=1000 * table.start_us, **keys)
         builder.requests.append(Request(flow, f"{source}: flow.{index}", table.qp))
-    refuse_too_many(len(builder.requests), "workload")
+    builder.refuse_too_many("workload")
     if not builder.requests:
         raise builder.silences[0]
     notes = (*builder.notes, *map(str, builder.silences))
@@ -71,6 +71,8 @@ class _Builder:
         self.requests: list[Request] = []
         self.triggers: list[Trigger] = []
         self.jobs: list[Job] = []
+        self._by_chance = 0
+        """The arrivals that were drawn beyond those expected, which no limit counts."""
         self.notes: list[str] = []
         self.silences: list[BadKeyError] = []
         """For each job in which no flow arrives."""
@@ -176,8 +178,11 @@ class _Builder:
                 )
                 for each in self._plain(job, table, key, random)
             )
-        refuse_too_many(len(self.requests), key)
+        self.refuse_too_many(key)
         self.jobs.append(job)
+
+    def refuse_too_many(self, key: str) -> None:
+        refuse_too_many(len(self.requests) - self._by_chance, key)
 
     def _plain(self, job: Job, table: PatternTable, key: str, random: Random) -> list[Arrival]:
         if job.kind != "poisson":
@@ -192,6 +197,7 @@ class _Builder:
             )
             is_cut = job.duration_ns < 1000 * table.duration_us
             self.silences.append(BadKeyError("end_us" if is_cut else f"{key}.duration_us", reason))
+        self._by_chance += max(0, len(drawn) - int(arrivals.expected * (table.senders or 1)))
         return drawn
 
     def _reachable_iterations(self, job: Job) -> int:

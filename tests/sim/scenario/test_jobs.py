@@ -1,9 +1,11 @@
 from collections import Counter
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from random import Random
 from statistics import mean, stdev
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mrcnic.errors import InputError
 from mrcnic.scenario import ideal_us
@@ -81,6 +83,10 @@ def test_the_seed_decides_the_arrivals():
         ("# web; 100\t50; ; 3e2 100.0", 1),
         ("size,cdf; 100,50%; 300,100%", 1),
         ("150.0; 100 0.5; 300 1.0", 1),
+        ("Sizes; bytes;percent; 100;50,0; 300;100", 1),
+        ('"size","cdf"; "100","0.5"; "300","1"', 1),
+        ("100.000 0.500; 300.000 1.000", 1),
+        ("100, 0.5,; 300 , 1", 1),
         ("1 1 0; 1 1 0.5; 3 1 1", 100),
     ],
 )
@@ -91,11 +97,32 @@ def test_cdf_files_as_they_are_published(tmp_path, text, unit):
     assert min(drawn) == 100 and max(drawn) <= 300 and 900 < drawn.count(100) < 1100
 
 
+@settings(deadline=None, max_examples=60, derandomize=True)
+@given(
+    weights=st.dictionaries(st.integers(1, 10**9), st.integers(1, 50), min_size=1, max_size=6),
+    gap=st.sampled_from([" ", "\t", ",", ", ", ";"]),
+    whole=st.sampled_from([1, 100]),
+)
+def test_a_cdf_with_its_mean_reads_the_same_however_it_is_typed(tmp_path_factory, weights, gap, whole):
+    total, sizes = sum(weights.values()), sorted(weights)
+    mean_bytes = sum(size * weight for size, weight in weights.items()) / total
+    shares = accumulate(weights[size] for size in sizes)
+    lines = [f"{size}{gap}{whole * share / total}" for size, share in zip(sizes, shares, strict=True)]
+    (path := tmp_path_factory.getbasetemp() / "typed.cdf").write_text("\n".join([str(mean_bytes), *lines]))
+    read = read_cdf(path, 1)
+    assert read.mean_bytes == pytest.approx(mean_bytes) and not read.notes
+    assert {read.at(share / 1000) for share in range(1000)} == set(sizes)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "must end at 1 or 100"),
-        ("1 0.2; 2 0.8", "must end at 1 or 100"),
+        ("", "end at 1 or 100"),
+        ("1 0.2; 2 0.8", "end at 1 or 100"),
+        ("1,000 0.5; 2,000 1", "line 1: write a size"),
+        ("1 000 0.5; 2 000 1", "line 1: '1 000 0.5' is ambiguous"),
+        ("1.000;0,5; 2.000;1", "line 1: '1.000 0,5' is ambiguous"),
+        ("500 0.5; 2 500 1", "line 2: '2 500 1' is ambiguous"),
         ("5 0.5; 4 1", "line 2: sizes and cumulative shares must not fall"),
         ("5 0.5; 6 x", "line 2: write a size"),
         ("1e999 1", "line 1: the size passes the limit"),

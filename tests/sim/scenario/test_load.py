@@ -98,7 +98,7 @@ def test_a_file_as_typed_on_windows(tmp_path):
         ("[[flow]]; dst = 16", "flow.0: there is no host 16"),
         ("[[flow]]; [workload]; bytes = 1", "workload.bytes: has no effect"),
         ("[[flow]]; bytes = 1e9; message_bytes = 1", "10,000,000 writes"),
-        ('[fabric]; hosts = 1024; [workload]; kind = "all-to-all"', "the limit is 100,000"),
+        ('[fabric]; hosts = 1024; [workload]; kind = "all-to-all"', "the limit is 1,000,000"),
     ],
 )
 def test_refusals_name_the_file(tmp_path, text, cause):

@@ -90,7 +90,7 @@ def test_unreadable_files(tmp_path):
         ("absent", "cannot be read"),
         (".", "cannot be read"),
         ("binary", "not a text"),
-        ("huge", "16 MiB"),
+        ("huge", "256 MiB"),
     ]:
         with pytest.raises(InputError, match=cause):
             read_text(tmp_path / name)

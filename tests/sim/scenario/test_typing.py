@@ -105,7 +105,7 @@ def test_a_bad_key_is_found_on_its_line(folder, old, new, line, cause):
         ("f.cm", "Conections 2", "did you mean Connections"),
         ("f.cm", "Nodes=4", "did you mean Nodes, a space"),
         ("f.cm", "0->1 start 0 size 1 size 2", "size is given twice"),
-        ("f.cm", "Connections 100001", "to 100000"),
+        ("f.cm", "Connections 1000001", "to 1000000"),
         ("f.topo", "Podsze 8", "did you mean Podsize"),
         ("f.topo", "Tier0", "did you mean Tier,"),
         ("f.topo", "Switch_Latency_ns 500", "move it below"),
