@@ -1,6 +1,6 @@
 """The owner that finds each received packet's QP and region."""
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -12,18 +12,24 @@ from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.endpoint import received_endpoint_packet
 from mrcnic_hw.host.regions import RegionCheck
 from mrcnic_hw.lanes.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
+from mrcnic_hw.lanes.discards import Fate
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.stage import Stage
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Command, Messages, argument, counters
-from mrcnic_hw.protocol import ENDPOINT_QP, RC_REPLIES, REPLIES, Opcode, is_rc
+from mrcnic_hw.protocol import ENDPOINT_QP, RC_REPLIES, REPLIES, WRITES, Opcode, is_rc
 from mrcnic_hw.roce.messages import registers
+
+_PATIENCE_LOG = 4
+"""No usual request keeps the responder for two to the power of this many cycles."""
 
 
 def _identity(config: NicConfig) -> data.StructLayout:
     transport = subset(QP_TRANSPORT, "rc") if config.roce else {}
-    kept = subset(QP_CONTEXT, "enabled", "local_qpn", "pkey", "pd", "ipv6", "remote_ip")
+    kept = subset(
+        QP_CONTEXT, "enabled", "local_qpn", "pkey", "pd", "ipv6", "remote_ip", "epoch", "service_time"
+    )
     return data.StructLayout(kept | transport)
 
 
@@ -39,6 +45,10 @@ class Dispatch(wiring.Component):
     stay in order, so a refused output holds up the rest. A command is taken between two packets, never in
     the same cycle as one, so no row is read while it is written.
 
+    Rather than let a lane lose a packet unseen, it drops the one that is held up here, whose QP it knows and
+    can send a NACK to (MRC 7.5.3). A write goes as soon as its own lane is brimming. Once nothing has moved
+    for 16 cycles, any packet goes while any lane is.
+
     Members
     -------
     fabric : In, the register
@@ -46,29 +56,35 @@ class Dispatch(wiring.Component):
     command : In(stream.Signature(Command))
         `SET_QP` and `SET_REGION`. Every QP and region must be set before the first packet.
     packets : In(stream.Signature(ParsedPacket)).array(config.ports)
+    brimming : In, one bit per port
+    fates : Out(stream.Signature(Fate)).array(config.ports)
+        One for each packet that is `held`. Must always be ready.
+    nacks : Out(stream.Signature(Messages.overrun))
     replies : Out(stream.Signature(Messages.received_reply))
     requests : Out(stream.Signature(Messages.received_request))
     endpoint : Out(stream.Signature(received_endpoint_packet(config), always_ready=True))
-    count : Out, `rx_unknown_qp` and `rx_wrong_source`
+    count : Out, one member per counter
     """
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         messages = Messages(config)
         self._arrival = {"port": range(config.ports), "packet": ParsedPacket}
-        self.taps = {
-            "dispatch": Tap.of({"source": range(len(SOURCES["dispatch"])), "port": range(config.ports)})
-        }
+        record = {"source": range(len(SOURCES["dispatch"])), "port": range(config.ports), "overrun": 1}
+        self.taps = {"dispatch": Tap.of(record)}
         super().__init__(
             {
                 "fabric": In(layout_of(NIC_REGISTERS["fabric"])),
                 **(registers("qp_transport") if config.roce else {}),
                 "command": In(stream.Signature(Command)),
                 "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
+                "brimming": In(config.ports),
+                "fates": Out(stream.Signature(Fate)).array(config.ports),
+                "nacks": Out(stream.Signature(messages.overrun)),
                 "replies": Out(stream.Signature(messages.received_reply)),
                 "requests": Out(stream.Signature(messages.received_request)),
                 "endpoint": Out(stream.Signature(received_endpoint_packet(config), always_ready=True)),
-                "count": counters("rx_unknown_qp", "rx_wrong_source"),
+                "count": counters("rx_unknown_qp", "rx_wrong_source", "rx_overrun"),
                 "busy": Out(1),
             }
         )
@@ -88,8 +104,9 @@ class Dispatch(wiring.Component):
         ]
         with arrival.load(m, offered, when=~command.valid):
             m.d.sync += arrival.p.eq(offered.p)
+        with m.If(arrival.valid & arrival.ready):
             m.d.comb += [tap.valid.eq(1), tap.data.source.eq(SOURCES["dispatch"].index("lane"))]
-            m.d.comb += tap.data.port.eq(offered.p.port)
+            m.d.comb += [tap.data.port.eq(arrival.p.port), tap.data.overrun.eq(self.count.rx_overrun)]
 
         m.d.comb += [
             command.ready.eq(~arrival.valid),
@@ -108,8 +125,9 @@ class Dispatch(wiring.Component):
             ]
 
         self._identify(m, arrival, identities.read_data, check.accesses)
+        self._make_room(m, arrival, identities.read_data, check.accesses)
         self._deliver(m, check.results)
-        m.d.comb += self.busy.eq(arrival.valid | check.busy)
+        m.d.comb += self.busy.eq(arrival.valid | check.busy | self.nacks.valid)
         return m
 
     def _take_turns(self, m: Module) -> stream.Interface:
@@ -142,7 +160,6 @@ class Dispatch(wiring.Component):
         is_endpoint = packet.opcode.matches(Opcode.ENDPOINT_REQUEST, Opcode.ENDPOINT_RESPONSE)
         m.d.comb += [
             accesses.valid.eq(arrival.valid),
-            arrival.ready.eq(accesses.ready),
             access.key.eq(packet.body.write.r_key),
             access.pd.eq(qp.pd),
             access.va.eq(packet.body.write.va),
@@ -155,6 +172,36 @@ class Dispatch(wiring.Component):
             access.cargo.reply.eq(packet.opcode.matches(*replies)),
             access.cargo.empty.eq(packet.length == 0),
         ]
+
+    def _make_room(self, m: Module, arrival: Stage, qp: data.View, accesses: stream.Interface) -> None:
+        packet, nacks, found, dropping = arrival.p.packet, self.nacks, accesses.p.cargo, self.count.rx_overrun
+        write, held_up = packet.opcode.matches(*WRITES), Signal(_PATIENCE_LOG + 1)
+        m.d.sync += held_up.eq(Mux(accesses.ready, 0, held_up + ~held_up[-1]))
+        needed = write & self.brimming.bit_select(arrival.p.port, 1) | held_up[-1] & self.brimming.any()
+        m.d.comb += [
+            dropping.eq(arrival.valid & ~accesses.ready & needed & ~nacks.valid),
+            arrival.ready.eq(accesses.ready | dropping),
+        ]
+        for port, fates in enumerate(self.fates):
+            m.d.sync += [
+                fates.valid.eq(arrival.valid & arrival.ready & packet.held & (arrival.p.port == port)),
+                fates.p.dropped.eq(dropping),
+            ]
+
+        add_time = qp.service_time & ~packet.tsr
+        with m.If(nacks.ready):
+            m.d.sync += nacks.valid.eq(0)
+        with m.If(dropping):
+            m.d.sync += nacks.valid.eq(write & found.addressed & found.from_peer)
+        with m.If(arrival.valid & ~nacks.valid):
+            m.d.sync += [
+                *copy_fields(nacks.p, packet),
+                nacks.p.qp.eq(packet.dest_qp),
+                nacks.p.port.eq(arrival.p.port),
+                nacks.p.epoch.eq(qp.epoch),
+                nacks.p.timestamp.eq(packet.timestamp - Mux(add_time, packet.arrived, 0)),
+                nacks.p.add_time.eq(add_time),
+            ]
 
     def _deliver(self, m: Module, results: stream.Interface) -> None:
         cargo, replies, requests, endpoint = results.p.cargo, self.replies, self.requests, self.endpoint

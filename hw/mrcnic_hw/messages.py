@@ -111,4 +111,14 @@ class Messages:
         self.received_request = about_qp(
             port=port, known=1, permitted=1, address=config.address_bits, packet=descriptors.ReceivedPacket
         )
+        self.overrun = about_qp(
+            port=port,
+            epoch=descriptors.EPOCH_BITS,
+            psn=PSN_BITS,
+            rtx=1,
+            entropy=32,
+            timestamp=TIMESTAMP_BITS,
+            add_time=1,
+        )
+        """The NACK of a write that the dispatch has dropped."""
         self.routed_reply = data.StructLayout({"port": port, "reply": descriptors.reply(config)})

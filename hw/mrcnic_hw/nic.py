@@ -15,12 +15,14 @@ from mrcnic_hw.abi.roce import ROCE_REGISTERS
 from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.dispatch import Dispatch
 from mrcnic_hw.edge.core import Edge
+from mrcnic_hw.edge.outlet import Outlet
 from mrcnic_hw.endpoint import Endpoint
 from mrcnic_hw.host.commands import CommandFork
 from mrcnic_hw.host.completer import Completer
 from mrcnic_hw.host.completions import Completions
 from mrcnic_hw.host.fetcher import Fetcher
 from mrcnic_hw.host.intake import Intake, SendRegions
+from mrcnic_hw.lanes.discards import Discards
 from mrcnic_hw.lanes.receive import ReceiveLane
 from mrcnic_hw.lanes.sharing import Merger, Splitter, gather, scatter
 from mrcnic_hw.lanes.transmit import TransmitLane
@@ -71,7 +73,17 @@ def _concerns(config: NicConfig) -> dict[str, Callable[[data.View], Value]]:
     }
 
 
-_SHARED_REGISTERS = ("control", "dscp", "address", "vlan", "backlog", "flow_control", "fabric", "events")
+_SHARED_REGISTERS = (
+    "control",
+    "dscp",
+    "address",
+    "vlan",
+    "backlog",
+    "flow_control",
+    "fabric",
+    "events",
+    "stall",
+)
 """These, `time` and `up` go to every block that has a plain input of that name."""
 
 QUIET_CYCLES = 15
@@ -91,7 +103,7 @@ class Nic(wiring.Component):
         Reads and writes payload.
     s_axis, m_axis : frames without FCS, one stream per port
         `s_axis` is always ready, unless ports outrun the lane that they share.
-        A frame on `m_axis` has no gaps.
+        A frame on `m_axis` has no gaps. The frames of a port that long takes nothing are discarded.
     m_axis_pass : frames for the host's own stack, one stream per port
         Those that are not for the NIC, whole, unchanged and without gaps. One that finds the queue full is
         dropped and counted, so `tready` may be tied low.
@@ -113,6 +125,7 @@ class Nic(wiring.Component):
         self._config = config
         self._transmit = [TransmitLane(config, lane) for lane in range(len(config.lanes))]
         self._receive = [ReceiveLane(config, lane) for lane in range(len(config.lanes))]
+        self._outlets = [Outlet(config.data_bits, port) for port in range(config.ports)]
         shared = {lane: len(ports) for lane, ports in enumerate(config.lanes) if len(ports) > 1}
         self._blocks: dict[str, wiring.Component] = {
             "fetcher": Fetcher(config),
@@ -127,6 +140,8 @@ class Nic(wiring.Component):
             **{f"merger{lane}": Merger(config, ports) for lane, ports in shared.items()},
             **{f"receive{lane}": half for lane, half in enumerate(self._receive)},
             **{f"edge{lane}": Edge(config, lane) for lane in range(len(config.lanes))},
+            **{f"outlet{port}": outlet for port, outlet in enumerate(self._outlets)},
+            **{f"discards{lane}": Discards(config) for lane in range(len(config.lanes))},
             "dispatch": Dispatch(config),
             "responder": Responder(config),
             "ledger": Ledger(config),
@@ -207,6 +222,7 @@ class Nic(wiring.Component):
         m.d.comb += [
             fields.identity.eq(NIC_REGISTERS["identity"].pack(**identity_of(self._config))),
             fields.links.up.eq(self.link_up),
+            fields.links.stalled.eq(Cat(outlet.stalled for outlet in self._outlets)),
             *copy_fields(fields.report, b["requester"].report),
             *copy_fields(fields.report, b["responder"].report),
             fields.report.fetching.eq(b["fetcher"].fetching),
@@ -220,7 +236,7 @@ class Nic(wiring.Component):
             self.irq.eq(b["completions"].irq),
             self.address.eq(fields.address),
         ]
-        usable = self.link_up & ~fields.fabric.denied_ports
+        usable = self.link_up & ~fields.links.stalled & ~fields.fabric.denied_ports
         shared = {"time": self.time, "up": usable} | {
             name: getattr(fields, name) for name in _SHARED_REGISTERS
         }
@@ -300,6 +316,7 @@ class Nic(wiring.Component):
             (responder.entries, ledger.entries),
             (responder.replies, b["replies"].responder),
             (ledger.replies, b["replies"].ledger),
+            (b["dispatch"].nacks, b["replies"].dispatch),
             (ledger.completions, b["completions"].receive),
             (ledger.unplaced, responder.unplaced),
             (b["completions"].overflow, responder.overflow),
@@ -317,7 +334,11 @@ class Nic(wiring.Component):
         m.d.comb += b["replies"].crowded[own].eq(transmit.crowded.replicate(len(ports)))
         gather(m, b["endpoint"].lanes[own], transmit.endpoint)
         verdicts = b["verdicts"].lanes if self._roce else b["responder"].verdicts
-        gather(m, verdicts[own], receive.verdicts)
+        discards = b[f"discards{lane}"]
+        gather(m, verdicts[own], discards.judged)
+        gather(m, b["dispatch"].fates[own], discards.fates)
+        connect(m, discards.verdicts, receive.verdicts)
+        m.d.comb += b["dispatch"].brimming[own].eq(receive.brimming.replicate(len(ports)))
         scatter(m, transmit.read_errors, transmit.read_errors.p.port, b["requester"].read_errors[own])
         scatter(m, receive.packets, receive.port, b["dispatch"].packets[own])
         scatter(m, receive.written, None, b["ledger"].written[own])
@@ -346,7 +367,10 @@ class Nic(wiring.Component):
             outgoing, incoming = splitter.ports, merger.ports
         m.d.comb += b["paths"].room[own].eq(Mux(transmit.room, room, 0))
         for port, source, sink in zip(ports, outgoing, incoming, strict=True):
+            outlet, carrier = self._outlets[port], self.link_up[port]
             if self._roce:
-                source = self._roce.through_port(m, port, source, self.s_axis[port])
-            connect(m, source, flipped(self.m_axis[port]))
+                source = self._roce.through_port(m, port, source, self.s_axis[port], carrier)
+            m.d.comb += outlet.carrier.eq(carrier)
+            connect(m, source, outlet.i)
+            connect(m, outlet.o, flipped(self.m_axis[port]))
             connect(m, flipped(self.s_axis[port]), sink)

@@ -55,6 +55,8 @@ DIRECTED = {
         "CQ index",
     ): "tests/hw/host/test_completions.py::measures_room_across_the_wrap_and_starts_afresh",
     ("wrap", "rcvd_bytes"): "tests/conformance/test_windows.py::test_rcvd_bytes_is_followed_across_its_wrap",
+    ("NIC counter", "tx_discarded"): "tests/conformance/test_dead_ports.py::"
+    "test_a_transfer_ends_on_the_other_port_and_the_dead_one_can_come_back",
     ("NIC counter", "pass_sent"): "tests/hw/edge/test_passthrough.py::merges_whole_frames",
     ("NIC counter", "pass_too_long"): "tests/hw/edge/test_passthrough.py::merges_whole_frames",
 }

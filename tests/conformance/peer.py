@@ -144,6 +144,11 @@ class Connection:
         while self._cack + 1 in self._received:
             self._cack += 1
 
+    @property
+    def received(self):
+        """How many different packets."""
+        return len(self._received)
+
     def sack(self, request, **changes):
         """Receive a write or a probe, and answer it."""
         if request.opcode == Opcode.PROBE:

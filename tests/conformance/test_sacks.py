@@ -181,6 +181,34 @@ def test_what_a_slow_memory_leaves_no_room_for_is_nacked_and_taken_later(make_ri
     assert rig.send(write(refused[0].n)).sacks[0].cack >= refused[0].n
 
 
+@pytest.mark.parametrize("make_rig", ["rtl"], indirect=True)
+def test_every_write_that_overruns_a_lane_draws_a_nack_and_is_taken_later(make_rig):
+    """Each duplicate's ACK waits for the memory, until the responder stands still and the lane fills."""
+    rig = make_rig(memory_ns=40_000)
+    link, count = rig.connect(service_time=True), 14
+    for packet in [link.write(0, length=8)] * 19:
+        rig.put(packet)
+    for n in range(1, count):
+        rig.put(link.write(n, length=8, rtx=n % 2))
+        rig.put(link.probe())
+    early = rig.run(30)
+    overruns = early.nacks
+    assert len(overruns) >= count - 4 and rig.counter("rx_overrun") >= 2 * len(overruns)
+    for nack in overruns:
+        assert (nack.nack_reason, nack.rtx, nack.entropy) == (
+            NackReason.NO_PACKET_BUFFER,
+            nack.n % 2,
+            ENTROPY,
+        )
+        assert nack.tx_timestamp - 0x5A5A in range(8)
+
+    nacked = set((early + rig.run(150)).nacks.each("n"))
+    assert {n for n in range(count) if not link.placed(n, 8)} == nacked
+    rig.send(*(link.write(n, length=8) for n in sorted(nacked)))
+    rig.run(400)
+    assert all(link.placed(n, 8) for n in range(count))
+
+
 def test_without_service_time_a_timestamp_comes_back_as_it_was(rig, link):
     requests = [link.write(0, rtx=1), link.write(1, rtx=1, body={"timestamp": None})]
     assert rig.send(*requests).sacks.each("tx_timestamp") == [0x5A5A, 0]

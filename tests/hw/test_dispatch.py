@@ -186,6 +186,43 @@ async def applies_commands_in_the_order_of_its_tap(dut):
 
 
 @cocotb.test()
+async def drops_the_packet_that_is_held_up_when_a_lane_is_brimming(dut):
+    rig = await start(dut)
+    bench, port = rig.bench, len(rig.lanes) - 1
+    nacks, fates, dropped = bench.sink("nacks", 0.5), bench.sink(f"fates{port}"), counter(bench, "rx_overrun")
+    rig.requests.stall = 1.0
+    others = [{"source.ip": 1}, {"pkey": 1}, {"opcode": Opcode.ACK, "held": 0}]
+    changes = [{}] * 6 + others + [{}]
+    rig.lanes[port].send(*(WRITE | {"psn": psn, "held": 1} | change for psn, change in enumerate(changes)))
+    await bench.cycles(40)
+    assert not dropped
+    bench.set("brimming", 1)
+    await bench.cycles(80)
+    rig.requests.stall = 0.0
+    await rig.settle()
+    assert [request["packet.psn"] for request in rig.requests.items] == [0, 1]
+    assert [(nack["psn"], nack["qp"], nack["port"]) for nack in nacks.items] == [
+        (n, 1, port) for n in (2, 3, 4, 5, 9)
+    ]
+    assert [fate["dropped"] for fate in fates.items] == [0] * 2 + [1] * 7
+    assert [record["overrun"] for record in rig.tap.items[-10:]] == [0] * 2 + [1] * 8
+    assert (len(dropped), len(rig.unknown)) == (8, 0)
+
+
+@cocotb.test()
+async def drops_only_a_brimming_lanes_writes_while_packets_move(dut):
+    rig = await start(dut)
+    nacks = rig.bench.sink("nacks")
+    rig.requests.stall = 0.7
+    rig.bench.set("brimming", 1)
+    for lane in rig.lanes:
+        lane.send(*[WRITE, WRITE | {"opcode": Opcode.PROBE}] * 20)
+    await rig.settle()
+    assert {nack["port"] for nack in nacks.items} == {0}
+    assert len(nacks.items) + len(rig.requests.items) == 40 * len(rig.lanes)
+
+
+@cocotb.test()
 async def serves_the_ports_in_turn_at_its_rate(dut):
     rig = await start(dut)
     for lane in rig.lanes:

@@ -1,9 +1,14 @@
 """The shortest frames of each kind, with no idle time on either port."""
 
+from contextlib import closing
+
 import pytest
 
 from mrcnic_model.wire import EndpointOp, NackReason, encode
+from tests.bench.launch import require_verilator
 from tests.conformance.peer import data, trimmed
+from tests.conformance.rig import Rig
+from tests.roce.rig import ROCE
 
 from .loop import PORTS, Bystander
 
@@ -108,3 +113,16 @@ def test_good_writes_that_outrun_the_memory_are_placed_or_nacked(make_loop, leng
     assert (set(nacks.each("nack_reason")), loop.drops()) == ({reason}, {counter: len(nacks)})
     for n in set(range(len(places))) - set(nacks.each("n")):
         loop.expect(places[n], data(n, lengths[n]))
+
+
+@pytest.mark.parametrize(("length", "ack_req"), [(64, 0), (8, 1)])
+def test_short_writes_that_outrun_the_responder_are_placed_or_nacked(length, ack_req):
+    """At 50 bytes a cycle, as 100 Gb/s at 250 MHz. Packet 0 is missing, which makes the responder slower."""
+    require_verilator()
+    with closing(Rig("rtl", config=ROCE, gbps=40)) as rig:
+        link, numbers = rig.connect(), range(1, 1000)
+        for n in numbers:
+            rig.put(link.write(n, length=length, ack_req=ack_req, body={"va": rig.target.address + 64 * n}))
+        nacked = set(rig.run(150).nacks.each("n"))
+        missing = {n for n in numbers if rig.target.read(64 * n, length) != data(n, length)}
+        assert missing == nacked and rig.counter("rx_overrun") > 100

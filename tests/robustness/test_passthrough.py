@@ -12,7 +12,7 @@ from tests.bench import Bench, simulate
 from tests.bench.feed import Feed
 from tests.bench.launch import require_verilator
 from tests.conformance.rig import Rig
-from tests.hw.test_nic_buses import PMTU, STALL, transfer
+from tests.hw.test_nic_buses import PMTU, STALL, TimeOfDay, transfer
 
 from .loop import DROPS
 
@@ -107,6 +107,28 @@ async def is_stalled_both_ways(dut):
     to_host.stall = 0.0
     assert [await to_host.recv_frame() for _ in range(fitting)] == cable.foreign[:fitting]
     feed.finish()
+
+
+@cocotb.test()
+async def is_dead(dut):
+    bench = await Bench.start(dut, max_cycles=30_000)
+    feed, random = bench.add(Feed(bench, CONFIG)), bench.random
+    bench.add(TimeOfDay(bench))
+    from_host, port = bench.source("s_axis_pass0"), bench.sink("m_axis0", 1.0)
+    frames = [random.randbytes(JUMBO_BYTES) for _ in range(5)]
+    for frame in frames[:-1]:
+        from_host.send_frame(frame)
+    await bench.until(lambda: from_host.idle and bench.get("idle"))
+    port.stall = 0.0
+    from_host.send_frame(frames[-1])
+    assert (await port.recv_frame())[:-1] == frames[0][: CONFIG.data_bytes]
+    assert await port.recv_frame() == frames[-1]
+    await bench.cycles(2)
+    feed.finish()
+
+
+def test_a_dead_port_does_not_hold_up_the_host():
+    simulate(exported(CONFIG), __name__, "verilator", parameters=CONFIG, tests="is_dead")
 
 
 def test_other_traffic_passes_through_beside_a_transfer():

@@ -151,6 +151,32 @@ def test_a_crowded_lane_pauses_its_peer_until_it_has_drained(make_rig):
     assert rig.counter("pauses_sent") == len(quanta) - 1 and all(link.placed(n) for n in range(PACKETS))
 
 
+@pytest.mark.parametrize("transport", ["rc", "mrc"])
+def test_a_pause_ends_with_the_carrier(rig, transport):
+    link = rig.connect() if transport == "rc" else rig.connect_mrc(priority=3, ports=(0,))
+    rig.run(rig.pause(0xFFFF) + 1)
+    assert not link.post(1)
+    for plug in rig.plugs:
+        plug.set_carrier(False)
+    assert rig.listen().each("n") == [0]
+
+
+def test_a_dead_port_discards_requests_and_pauses_and_lets_its_qp_be_destroyed(make_rig):
+    rig = make_rig(crowded_bytes=0, memory_ns=5000)
+    link = rig.connect()
+    link.qp.post(link.work(200 * PMTU))
+    rig.plugs[0].set_carrier(False)
+    rig.plugs[0].set_ready(False)
+    for packet in link.message(0, 40):
+        rig.put(packet)
+    rig.run(200)
+    link.qp.destroy()
+    counters = rig.nic.counters()
+    assert counters["tx_discarded"] > counters["data_packets"] > 20
+    assert counters["pauses_sent"] or not rig.on_rtl, "the model's lane empties as fast as it fills"
+    assert all(link.placed(n) for n in range(40)) and not rig.pauses
+
+
 def test_a_packet_that_finds_the_lane_full_is_asked_for_again(make_rig):
     rig = make_rig(config=ROCE, gbps=40, memory_ns=40_000, pfc=None)
     if not rig.on_rtl:

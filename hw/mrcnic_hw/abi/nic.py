@@ -6,6 +6,8 @@ from mrcnic_hw.abi.records import Access, Field, Register, RegisterMap, reserved
 from mrcnic_hw.abi.roce import ROCE_COUNTERS, ROCE_REGISTERS
 
 MAGIC = 0x4D524331
+DARK_STALL_LOG = 4
+"""A port without carrier is stalled once it has refused a beat for two to the power of this many ticks."""
 
 
 def _doorbell(name: str, offset: int, doc: str, index_doc: str, *more: Field) -> Register:
@@ -47,7 +49,14 @@ _REGISTERS = [
         Field("hop_limit", 8, "The hop limit or TTL of frames sent.", 64),
         Field("udp_port", 16, "The UDP destination port, sent and accepted.", 4971),
     ),
-    Register("links", 0x014, Access.READ, "Carrier.", Field("up", 8, "One bit for each port.")),
+    Register(
+        "links",
+        0x014,
+        Access.READ,
+        "One bit for each port.",
+        Field("up", 8, "It has carrier."),
+        Field("stalled", 8, "It takes nothing, so its frames are discarded."),
+    ),
     Register(
         "dscp",
         0x018,
@@ -185,6 +194,13 @@ _REGISTERS = [
         "Clear the interrupt. Poll the armed CQs afterwards.",
         Field("unused", 1, "Ignored."),
     ),
+    Register(
+        "stall",
+        0x090,
+        Access.READ_WRITE,
+        f"How long a port may refuse a beat. Without carrier it is at most {1 << DARK_STALL_LOG} ticks.",
+        Field("ticks_log", 4, "2^ticks_log ticks. 0 means never.", 12),
+    ),
     *ARGUMENTS,
 ]
 
@@ -193,7 +209,7 @@ _COUNTERS = {
     "rx_foreign": "Not for this NIC, or the NIC is not enabled: passed through, or else dropped.",
     "rx_malformed": "Dropped: the lengths, the version or the transport are wrong.",
     "rx_bad_icrc": "Dropped: the iCRC is wrong.",
-    "rx_overrun": "Dropped: the lane had no room for one more packet.",
+    "rx_overrun": "Dropped, with a NACK if it can be: a lane had no room for one more packet.",
     "rx_unknown_qp": "Dropped: no enabled QP has that number and P_Key.",
     "rx_not_ready": "Requests dropped because their QP has failed.",
     "rx_out_of_window": "Requests dropped because their PSN is beyond the MPR.",
@@ -228,6 +244,7 @@ _COUNTERS = {
     "losses": "Packets queued for resending because they were found lost.",
     "timeouts": "ACK timeouts.",
     "rx_wrong_source": "Dropped: for an enabled QP, but not from the IP address of its peer.",
+    "tx_discarded": "Frames discarded or cut short because their port was stalled.",
 }
 
 NIC_REGISTERS = RegisterMap("nic", _REGISTERS, _COUNTERS)

@@ -121,16 +121,16 @@ class PassIn(wiring.Component):
         m = Module()
         config, own = self._config, self.own
         m.submodules.queue = queue = _queue(config, waits=True)
+        hosts_turn, inside, idle = Signal(), Signal(), Signal(range(_PAUSE_CYCLES + 1))
         m.d.comb += [
             *forward(self.host, queue.i),
             queue.wanted.eq(1),
             self.count.pass_too_long.eq(self.host.valid & self.host.ready & self.host.p.last & ~queue.fits),
-            self.count.pass_sent.eq(queue.o.valid & queue.o.ready & queue.o.p.last),
+            self.count.pass_sent.eq(queue.o.valid & queue.o.ready & ~inside),
             self._tap.valid.eq(self.count.pass_sent),
             self.busy.eq(self.host.valid | queue.o.valid),
         ]
 
-        hosts_turn, inside, idle = Signal(), Signal(), Signal(range(_PAUSE_CYCLES + 1))
         owed = Signal(range(OWN_BEATS_PER_HOST_BEAT * config.passthrough_bytes // config.data_bytes + 1))
         paused = ~own.valid & ~inside & (idle == _PAUSE_CYCLES)
         with m.If(own.valid):
@@ -143,6 +143,7 @@ class PassIn(wiring.Component):
             m.d.comb += [*forward(queue.o, self.frames), own.ready.eq(~own.valid)]
             with m.If(self.frames.ready):
                 m.d.sync += [owed.eq(owed + OWN_BEATS_PER_HOST_BEAT), hosts_turn.eq(~queue.o.p.last)]
+                m.d.sync += inside.eq(~queue.o.p.last)
         with m.Else():
             m.d.comb += forward(own, self.frames)
             with m.If(own.valid & own.ready):

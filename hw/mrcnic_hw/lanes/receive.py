@@ -20,6 +20,9 @@ from mrcnic_hw.wire.parser import FrameParser
 
 _REGISTERS = ("control", "dscp", "address")
 _COUNTERS = ("rx_frames", "rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_overrun")
+_PIPELINE_FRAMES = 6
+"""The cycles from a last beat to its tap."""
+_SPARE_SHARE = 16
 
 
 def packet_depth(config: NicConfig) -> int:
@@ -47,6 +50,8 @@ class ReceiveLane(wiring.Component):
         The port of each frame, within five cycles of its last beat. Left open where the lane has one.
     packets, port : Out
         A stream of `ParsedPacket`, and the port of the one that it offers.
+    brimming : Out
+        The packets that wait and the frames that have just ended are about to outgrow the queue.
     verdicts : In(stream.Signature(verdict))
         One for each packet that is `held`, in order.
     written : Out(stream.Signature(1))
@@ -72,6 +77,7 @@ class ReceiveLane(wiring.Component):
                 "ended": In(stream.Signature(config.lane_port)),
                 "packets": Out(stream.Signature(ParsedPacket)),
                 "port": Out(config.lane_port),
+                "brimming": Out(1),
                 "verdicts": In(stream.Signature(verdict(config))),
                 "written": Out(stream.Signature(1)),
                 "memory": Out(AxiWrite(config.address_bits, config.data_bits)),
@@ -116,6 +122,9 @@ class ReceiveLane(wiring.Component):
             self.busy.eq(parser.busy | screen.busy | (packets.level != 0) | writer.busy),
         ]
         self._admit(m, screen, buffer, packets.i, writer.payloads)
+        ended, depth = Signal(range(_PIPELINE_FRAMES + 1)), packet_depth(config)
+        m.d.sync += ended.eq(ended + (self.frames.valid & self.frames.p.last) - screen.done)
+        m.d.sync += self.brimming.eq(packets.level + ended > depth - depth // _SPARE_SHARE)
         if config.roce:
             most_rows = self.flow_control.crowded_bytes >> config.data_bytes.bit_length() - 1
             most_packets = max(packet_depth(config) // 2, 1)

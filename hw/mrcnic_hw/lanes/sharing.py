@@ -77,7 +77,7 @@ def _ends(frames: stream.Interface) -> Value:
 class Splitter(wiring.Component):
     """Queue each frame of a lane for its port, so that the lane can go on to another port's.
 
-    Three cycles of latency. A port whose queue is full holds up the lane.
+    Two cycles of latency. A port whose queue is full holds up the lane.
 
     Members
     -------
@@ -112,12 +112,8 @@ class Splitter(wiring.Component):
         for number, (queue, port) in enumerate(zip(queues, self.ports, strict=True)):
             m.submodules[f"queue{number}"] = queue
             m.d.sync += self.room[number].eq(~queue.half_full)
-            with m.If(~port.valid | port.ready):
-                m.d.comb += queue.o.ready.eq(1)
-                m.d.sync += port.valid.eq(queue.o.valid)
-                with m.If(queue.o.valid):
-                    m.d.sync += port.payload.eq(queue.o.payload)
-            with m.If(~queue.empty | port.valid):
+            m.d.comb += forward(queue.o, port)
+            with m.If(~queue.empty):
                 m.d.comb += self.busy.eq(1)
         return m
 

@@ -1,26 +1,43 @@
 """Handing replies to the lanes."""
 
-from amaranth.hdl import Array, Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth.hdl import Array, Cat, Module, Signal
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lanes import descriptors
+from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Messages, counters
+from mrcnic_hw.protocol import NackReason, Opcode
+
+_RESPONDER, _LEDGER, _DISPATCH = map(SOURCES["replies"].index, ("responder", "ledger", "dispatch"))
+
+
+def _nack(routed: data.View, overrun: data.View) -> list:
+    """The fields that a NACK lacks stay as they are, which spares their multiplexers."""
+    reply = routed.reply
+    return [
+        routed.port.eq(overrun.port),
+        *copy_fields(reply, overrun, skip=["port"]),
+        reply.opcode.eq(Opcode.NACK),
+        reply.body.nack.reason.eq(NackReason.NO_PACKET_BUFFER),
+    ]
 
 
 class Replies(wiring.Component):
     """Pass each reply to its lane, or drop it if that is full, so that sending never holds up receiving.
 
-    Two cycles of latency, and one reply every three. A later SACK or ACK repeats what a dropped one said.
+    Two cycles of latency, and one reply every two. A later SACK or ACK repeats what a dropped one said.
     The QP whose reply last found a lane full loses its replies to a `crowded` one too, which keeps room for
     those of the other QPs.
 
     Members
     -------
     responder, ledger : In
+    dispatch : In
+        Taken only while neither of those waits.
     up : In
         The usable ports. A reply for another takes the lowest of them.
     crowded : In
@@ -38,6 +55,7 @@ class Replies(wiring.Component):
             {
                 "responder": In(source),
                 "ledger": In(source),
+                "dispatch": In(stream.Signature(Messages(config).overrun)),
                 "up": In(config.ports),
                 "crowded": In(config.ports),
                 "lanes": Out(stream.Signature(descriptors.reply(config))).array(config.ports),
@@ -49,7 +67,7 @@ class Replies(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         tap = self.taps["replies"]
-        held, from_ledger = Signal.like(self.responder.payload, reset_less=True), Signal()
+        held, source = Signal.like(self.responder.payload, reset_less=True), Signal.like(tap.data.source)
         up, port = Signal.like(self.up), Signal.like(held.port)
         m.d.sync += up.eq(self.up)
         m.d.comb += port.eq(held.port)
@@ -59,27 +77,27 @@ class Replies(wiring.Component):
         fits, flooder = Array(lane.ready for lane in self.lanes)[port], Signal.like(held.reply.qp)
         room = fits & ~(self.crowded.bit_select(port, 1) & (held.reply.qp == flooder))
         m.d.comb += [lane.payload.eq(held.reply) for lane in self.lanes]
-        m.d.comb += [tap.data.source.eq(from_ledger), tap.data.up.eq(up), tap.data.room.eq(room)]
+        m.d.comb += [tap.data.source.eq(source), tap.data.up.eq(up), tap.data.room.eq(room)]
         m.d.sync += [lane.valid.eq(0) for lane in self.lanes]
 
         with m.FSM() as machine:
             with m.State("IDLE"):
                 # They alternate when both wait.
-                with m.If(self.ledger.valid & (~from_ledger | ~self.responder.valid)):
+                with m.If(self.ledger.valid & ((source != _LEDGER) | ~self.responder.valid)):
                     m.d.comb += self.ledger.ready.eq(1)
-                    m.d.sync += [held.eq(self.ledger.payload), from_ledger.eq(1)]
+                    m.d.sync += [held.eq(self.ledger.payload), source.eq(_LEDGER)]
                     m.next = "SAMPLE"
-                with m.Elif(self.responder.valid):
-                    m.d.comb += self.responder.ready.eq(1)
-                    m.d.sync += [held.eq(self.responder.payload), from_ledger.eq(0)]
+                with m.Elif(self.responder.valid | self.dispatch.valid):
+                    m.d.comb += [self.responder.ready.eq(1), self.dispatch.ready.eq(~self.responder.valid)]
+                    m.d.sync += [held.eq(self.responder.payload), source.eq(_RESPONDER)]
+                    with m.If(~self.responder.valid):
+                        m.d.sync += [*_nack(held, self.dispatch.p), source.eq(_DISPATCH)]
                     m.next = "SAMPLE"
             with m.State("SAMPLE"):
                 m.d.comb += [tap.valid.eq(1), self.count.replies_dropped.eq(~room)]
                 m.d.sync += [lane.valid.eq(room & (port == number)) for number, lane in enumerate(self.lanes)]
                 with m.If(~fits):
                     m.d.sync += flooder.eq(held.reply.qp)
-                m.next = "DELIVER"
-            with m.State("DELIVER"):
                 m.next = "IDLE"
-        m.d.comb += self.busy.eq(~machine.ongoing("IDLE"))
+        m.d.comb += self.busy.eq(~machine.ongoing("IDLE") | Cat(lane.valid for lane in self.lanes).any())
         return m

@@ -139,11 +139,12 @@ class RoceOption:
             ]
 
     def through_port(
-        self, m: Module, port: int, outgoing: stream.Interface, received: stream.Interface
+        self, m: Module, port: int, outgoing: stream.Interface, received: stream.Interface, carrier: Value
     ) -> stream.Interface:
         """Watch what a port receives, and return what it is to send."""
         pause_in, pause_out = self.blocks[f"pause_in{port}"], self.blocks[f"pause_out{port}"]
         m.d.comb += [pause_in.beat.eq(received.payload), pause_in.taken.eq(received.valid & received.ready)]
+        m.d.comb += pause_in.carrier.eq(carrier)
         connect(m, outgoing, pause_out.i)
         return pause_out.o
 

@@ -44,13 +44,15 @@ class PauseIn(wiring.Component):
     pfc : In, the register
     beat, taken : In
         What the port receives.
+    carrier : In
+        Without it nothing is paused, for nobody could end the pause.
     paused : Out
     """
 
     def __init__(self, data_bits: int, port: int) -> None:
         self._data_bits = data_bits
         self._stored = Tap.of({"row": 1, "state": data.StructLayout({"paused": PRIORITIES})})
-        self._tap = Tap.of({"source": range(len(SOURCES["pause_in"])), "time": TIME_BITS})
+        self._tap = Tap.of({"source": range(len(SOURCES["pause_in"])), "time": TIME_BITS, "dark": 1})
         self.taps = {f"pause_in{port}_state": self._stored, f"pause_in{port}": self._tap}
         super().__init__(
             {
@@ -58,6 +60,7 @@ class PauseIn(wiring.Component):
                 "time": In(TIME_BITS),
                 "beat": In(Beat(data_bits)),
                 "taken": In(1),
+                "carrier": In(1),
                 "paused": Out(PRIORITIES),
                 "count": counters("pauses_received"),
                 "busy": Out(1),
@@ -79,6 +82,9 @@ class PauseIn(wiring.Component):
             with m.If(arrived & frame.enabled[priority] & self.pfc.obeyed[priority]):
                 m.d.comb += starting[priority].eq(quanta != 0)
                 m.d.sync += [left.eq(quanta << QUANTUM_FRACTION_BITS), self.paused[priority].eq(quanta != 0)]
+        with m.If(~self.carrier):
+            m.d.comb += ending.eq(self.paused)
+            m.d.sync += self.paused.eq(0)
 
         tap, sources = self._tap, SOURCES["pause_in"]
         m.d.sync += self._stored.valid.eq(tap.valid)
@@ -86,6 +92,7 @@ class PauseIn(wiring.Component):
             tap.valid.eq(arrived | ending.any()),
             tap.data.source.eq(Mux(arrived, sources.index("frame"), sources.index("timer"))),
             tap.data.time.eq(self.time),
+            tap.data.dark.eq(~self.carrier),
             self._stored.data.state.paused.eq(self.paused),
             self.count.pauses_received.eq(starting.any()),
             self.busy.eq(self.paused.any()),

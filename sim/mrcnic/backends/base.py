@@ -105,6 +105,9 @@ class Plug(Protocol):
     def set_carrier(self, up: bool) -> None:
         """Change what the NIC is told. Frames still pass, so that one sent in vain can be seen."""
 
+    def set_ready(self, ready: bool) -> None:
+        """Hold a NIC's `tready` low, or let it follow the wire again."""
+
 
 @dataclass(frozen=True)
 class Statistics:

@@ -8,14 +8,14 @@ from functools import lru_cache, partial
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_model.mismatch import Mismatch
 from mrcnic_model.nic import Nic, NotPending, Sampled
-from mrcnic_model.wire import Pause, first_difference
+from mrcnic_model.wire import first_difference
 
 from .nic_memory import ExpectedBursts, WrongBurst
 from .nic_states import ExpectedStates, UnknownField
 from .taps import TapLayout, TapLayouts, unpacker
 
 _STATE = "_state"
-_WITHOUT_MESSAGE = ("timer", "carrier")
+_WITHOUT_MESSAGE = ("timer", "carrier", "start", "stall")
 _SAMPLED = frozenset(field.name for field in fields(Sampled))
 
 TapHandler = Callable[[int, int], None]
@@ -41,7 +41,7 @@ class NicChecker:
             if tap.endswith(_STATE)
         }
         self._healths: deque[dict[str, int]] = deque()
-        self._lane_ports = config.lane_ports
+        self._lane_ports, self._beat_bytes = config.lane_ports, config.data_bytes
         masters = (None, *range(len(config.lanes)))
         buses = {master: "ring" if master is None else f"lane{master}" for master in masters}
         self._reads = {master: ExpectedBursts(f"{bus} read", config) for master, bus in buses.items()}
@@ -60,13 +60,13 @@ class NicChecker:
     def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its last beat."""
         self._cycle = cycle
-        lane = self._model.transmitters[port]
-        frames = lane.frames
-        if lane.pauses and Pause.unpack(bytes(frame)):
-            frames.appendleft((None, lane.pauses.popleft()))
+        frames = self._model.outlets[port].frames
         if not frames:
             raise Mismatch(self.name, cycle, f"frame on port {port}", bytes(frame), None)
-        qp, expected = frames.popleft()
+        qp, expected, cut = frames.popleft()
+        if cut:
+            beats = max(len(frame) // self._beat_bytes, 1) * self._beat_bytes
+            expected = expected[:beats] + frame[-1:]
         if frame != expected:
             field, rtl, model = first_difference(bytes(frame), expected)
             raise Mismatch(self.name, cycle, f"{field} of the frame on port {port}", rtl, model, qp)
@@ -99,6 +99,7 @@ class NicChecker:
             **{owner + _STATE: states.rows for owner, states in self._states.items()},
             **{bus.name: bus.accesses for bus in (*self._reads.values(), *self._writes.values())},
             **{f"frame from {lane.name}": lane.frames for lane in self._model.transmitters},
+            **{f"frame from {port.name}": port.owed for port in self._model.outlets},
             "health": self._healths,
         }
         pending = [f"{len(queue)} x {what}" for what, queue in awaited.items() if queue]

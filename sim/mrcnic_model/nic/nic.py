@@ -10,6 +10,7 @@ from .fetcher import Fetcher
 from .intake import Intake
 from .ledger import Ledger
 from .nscc import Nscc
+from .outlet import Outlet
 from .owner import Owner, Shared
 from .passthrough import PassIn, PassOut
 from .paths import Paths
@@ -40,6 +41,7 @@ class Nic:
         self.registers = Registers(shared)
         self.receivers = [Receiver(shared, port) for port in range(config.ports)]
         self.transmitters = [Transmitter(shared, port) for port in range(config.ports)]
+        self.outlets = [Outlet(shared, port, lane) for port, lane in enumerate(self.transmitters)]
         passing = range(config.ports if config.passthrough_bytes else 0)
         self.pass_outs = [PassOut(shared, port) for port in passing]
         self.pass_ins = [PassIn(shared, port, self.transmitters[port]) for port in passing]
@@ -67,6 +69,7 @@ class Nic:
             *self.transmitters,
             *self.pass_outs,
             *self.pass_ins,
+            *self.outlets,
             Completions(shared),
             *(self.roce.owners if self.roce else ()),
         ]

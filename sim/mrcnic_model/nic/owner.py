@@ -31,6 +31,8 @@ class Sampled:
     overrun: int = 0
     no_buffer: int = 0
     crowded: int = 0
+    dark: int = 0
+    """The port has no carrier."""
 
 
 def lowest_port(mask: int) -> int:
@@ -54,6 +56,7 @@ class Shared:
         self.flow_control = reset_fields(NIC_REGISTERS["flow_control"])
         self.fabric = reset_fields(NIC_REGISTERS["fabric"])
         self.events = reset_fields(NIC_REGISTERS["events"])
+        self.stall = reset_fields(NIC_REGISTERS["stall"])
         self.roce = reset_fields(ROCE_NIC_REGISTERS["roce"])
         self.dcqcn = reset_fields(ROCE_NIC_REGISTERS["dcqcn"])
         self.pfc = reset_fields(ROCE_NIC_REGISTERS["pfc"])

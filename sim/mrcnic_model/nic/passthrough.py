@@ -36,7 +36,7 @@ class PassOut(Owner):
 
 
 class PassIn(Owner):
-    """Takes each of the host's frames as it leaves, ahead of any that the lane has started."""
+    """Takes each of the host's frames as it starts, ahead of any that the lane has started."""
 
     KIND = "pass_in"
 

@@ -40,6 +40,7 @@ class Registers:
     def __init__(self, shared: Shared) -> None:
         config = shared.config
         self.links_up = (1 << config.ports) - 1
+        self.stalled = 0
         self._shared = shared
         self._stored = {register.name: register.pack() for register in ROCE_NIC_REGISTERS}
         self._words, self._counters = _addresses(config.roce)
@@ -83,7 +84,7 @@ class Registers:
             shown = {
                 "identity": identity_of(shared.config),
                 "roce_report": {"built": 1, "rate": shared.reported_rate},
-                "links": {"up": self.links_up},
+                "links": {"up": self.links_up, "stalled": self.stalled},
                 "report": shared.report,
                 "ev_report": shared.ev_report,
                 "interrupt": {"pending": shared.interrupt},

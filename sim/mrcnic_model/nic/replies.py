@@ -18,4 +18,4 @@ class Replies(Owner):
         else:
             self._counters["replies_dropped"] += 1
 
-    on_ledger = on_responder
+    on_ledger = on_dispatch = on_responder

@@ -3,6 +3,7 @@
 from itertools import compress
 
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.nic import DARK_STALL_LOG
 
 from .congestion import Algorithm
 from .nic import Nic
@@ -36,6 +37,7 @@ class RunningNic(Nic):
             (lane.name, source) for lane in self.transmitters for source in lane.inputs if source != "command"
         }
         gated |= {(lane.name, "frame") for lane in (*self.receivers, *self.pass_outs, *self.pass_ins)}
+        gated |= {(outlet.name, source) for outlet in self.outlets for source in outlet.inputs}
         gated |= {("rc_turns", f"lane{port}") for port in range(config.ports)}
         self._free_inputs = [
             entry
@@ -65,7 +67,8 @@ class RunningNic(Nic):
     def run(self, tick: int) -> None:
         """Step every owner that has input, and the timers that are due, until none can go on."""
         shared = self._shared
-        sampled = Sampled(tick & TIME_MASK, room=1, up=self.links_up & ~shared.fabric.denied_ports)
+        usable = self.links_up & ~self.registers.stalled & ~shared.fabric.denied_ports
+        sampled = Sampled(tick & TIME_MASK, room=1, up=usable)
         for lane, waiting_bytes in zip(self.receivers, self.waiting_bytes, strict=True):
             while lane.frames:
                 lane.step(
@@ -78,6 +81,7 @@ class RunningNic(Nic):
             self.endpoint.on_carrier(None, Sampled(up=self.links_up))
         self._drain(sampled)
         if self.roce:
+            self.roce.watch_carrier(self.links_up)
             self.roce.watch_lanes(self.waiting_bytes, sampled.time)
             while self.roce.visit(tick):
                 self._drain(sampled)
@@ -93,8 +97,24 @@ class RunningNic(Nic):
         while source := lane.ready:
             lane.step(source, Sampled(tick & TIME_MASK))
             if lane.frames:
-                return lane.frames.popleft()[1]
+                _, frame = lane.frames.popleft()
+                if not self.registers.stalled >> port & 1:
+                    return frame
+                self.counters["tx_discarded"] += 1
         return None
+
+    def patience_ticks(self, port: int) -> int | None:
+        """For how long that port may refuse a frame before the user must `give_up`. None means for ever."""
+        logs = self._shared.stall.ticks_log, 0 if self.links_up >> port & 1 else DARK_STALL_LOG
+        return min((1 << log for log in logs if log), default=None)
+
+    def give_up(self, port: int) -> None:
+        """The port is stalled until `take_back`. The frame that it has refused is discarded."""
+        self.registers.stalled |= 1 << port
+        self.counters["tx_discarded"] += 1
+
+    def take_back(self, port: int) -> None:
+        self.registers.stalled &= ~(1 << port)
 
     def _drain(self, sampled: Sampled) -> None:
         while True:

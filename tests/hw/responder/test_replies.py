@@ -18,7 +18,7 @@ def psns(lane):
 
 
 @cocotb.test()
-async def the_sources_alternate_every_three_cycles_with_two_of_latency(dut):
+async def the_sources_alternate_every_two_cycles_with_two_of_latency(dut):
     bench, responder, lanes = await start(dut)
     ledger = bench.source("ledger")
     ledger.send(*({"reply.psn": psn} for psn in (0, 2, 4)))
@@ -26,7 +26,7 @@ async def the_sources_alternate_every_three_cycles_with_two_of_latency(dut):
     await settle(bench, responder, ledger)
     assert psns(lanes[0]) == list(range(8))
     assert lanes[0].cycles == [cycle + 2 for cycle in sorted(responder.cycles + ledger.cycles)]
-    assert gaps(lanes[0].cycles) == {3}
+    assert gaps(lanes[0].cycles) == {2}
 
 
 @cocotb.test()
@@ -50,7 +50,7 @@ async def a_full_lane_drops_its_replies_and_delays_no_other(dut):
     responder.send(*({"port": psn % 3, "reply.psn": psn} for psn in range(6)))
     await settle(bench, responder)
     assert ([psns(lane) for lane in lanes], len(dropped)) == ([[0, 3], [], [2, 5]], 2)
-    assert gaps(responder.cycles) == {3}
+    assert gaps(responder.cycles) == {2}
 
 
 @cocotb.test()

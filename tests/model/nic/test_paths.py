@@ -38,7 +38,7 @@ def test_ports_share_the_load_and_one_without_carrier_is_avoided():
     a.send()
     a.post(wqe(10 * PMTU))
     assert {ev // 8 for ev in evs(a.packets())} == {1}
-    assert a.read("links") == {"up": 0b10}
+    assert a.read("links") == {"up": 0b10, "stalled": 0}
 
 
 def test_a_denied_port_carries_neither_requests_nor_replies():

@@ -86,7 +86,8 @@ class TracedNic(RunningNic):
             self.step(lane, lane.ready, tick)
         if not lane.frames:
             return None
-        self.trace.append(("frame_out", port, lane.frames[0][1]))
+        start = pack(f"outlet{port}", {"source": SOURCES["outlet"].index("start"), "up": 1})
+        self.trace += [("tap", f"outlet{port}", start), ("frame_out", port, lane.frames[0][1])]
         return lane.frames.popleft()[1]
 
     @property

@@ -14,6 +14,7 @@ from mrcnic_model.nic.nscc import Nscc
 from .custom import Custom
 from .memory import Memory
 from .scheduler import Scheduler
+from .stall import Stall
 from .wires import Wire
 
 MAX_MEMORY_BYTES = 1 << 30
@@ -53,6 +54,7 @@ class TimedHost:
         self._bus_free_ns: dict[tuple[int | None, bool], float] = defaultdict(float)
         self._requester_free_ns = 0.0
         self._sending = [False] * setup.nic.ports
+        self._stalls: dict[int, Stall] = {}
         self._alarm_ns = inf
 
     def write_register(self, address: int, value: int) -> None:
@@ -96,6 +98,20 @@ class TimedHost:
 
     def set_carrier(self, port: int, up: bool) -> None:
         self.nic.links_up = self.nic.links_up & ~(1 << port) | up << port
+        if port in self._stalls:
+            self._stalls[port].review()
+        self._run()
+
+    def set_ready(self, port: int, ready: bool) -> None:
+        if not ready:
+            self._stalls.setdefault(port, Stall(self.nic, port, self._scheduler, partial(self._free, port)))
+        elif stall := self._stalls.pop(port, None):
+            if frame := stall.end():
+                self._send(port, frame)
+            self._run()
+
+    def _free(self, port: int) -> None:
+        self._sending[port] = False
         self._run()
 
     def expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
@@ -147,13 +163,16 @@ class TimedHost:
         return taken
 
     def _send(self, port: int, frame: bytes) -> None:
+        self._sending[port] = True
+        if port in self._stalls:
+            self._stalls[port].offer(frame)
+            return
         free_ns = self._scheduler.now_ns + self._beats_ns(len(frame))
         if wire := self.wires.get(port):
             wire.send(frame)
             free_ns = max(free_ns, wire.free_ns)
         if port in self.captures:
             self._capture(port, frame)
-        self._sending[port] = True
         self._scheduler.at(free_ns, self._sent, port)
 
     def _sent(self, port: int) -> None:

@@ -34,5 +34,10 @@ class ModelPlug:
     def set_carrier(self, up: bool) -> None:
         self._host.set_carrier(self._port, up)
 
+    def set_ready(self, ready: bool) -> None:
+        if not isinstance(self._host, TimedHost):
+            raise ValueError("only a NIC's port can be held")
+        self._host.set_ready(self._port, ready)
+
     def _expect(self, frame: bytes, first_ns: float, byte_ns: float) -> None:
         self._scheduler.at(first_ns + len(frame) * byte_ns, lambda: self._frames.append((first_ns, frame)))

@@ -56,6 +56,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "plug_send": (None, c_int, c_char_p, c_size_t),
     "plug_take": (c_void_p, c_int, POINTER(c_size_t), POINTER(c_double)),
     "plug_carrier": (None, c_int, c_bool),
+    "plug_ready": (None, c_int, c_bool),
     "run": (_MESSAGE, c_int, c_int64, POINTER(c_int)),
     "now": (c_int64,),
     "start": (None,),

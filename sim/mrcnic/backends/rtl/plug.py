@@ -25,3 +25,6 @@ class RtlPlug:
 
     def set_carrier(self, up: bool) -> None:
         self._fabric.plug_carrier(self._number, up)
+
+    def set_ready(self, ready: bool) -> None:
+        self._fabric.plug_ready(self._number, ready)

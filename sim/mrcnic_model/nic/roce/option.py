@@ -58,6 +58,12 @@ class RoceOption:
             if port.is_due(crowded, time):
                 port.on_timer(None, Sampled(time, crowded=crowded))
 
+    def watch_carrier(self, up: int) -> None:
+        """End the pauses of the ports that have none."""
+        for port, pauses in enumerate(self.pauses_in):
+            if pauses.ends and not up >> port & 1:
+                pauses.on_timer(None, Sampled(dark=1))
+
     def visit(self, tick: int) -> bool:
         """Follow the timers, and visit the ports and QPs whose wait may be over. Whether there were any."""
         sender, sampled = self.sender, Sampled(tick & TIME_MASK)

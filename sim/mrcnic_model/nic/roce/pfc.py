@@ -42,9 +42,8 @@ class PauseIn(Owner):
         return self.on_timer(None, sampled)
 
     def on_timer(self, _: None, sampled: Sampled) -> "PauseIn":
-        self.ends = {
-            priority: end for priority, end in self.ends.items() if before(sampled.time, end, TIME_MASK)
-        }
+        ends = {} if sampled.dark else self.ends
+        self.ends = {priority: end for priority, end in ends.items() if before(sampled.time, end, TIME_MASK)}
         self._shared.paused[self._port] = sum(1 << priority for priority in self.ends)
         return self
 

@@ -82,6 +82,8 @@ const uint8_t* plug_take(Fabric* fabric, int plug, size_t* length, double* start
 
 void plug_carrier(Fabric* fabric, int plug, bool up) { fabric->plugs[plug].set_carrier(up); }
 
+void plug_ready(Fabric* fabric, int plug, bool ready) { fabric->plugs[plug].set_ready(ready); }
+
 const char* run(Fabric* fabric, Goal goal, Cycle until, Outcome* outcome) {
     return attempt([&] { *outcome = fabric->run(goal, until); });
 }

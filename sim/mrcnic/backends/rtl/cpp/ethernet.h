@@ -35,7 +35,7 @@ public:
     Cycle next_event() const { return incoming_ ? incoming_->next_arrival() : NEVER; }
 
     void drive(Cycle cycle) {
-        ready_.drive(!outgoing_ || outgoing_->has_room(cycle));
+        ready_.drive(!refusing && (!outgoing_ || outgoing_->has_room(cycle)));
         in_.valid.drive(next_event() <= cycle);
         if (!in_.valid.high()) return;
         if (auto frame = incoming_->beginning()) {
@@ -56,10 +56,11 @@ public:
             if (outgoing_) outgoing_->send(cycle, beat);
             if (checks_ || capture_) record(cycle, beat);
         }
-        return in_.valid.high() || out_.valid.high();
+        return in_.valid.high() || (out_.valid.high() && !refusing);
     }
 
-    bool dark = false;  // Without carrier, whatever the link's faults say.
+    bool dark = false;      // Without carrier, whatever the link's faults say.
+    bool refusing = false;  // `tready` is held low.
 
 private:
     struct Stream {

@@ -35,6 +35,11 @@ public:
         node_.wake();
     }
 
+    void set_ready(bool ready) {
+        port_.refusing = !ready;
+        node_.wake();
+    }
+
 private:
     Node& node_;
     EthernetPort& port_;
