@@ -33,6 +33,11 @@ def start_pair(server, programs, roles, hosts=(0, 1)):
         ]
 
 
+def under_way(pair):
+    assert [program.stdout.readline() for program in pair] == ["under way\n"] * 2
+    return pair
+
+
 def output_of(program):
     output, errors = program.communicate(timeout=PATIENCE_S)
     assert (program.returncode, errors) == (0, "")
@@ -68,8 +73,12 @@ def test_killing_either_side_fails_the_other_and_leaves_a_clean_device(serve, pr
     watchers = [server.device(host) for host in (0, 1)]
     # The memory goes first, then the region and then the QP, and the next write may come at any time.
     refusals = ("remote operation error\n", "remote access error\n", "retries exceeded\n")
-    for victim, errors in ((1, refusals), (0, ("flushed\n",))):
-        pair = start_pair(server, programs, ("flood", "wait"))
+    for role, victim, errors in (
+        ("flood", 1, refusals),
+        ("rest", 1, ["flushed\n"]),
+        ("flood", 0, ["flushed\n"]),
+    ):
+        pair = under_way(start_pair(server, programs, (role, "wait")))
         until(lambda: (now := watchers[1].status())["claimed"] and now["received_bytes"] > 50_000)
         assert len(watchers[victim].describe()["qps"]) == 1
         pair[victim].kill()
@@ -78,7 +87,7 @@ def test_killing_either_side_fails_the_other_and_leaves_a_clean_device(serve, pr
         tables = watchers[victim].describe()
         assert tables["qps"] == tables["regions"] == []
     transfer(server, programs)
-    assert server.stop().count("left 1 of its QPs open") == 2
+    assert server.stop().count("left 1 of its QPs open") == 3
 
 
 @pytest.mark.parametrize(
@@ -157,7 +166,8 @@ def test_a_build_that_fails_keeps_the_earlier_library(
 
 def test_ctl_probes_beside_a_program_that_never_rests_and_resets_its_qp(serve, programs, capsys):
     ctl, server = Ctl(capsys), serve(scenario=TWO_HOSTS.with_name("dead-link.toml"))
-    (sender, _), receiver = start_pair(server, programs, ("flood", "wait"), hosts=(0, 2)), server.device(2)
+    sender, _ = under_way(start_pair(server, programs, ("flood", "wait"), hosts=(0, 2)))
+    receiver = server.device(2)
     until(lambda: receiver.status()["received_bytes"])
     assert ctl("probe", server.socket(0), "host2", status=1)["faults"] == ["leaf1-spine1"]
     received = receiver.status()["received_bytes"]

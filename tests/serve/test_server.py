@@ -136,12 +136,12 @@ def test_it_sleeps_when_idle_and_keeps_its_sockets_to_itself(serve, capsys):
     assert stat.S_IMODE(server.socket(0).stat().st_mode) == 0o600
     devices, *_ = connected_nics(server)
     until(lambda: devices[0].status()["at_rest"])
-    time.sleep(0.1)
 
     def activity():
-        ticks = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return sum(map(int, ticks))
+        state, *fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return state, sum(map(int, fields[10:12]))
 
+    until(lambda: activity()[0] == "S")
     before = activity()
     time.sleep(0.5)
     assert activity() == before

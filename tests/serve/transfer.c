@@ -1,4 +1,4 @@
-/* transfer DEVICE send|receive|flood|wait, with a socket to the other process as standard input. */
+/* transfer DEVICE send|receive|flood|rest|wait, with a socket to the other process as standard input. */
 #include "end.h"
 
 /* One large Write, more WriteIMMs than a responder keeps, and a Write of one byte to spin on. */
@@ -7,6 +7,7 @@
 #define SMALL_BYTES 1001
 #define FLAG_OFFSET (LARGE_BYTES + IMMEDIATES * SMALL_BYTES)
 #define SIZE (FLAG_OFFSET + 1)
+#define FLOOD_WRITES 120
 
 static uint8_t pattern(size_t offset)
 {
@@ -63,15 +64,42 @@ static void receive_all(struct end *end)
     printf("%zu bytes are right\n", checked + 1);
 }
 
-/* Writes, or only waits, until an error comes. */
-static void await_error(struct end *end, int flood)
+static void write_all(struct end *end)
 {
+    CHECK(!post(end, IBV_WR_RDMA_WRITE, 0, SIZE, 0, IBV_SEND_SIGNALED));
+}
+
+static void await_failure(struct end *end)
+{
+    struct mrc_async_event event;
+
+    CHECK(!mrc_get_async_event(end->context, &event));
+    CHECK(event.event_type == IBV_EVENT_QP_FATAL && event.element.qp == end->qp);
+    mrc_ack_async_event(&event);
+}
+
+/* Says when it is under way, and then what the first error is.
+ * A flood keeps so much posted that the fabric stays busy however slowly this process runs.
+ * A rest follows one write, and the next is posted only once the QP has failed.
+ */
+static void await_error(struct end *end, const char *role)
+{
+    int flood = !strcmp(role, "flood"), rest = !strcmp(role, "rest");
     struct ibv_wc done;
 
-    do {
-        CHECK(!flood || !post(end, IBV_WR_RDMA_WRITE, 0, 20000, 0, IBV_SEND_SIGNALED));
-        done = next_completion(end);
-    } while (done.status == IBV_WC_SUCCESS);
+    for (int i = 0; i < (flood ? FLOOD_WRITES : rest); i++)
+        write_all(end);
+    CHECK(!rest || next_completion(end).status == IBV_WC_SUCCESS);
+    puts("under way");
+    fflush(stdout);
+    if (rest) {
+        await_failure(end);
+        write_all(end);
+    }
+    while ((done = next_completion(end)).status == IBV_WC_SUCCESS && flood)
+        write_all(end);
+    if (!rest)
+        await_failure(end);
     puts(ibv_wc_status_str(done.status));
 }
 
@@ -94,6 +122,6 @@ int main(int count, char **arguments)
     else if (!strcmp(role, "receive"))
         receive_all(&end);
     else
-        await_error(&end, !strcmp(role, "flood"));
+        await_error(&end, role);
     close_end(&end);
 }

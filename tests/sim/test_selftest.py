@@ -3,18 +3,22 @@
 import os
 import threading
 from contextlib import contextmanager, suppress
+from unittest.mock import patch
 
 import pytest
 
 from mrcnic import cli
-from mrcnic_firmware import Board, SerialPort
+from mrcnic_firmware import Board, SerialPort, serial_port
 from mrcnic_hw.abi.board import BOARD_MAGIC, BOARD_REGISTERS, Core
 from mrcnic_hw.abi.link import COMMAND, END, REPLY, UNANSWERED, LinkOp, Outcome, decode, encode
 
 
 @contextmanager
-def terminal(answer):
-    """The name of a terminal at whose other end `answer` turns each command into bytes."""
+def terminal(answer, *, timeout_s=60):
+    """The name of a terminal at whose other end `answer` turns each command into bytes.
+
+    A port waits `timeout_s` for them, because a thread on a busy machine is slower than a board.
+    """
     far, near = os.openpty()
 
     def serve():
@@ -29,7 +33,8 @@ def terminal(answer):
     server = threading.Thread(target=serve)
     server.start()
     try:
-        yield os.ttyname(near)
+        with patch.object(serial_port, "TIMEOUT_S", timeout_s):
+            yield os.ttyname(near)
     finally:
         os.close(near)
         server.join()
@@ -76,7 +81,7 @@ def selftest(capsys, *arguments):
     ids=["silent", "console", "switch", "other", "slow", "uneven", "all-lost", "nan"],
 )
 def test_bad_input_gets_one_message(capsys, answer, options, message):
-    with terminal(answer) as name:
+    with terminal(answer, timeout_s=serial_port.TIMEOUT_S if "does not answer" in message else 60) as name:
         status, out, err = selftest(capsys, name, *options)
     assert (status, out, err.count("\n")) == (2, "", 1) and message in err
 

@@ -5,6 +5,7 @@ import pytest
 
 from mrcnic.sweep import run_sweep
 
+PATIENCE_S = 120
 SCENARIO = """
 [fabric]
 hosts = 3
@@ -39,8 +40,8 @@ def sweep(scenario, tmp_path, said):
     return sweep
 
 
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)

@@ -16,19 +16,29 @@ from mrcnic.sweep import cluster
 from tests.sim.sweep.conftest import has_ended, runners, wait_for
 
 LOOPBACK = "127.0.0.1"
+ONE_RUN = """
+import sys, threading
+if "serve()" in sys.orig_argv[-1]:
+    from mrcnic.sweep.task import Task
+    run, turn = Task.run, threading.Lock()
+    Task.run = lambda task: turn.acquire() and run(task)
+"""
+"""A `sitecustomize` under which a worker's second run never ends, so a test need not be quick to stop it."""
 
 
 class Cluster:
     def __init__(self, folder):
         self.folder, self.processes = folder, []
 
-    def start(self, kind, *options):
+    def start(self, kind, *options, customize=""):
         home = self.folder / f"{kind}{len(self.processes)}"
         home.mkdir()
         command = [sys.executable, "-m", f"distributed.cli.dask_{kind}", "--host", LOOPBACK, "--no-dashboard"]
         command += ["--dashboard-address", f"{LOOPBACK}:0", *options]
         with (home / "log").open("w") as log:
-            environment = os.environ | {"TMPDIR": str(home)}
+            (home / "sitecustomize.py").write_text(customize)
+            paths = os.pathsep.join(filter(None, [str(home), os.environ.get("PYTHONPATH")]))
+            environment = os.environ | {"TMPDIR": str(home), "PYTHONPATH": paths}
             self.processes.append(
                 subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log)
             )
@@ -39,8 +49,10 @@ class Cluster:
         text = wait_for(lambda: (home / "address").exists() and (home / "address").read_text())
         self.address = json.loads(text)["address"]
 
-    def start_worker(self):
-        worker, home = self.start("worker", self.address, "--nthreads", "1", "--no-nanny")
+    def start_worker(self, customize=""):
+        worker, home = self.start(
+            "worker", self.address, "--nthreads", "1", "--no-nanny", customize=customize
+        )
         wait_for(lambda: "Registered to" in (home / "log").read_text())
         return worker
 
@@ -71,7 +83,7 @@ def test_a_sweep_outlives_a_worker_and_needs_no_shared_file(dask_cluster, sweep,
             wait_for(lambda: any("no workers yet" in line for line in said))
             scenario.unlink()
             (tmp_path / "sizes").unlink()
-            victim = dask_cluster.start_worker()
+            victim = dask_cluster.start_worker(ONE_RUN)
             wait_for(lambda: any(line.startswith("[1/4]") for line in said))
             (runner,) = wait_for(lambda: runners(victim.pid))
             victim.kill()
@@ -86,7 +98,7 @@ def test_a_sweep_outlives_a_worker_and_needs_no_shared_file(dask_cluster, sweep,
 
 
 def test_other_source_is_refused_and_a_lost_scheduler_loses_nothing(dask_cluster, sweep, said, monkeypatch):
-    dask_cluster.start_worker()
+    dask_cluster.start_worker(ONE_RUN)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="another version of mrcnic"):
         patch.setattr(cluster, "source_digest", lambda: "edited")
         sweep({}, seeds=[1], scheduler=dask_cluster.address)
@@ -97,7 +109,7 @@ def test_other_source_is_refused_and_a_lost_scheduler_loses_nothing(dask_cluster
 
     cut_short = sweep({}, seeds=range(6), scheduler=dask_cluster.address, announce=announce)
     kept = cut_short.array("ok").sum()
-    assert 0 < kept < 6 and all(
+    assert kept == 1 and all(
         "scheduler was lost" in row["problem"] for row in cut_short.rows if not row["ok"]
     )
     assert sweep({}, seeds=range(6)).ok and f"{kept} stored" in said[0]

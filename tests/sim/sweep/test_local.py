@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -89,14 +88,18 @@ def test_a_point_that_fails_or_raises_stops_no_other(sweep, said, monkeypatch):
 
 
 @pytest.mark.parametrize("kills", [1, worker.ATTEMPTS])
-def test_a_killed_process_is_replaced(sweep, kills):
-    with ThreadPoolExecutor() as threads:
-        running = threads.submit(sweep, {}, seeds=[1, 2])
-        for _ in range(kills):
-            (victim,) = wait_for(runners)
-            victim.kill()
-            wait_for(lambda victim=victim: has_ended(victim))
-        first, second = running.result().rows
+def test_a_killed_process_is_replaced(sweep, monkeypatch, kills):
+    start, started = worker._start, []
+
+    def start_and_kill():
+        started.append(start())
+        if len(started) <= kills:
+            started[-1].kill()
+        return started[-1]
+
+    monkeypatch.setattr(worker, "_start", start_and_kill)
+    first, second = sweep({}, seeds=[1, 2]).rows
+    assert len(started) == kills + 1
     assert second["ok"] and (first["ok"] if kills == 1 else "died 3 times" in first["problem"])
 
 
@@ -104,12 +107,12 @@ def test_a_killed_process_is_replaced(sweep, kills):
 def test_an_interrupted_sweep_leaves_no_process_and_resumes(sweep, scenario, said, tmp_path, stop):
     out = tmp_path / "out"
     command = [sys.executable, "-m", "mrcnic", "sweep", scenario, "--backend", "model", "--processes", "1"]
-    command += ["--vary", "workload.bytes=4 KB,100 MB", "--out", out]
+    command += ["--vary", "workload.bytes=4 KB,2 GB", "--out", out]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("[1/2]"))
         (runner,) = runners(process.pid)
         process.send_signal(stop)
-        wait_for(lambda: has_ended(runner), seconds=15)
+        wait_for(lambda: has_ended(runner))
         assert "Traceback" not in process.stderr.read()
     if stop == signal.SIGINT:
         assert process.returncode == 130 and [row["ok"] for row in table(out)] == ["true", "false"]
