@@ -47,6 +47,10 @@ class RouteTable(Sequence[Ports]):
     def __hash__(self) -> int:
         return len(self)
 
+    def __repr__(self) -> str:
+        """The same in every process, since a sweep knows a point by the text of its plan."""
+        return f"RouteTable({len(self)} rows, digest {hash(tuple(map(tuple, self))):x})"
+
 
 @dataclass(frozen=True)
 class Switch:
