@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import zip_longest
 
 from mrcnic_firmware.device import RegisterBus
 from mrcnic_firmware.pfc import Lossless
@@ -62,7 +64,7 @@ class SwitchDriver:
     def __init__(self, bus: RegisterBus, config: SwitchConfig) -> None:
         self._bus = bus
         self._config = config
-        self._detour_words: dict[int, int] = {}
+        self._detour_words: tuple[int, ...] = ()
 
     def set_routes(self, routes: Sequence[Collection[int]], hosts: Iterable[int] | None = None) -> None:
         """Give, for each host, the ports that lead to it. None at all is no route.
@@ -74,12 +76,12 @@ class SwitchDriver:
         if len(routes) >= config.routes:
             raise ValueError(f"this switch can route {config.routes - 1} hosts, not {len(routes)}")
         groups = {host: routes[host] for host in (range(len(routes)) if hosts is None else hosts)}
-        for host, group in groups.items():
+        for host, group in {id(group): (host, group) for host, group in reversed(groups.items())}.values():
             self._check_group(host, group)
-        self._detour_words.clear()
-        self._write_route(0, (), Detour())
+        self._detour_words, plain = (), Detour()
+        self._write_route(0, (), plain)
         for host, group in groups.items():
-            self._write_route(host + 1, group, Detour())
+            self._write_route(host + 1, group, plain)
         self._write(ROUTE_ROWS, rows=len(routes) + 1)
 
     def set_detour(self, host: int, group: Collection[int], detour: Detour) -> None:
@@ -269,21 +271,29 @@ class SwitchDriver:
             raise ValueError(f"host {host} needs ports from 0 to {ports - 1}, not {list(group)}")
 
     def _write_route(self, row: int, group: Collection[int], detour: Detour) -> None:
-        """A row has consecutive ports, so those in the gaps of a group are withdrawn."""
-        span = range(min(group, default=0), max(group, default=-1) + 1)
-        masks = {"withdrawn": detour.withdrawn | set(span).difference(group), "rationed": detour.rationed}
-        packed = sum(1 << low + port for kind, low in DETOUR_MASKS.items() for port in masks[kind])
-        packed |= min(round(256 * detour.share), 255) << DETOUR.offsets["share"]
-        for index, address in enumerate(DETOUR.addresses):
-            if (word := packed >> 32 * index & 0xFFFF_FFFF) != self._detour_words.get(address):
-                self._bus.write_register(address, word)
-                self._detour_words[address] = word
-        self._write(ROUTE, row=row, first=span.start, count=len(span))
+        span, words = _row_of(group if isinstance(group, range) else tuple(group), detour)
+        if words != self._detour_words:
+            for address, word, old in zip_longest(DETOUR.addresses, words, self._detour_words):
+                if word != old:
+                    self._bus.write_register(address, word)
+            self._detour_words = words
+        self._bus.write_register(ROUTE.offset, span | row << ROUTE.offsets["row"])
 
     def _write(self, register: Register, **values: int) -> None:
         packed = register.pack(**values)
         for index, address in enumerate(register.addresses):
             self._bus.write_register(address, packed >> 32 * index & 0xFFFF_FFFF)
+
+
+@lru_cache(1024)
+def _row_of(group: Sequence[int], detour: Detour) -> tuple[int, tuple[int, ...]]:
+    """`route` without its row, and the words of `detour`. The ports in the gaps of a group are withdrawn."""
+    span = range(min(group, default=0), max(group, default=-1) + 1)
+    masks = {"withdrawn": detour.withdrawn | set(span).difference(group), "rationed": detour.rationed}
+    packed = sum(1 << low + port for kind, low in DETOUR_MASKS.items() for port in masks[kind])
+    packed |= min(round(256 * detour.share), 255) << DETOUR.offsets["share"]
+    words = tuple(packed >> 32 * index & 0xFFFF_FFFF for index in range(len(DETOUR.addresses)))
+    return ROUTE.pack(first=span.start, count=len(span)), words
 
 
 def _dither_mask(limit_cells: int, frame_cells: int) -> int:

@@ -74,9 +74,10 @@ def _count(number: int, noun: str, plural: str = "s") -> str:
 
 
 def heading(plan: Plan, results: Results) -> str:
+    hosts = len(plan.network.present_hosts)
     sizes = [
         _count(len(plan.flows), "flow"),
-        _count(plan.network.hosts, "host"),
+        f"{hosts:,} of " * bool(plan.idle_hosts) + _count(hosts + plan.idle_hosts, "host"),
         _count(len(plan.switches), "switch", "es"),
     ]
     engine = "the RTL" if results.backend == "rtl" else "the model"

@@ -208,3 +208,23 @@ def test_a_host_without_a_program(serve, ctl, tmp_path):
     server.process.kill()
     server.process.wait()
     ctl.refuses("is `mrcnic serve` running?", "qps", device)
+
+
+def test_a_served_fabric_routes_round_a_link_that_goes_down(serve, ctl):
+    server = serve(
+        '[[fault]]\nkind = "down"\nat = "leaf1-spine1"\nfrom_us = 1\n', "routing=ecmp reroute_us=30"
+    )
+    watcher = server.device(0)
+
+    def most_tries():
+        return max(path["probes"] for path in ctl("probe", server.socket(0), "host2")["paths"])
+
+    assert most_tries() > 1 and watcher.status()["now_ns"] > 31_000
+    assert most_tries() == 1
+
+
+@pytest.mark.parametrize("routing", ["ecmp", "srv6", "structured-ev"])
+def test_it_probes_no_path_over_a_missing_cable(serve, ctl, routing):
+    server = serve(settings=f"routing={routing} missing=leaf1-spine0")
+    found = ctl("probe", server.socket(0), "host2")
+    assert {path["probes"] for path in found["paths"]} == {1} and "spine0" not in str(found["paths"])

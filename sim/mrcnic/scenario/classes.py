@@ -1,18 +1,20 @@
 """`fabric.pfc` and the `[[class]]` tables: the traffic classes, and their settings at each switch port."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache
 
 from mrcnic.network import Network
+from mrcnic.scenario.class_queues import Class, class_settings
 from mrcnic.scenario.plan import DEFAULT_CLASS, ClassSettings, PortSettings, SwitchPlan, TrafficClass
 from mrcnic.scenario.schema import BadKeyError, ClassTable, Scenario
 from mrcnic.scenario.text import suggest
 from mrcnic.scenario.traffic import Request, Traffic
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.roce import RC_DSCP, priority_of
-from mrcnic_hw.abi.classes import CLASS_SETTINGS, MAX_CLASSES
+from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.switch import CELL_BYTES, DSCP, MAX_QUEUE_BYTES, cells, with_classes
+from mrcnic_hw.abi.switch import DSCP, with_classes
 
 RC_CLASS = "rc"
 _SPARE_DSCPS = (RC_DSCP, 8, 16, 32, 40, 56, 0)
@@ -20,23 +22,9 @@ _SPARE_DSCPS = (RC_DSCP, 8, 16, 32, 40, 56, 0)
 _NO_TRIM_DSCP = 12
 _MRC_DSCPS = {_NO_TRIM_DSCP, *(field.reset for field in DSCP.fields.values())}
 
-# What operators mark at for DCQCN, for each Gb/s of the link.
-_KMIN_BYTES, _KMAX_BYTES, _PMAX = 4000, 16000, 0.2
-_MAX_SCALED_GBPS = 200
-"""Beyond it the queues would pass the largest that a switch can have."""
-_QUEUE_OVER_KMAX = 1.25
 _PACKET_HEADERS_BYTES = 192
 _NIC_REACTION_CYCLES = 250
 _KEYS_OF_LOSSLESS = {"pfc_priority", "xoff_bytes", "headroom_bytes"}
-
-
-@dataclass(frozen=True)
-class _Class:
-    key: str
-    """What to blame."""
-    table: ClassTable
-    resolved: TrafficClass
-    for_dcqcn: bool = False
 
 
 class Classes:
@@ -44,11 +32,12 @@ class Classes:
 
     def __init__(self, scenario: Scenario, traffic: Traffic) -> None:
         self._scenario = scenario
+        self._notes: dict[str, str] = {}
         self._asked = {(each.flow.transport, each.flow.traffic_class) for each in traffic.requests}
         tables = {f"class.{index}": table for index, table in enumerate(scenario.classes)}
-        default = _Class("class", ClassTable(), TrafficClass(name=DEFAULT_CLASS))
+        default = Class("class", ClassTable(), TrafficClass(name=DEFAULT_CLASS))
         self._taken = {table.dscp for table in tables.values()}
-        self._classes: list[_Class] = []
+        self._classes: list[Class] = []
         for index, (key, table) in enumerate(tables.items()):
             name = table.name or f"class{index}"
             if name in (other.name for other in list(tables.values())[:index]):
@@ -60,7 +49,7 @@ class Classes:
                     table.model_fields_set - {"name", "strict_priority", "weight"},
                     "[fabric] sets up the default class",
                 )
-                default = _Class(
+                default = Class(
                     key, table, replace(default.resolved, level=table.strict_priority, weight=table.weight)
                 )
             else:
@@ -70,6 +59,11 @@ class Classes:
             self._add("fabric.pfc", ClassTable(dscp=RC_DSCP), RC_CLASS)
         self._classes = [default, *sorted(self._classes, key=lambda each: each.resolved.priority is not None)]
         self.resolved = tuple(each.resolved for each in self._classes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know of the queues that `build_into` gave."""
+        return tuple(self._notes.values())
 
     def place(self, traffic: Traffic) -> Traffic:
         """Give every flow the name of its class."""
@@ -124,7 +118,7 @@ class Classes:
             trim=mode == "trim",
         )
         for_dcqcn = has_rc or (mode == "lossless" and ("mrc", name) not in self._asked)
-        self._classes.append(_Class(key, table, resolved, for_dcqcn))
+        self._classes.append(Class(key, table, resolved, for_dcqcn))
 
     def build_into(
         self, switches: Sequence[SwitchPlan], network: Network, nic: NicConfig, clock_mhz: float
@@ -135,21 +129,26 @@ class Classes:
         frame_bytes = switches[0].config.max_frame_bytes
         latency_ns = max(switch.latency_ns for switch in network.switches)
 
-        def with_settings(port: PortSettings) -> PortSettings:
-            link = network.links[port.link]
+        @cache
+        def of_classes(port: PortSettings, gbps: float, delay_ns: float) -> tuple[ClassSettings, ...]:
             # A whole lane is more than a NIC of any size sends after a pause.
             backlog_bytes = nic.lane_bytes + nic.pmtu + nic.lane_packets * _PACKET_HEADERS_BYTES
             cable = Lossless(
                 priority=0,
                 xoff_bytes=0,
-                gbps=link.gbps,
-                delay_ns=link.delay_ns + latency_ns,
+                gbps=gbps,
+                delay_ns=delay_ns + latency_ns,
                 clock_mhz=clock_mhz,
                 reaction_ns=_NIC_REACTION_CYCLES * 1000 / clock_mhz,
                 backlog_bytes=backlog_bytes * port.last_hop,
             )
-            settings = (_settings(each, port, cable, frame_bytes) for each in self._classes[1:])
-            return replace(port, classes=tuple(settings))
+            return tuple(
+                class_settings(each, port, cable, frame_bytes, self._notes) for each in self._classes[1:]
+            )
+
+        def with_settings(port: PortSettings) -> PortSettings:
+            link = network.links[port.link]
+            return replace(port, classes=of_classes(replace(port, link=0), link.gbps, link.delay_ns))
 
         ports = [tuple(map(with_settings, switch.ports)) for switch in switches]
         sizes = {
@@ -166,46 +165,3 @@ class Classes:
 def _refuse(table: ClassTable, key: str, names: set[str], reason: str) -> None:
     if unused := sorted(table.model_fields_set & names):
         raise BadKeyError(f"{key}.{unused[0]}", f"has no effect, since {reason}; remove it")
-
-
-def _settings(each: _Class, port: PortSettings, cable: Lossless, frame_bytes: int) -> ClassSettings:
-    table, key, priority = each.table, each.key, each.resolved.priority
-    queue_bytes, low, high, probability = port.data_queue_bytes, port.ecn_min_bytes, port.ecn_max_bytes, 1.0
-    if each.for_dcqcn:
-        scale = max(min(cable.gbps, _MAX_SCALED_GBPS), frame_bytes / _KMIN_BYTES)
-        low, high, probability = round(_KMIN_BYTES * scale), round(_KMAX_BYTES * scale), _PMAX
-        queue_bytes = round(_QUEUE_OVER_KMAX * high)
-    xoff_bytes = high // 2 if each.for_dcqcn else queue_bytes
-    if table.xoff_bytes is not None:
-        xoff_bytes = table.xoff_bytes
-    if table.queue_bytes is not None and priority is None:
-        if table.queue_bytes < 2 * frame_bytes:
-            raise BadKeyError(f"{key}.queue_bytes", f"must hold two packets, {2 * frame_bytes} bytes")
-        low, high = (depth * table.queue_bytes // queue_bytes for depth in (low, high))
-        queue_bytes = table.queue_bytes
-    high = max(high, table.ecn_min_bytes or 0) if table.ecn_max_bytes is None else table.ecn_max_bytes
-    low = min(low, high) if table.ecn_min_bytes is None else table.ecn_min_bytes
-    if low > high:
-        raise BadKeyError(f"{key}.ecn_min_bytes", f"must be at most ecn_max_bytes, which is {high}")
-    lossless = None
-    if priority is not None:
-        lossless = replace(
-            cable, priority=priority, xoff_bytes=xoff_bytes, headroom_bytes=table.headroom_bytes
-        )
-        queue_bytes = lossless.limit_bytes(frame_bytes)
-        if queue_bytes > MAX_QUEUE_BYTES:
-            raise BadKeyError(
-                key,
-                f"XOFF and the headroom come to {queue_bytes:,} bytes, and a switch holds"
-                f" {MAX_QUEUE_BYTES:,}; lower a class's xoff_bytes, or the links' rate or delay",
-            )
-        try:
-            CLASS_SETTINGS.pack(**lossless.fields(frame_bytes))
-        except ValueError:
-            raise BadKeyError(key, "a pause would last too many cycles; lower nic.clock_mhz") from None
-    return ClassSettings(
-        queue_bytes=cells(queue_bytes) * CELL_BYTES,
-        ecn_bytes=(low, high),
-        ecn_probability=probability if table.ecn_probability is None else table.ecn_probability,
-        lossless=lossless,
-    )

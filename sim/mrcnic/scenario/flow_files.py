@@ -8,6 +8,7 @@ from mrcnic.scenario.link_list import is_link_list
 from mrcnic.scenario.matrix import Matrix, read_matrix
 from mrcnic.scenario.messages import read_trace
 from mrcnic.scenario.schema import BadKeyError, WorkloadTable
+from mrcnic.scenario.text import read_text
 
 _MATRIX_SUFFIXES = (".cm", ".tm")
 
@@ -22,6 +23,8 @@ def is_flow_file(path: Path) -> bool:
         raise InputError(
             f"{path}: this is a list of ns-3's links; pass it with --topo, beside a list of flows"
         )
+    if path.suffix and not read_text(path).strip():
+        raise InputError(f"{path}: the file is empty; write it again, or end a scenario's name in .toml")
     return is_flow_list(path)
 
 

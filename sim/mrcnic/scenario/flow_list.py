@@ -15,14 +15,16 @@ _MAX_PORT = 0xFFFF
 
 
 def is_flow_list(path: Path) -> bool:
-    """Whether it begins with a lone count, whatever its name."""
-    return ns3.counts_of(path) == 1
+    """Whether it begins with a lone count, or lacks only that, whatever its name."""
+    return ns3.counts_of(path) in (1, *_COLUMNS)
 
 
 def read_flow_list(path: Path) -> Matrix:
     """Each flow has a QP of its own in ns-3, so here it takes an idle one."""
     lines = ns3.lines_of(path)
     header = next(lines)
+    if len(header.words) > 1:
+        raise header.error("a list of flows begins with their number; add a line for it above this one")
     count = header.whole(0, "the number of flows", 1, MAX_FLOWS)
     requests: list[Request] = []
     columns = 0

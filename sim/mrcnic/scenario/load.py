@@ -161,7 +161,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         jobs=traffic.jobs,
         trace=traffic.trace,
         end_ns=scenario.end_ns,
-        notes=traffic.notes + (shape.notes if isinstance(shape, LinkList) else ()),
+        notes=traffic.notes + classes.notes + (shape.notes if isinstance(shape, LinkList) else ()),
         memory_latency_ns=scenario.host.latency_ns,
         clock_mhz=clock,
         nic=config,

@@ -266,6 +266,8 @@ class Plan:
     settings: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
     """The scenario's keys and values, for the results."""
     network: Network
+    idle_hosts: int = 0
+    """Those of the fabric that `network` leaves out."""
     routing: Routing
     srh: Srh
     planner: bool

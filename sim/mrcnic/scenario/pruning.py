@@ -38,7 +38,8 @@ def pruned(plan: Plan) -> Plan:
         )
 
     switches = (switch(node, each.ports) for node, each in enumerate(network.switches, start=whole.hosts))
-    return replace(plan, network=network, switches=tuple(switches))
+    idle_hosts = len(whole.present_hosts) - len(network.present_hosts)
+    return replace(plan, network=network, idle_hosts=idle_hosts, switches=tuple(switches))
 
 
 def _carrying(network: Network, pairs: set[tuple[int, int]]) -> set[int]:

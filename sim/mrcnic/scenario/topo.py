@@ -53,6 +53,11 @@ class _Section:
 
 def read_topo(path: Path) -> Shape:
     header, sections = _read_sections(path)
+    if not (header.values or sections):
+        raise InputError(
+            f"{path}: no fabric in it; htsim's topologies begin like 'Nodes 16', and ns-3's lists of links"
+            " with their numbers of nodes, switches and links"
+        )
     hosts = int(header["Nodes"])
     pods = header.divide("Nodes", header["Podsize"], "Podsize")
     numbers = range(int(header["Tiers"]))

@@ -1,5 +1,6 @@
 import pytest
 
+from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES
 from tests.sim.scenario.helpers import plan_of, refusal
 
 
@@ -50,7 +51,7 @@ def test_lossless_classes_come_last_and_the_default_keeps_its_place():
         ('{mode="lossless", queue_bytes="1 MB"}', "limited by xoff_bytes"),
         ('{mode="drop", xoff_bytes=1}', "the class is not lossless"),
         ('{mode="lossless", dscp=1}, {mode="lossless", dscp=2}', "class.1.pfc_priority: another class has 0"),
-        ('{mode="lossless", xoff_bytes=4190000}', "XOFF and the headroom come to"),
+        ('{mode="lossless", xoff_bytes=4190000, headroom_bytes=9000}', "headroom_bytes come to"),
         ("{queue_bytes=5000}", "must hold two packets"),
         ("{ecn_min_bytes=2, ecn_max_bytes=1}", "at most ecn_max_bytes"),
         (", ".join(["{}"] * 8), "a switch has 8 classes"),
@@ -87,3 +88,18 @@ def test_nics_pause_every_lossless_priority():
 )
 def test_a_flow_in_the_wrong_class_is_refused(flow, complaint):
     assert complaint in refusal('class=[{name="gold", mode="trim"}]', f"flow=[{{{flow}}}]")
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_lossless"),
+    [
+        (["fabric.link_gbps=400", "fabric.link_delay_ns=20000"], True),
+        (["fabric.link_gbps=400", "fabric.link_delay_ns=40000"], False),
+        (["class=[{xoff_bytes=4190000}]"], False),
+        (["class=[{headroom_bytes=4000000}]"], True),
+    ],
+)
+def test_a_lossless_class_shrinks_its_defaults_to_what_a_switch_holds(keys, is_lossless):
+    plan = plan_of("nic.transport=rc", "fabric.pfc=true", "nscc.base_rtt_ns=10000", *keys)
+    assert plan.switches[0].ports[0].classes[0].queue_bytes == MAX_QUEUE_BYTES
+    assert any("may drop frames in spite of PFC" in note for note in plan.notes) != is_lossless

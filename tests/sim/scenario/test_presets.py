@@ -176,7 +176,7 @@ def test_the_command_lists_presets_and_counts_files(mrcnic):  # noqa: F811
 @pytest.mark.parametrize(
     ("source", "overrides", "message"),
     [
-        ("hpn", [], "did you mean hpn7?"),
+        ("hpn8", [], "did you mean hpn7?"),
         ("absent.toml", [], "cannot be read"),
         ("hpn7", ["fabric.hosts=20"], "--set fabric.hosts"),
         (None, ["fabric.hosts=20"], "--set needs a fabric"),
