@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collecting_seldom() -> Iterator[None]:
-    """Each full collection visits every object, so frequent ones take more than linear time."""
+def collecting_seldom(objects: int = 100_000) -> Iterator[None]:
+    """Once for so many new objects, or with 0 never. Each collection may visit every object."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(objects)
     try:
         yield
     finally:

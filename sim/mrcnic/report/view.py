@@ -116,9 +116,10 @@ class View:
     def slowest_qps(self) -> list[int]:
         """Every row of the QPs' series, by its worst flow."""
         rows = {end: row for row, end in enumerate(senders(self.plan))}
-        pairs = sorted(
-            zip(self.plan.flows, self.results.flows, strict=False), key=lambda pair: -badness(pair[1])
+        flows = zip(self.plan.flows, self.results.connections, self.results.flows, strict=False)
+        ends = (
+            (connection, flow.src)
+            for flow, taken, _ in sorted(flows, key=lambda each: -badness(each[2]))
+            for connection in (taken, *flow.further_connections)
         )
-        return list(
-            dict.fromkeys(rows[share.connection, flow.src] for flow, _ in pairs for _, share in flow.shares())
-        )
+        return list(dict.fromkeys([*(rows[end] for end in ends if end in rows), *rows.values()]))

@@ -155,6 +155,7 @@ def _run(
             " another; nic.qps_per_pair sets how many QPs two hosts have"
         )
     if traffic:
+        results.connections = [transfer.flow.connection for transfer in traffic.hosts.transfers]
         end_ns = simulation.now_ns if results.completion_us is None else 1000 * results.completion_us
         results.series = series.gather(plan, traffic, simulation.tracks(), min(end_ns, plan.end_ns), at_rest)
         results.timeline = timeline(results.series, plan.network.faults)

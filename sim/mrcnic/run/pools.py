@@ -9,14 +9,15 @@ from mrcnic.scenario.plan import Flow
 class Pools:
     """Is told when each flow takes its QP, and when it has finished with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, window_bytes: int) -> None:
+        self._window_bytes = window_bytes
         self._flows: Counter[tuple[int, int]] = Counter()
         self._bytes: Counter[tuple[int, int]] = Counter()
         self._idle_since: Counter[tuple[int, int]] = Counter()
         self._failed: set[int] = set()
         self._clock = count(1)
         self.waited = 0
-        """The arrivals that found none idle."""
+        """The arrivals that found none idle, and came behind more than a window."""
 
     def take(self, flow: Flow) -> int:
         """The connection that has been idle for longest, or else the one with the least to send."""
@@ -27,7 +28,7 @@ class Pools:
 
         connection = min(flow.pool, key=rank, default=flow.connection)
         end = connection, flow.src
-        self.waited += bool(flow.pool and self._flows[end])
+        self.waited += bool(flow.pool) and self._bytes[end] > self._window_bytes
         self._flows[end] += 1
         self._bytes[end] += flow.bytes
         return connection

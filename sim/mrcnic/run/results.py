@@ -82,6 +82,8 @@ class Results:
     events: list[EventRecord] = field(default_factory=list)
     event_counts: dict[str, int] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    connections: list[int] = field(default_factory=list, repr=False)
+    """For each flow, the plan's connection that it took."""
     series: dict[str, Series] = field(default_factory=dict, repr=False, compare=False)
     """Empty if the run ended during its set-up."""
     timeline: dict[str, Any] | None = field(default=None, repr=False)

@@ -160,4 +160,5 @@ def _operation(line: Line, rank: int, ranks: int) -> Operation:
             raise line.error(f"{name} is given twice; keep one")
         is_any = words[position : position + 2] == ("tag", "-1")
         values[name] = ANY if is_any else line.whole(position + 1, name, 0, _LARGEST[name])
-    return Operation(kind, rank, amount, peer, *(values.get(name, 0) for name in _LARGEST), line.number)
+    tag, cpu, nic = (values.get(name, 0) for name in _LARGEST)
+    return Operation(kind, rank, amount, peer, tag, cpu, nic, line.number)

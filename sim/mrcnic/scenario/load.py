@@ -37,7 +37,7 @@ from mrcnic_firmware.planner import Planner
 DEMONSTRATION = Path(__file__).with_name("demonstration.toml")
 
 
-@collecting_seldom()
+@collecting_seldom(0)
 def load_plan(
     path: Path | str | None,
     *,
@@ -87,7 +87,7 @@ def load_fabric(
         return resolve_network(shape, scenario.fabric), scenario.fabric
 
 
-@collecting_seldom()
+@collecting_seldom(0)
 def plan_from(document: dict[str, Any], name: str) -> Plan:
     """Resolve the tables of a scenario that is in no file."""
     return pruned(_resolve(validate(document), name, name))

@@ -5,27 +5,26 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from mrcnic.errors import InputError
 from mrcnic.scenario.limits import MAX_ENDLESS_BYTES, MAX_FLOWS, MAX_HOSTS, MAX_TIME_US
-from mrcnic.scenario.plan import Flow, Trigger, TriggerKind
+from mrcnic.scenario.matrix_triggers import MAX_ID, TRIGGER_ATTRIBUTES, check_triggers, read_trigger
+from mrcnic.scenario.plan import Flow, Trigger
 from mrcnic.scenario.text import Line, parse_number, parse_size, read_lines, suggest
-from mrcnic.scenario.traffic import Request, Traffic, count_signals
+from mrcnic.scenario.traffic import Request, Traffic
 
-_MAX_ID = (1 << 31) - 1
 _HEADER_RANGES = {
     "nodes": (2, MAX_HOSTS),
     "connections": (0, MAX_FLOWS),
     "triggers": (0, 2 * MAX_FLOWS),
-    "failures": (0, _MAX_ID),
+    "failures": (0, MAX_ID),
 }
-_TRIGGER_ATTRIBUTES = ("trigger", "send_done_trigger", "recv_done_trigger")
 _WHOLE_ATTRIBUTES = {
     "size": (0, MAX_ENDLESS_BYTES),
-    "id": (1, _MAX_ID),
-    "prio": (0, _MAX_ID),
-} | dict.fromkeys(_TRIGGER_ATTRIBUTES, (1, _MAX_ID))
+    "id": (1, MAX_ID),
+    "prio": (0, MAX_ID),
+} | dict.fromkeys(TRIGGER_ATTRIBUTES, (1, MAX_ID))
 _UNITS_NS = {"ps": Decimal("0.001"), "ns": Decimal(1), "us": Decimal(1000)}
 _MAX_START = MAX_TIME_US * 10**6
 _AMBIGUOUS_START = 100_000
@@ -54,7 +53,7 @@ def read_matrix(path: Path, time_unit: str | None = None) -> Matrix:
             header[first] = line, line.whole(1, first.title(), *_HEADER_RANGES[first])
             line.refuse_second_number()
         elif first == "trigger":
-            trigger = _read_trigger(line)
+            trigger = read_trigger(line)
             if trigger.id in triggers:
                 raise line.error(f"trigger {trigger.id} is declared twice; give each its own id")
             triggers[trigger.id] = line, trigger
@@ -79,7 +78,7 @@ def read_matrix(path: Path, time_unit: str | None = None) -> Matrix:
     if not flows.requests:
         raise InputError(f"{path}: no flows; add a line such as '{_FLOW_EXAMPLE}'")
     requests = flows.numbered()
-    _check_triggers(requests, triggers)
+    check_triggers(requests, triggers)
     hosts_line, hosts = header["nodes"]
     declared = tuple(trigger for _, trigger in triggers.values())
     return Matrix(hosts, hosts_line, Traffic(requests, declared, notes=_notes(path, flows.ignored_starts)))
@@ -156,27 +155,6 @@ def _with_sizes_in_bytes(line: Line) -> Line:
     return replace(line, words=tuple(text.split())) if sizes else line
 
 
-def _read_trigger(line: Line) -> Trigger:
-    values: dict[str, Any] = {}
-    positions = iter(range(1, len(line.words)))
-    for position in positions:
-        word = line.words[position]
-        if word in get_args(TriggerKind):
-            values["kind"] = word
-        elif word in ("id", "count"):
-            values[word] = line.whole(next(positions, len(line.words)), word, 1, _MAX_ID)
-        else:
-            known = ["id", *get_args(TriggerKind), "count"]
-            raise line.error(f"unknown word {word[:40]!r} in a trigger; {suggest(word, known)}")
-    if "id" not in values or "kind" not in values:
-        raise line.error("a trigger needs an id and a kind, as in 'trigger id 1 oneshot'")
-    if values["kind"] != "barrier":
-        values.pop("count", None)
-    elif "count" not in values:
-        raise line.error("a barrier needs the number of signals to wait for, as in 'barrier count 2'")
-    return Trigger(**values)
-
-
 def _check_counts(header: dict[str, tuple[Line, int]], found: dict[str, int]) -> None:
     for name, number in found.items():
         if name in header and header[name][1] != number:
@@ -199,7 +177,7 @@ class _Flows:
     def add(self, line: Line, values: dict[str, Any]) -> None:
         if len(self.requests) == MAX_FLOWS:
             raise line.error(f"more than the limit of {MAX_FLOWS:,} flows; split the workload")
-        names = ("src", "dst", "start_ns", *_TRIGGER_ATTRIBUTES)
+        names = ("src", "dst", "start_ns", *TRIGGER_ATTRIBUTES)
         flow = Flow(
             id=values.get("id", 0), bytes=values["size"], **{n: values[n] for n in names if n in values}
         )
@@ -218,18 +196,3 @@ class _Flows:
             each if each.flow.id else replace(each, flow=replace(each.flow, id=next(unused_ids)))
             for each in self.requests
         )
-
-
-def _check_triggers(requests: tuple[Request, ...], triggers: dict[int, tuple[Line, Trigger]]) -> None:
-    for request in requests:
-        for name in _TRIGGER_ATTRIBUTES:
-            used = getattr(request.flow, name)
-            if used is not None and used not in triggers:
-                raise request.error(f"trigger {used} is not declared; add a line 'trigger id {used} oneshot'")
-    signals = count_signals(requests)
-    for line, trigger in triggers.values():
-        if trigger.kind != "multishot" and signals[trigger.id] > trigger.count:
-            raise line.error(
-                f"trigger {trigger.id} takes {trigger.count} signal(s) but gets {signals[trigger.id]};"
-                f" make it 'barrier count {signals[trigger.id]}' or 'multishot'"
-            )

@@ -1,5 +1,6 @@
 """A trace's messages as flows, once a rehearsal has shown that it can run to its end."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -45,6 +46,20 @@ def read_trace(path: Path) -> Matrix:
             f" {len(short):,} such message(s)"
         )
     return Matrix(trace.ranks * nics, header, Traffic(tuple(requests), notes=tuple(notes), trace=trace))
+
+
+def place_ranks(
+    matrix: Matrix, ranks: int, hosts: Sequence[int], giver: str
+) -> tuple[Sequence[int], list[str]]:
+    """The host of each NIC, and what to say of that. With too few hosts, the NICs of a rank share one."""
+    nics = matrix.hosts // ranks
+    if len(hosts) < ranks:
+        raise matrix.hosts_line.error(f"the trace has {ranks} ranks but {giver} {len(hosts)} hosts; add more")
+    if len(hosts) < matrix.hosts:
+        note = f"the {nics} NICs of each rank share one host; with {matrix.hosts} hosts each has its own"
+        return [host for host in hosts for _ in range(nics)], [note]
+    note = f"each rank has {nics} NICs, so it takes {nics} hosts in a row; with {ranks} hosts they share one"
+    return hosts, [note] * (nics > 1)
 
 
 def _rehearse(trace: Trace) -> dict[int, int]:

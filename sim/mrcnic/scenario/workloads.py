@@ -13,6 +13,7 @@ from mrcnic.scenario.collectives import Schedule, chunk_bytes_of
 from mrcnic.scenario.kinds import COLLECTIVES, KEYS_OF_KIND, MATRIX_KEYS, POSTING_KEYS, TRACE_KEYS
 from mrcnic.scenario.limits import MAX_TIME_US
 from mrcnic.scenario.matrix import Matrix
+from mrcnic.scenario.messages import place_ranks
 from mrcnic.scenario.patterns import pairs, refuse_too_many
 from mrcnic.scenario.plan import ELEMENT_BYTES, Flow, Job, Trigger
 from mrcnic.scenario.schema import BadKeyError, PatternTable, Scenario
@@ -94,25 +95,13 @@ class _Builder:
         self._add_file(matrix, range(self._hosts), POSTING_KEYS)
 
     def add_trace(self, matrix: Matrix, ranks: int) -> None:
-        """Where there are too few hosts for all its NICs, those of a rank share one."""
-        given, nics = self._scenario.workload.hosts, matrix.hosts // ranks
+        given = self._scenario.workload.hosts
         hosts = self._checked_hosts(given, "workload") if given else sorted(self._rail_order)
-        if len(hosts) < ranks:
-            where = "workload.hosts names" if given else "the fabric has"
-            raise matrix.hosts_line.error(
-                f"the trace has {ranks} ranks but {where} {len(hosts)} hosts; add more"
-            )
-        if len(hosts) < matrix.hosts:
-            self.notes.append(
-                f"the {nics} NICs of each rank share one host; with {matrix.hosts} hosts each has its own"
-            )
-            hosts = [host for host in hosts for _ in range(nics)]
-        elif nics > 1:
-            self.notes.append(
-                f"each rank has {nics} NICs, so it takes {nics} hosts in a row; with only {ranks} hosts, a"
-                " rank's NICs share one"
-            )
-        self._add_file(matrix, hosts, {"message_bytes"})
+        places, notes = place_ranks(
+            matrix, ranks, hosts, "workload.hosts names" if given else "the fabric has"
+        )
+        self.notes += notes
+        self._add_file(matrix, places, {"message_bytes"})
 
     def _checked_hosts(self, hosts: tuple[int, ...], key: str) -> tuple[int, ...]:
         if max(hosts) >= self._hosts:
@@ -128,9 +117,9 @@ class _Builder:
         places = dict(enumerate(hosts))
         for request in matrix.traffic.requests:
             flow = request.flow
-            changes = posting | {"src": places.get(flow.src, flow.src), "dst": places.get(flow.dst, flow.dst)}
-            is_same = all(getattr(flow, name) == value for name, value in changes.items())
-            self.requests.append(request if is_same else replace(request, flow=replace(flow, **changes)))
+            posting.update(src=places.get(flow.src, flow.src), dst=places.get(flow.dst, flow.dst))
+            is_same = all(getattr(flow, name) == value for name, value in posting.items())
+            self.requests.append(request if is_same else replace(request, flow=replace(flow, **posting)))
         self.triggers += matrix.traffic.triggers
         self.notes += matrix.traffic.notes
         self.flow_ids = count(1 + max((request.flow.id for request in self.requests), default=0))

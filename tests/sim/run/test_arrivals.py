@@ -6,7 +6,9 @@ from statistics import mean
 
 import pytest
 
+from mrcnic.report.view import View
 from mrcnic.run import run_plan
+from mrcnic.run.series import senders
 from mrcnic.scenario import load_plan
 from mrcnic.scenario.load import plan_from
 from mrcnic.scenario.sizes import read_cdf
@@ -33,8 +35,19 @@ def test_a_small_flow_does_not_wait_behind_a_large_one_unless_the_scenario_says_
     assert small[0] < 3 and small[1] > 6
 
 
+def test_the_report_shows_first_the_qp_that_the_slowest_arrival_took():
+    plan = plan_of("small-behind-large.toml")
+    results = run_plan(plan, backend="model")
+    assert results.connections != [flow.connection for flow in plan.flows]
+    worst, rows = max(results.flows, key=lambda flow: flow.slowdown), View(plan, results).slowest_qps
+    windows = results.series["cwnd_bytes"]
+    assert sorted(rows) == list(range(len(windows.subjects)))
+    assert senders(plan)[rows[0]] == (results.connections[results.flows.index(worst)], worst.src)
+    assert windows.values[rows[0], int(worst.start_us / windows.interval_us)] > 0
+
+
 def test_arrivals_that_find_no_idle_qp_are_counted_and_delivered():
-    workload = {"kind": "poisson", "load": 0.9, "duration_us": 30, "bytes": 9000, "immediate": True}
+    workload = {"kind": "poisson", "load": 0.9, "duration_us": 400, "bytes": 200_000, "immediate": True}
     plan = plan_from({"fabric": {"hosts": 2}, "nic": {"config": {"qps": 4}}, "workload": workload}, "few")
     results = run_plan(plan, backend="model")
     assert len(plan.connections) == 4 and results.ok
