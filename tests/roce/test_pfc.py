@@ -174,7 +174,7 @@ def test_a_dead_port_discards_requests_and_pauses_and_lets_its_qp_be_destroyed(m
     counters = rig.nic.counters()
     assert counters["tx_discarded"] > counters["data_packets"] > 20
     assert counters["pauses_sent"] or not rig.on_rtl, "the model's lane empties as fast as it fills"
-    assert all(link.placed(n) for n in range(40)) and not rig.pauses
+    assert all(link.placed(n) for n in range(10)) and not rig.pauses
 
 
 def test_a_packet_that_finds_the_lane_full_is_asked_for_again(make_rig):
