@@ -96,6 +96,8 @@ class Watch(NicChecker):
 
     def frame_out(self, cycle, port, frame):
         super().frame_out(cycle, port, frame)
+        if len(frame) % 2:  # Cut short by a stalled port.
+            return
         bins, tag = self._bins, 4 * (frame[12] == 0x81)
         if frame[12] == 0x88:
             bins["opcode", "PFC"] += 1
