@@ -3,6 +3,7 @@
 from mrcnic_firmware.board import Board
 from mrcnic_firmware.completions import Completion, CompletionQueue
 from mrcnic_firmware.congestion import Congestion
+from mrcnic_firmware.defaults import Fabric
 from mrcnic_firmware.device import Device
 from mrcnic_firmware.errors import DriverError, QueueFull
 from mrcnic_firmware.ev_profile import EvProfile, EvState
@@ -49,6 +50,7 @@ __all__ = [
     "EvProfile",
     "EvState",
     "EventsLost",
+    "Fabric",
     "LinkError",
     "MemoryRegion",
     "Nic",

@@ -48,6 +48,10 @@ class Congestion:
     qa_threshold_ns: float = math.inf
     disable_qa: bool = False
     near_zero_ns: float = 1000
+    packet_bytes: int = 0
+    """A window below this is paced. With 0 none is, and the smallest is 256 bytes."""
+    learn_rtt: bool = False
+    """The first sample replaces `base_rtt_ns` even if it is longer, and the target follows it upwards."""
 
     def __post_init__(self) -> None:
         self.fields()
@@ -77,6 +81,7 @@ class Congestion:
         return {
             "enabled": self.enabled,
             "disable_qa": self.disable_qa,
+            "learn_rtt": self.learn_rtt,
             "gamma": min(round(256 * self._fraction("gamma")), 255),
             "max_cut": min(round(256 * (1 - self._fraction("max_md_jump"))), 255),
             **steps("qa_gate", "qa_gate"),
@@ -86,7 +91,8 @@ class Congestion:
             **steps("near_zero", "near_zero_ns", TICK_NS),
             **steps("adjust_period", "adjust_period_ns", TICK_NS),
             **steps("adjust_units", "adjust_bytes", UNIT_BYTES),
-            **steps("min_cwnd", "min_cwnd_bytes", lowest=UNIT_BYTES),
+            **steps("min_cwnd", "min_cwnd_bytes", lowest=1 if self.packet_bytes else UNIT_BYTES),
+            **steps("packet_bytes", "packet_bytes", lowest=UNIT_BYTES if self.packet_bytes else 0),
             **steps("max_cwnd", "max_cwnd_bytes", lowest=UNIT_BYTES),
             **steps("cwnd_per_tick", "cwnd_bytes_per_ns", 1 / TICK_NS),
             **steps("headroom_units", "headroom_bytes", UNIT_BYTES),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from enum import Enum
 from itertools import product
 
+from mrcnic_firmware.defaults import default_min_active_evs
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.evs import Ev, container
 from mrcnic_firmware.hardware import Hardware, port_mask, ports_of, within
@@ -59,9 +60,9 @@ class EvProfile:
         self.evs = self._repeated(given)
         """Empty if it is automatic."""
         highest = min(len(self.ports) * evs_per_port, (1 << QP_CONTEXT.fields["min_active_evs"].bits) - 1)
-        self.min_active_evs = within(
-            "min_active_evs", 1 if min_active_evs is None else min_active_evs, 1, highest
-        )
+        if min_active_evs is None:
+            min_active_evs = default_min_active_evs(len(self.ports) * evs_per_port)
+        self.min_active_evs = within("min_active_evs", min_active_evs, 1, highest)
         self.denied: set[tuple[int, int]] = set()
         self.users: list[QpEvs] = []
 

@@ -5,6 +5,7 @@ from ipaddress import IPv4Address, IPv6Address
 
 from mrcnic_firmware.completions import CompletionQueue
 from mrcnic_firmware.congestion import Profiles
+from mrcnic_firmware.defaults import Fabric, default_backlog_bytes, with_defaults
 from mrcnic_firmware.device import Device
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.ev_profile import EvProfile
@@ -29,6 +30,7 @@ class Nic:
 
     `sizes` holds what the NIC was built with, under the names of `NicConfig`. One of its CQs holds events.
     On a `vlan` it tags its frames and takes no other VLAN's. VLAN 0 gives them a priority tag.
+    The defaults of its QPs follow from `fabric`.
     """
 
     def __init__(
@@ -40,7 +42,8 @@ class Nic:
         ipv6: IPv6Address | str,
         vlan: int | None = None,
         vlan_priority: int = 0,
-        backlog_bytes: int = NIC_REGISTERS["backlog"].fields["bytes"].reset,
+        fabric: Fabric | None = None,
+        backlog_bytes: int | None = None,
         udp_port: int = NIC_REGISTERS["control"].fields["udp_port"].reset,
         service_time: bool = False,
         swap_entropy: bool = False,
@@ -65,7 +68,7 @@ class Nic:
                 "priority": vlan_priority,
                 "enabled": vlan is not None,
             },
-            "backlog": {"bytes": backlog_bytes},
+            "backlog": {"bytes": backlog_bytes or 0},
             "flow_control": {"crowded_bytes": crowded_bytes, "penalty": crowded_penalty},
             "fabric": self._fabric,
             "control": {
@@ -88,6 +91,10 @@ class Nic:
             raise ValueError("dcqcn, pfc and ack_dscp need a NIC that is built with roce=1")
         if vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
+        self.fabric = fabric or Fabric()
+        if backlog_bytes is None:
+            backlog_bytes = settings["backlog"]["bytes"] = default_backlog_bytes(hardware.sizes, self.fabric)
+        self._backlog_bytes = backlog_bytes
         self._profiles = Profiles(hardware)
         self.sizes = hardware.sizes
         self._events = clear(hardware, event_entries)
@@ -133,7 +140,7 @@ class Nic:
         encapsulation: Encapsulation = Encapsulation.NONE,
         ports: Iterable[int] | None = None,
         evs_per_port: int | None = None,
-        min_active_evs: int = 1,
+        min_active_evs: int | None = None,
     ) -> EvProfile:
         """Automatic without `evs`, otherwise explicit. `generate_evs` makes those of a generated profile."""
         return EvProfile(
@@ -155,6 +162,7 @@ class Nic:
     ) -> QueuePair:
         """A QP in `RESET`, whose work completes on `cq`, unless its receives are given a CQ of their own."""
         options = options or QpOptions()
+        options = with_defaults(options, self.sizes, self.fabric, backlog_bytes=self._backlog_bytes)
         shape = {name: getattr(options, name) for name in ("ports", "evs_per_port", "min_active_evs")}
         if ev_profile is None:
             ev_profile = EvProfile(self._hardware, None, **shape)

@@ -1,6 +1,6 @@
 """What one end chooses for a QP, what it tells the other, and the context that the two make."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
 from mrcnic_firmware.congestion import Congestion, fixed_point
@@ -26,7 +26,7 @@ TRANSPORTS = ("mrc", "rc")
 
 @dataclass(frozen=True, kw_only=True)
 class QpOptions:
-    """A size left as None is the largest that the NIC has."""
+    """What is left as None follows from the NIC and from what it is told of its fabric: see `defaults`."""
 
     send_entries: int = 64
     receive_entries: int = 64
@@ -40,7 +40,7 @@ class QpOptions:
     """The first to send, like `msn` and `rqmsn`."""
     msn: int = 1
     rqmsn: int = 1
-    balancer: str = "skip"
+    balancer: str = "recycle"
     ports: tuple[int, ...] | None = None
     """Like `evs_per_port` and `min_active_evs`, for the automatic EV profile of a QP that is given none."""
     evs_per_port: int | None = None
@@ -57,22 +57,23 @@ class QpOptions:
     service_time: bool = False
     flow_control: bool = False
     restore_cwnd: bool = True
-    sack_bytes: int = 16383
+    sack_bytes: int = 20000
     peer_sack_bytes: int | None = None
-    """The peer's, if known. The packet that fills a window of over twice that need not ask for an ACK.
-
-    Set `probe_delay_ns` with it, or a window that shrinks suddenly may stay shut until the timeout.
-    """
-    timeout: int = 6
+    """The peer's, if known. The packet that fills a window of over twice that need not ask for an ACK."""
+    timeout: int | None = None
     """The ACK timeout is 1.024 us x 2^timeout."""
     retry_linear: int = 7
     retry_exponential: int = 7
-    reorder_window_ns: float = 10_000
-    probe_delay_ns: float = 0
-    """0 means never."""
-    path_probe_ns: float = 0
-    """How often a bad EV is probed. With 0, no EV is ever assumed bad."""
-    congestion: Congestion = field(default=Congestion(max_cwnd_bytes=65536))
+    reorder_window_ns: float | None = None
+    """By default the NIC learns it, from `least_reorder_ns` upwards."""
+    least_reorder_ns: float | None = None
+    probe_delay_ns: float | None = None
+    """By default the NIC learns it. 0 means never."""
+    round_trip_ns: float | None = None
+    """Assumed until one is measured."""
+    path_probe_ns: float | None = None
+    """How often an EV that is out of use is probed. With 0, none goes out of use."""
+    congestion: Congestion | None = None
     transport: str = "mrc"
     """Or `rc`. That and all below need a NIC that is built with `roce`."""
     dscp: int | None = None
@@ -139,28 +140,32 @@ def _asking_units(peer_sack_bytes: int | None) -> int:
 
 
 def _timers(options: QpOptions) -> dict[str, int]:
-    fields = QP_CONTEXT.fields
-    timeout = within("timeout", options.timeout, 0, MAX_TIMEOUT_EXPONENT)
-    probe_ticks = fixed_point("probe_delay_ns", options.probe_delay_ns, TICK_NS, fields["probe_ticks"])
-    if probe_ticks * TICK_NS >= 1024 << timeout:
+    def ticks(field: str, name: str) -> int:
+        value_ns = getattr(options, name) or 0
+        return max(fixed_point(name, value_ns, TICK_NS, QP_CONTEXT.fields[field]), value_ns > 0)
+
+    timeout = within("timeout", options.timeout or 0, 0, MAX_TIMEOUT_EXPONENT)
+    if (probe_ticks := ticks("probe_ticks", "probe_delay_ns")) * TICK_NS >= 1024 << timeout:
         raise ValueError(
             f"probe_delay_ns must be below the timeout of {1024 << timeout} ns, not {options.probe_delay_ns}"
         )
-    path_ticks = fixed_point("path_probe_ns", options.path_probe_ns, TICK_NS, fields["path_probe_ticks"])
+    learns = options.reorder_window_ns is None
     return {
-        "path_probe_ticks": max(path_ticks, options.path_probe_ns > 0),
         "timeout": timeout,
         "retry_linear": options.retry_linear,
         "retry_exponential": within("retry_exponential", options.retry_exponential, 0, RETRY_FOR_EVER),
-        "probe_ticks": max(probe_ticks, options.probe_delay_ns > 0),
-        "reorder_ticks": fixed_point(
-            "reorder_window_ns", options.reorder_window_ns, TICK_NS, fields["reorder_ticks"]
-        ),
+        "rtt_ticks": ticks("rtt_ticks", "round_trip_ns"),
+        "learn_probe": options.probe_delay_ns is None,
+        "probe_ticks": probe_ticks,
+        "learn_reorder": learns,
+        "reorder_ticks": ticks("reorder_ticks", "least_reorder_ns" if learns else "reorder_window_ns"),
+        "path_probe_ticks": ticks("path_probe_ticks", "path_probe_ns"),
     }
 
 
 def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
-    """The fields of `QP_CONTEXT` that the options decide, on a NIC of these sizes."""
+    """The fields of `QP_CONTEXT` that the options decide, once they have their defaults."""
+    assert options.congestion
     if options.ip not in (4, 6):
         raise ValueError(f"ip must be 4 or 6, not {options.ip}")
     switches = ("trimmable", "trim_nacks", "window_nacks", "service_time", "flow_control", "restore_cwnd")

@@ -70,6 +70,7 @@ class QueuePair:
             resources.callback(lambda: hardware.qp_numbers.release(self.number))
             self.index = self.number % hardware.sizes["qps"]
             self.evs = QpEvs(ev_profile, self.index, options)
+            assert options.congestion
             profile = profiles.take(options.congestion)
             resources.callback(profiles.release, profile)
             self._sends = SendRing(hardware, self.number, send_entries)

@@ -58,6 +58,8 @@ class Endpoint(wiring.Component):
         At most every other cycle.
     lanes : Out(stream.Signature(endpoint_packet(config))).array(config.ports)
     peers : Out(stream.Signature(Messages.peer))
+    returned : Out(stream.Signature(Messages.qp))
+        Each QP for which a carrier has changed, here or at its peer.
     events : Out(stream.Signature(Messages.event))
     count : Out, `endpoint_packets` and `endpoint_dropped`
     """
@@ -86,6 +88,7 @@ class Endpoint(wiring.Component):
                 "packets": In(stream.Signature(received, always_ready=True)),
                 "lanes": Out(stream.Signature(descriptors.endpoint_packet(config))).array(config.ports),
                 "peers": Out(stream.Signature(messages.peer)),
+                "returned": Out(stream.Signature(messages.qp)),
                 "events": Out(stream.Signature(messages.event)),
                 "count": counters("endpoint_packets", "endpoint_dropped"),
                 "busy": Out(1),
@@ -125,11 +128,12 @@ class Endpoint(wiring.Component):
             m.d.comb += [lane.payload.eq(self._outgoing), lane.valid.eq(self._sending[port])]
             m.d.comb += lane.p.address.eq(self._packet.source)
         m.d.sync += self._sending.eq(self._sending & ~Cat(lane.ready for lane in self.lanes))
-        for output in (self.peers, self.events):
+        for output in (self.peers, self.returned, self.events):
             with m.If(output.ready):
                 m.d.sync += output.valid.eq(0)
         m.d.comb += self.peers.p.ports.eq(self._packet.ports)
-        return ~Cat(self._sending, self.peers.valid, self.events.valid).any()
+        m.d.comb += self.returned.p.qp.eq(self.peers.p.qp)
+        return ~Cat(self._sending, self.peers.valid, self.returned.valid, self.events.valid).any()
 
     def _choose(self, m: Module, waiting: Mapping[str, Value]) -> None:
         tap, inbox = self.taps["endpoint"], self._inbox
@@ -169,6 +173,7 @@ class Endpoint(wiring.Component):
                 self._request(m, EndpointOp.PORT_STATUS, self._qp, next_id, peer.entropy)
                 m.d.sync += self._outgoing.ports.eq(up << self.control.first_port_bit)
                 m.d.sync += [self._sending.eq(up & -up), next_id.eq(next_id + 1)]
+                m.d.sync += [self.peers.p.qp.eq(self._qp), self.returned.valid.eq(1)]
             self._step(m, onward="FETCH", after_last="IDLE")
 
     def _receive(self, m: Module, free: Value) -> None:
@@ -196,6 +201,7 @@ class Endpoint(wiring.Component):
         with m.State("MATCH"):
             with m.If(matched):
                 m.d.sync += [self.peers.p.qp.eq(self._qp), self.peers.valid.eq(update)]
+                m.d.sync += self.returned.valid.eq(update)
                 with m.If(outgoing.stranger):
                     m.d.sync += [outgoing.qp.eq(self._qp), outgoing.stranger.eq(0)]
             self._step(m, onward="COMPARE", after_last="RESPOND")

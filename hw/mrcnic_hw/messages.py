@@ -19,6 +19,7 @@ SIZE_BITS = 13
 """Holds a packet's nominal size: its UDP length + 40."""
 UNITS_BITS = 12
 EV_NUMBER_BITS = 8
+PAUSE_BITS = 15
 
 Command = data.StructLayout(
     {**subset(NIC_REGISTERS["command"], "op", "index"), **{record.name: record.bits for record in ARGUMENTS}}
@@ -52,7 +53,7 @@ class PathNews(Enum):
     ANSWERED = 4
     ANSWERED_MARKED = 5
     MARKED_AGAIN = 6
-    REACHED = 7
+    CONDEMNED = 7
 
 
 class Messages:
@@ -66,7 +67,9 @@ class Messages:
 
         self.qp = about_qp()
         self.index = about_qp(index=INDEX_BITS)
-        """A ring index: that of a doorbell, or the end of the WQEs that are posted or freed."""
+        """A ring index: that of a doorbell, or the end of the WQEs that are freed."""
+        self.posted = about_qp(index=INDEX_BITS, faulty=1)
+        """The end of the WQEs that are fetched, and whether any has been bad."""
         self.outline = about_qp(
             slot=slot, signaled=1, status=STATUS_BITS, last_psn=PSN_BITS, last_size=SIZE_BITS
         )
@@ -86,13 +89,15 @@ class Messages:
         )
         self.event = about_qp(event=EVENT_BITS, data=32)
         self.peer = about_qp(ports=config.ports)
-        self.packet = about_qp(
-            epoch=descriptors.EPOCH_BITS, msn=MSN_BITS, psn=PSN_BITS, probe=1, ack_request=1, rtx=1
-        )
+        self.reach = about_qp(ports=config.ports)
+        """The ports that a QP's packets take while all have carrier."""
+        packet = {"epoch": descriptors.EPOCH_BITS, "msn": MSN_BITS, "psn": PSN_BITS}
+        packet |= dict.fromkeys(("probe", "ack_request", "rtx"), 1)
+        self.packet = about_qp(**packet, paced=1)
         route = {"port": port, "entropy": 32, **descriptors.rc_marks(config)}
-        self.routed_packet = data.StructLayout({**self.packet.members, **route})
+        self.routed_packet = about_qp(**packet, **route)
         self.feedback = about_qp(psn=PSN_BITS, news=PathNews)
-        """For an answer to a path probe, the low bits of `psn` are the EV's number."""
+        """For an answer to a probe, the low bits of `psn` are the EV's number."""
         self.arrived = about_qp(epoch=descriptors.EPOCH_BITS, psn=range(2 * config.mpr))
         """The low bits of a PSN that has arrived without a mark."""
         self.signal = about_qp(
@@ -104,7 +109,8 @@ class Messages:
             penalty=7,
             restore=1,
         )
-        self.window = about_qp(cwnd=CWND_BITS)
+        self.window = about_qp(cwnd=CWND_BITS, pause=PAUSE_BITS)
+        """`pause` is the least number of ticks before the next packet."""
         self.received_reply = about_qp(
             opcode=8, psn=PSN_BITS, rtx=1, timestamp=TIMESTAMP_BITS, body=descriptors.ReplyBody
         )

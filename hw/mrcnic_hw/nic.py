@@ -277,6 +277,7 @@ class Nic(wiring.Component):
     def _join_send_side(self, m: Module) -> None:
         b = self._blocks
         requester, intake, completer = b["requester"], b["intake"], b["completer"]
+        m.d.comb += requester.overfilled.eq(b["paths"].overfilled)
         connect(m, b["fetcher"].memory, flipped(self.m_axi_ring).read)
         connect(m, b["completions"].memory, flipped(self.m_axi_ring).write)
         for source, sink in (
@@ -291,6 +292,7 @@ class Nic(wiring.Component):
             (requester.packets, b["paths"].packets),
             (requester.feedback, b["paths"].feedback),
             (requester.arrived, b["paths"].arrived),
+            (b["paths"].reach, requester.reach),
             (b["paths"].routed, b["segmenter"].packets),
             (requester.retirements, completer.retire),
             (completer.completions, b["completions"].send),
@@ -322,6 +324,7 @@ class Nic(wiring.Component):
             (b["completions"].overflow, responder.overflow),
             (b["dispatch"].endpoint, b["endpoint"].packets),
             (b["endpoint"].peers, b["paths"].peers),
+            (b["endpoint"].returned, requester.returned),
             (b["endpoint"].events, b["completions"].endpoint),
         ):
             connect(m, source, self._into(sink))

@@ -14,13 +14,7 @@ RING_BYTES = 8192
 """More than the rings and the guards take."""
 PATIENCE_S = 2
 """Of the board's own time, for one transfer."""
-OPTIONS = QpOptions(
-    send_entries=MAX_WRITES,
-    receive_entries=1,
-    timeout=8,
-    reorder_window_ns=30_000,
-    probe_delay_ns=60_000,
-)
+OPTIONS = QpOptions(send_entries=MAX_WRITES, receive_entries=1)
 
 
 @dataclass(frozen=True)

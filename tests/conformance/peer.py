@@ -23,6 +23,10 @@ PATIENT = {
     "pmtu": PMTU,
     "timeout": 14,
     "reorder_window_ns": 500_000,
+    "probe_delay_ns": 0,
+    "path_probe_ns": 0,
+    "balancer": "skip",
+    "sack_bytes": 16383,
     "congestion": Congestion(max_cwnd_bytes=1 << 20),
 }
 """No timer, loss detection or window acts unless a test asks for it."""

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from mrcnic.run.devices import qp_options
 from mrcnic.scenario import load_plan
 from mrcnic.scenario.routing import controller_for
 from mrcnic_firmware import Nic, Status, Write
@@ -76,7 +75,7 @@ class Programs:
             profile = nic.create_ev_profile(evs, encapsulation=encapsulation, evs_per_port=4)
             self.nics.append(nic)
             self.cqs.append(nic.create_cq())
-            self.qps.append(nic.create_qp(self.cqs[-1], qp_options(plan), ev_profile=profile))
+            self.qps.append(nic.create_qp(self.cqs[-1], plan.qp.options, ev_profile=profile))
         self._source, self._sink = self.nics[0].allocate(SIZE), self.nics[1].allocate(SIZE, remote_write=True)
         self.connect()
 

@@ -19,7 +19,6 @@
     (MRC_QP_CAP_TRIM_NACK_DEST_UNSUPPORTED | MRC_QP_CAP_DYNAMIC_MPR | MRC_QP_CAP_SVC_TIME_DEST_UNSUPPORTED)
 
 #define HIGHEST(field) ((1u << field##_BITS) - 1)
-#define SHORTEST_TIMEOUT_NS 1024u
 
 struct attributes default_attributes(const struct device *device)
 {
@@ -135,7 +134,6 @@ void apply_attributes(struct nic_qp *qp, const struct attributes *attributes, co
     const struct ibv_qp_attr *verbs = &attributes->verbs;
     const struct mrc_qp_attr *mrc = &attributes->mrc;
     struct mrcnic_qp_context *context = &qp->context;
-    uint32_t timeout_ticks = SHORTEST_TIMEOUT_NS / MRCNIC_TICK_NS << mrc->timeout;
 
     context->pmtu_log = verbs->path_mtu - IBV_MTU_256;
     context->remote_qpn = verbs->dest_qp_num;
@@ -146,8 +144,6 @@ void apply_attributes(struct nic_qp *qp, const struct attributes *attributes, co
     context->immediates = mrc->wimm.max_wimm_dest;
     qp->max_immediates = mrc->wimm.max_wimm;
     context->timeout = mrc->timeout;
-    /* The NIC wants the probe before the timeout. */
-    context->probe_ticks = defaults->probe_ticks < timeout_ticks ? defaults->probe_ticks : timeout_ticks / 2;
     context->retry_linear = mrc->retry.linear_cnt;
     context->retry_exponential = mrc->retry.exp_cnt;
     context->trimmable = defaults->trimmable && !(mrc->cap & MRC_QP_CAP_TRIM_NACK_DEST_UNSUPPORTED);

@@ -90,7 +90,7 @@ QP_CONTEXT = Register(
     Field("remote_mac", 48, "The next hop's MAC address, first byte highest."),
     Field("remote_ip", 128, "The peer's address, first byte highest. IPv4 takes the low 32 bits."),
     Field("entropy", 32, "Flow label above UDP source port. The EV's number is XORed into it.", 0xC000),
-    Field("seed", 16, "Starts the LFSR that orders the EVs. Not 0.", 1),
+    Field("seed", 16, "Starts the LFSRs that order the EVs and draw the timers' jitter. Not 0.", 1),
     Field("sq_address", 64, "The send ring's bus address."),
     Field("sq_log", 4, "The send ring has 2^sq_log entries.", 3),
     Field("send_cq", 10, "The CQ of the send ring."),
@@ -110,11 +110,14 @@ QP_CONTEXT = Register(
     Field("retry_linear", 3, "Retries at the plain timeout.", 7),
     Field("retry_exponential", 5, "Further retries, each doubling it. 25 means for ever.", 7),
     Field("reorder_ticks", 14, "A packet is lost once one sent more than this much later has arrived."),
-    Field("probe_ticks", 16, "Probe after this long without progress. Below the timeout; 0 means never."),
-    Field("path_probe_ticks", 15, "Probe a bad EV this often. 0 means that no EV is ever assumed bad."),
+    Field("probe_ticks", 16, "Probe after this long without progress. 0 means never."),
+    Field("path_probe_ticks", 15, "The rest between rounds of path probes. With 0 no EV goes out of use."),
     Field("min_active_evs", 8, "Assume no EV bad while only this many are active.", 1),
     Field("initial_cwnd", 24, "The first congestion window, in bytes."),
     Field("asking_units", 16, "The packet that fills a window of at most this asks for an ACK.", 0xFFFF),
+    Field("rtt_ticks", 15, "The round trip to assume until one is measured."),
+    Field("learn_reorder", 1, "Add the measured spread and an eighth of the round trip to `reorder_ticks`."),
+    Field("learn_probe", 1, "Probe after the round trip and the reorder window, whatever `probe_ticks` is."),
 )
 
 REGION = Register(
@@ -154,7 +157,7 @@ CC_PROFILE = Register(
     Field("near_zero", 15, "A queueing delay below this counts towards fast increase.", 8),
     Field("adjust_period", 15, "Apply the deferred increase at least this often."),
     Field("adjust_units", 12, "And after this much has been acknowledged."),
-    Field("min_cwnd", 16, "The smallest window, in bytes. At least 256.", 256),
+    Field("min_cwnd", 16, "The smallest window, in bytes. At least 1, and 256 without `packet_bytes`.", 256),
     Field("max_cwnd", 24, "The largest window, in bytes."),
     Field("cwnd_per_tick", 16, "The window is also at most this many bytes per tick of the least RTT seen,"),
     Field("headroom_units", 12, "plus this."),
@@ -164,6 +167,8 @@ CC_PROFILE = Register(
     Field("fi_scale", 12, "Fast increase, in 256ths."),
     Field("gamma", 8, "The gain of the decrease, in 256ths.", 205),
     Field("max_cut", 8, "The most that one decrease removes, in 256ths of the window.", 128),
+    Field("packet_bytes", 13, "A window below this is paced. At least 256, or 0 for none."),
+    Field("learn_rtt", 1, "The first sample replaces `base_rtt`, and the target is at least 3/4 of it."),
 )
 
 QP_TUNING = Register(

@@ -168,9 +168,9 @@ _REGISTERS = [
         Field("penalty", 4, "Above 0 the EV is in the state SKIP."),
         Field("bad", 1, "ASSUMED_BAD."),
         Field("denied", 1, "DENIED."),
-        reserved(2),
+        Field("doubt", 2, "Above 0 a loss has taken it out of use, until a probe is answered."),
         Field("peer_ports", 8, "The ports that the peer is taken to have up."),
-        Field("active_evs", 9, "The QP's EVs that are neither bad nor denied."),
+        Field("active_evs", 9, "The QP's EVs that are neither doubted nor denied."),
     ),
     Register(
         "events",

@@ -7,7 +7,10 @@ SOURCES = {
     "fetcher": ("command", "doorbell", "freed", "turn"),
     "send_regions": ("command", "wqe"),
     "intake": ("command", "wqe"),
-    "requester": ("command", "failed", "lane", "window", "timer", "posted", "reply", "scan", "turn"),
+    "requester": (
+        *("command", "failed", "lane", "window", "returned"),
+        *("timer", "posted", "reply", "scan", "turn"),
+    ),
     "congestion": ("command", "signal"),
     "paths": ("command", "peer", "feedback", "packet", "arrived"),
     "segmenter": ("store", "packet"),

@@ -18,9 +18,9 @@ from mrcnic_hw.protocol import TIMESTAMP_BITS
 class Congestion(wiring.Component):
     """Answer each of the requester's signals with the QP's new window.
 
-    A signal takes 5 to 13 cycles, or 4 if the profile is not enabled. Dividing adds 32 once per
-    `adjust_units` while the window can grow, and 35 to a decrease. A new least RTT adds 4, a penalty 5 and
-    restoring the window 3. It runs beside the requester, which goes on sending meanwhile.
+    A signal takes 6 to 14 cycles, or 4 if the profile is not enabled. Dividing adds 32 once per
+    `adjust_units` while the window can grow, 35 to a decrease and 34 to a pause. A new least RTT adds 4, a
+    penalty 5 and restoring the window 3. It runs beside the requester, which goes on sending meanwhile.
     A profile is written by a command and read by a later input.
 
     Members
@@ -85,6 +85,8 @@ class Congestion(wiring.Component):
                     state.cwnd.eq(context.initial_cwnd),
                     state.max_cwnd.eq(profile.max_cwnd),
                     state.base_rtt.eq(profile.base_rtt),
+                    state.target.eq(profile.target_delay),
+                    state.measured.eq(~profile.learn_rtt),
                     state.adjusted.eq(now),
                     state.decreased.eq(now),
                 ]
@@ -92,7 +94,7 @@ class Congestion(wiring.Component):
             nscc.states(done="ANSWER")
             with m.State("ANSWER"), m.If(~self.windows.valid):
                 m.d.sync += [self.windows.valid.eq(1), self.windows.p.qp.eq(owner.row)]
-                m.d.sync += self.windows.p.cwnd.eq(state.cwnd)
+                m.d.sync += [self.windows.p.cwnd.eq(state.cwnd), self.windows.p.pause.eq(nscc.pause)]
                 m.next = "IDLE"
 
         commanded = machine.ongoing("COMMAND")

@@ -4,6 +4,7 @@ from amaranth.hdl import Module, Mux, Signal, Value, ValueLike, signed
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
+from mrcnic_hw.congestion.pacing import Pacing
 from mrcnic_hw.lib.bits import floor_at_zero, minimum, saturate
 from mrcnic_hw.lib.divider import Divider
 from mrcnic_hw.lib.serial import distance
@@ -16,7 +17,8 @@ FACTOR_BITS = 18
 """The width of the one multiplier, which is that of a DSP block."""
 DELAY_FRACTION_BITS = 8
 ALPHA_FRACTION_BITS = 4
-FILTER_SHIFT = 6
+FILTER_SHIFT = 4
+FLOODED_SHIFT = 3
 
 State = data.StructLayout(
     {
@@ -36,6 +38,9 @@ State = data.StructLayout(
         "saved": CWND_BITS,
         "adjusted": TIMESTAMP_BITS,
         "decreased": TIMESTAMP_BITS,
+        "target": RTT_BITS,
+        "measured": 1,
+        "cuts": 2,
     }
 )
 
@@ -70,6 +75,8 @@ class Nscc:
         self._since_adjusted = _register(TIMESTAMP_BITS, "since_adjusted")
         self._is_trim = signal.kind.matches(SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
         self._cwnd_units = state.cwnd[UNIT_LOG:]
+        self._pacing = Pacing(m, state, profile, signal, self._window, self._change)
+        self.pause = self._pacing.pause
 
     def states(self, *, done: str) -> None:
         m = self.m
@@ -78,13 +85,12 @@ class Nscc:
         self._adapt_states()
         self._increase_states()
         self._decrease_states()
-        self._fulfil_states(done)
-        with m.State("SHRINK"):
-            m.d.comb += self._change.eq(-self.signal.units.shift_left(UNIT_LOG))
-            m.next = "FINISH"
+        self._fulfil_states()
+        self._pacing.window_states(self._delay, self._near_zero, self._below_target)
+        self._pacing.pause_states(self._multiply, self._product, self._divider, done)
         with m.State("FINISH"):
             self._clamp()
-            m.next = done
+            m.next = "PACE"
 
     def _multiply(self, a: ValueLike, b: ValueLike) -> None:
         self.m.d.sync += [self._factors[0].eq(a), self._factors[1].eq(b)]
@@ -101,6 +107,7 @@ class Nscc:
         with m.State("SIGNAL"):
             m.d.sync += [rtt.eq(self.now - signal.timestamp), self._window.eq(state.cwnd)]
             m.d.sync += self._since_adjusted.eq(self.now - state.adjusted)
+            m.d.sync += self.pause.eq(0)
             m.next = "COUNT"
 
         def after_sampling() -> None:
@@ -109,21 +116,24 @@ class Nscc:
                 m.next = "COMPARE"
 
         def sample() -> None:
-            with m.If(
-                signal.kind.matches(SignalKind.SACK, SignalKind.LAST_HOP_TRIM, SignalKind.NACK) & excess[-1]
-            ):
+            is_sample = (
+                signal.kind.matches(SignalKind.SACK, SignalKind.LAST_HOP_TRIM, SignalKind.NACK) & valid
+            )
+            with m.If(is_sample & (excess[-1] | ~state.measured)):
                 m.next = "LOWER_BASE"
             with m.Else():
                 after_sampling()
 
         with m.State("COUNT"):
-            m.d.sync += self._delay.eq(floor_at_zero(excess))
+            m.d.sync += self._delay.eq(Mux(valid, floor_at_zero(excess), 0))
             acknowledges = signal.kind.matches(SignalKind.SACK, SignalKind.PROBE_ANSWER)
             with m.If(profile.enabled & (signal.kind != SignalKind.NACK)):
                 m.d.sync += state.ignore.eq(floor_at_zero(state.ignore - signal.units))
             with m.If(profile.enabled & acknowledges):
                 m.d.sync += state.achieved.eq(saturate(state.achieved + signal.units, SUM_BITS))
                 m.d.sync += state.acked.eq(saturate(state.acked + signal.units, SUM_BITS))
+                with m.If(signal.units.any()):
+                    m.d.sync += state.cuts.eq(0)
             with m.If(~profile.enabled):
                 m.next = done
             with m.Elif(signal.kind == SignalKind.LOSS):
@@ -139,10 +149,13 @@ class Nscc:
             sample()
 
         with m.State("LOWER_BASE"):
-            m.d.sync += state.base_rtt.eq(rtt)
+            m.d.sync += [state.base_rtt.eq(rtt), state.measured.eq(1), self._delay.eq(0)]
             self._multiply(rtt, profile.cwnd_per_tick)
             m.next = "MULTIPLY_BASE"
         with m.State("MULTIPLY_BASE"):
+            learnt = state.base_rtt - (state.base_rtt >> 2)
+            with m.If(profile.learn_rtt):
+                m.d.sync += state.target.eq(Mux(learnt > profile.target_delay, learnt, profile.target_delay))
             m.next = "SCALE_BASE"
         with m.State("SCALE_BASE"):
             reach = self._product + profile.headroom_units.shift_left(UNIT_LOG)
@@ -179,26 +192,33 @@ class Nscc:
     def _adapt_states(self) -> None:
         m, state, profile, signal, delay = self.m, self.state, self.profile, self.signal, self._delay
         filtered = _register(RTT_BITS, "filtered")
-        ignored, interval_over, wanted, starved = (
-            _register(1, name) for name in ("ignored", "interval_over", "wanted", "starved")
+        ignored, interval_over, wanted, starved, flooded = (
+            _register(1, name) for name in ("ignored", "interval_over", "wanted", "starved", "flooded")
         )
+        packet_bytes = profile.packet_bytes
 
         with m.State("COMPARE"):
-            gap = profile.target_delay - delay
+            gap = state.target - delay
             # An unmarked packet with a long delay met a queue that has since gone, or a slow path.
             unconfirmed = ~signal.marked & gap[-1]
-            interval = state.base_rtt + profile.target_delay
+            interval = state.base_rtt + state.target
+            long_wait = delay > state.target + (state.target << 1)
             self._multiply(profile.alpha, gap[:RTT_BITS])
             m.d.sync += [
                 filtered.eq(
                     Mux(self._is_trim, profile.base_rtt, Mux(unconfirmed, state.base_rtt >> 2, delay))
                 ),
-                self._below_target.eq(delay < profile.target_delay),
+                self._below_target.eq(delay < state.target),
                 self._near_zero.eq(delay < profile.near_zero),
                 ignored.eq((signal.marked | self._is_trim) & (state.ignore != 0)),
                 interval_over.eq(~state.qa_open | (distance(self.now, state.qa_start) > interval)),
                 wanted.eq(state.armed | self._is_trim | (delay > profile.qa_threshold)),
-                starved.eq(state.achieved < state.max_cwnd[UNIT_LOG:] >> profile.qa_gate),
+                starved.eq(
+                    (state.achieved < state.max_cwnd[UNIT_LOG:] >> profile.qa_gate)
+                    & (state.cwnd > packet_bytes)
+                ),
+                # Where even the headers queue for long, the senders are many times too many.
+                flooded.eq(self._is_trim & long_wait & (state.achieved == 0) & packet_bytes.any()),
                 state.armed.eq(state.armed | self._is_trim),
             ]
             m.next = "ADAPT"
@@ -206,18 +226,26 @@ class Nscc:
         with m.State("ADAPT"):
             error = filtered.shift_left(DELAY_FRACTION_BITS) - state.delay
             m.d.sync += state.delay.eq(state.delay + error.shift_right(FILTER_SHIFT))
-            fires = ~ignored & interval_over & state.qa_open & ~profile.disable_qa & wanted & starved
-            with m.If(~ignored & interval_over):
+            closes = ~flooded & ~ignored & interval_over
+            fires = closes & state.qa_open & ~profile.disable_qa & wanted & starved
+            with m.If(closes):
                 m.d.sync += [state.achieved.eq(0), state.qa_start.eq(self.now), state.qa_open.eq(1)]
             with m.If(fires):
                 m.d.sync += self._window.eq(state.achieved.shift_left(UNIT_LOG))
                 m.d.sync += [state.ignore.eq(signal.inflight_units), state.armed.eq(0)]
 
-            with m.If(ignored | fires):
-                m.d.sync += [state.increase.eq(0), state.acked.eq(0)]
+            with m.If(flooded & (state.cwnd > packet_bytes >> FLOODED_SHIFT)):
+                m.d.sync += self._window.eq(packet_bytes >> FLOODED_SHIFT)
+
+            with m.If(flooded | ignored | fires):
+                m.d.sync += [state.increase.eq(0), state.acked.eq(0), state.cuts.eq(0)]
                 m.next = "FINISH"
+                with m.If(fires):
+                    m.next = "KEEP_A_PACKET"
             with m.Elif(self._is_trim):
                 m.next = "SHRINK"
+            with m.Elif(state.cwnd < packet_bytes):
+                m.next = "FOLLOW_DELAY"
             with m.Elif(Mux(signal.marked, self._below_target, signal.penalty != 0)):
                 m.next = "FULFIL"
             with m.Elif(signal.marked):
@@ -258,12 +286,12 @@ class Nscc:
         average = state.delay[DELAY_FRACTION_BITS:]
         due = _register(1, "decrease_due")
         with m.State("DECREASE"):
-            self._multiply(profile.gamma, distance(average, profile.target_delay))
+            self._multiply(profile.gamma, distance(average, state.target))
             rested = distance(self.now, state.decreased) > state.base_rtt
             m.d.sync += [
                 state.fast.eq(0),
                 state.calm.eq(0),
-                due.eq((average > profile.target_delay) & rested),
+                due.eq((average > state.target) & rested),
             ]
             m.next = "MULTIPLY_EXCESS"
         with m.State("MULTIPLY_EXCESS"):
@@ -284,11 +312,11 @@ class Nscc:
             m.d.comb += self._change.eq(-self._product[:CWND_BITS])
             m.next = "FULFIL"
 
-    def _fulfil_states(self, done: str) -> None:
+    def _fulfil_states(self) -> None:
         m, state, profile, divider = self.m, self.state, self.profile, self._divider
         with m.State("FULFIL"):
             self._clamp()
-            m.next = done
+            m.next = "PACE"
             with m.If((state.acked > profile.adjust_units) | (self._since_adjusted > profile.adjust_period)):
                 m.next = "DIVIDE_INCREASE"
         with m.State("DIVIDE_INCREASE"):

@@ -120,7 +120,7 @@ class Intake(wiring.Component):
         `SET_QP`.
     wqes : In(stream.Signature(checked_wqe(config)))
     store, outline : Out(stream.Signature(Messages.store or Messages.outline, always_ready=True))
-    posted : Out(stream.Signature(Messages.index))
+    posted : Out(stream.Signature(Messages.posted))
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -130,7 +130,7 @@ class Intake(wiring.Component):
             "intake",
             SOURCES["intake"],
             rows=config.qps,
-            state=data.StructLayout({"next_psn": PSN_BITS, "rqmsn": MSN_BITS}),
+            state=data.StructLayout({"next_psn": PSN_BITS, "rqmsn": MSN_BITS, "faulty": 1}),
             settings=data.StructLayout(subset(QP_CONTEXT, "pmtu_log")),
         )
         self.taps = self._owner.taps
@@ -140,7 +140,7 @@ class Intake(wiring.Component):
                 "wqes": In(stream.Signature(checked_wqe(config))),
                 "store": Out(stream.Signature(messages.store, always_ready=True)),
                 "outline": Out(stream.Signature(messages.outline, always_ready=True)),
-                "posted": Out(stream.Signature(messages.index)),
+                "posted": Out(stream.Signature(messages.posted)),
                 "busy": Out(1),
             }
         )
@@ -174,9 +174,11 @@ class Intake(wiring.Component):
                 owner.dispatch(m)
             with m.State("COMMAND"):
                 m.d.sync += [state.next_psn.eq(context.send_psn), state.rqmsn.eq(context.send_rqmsn)]
+                m.d.sync += state.faulty.eq(0)
                 m.next = "IDLE"
             with m.State("WQE"):
                 m.d.sync += further_packets.eq(pmtu.packet_of(last_byte))
+                m.d.sync += state.faulty.eq(state.faulty | (wqe.status != Status.OK))
                 m.d.sync += last_word.eq(pmtu.within_packet(last_byte) >> 2)
                 with m.If(~self.posted.valid | self.posted.ready):
                     m.next = "HAND_OVER"
@@ -187,6 +189,7 @@ class Intake(wiring.Component):
                     state.rqmsn.eq(state.rqmsn + wqe.with_immediate),
                     self.posted.p.qp.eq(wqe.qp),
                     self.posted.p.index.eq(wqe.msn + 1),
+                    self.posted.p.faulty.eq(state.faulty),
                     self.posted.valid.eq(wqe.last),
                 ]
                 m.next = "IDLE"

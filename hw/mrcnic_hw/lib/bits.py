@@ -24,6 +24,11 @@ def count_ones(bits: Value) -> Value:
     return count_ones(bits[:half]) + count_ones(bits[half:])
 
 
+def shuffle(lfsr: Value) -> Value:
+    """The next of a 16-bit linear-feedback shift register's 65,535 values."""
+    return (lfsr >> 1) ^ Mux(lfsr[0], 0xB400, 0)
+
+
 def minimum(a: Value, b: ValueLike) -> Value:
     return Mux(a < b, a, b)
 

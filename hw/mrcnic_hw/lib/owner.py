@@ -63,6 +63,8 @@ class Owner:
         """An input is taken in this cycle. `next_row` and `next_state` show what its handler will see."""
         self.next_row = Signal(range(rows))
         self.next_state = Signal(state)
+        self.wanted_row = Signal(range(rows))
+        """What `next_row` will be in the next cycle."""
         self.discard = Signal()
         """Driven high in any cycle of a handler whose input does not concern the row, so none is stored."""
         self.storing = Signal()
@@ -104,7 +106,8 @@ class Owner:
 
     def elaborate_into(self, m: Module) -> None:
         """Call once, after every `offer` and before the state machine."""
-        wanted_row = self._choose(m)
+        wanted_row = self.wanted_row
+        self._choose(m)
         m.submodules.states = states = Ram(self.state.shape(), self._rows)
         loaded, dirty, same_row = Signal(), Signal(), Signal()
         m.d.sync += same_row.eq(loaded & (wanted_row == self.row))
@@ -133,9 +136,9 @@ class Owner:
             with m.If(self.taking):
                 m.d.sync += self.settings.eq(self._settings_ram.read_data)
 
-    def _choose(self, m: Module) -> Signal:
+    def _choose(self, m: Module) -> None:
         """Choose anew in every cycle. A choice counts only if the next cycle finds the machine idle."""
-        wanted_row, any_chosen, commanding = Signal.like(self.row), Signal(), Signal()
+        wanted_row, any_chosen, commanding = self.wanted_row, Signal(), Signal()
         outranked: Value = Value.cast(0)
         for position, name in enumerate(self._sources):
             offer, chosen = self._inputs[name], self._chosen[name]
@@ -158,4 +161,3 @@ class Owner:
             outranked |= wanted
         m.d.sync += [any_chosen.eq(outranked), self.next_row.eq(wanted_row)]
         m.d.comb += self.taking.eq(self._idle & any_chosen)
-        return wanted_row

@@ -1,6 +1,6 @@
 """The owner of each QP's entropy values."""
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -34,7 +34,11 @@ class Paths(wiring.Component):
         The inputs of docs/engine.md.
     room, up : In
         One bit per port.
+    overfilled : Out
+        The ports that were given a packet without having room, and have had none since.
     routed, events : Out
+    reach : Out
+        After each input, the ports that its QP takes.
     report : Out
         The EV last queried.
     """
@@ -48,7 +52,7 @@ class Paths(wiring.Component):
             rows=config.qps,
             state=state.state(config),
             settings=state.Settings,
-            sampled={"time": TIME_BITS, "room": config.ports, "up": config.ports},
+            sampled={"time": TIME_BITS, **dict.fromkeys(("room", "up", "overfilled"), config.ports)},
         )
         health = Tap.of({"qp": range(config.qps), "ev": range(config.evs), **state.Health.members})
         self.taps = {**self._owner.taps, "health": health}
@@ -62,7 +66,9 @@ class Paths(wiring.Component):
                 "arrived": In(stream.Signature(messages.arrived)),
                 "room": In(config.ports),
                 "up": In(config.ports),
+                "overfilled": Out(config.ports),
                 "routed": Out(stream.Signature(messages.routed_packet)),
+                "reach": Out(stream.Signature(messages.reach, always_ready=True)),
                 "events": Out(stream.Signature(messages.event)),
                 "report": Out(state.Report),
                 "count": counters("path_probes", "evs_retired", "evs_revived", "tx_stale"),
@@ -79,8 +85,6 @@ class Paths(wiring.Component):
         some_room = Signal()
         m.d.sync += some_room.eq((self.room & self.up).any() | (self.up == 0))
         may_send = some_room & (queue.level < PACKETS_AHEAD)
-        if len(self._config.lanes) > 1:
-            may_send &= ~self._overfilled(m, d, queue.i)
         command = owner.offer_command(self.command)
         peer = owner.offer("peer", self.peers, self.peers.p.qp)
         feedback = owner.offer("feedback", self.feedback, self.feedback.p.qp)
@@ -91,7 +95,9 @@ class Paths(wiring.Component):
         m.d.comb += copy_fields(settings, argument(command, QP_CONTEXT))
         owner.install(m, settings, when=command.op == Op.SET_QP)
 
-        m.d.comb += [owner.tap.data[name].eq(getattr(self, name)) for name in ("time", "room", "up")]
+        m.d.comb += [
+            owner.tap.data[name].eq(getattr(self, name)) for name in ("time", "room", "up", "overfilled")
+        ]
         m.d.comb += [
             *forward(queue.o, self.routed),
             d.entropies.write_data.eq(argument(command, EV).entropy),
@@ -99,6 +105,13 @@ class Paths(wiring.Component):
             d.used.read_address.eq(d.place(self.packets.payload)),
             self.busy.eq(owner.busy | (queue.level != 0)),
         ]
+
+        if self._config.ports > 1:
+            given = Mux(queue.i.valid & ~queue.i.p.probe, 1 << d.port, 0) & ~d.sample.room
+            m.d.sync += self.overfilled.eq((self.overfilled | given) & ~self.room)
+        reached = d.active_ports & d.state.peer_ports
+        m.d.comb += [self.reach.valid.eq(owner.storing), self.reach.p.qp.eq(d.qp)]
+        m.d.comb += self.reach.p.ports.eq(Mux(reached.any(), reached, d.active_ports))
 
         keeper, chooser = HealthKeeper(m, d, self.events), Chooser(m, d, packet, queue.i)
         with m.FSM():
@@ -112,15 +125,3 @@ class Paths(wiring.Component):
             keeper.arrival_states(arrived)
             chooser.states()
         return m
-
-    def _overfilled(self, m: Module, d: Datapath, routed: stream.Interface) -> Value:
-        """A packet has shunned a port with room for one without, which has had none since.
-
-        A lane would otherwise fill to the brim, and once the shunned port is used again its packets would
-        be overtaken and taken for lost. Probes do not count, or one into a stalled port would stop every QP.
-        """
-        full = Signal(self._config.ports)
-        shunned_room = (d.ports & d.sample.up & d.sample.room).any()
-        given = Mux(routed.valid & ~routed.p.probe & shunned_room, 1 << d.port, 0) & ~d.sample.room
-        m.d.sync += full.eq((full | given) & self.up & ~self.room)
-        return full.any()

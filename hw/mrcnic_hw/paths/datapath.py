@@ -32,6 +32,7 @@ class Datapath:
         self.k_bits = exact_log2(config.evs_per_port)
         self.mask = ones_below(self.settings.evs_log, self.k_bits)
         self.ports = self.settings.ports[: config.ports]
+        self.active_ports = Cat(active != 0 for active in self.state.active)
         self.ev = Signal(range(config.evs), name="ev", reset_less=True)
         self.k, self.port = self.ev[: self.k_bits], self.ev[self.k_bits :]
         self.is_own = self.ports.bit_select(self.port, 1) & ~(self.k & ~self.mask).any()
@@ -39,7 +40,7 @@ class Datapath:
         self.held_health = Signal(Health, name="held_health", reset_less=True)
         """The same, a cycle later."""
         m.d.sync += self.held_health.eq(self.health)
-        self.is_active = ~self.health.bad & ~self.health.denied
+        self.is_active = (self.health.doubt == 0) & ~self.health.denied
         self.sample = Signal.like(owner.tap.data, name="sample", reset_less=True)
         with m.If(owner.taking):
             m.d.sync += self.sample.eq(owner.tap.data)

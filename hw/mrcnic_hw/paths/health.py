@@ -10,7 +10,7 @@ from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.serial import before, distance
 from mrcnic_hw.messages import EV_NUMBER_BITS, PathNews, argument
 from mrcnic_hw.paths.datapath import Datapath
-from mrcnic_hw.paths.state import PENALTY_BITS
+from mrcnic_hw.paths.state import PENALTY_BITS, REUSED_EVS
 
 MARK_PENALTY = 1
 TRIM_PENALTY = 4
@@ -28,7 +28,8 @@ class HealthKeeper:
         self._active_evs = Signal(range(d.config.evs + 1), name="active_evs", reset_less=True)
         self._joins, self._leaves = Signal(name="joins"), Signal(name="leaves")
         self._retired = Signal(name="retired")
-        self._recycling = (d.settings.balancer == Balancer.RECYCLE) & (d.state.bad_evs == 0)
+        self._recycling = d.settings.balancer == Balancer.RECYCLE
+        self._trusted = d.held_health.doubt == 0
         m.d.sync += self._active_evs.eq(sum(d.state.active))
         for port, active in enumerate(d.state.active):
             with m.If((self._joins | self._leaves) & (d.port == port)):
@@ -71,8 +72,8 @@ class HealthKeeper:
                     m.d.comb += d.entropies.write_enable.eq(1)
                 with m.Case(Op.DENY_EV), m.If(d.is_own):
                     d.write_health(denied=named.denied)
-                    m.d.comb += self._joins.eq(~old.bad & old.denied & ~named.denied)
-                    m.d.comb += self._leaves.eq(~old.bad & ~old.denied & named.denied)
+                    m.d.comb += self._joins.eq(self._trusted & old.denied & ~named.denied)
+                    m.d.comb += self._leaves.eq(self._trusted & ~old.denied & named.denied)
                 with m.Case(Op.QUERY_EV):
                     m.d.sync += [*copy_fields(report, old), report.peer_ports.eq(state.peer_ports)]
                     m.d.sync += report.active_evs.eq(self._active_evs)
@@ -89,9 +90,7 @@ class HealthKeeper:
             m.d.comb += d.used.read_address.eq(d.place(feedback))
             m.d.sync += d.ev.eq(number)
             m.next = "IDLE"
-            with m.If(news == PathNews.REACHED):
-                m.d.sync += state.has_proven.eq(1)
-            with m.Elif(answered & (number < d.config.evs)):
+            with m.If(answered & (number < d.config.evs)):
                 m.next = "READ_FOR_JUDGE"
             with m.Elif(~answered & ~unheeded & before(feedback.psn, state.next_psn)):
                 m.next = "FIND_EV"
@@ -115,11 +114,18 @@ class HealthKeeper:
             with m.If(answered):
                 with m.If(d.is_own):
                     self._revive(news == PathNews.ANSWERED_MARKED)
-            with m.Elif(news == PathNews.LOST):
-                self._retire()
+            with m.Elif(news.matches(PathNews.LOST, PathNews.CONDEMNED)):
+                self._doubt(news == PathNews.CONDEMNED)
             with m.Else():
                 charge = Mux(news == PathNews.TRIMMED, TRIM_PENALTY, MARK_PENALTY)
                 d.write_health(penalty=saturate(d.held_health.penalty + charge, PENALTY_BITS))
+        with m.State("SUSPECT"):
+            # Its probe has just left. If it has the most doubt, two went unanswered before that one.
+            m.next = "IDLE"
+            with m.If(d.held_health.doubt.all()):
+                self._retire()
+            with m.Else():
+                d.write_health(doubt=d.held_health.doubt + 1)
         with m.State("ANNOUNCE"):
             m.d.comb += self._events.valid.eq(1)
             with m.If(self._events.ready):
@@ -138,29 +144,46 @@ class HealthKeeper:
             m.next = "IDLE"
 
     def _recycle(self) -> None:
-        """Queue the EV that `used` has just given."""
+        """Queue the EV that `used` has just given, unless another is written."""
         m, d, state = self.m, self.d, self.d.state
         with m.If(self._recycling & ~distance(state.recycle_tail, state.recycle_head)[-1]):
             m.d.comb += d.recycled.write_enable.eq(1)
             m.d.sync += state.recycle_tail.eq(state.recycle_tail + 1)
+            m.d.sync += state.remembered.eq(state.remembered + (state.remembered != REUSED_EVS))
 
-    def _retire(self) -> None:
+    def _doubt(self, condemned: Value) -> None:
         m, d, old = self.m, self.d, self.d.held_health
         spare = (d.settings.path_probe_ticks != 0) & (self._active_evs > d.settings.min_active_evs)
-        retires = ~old.bad & ~old.denied & spare
-        d.write_health(penalty=LOSS_PENALTY, bad=old.bad | retires)
+        leaves = self._trusted & ~old.denied & spare
+        d.write_health(penalty=LOSS_PENALTY)
         # The queued EVs were good before the loss, and may share its cause.
         m.d.sync += d.state.recycle_head.eq(d.state.recycle_tail)
-        with m.If(retires):
-            m.d.comb += [self._leaves.eq(1), d.count.evs_retired.eq(1)]
-            m.d.sync += [d.state.bad_evs.eq(d.state.bad_evs + 1), self._retired.eq(1)]
-            m.next = "ANNOUNCE"
+        with m.If(leaves):
+            d.write_health(doubt=1)
+            m.d.comb += self._leaves.eq(1)
+            m.d.sync += d.state.doubted_evs.eq(d.state.doubted_evs + 1)
+        with m.If(condemned & (leaves | ~self._trusted) & ~old.bad):
+            self._retire()
+
+    def _retire(self) -> None:
+        m, d = self.m, self.d
+        d.write_health(bad=1, doubt=-1)
+        m.d.comb += d.count.evs_retired.eq(1)
+        m.d.sync += self._retired.eq(1)
+        m.next = "ANNOUNCE"
 
     def _revive(self, marked: Value) -> None:
-        m, d, old = self.m, self.d, self.d.held_health
-        m.d.sync += d.state.peer_ports.eq(d.state.peer_ports | 1 << d.port)
+        m, d, state, old = self.m, self.d, self.d.state, self.d.held_health
+        m.d.sync += state.peer_ports.eq(state.peer_ports | 1 << d.port)
+        m.d.sync += [state.proven.eq(d.ev), state.has_proven.eq(1)]
+        with m.If(~marked):
+            self._recycle()
+            m.d.comb += d.recycled.write_data.eq(d.ev)
+        with m.If(~self._trusted):
+            d.write_health(penalty=marked, bad=0, doubt=0)
+            m.d.comb += self._joins.eq(~old.denied)
+            m.d.sync += state.doubted_evs.eq(state.doubted_evs - 1)
         with m.If(old.bad):
-            d.write_health(penalty=marked, bad=0)
-            m.d.comb += [self._joins.eq(~old.denied), d.count.evs_revived.eq(1)]
-            m.d.sync += [d.state.bad_evs.eq(d.state.bad_evs - 1), self._retired.eq(0)]
+            m.d.comb += d.count.evs_revived.eq(1)
+            m.d.sync += self._retired.eq(0)
             m.next = "ANNOUNCE"

@@ -8,6 +8,7 @@ from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
 
 RECYCLE_DEPTH = 32
+REUSED_EVS = 8
 PENALTY_BITS = 4
 
 Settings = data.StructLayout(
@@ -25,7 +26,8 @@ Settings = data.StructLayout(
     )
 )
 
-Health = data.StructLayout({"penalty": PENALTY_BITS, "bad": 1, "denied": 1})
+Health = data.StructLayout({"penalty": PENALTY_BITS, "bad": 1, "denied": 1, "doubt": 2})
+"""`doubt` is 1 after a loss, and one more for each probe since. A bad EV has the most."""
 
 Report = data.StructLayout({**Health.members, "peer_ports": 8, "active_evs": 9})
 
@@ -40,12 +42,14 @@ def state(config: NicConfig) -> data.StructLayout:
             "next_port": range(config.ports),
             "next_psn": PSN_BITS,
             "active": data.ArrayLayout(range(config.evs_per_port + 1), config.ports),
-            "bad_evs": range(config.evs + 1),
+            "doubted_evs": range(config.evs + 1),
             "peer_ports": config.ports,
             "proven": range(config.evs),
             "has_proven": 1,
             "recycle_head": range(2 * RECYCLE_DEPTH),
             "recycle_tail": range(2 * RECYCLE_DEPTH),
+            "remembered": range(REUSED_EVS + 1),
+            "reused": range(REUSED_EVS),
             "cursor": range(config.evs),
             "probed_at": TIMESTAMP_BITS,
             "probes": 7,

@@ -1,6 +1,6 @@
 """The requester as one state owner."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -15,9 +15,11 @@ from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
 from mrcnic_hw.requester import state
 from mrcnic_hw.requester.datapath import QUEUE_DEPTH, Datapath
+from mrcnic_hw.requester.reach import Reach
 from mrcnic_hw.requester.recovery import scan_states, timer_states
 from mrcnic_hw.requester.replies import ReplyHandler
-from mrcnic_hw.requester.sending import turn_states
+from mrcnic_hw.requester.round_trip import FRACTION_BITS
+from mrcnic_hw.requester.sending import turn_states, window_states
 from mrcnic_hw.requester.timers import Timers
 
 PACKETS_AHEAD = 2
@@ -35,10 +37,12 @@ class Requester(wiring.Component):
 
     Members
     -------
-    command, failed, read_errors, windows, posted, replies : In
+    command, failed, read_errors, windows, returned, posted, replies : In
         The inputs of docs/engine.md. `read_errors` has one stream per port.
     outlines : In
         Each fetched WQE, before it is posted.
+    reach, overfilled, up : In
+        The ports that each QP takes, and the state of each port.
     packets, feedback, arrived : Out
         To the paths.
     signals, retirements, failures : Out
@@ -68,7 +72,11 @@ class Requester(wiring.Component):
                 "read_errors": In(stream.Signature(messages.qp)).array(config.ports),
                 "windows": In(stream.Signature(messages.window)),
                 "outlines": In(stream.Signature(messages.outline, always_ready=True)),
-                "posted": In(stream.Signature(messages.index)),
+                "returned": In(stream.Signature(messages.qp)),
+                "posted": In(stream.Signature(messages.posted)),
+                "reach": In(stream.Signature(messages.reach, always_ready=True)),
+                "overfilled": In(config.ports),
+                "up": In(config.ports),
                 "replies": In(stream.Signature(messages.received_reply)),
                 "packets": Out(stream.Signature(messages.packet)),
                 "feedback": Out(stream.Signature(messages.feedback)),
@@ -111,7 +119,8 @@ class Requester(wiring.Component):
         window = owner.offer("window", self.windows, self.windows.p.qp)
         posted = owner.offer("posted", self.posted, self.posted.p.qp, when=spare)
         reply = owner.offer("reply", self.replies, self.replies.p.qp, when=spare)
-        for name, source in {"failed": self.failed, "lane": lane, "timer": visits, "scan": d.scans.o}.items():
+        sources = {"failed": self.failed, "lane": lane, "returned": self.returned, "timer": visits}
+        for name, source in (sources | {"scan": d.scans.o}).items():
             owner.offer(name, source, source.p.qp, when=spare)
         owner.offer("turn", d.turns.o, d.turns.o.p.qp, when=spare & (d.packets.level < PACKETS_AHEAD))
         owner.elaborate_into(m)
@@ -120,8 +129,10 @@ class Requester(wiring.Component):
         m.d.comb += copy_fields(settings, argument(command, QP_CONTEXT))
         owner.install(m, settings, when=command.op == Op.SET_QP)
         sampled = owner.tap.data
-        is_reply = sampled.source == SOURCES["requester"].index("reply")
-        m.d.comb += sampled.room.eq(Mux(is_reply, d.arrivals.room, d.packets.level < NEARLY_FULL))
+        m.d.comb += sampled.room.eq(d.packets.level < NEARLY_FULL)
+        for name, has_room in (("reply", d.arrivals.room), ("turn", self._ports_have_room(m))):
+            with m.If(sampled.source == SOURCES["requester"].index(name)):
+                m.d.comb += sampled.room.eq(has_room)
         m.d.comb += [sampled.time.eq(self.time), sampled.qp.eq(owner.next_row), sampled.port.eq(lane.p.port)]
         with m.If(owner.taking):
             m.d.sync += [d.time.eq(self.time), room.eq(sampled.room)]
@@ -131,13 +142,21 @@ class Requester(wiring.Component):
             with m.State("IDLE"):
                 owner.dispatch(m)
             self._command_states(m, d, command)
-            _message_states(m, d, window, posted)
-            turn_states(m, d)
+            _message_states(m, d, posted)
+            window_states(m, d, window)
+            turn_states(m, d, room)
             replies.states()
             scan_states(m, d)
             timer_states(m, d, room)
             d.shared_states()
         return m
+
+    def _ports_have_room(self, m: Module) -> Value:
+        m.submodules.reach = reach = Reach(self._config)
+        wiring.connect(m, wiring.flipped(self.reach), reach.updates)
+        m.d.comb += [reach.qp.eq(self._owner.wanted_row), reach.up.eq(self.up)]
+        m.d.comb += reach.overfilled.eq(self.overfilled)
+        return reach.may_send
 
     def _timers(self, m: Module, d: Datapath) -> stream.Interface:
         m.submodules.timers = timers = Timers(self._config)
@@ -147,9 +166,12 @@ class Requester(wiring.Component):
             timers.time.eq(self.time),
             timers.updates.valid.eq(self._owner.storing),
             update.qp.eq(d.qp),
-            update.armed.eq(d.timing),
+            update.timed.eq(d.timing),
             update.start.eq(d.state.timer_start),
-            update.probe_ticks.eq(Mux(d.state.probed, 0, d.settings.probe_ticks)),
+            update.alarmed.eq(d.timing & d.may_probe | d.ready & d.state.holding),
+            update.alarm.eq(d.state.alarm),
+            update.ripening.eq(d.timing & d.state.ripening),
+            update.ripe_at.eq(d.state.ripe_at),
             update.exponent.eq(d.exponent),
             self.busy.eq(self._owner.busy | timers.running | d.arrivals.busy | (d.packets.level != 0)),
         ]
@@ -177,6 +199,9 @@ class Requester(wiring.Component):
                     d.state.next_psn.eq(context.send_psn),
                     d.state.mpr.eq(context.send_mpr),
                     d.state.cwnd.eq(context.initial_cwnd),
+                    d.state.lfsr.eq(context.seed),
+                    d.state.round_trip.smoothed.eq(context.rtt_ticks.shift_left(FRACTION_BITS)),
+                    d.state.round_trip.reorder.eq(context.reorder_ticks),
                     *(d.state[msn].eq(context.send_msn) for msn in ("acked_msn", "send_msn", "posted_msn")),
                 ]
                 m.next = "FIRST_PSN"
@@ -198,18 +223,14 @@ class Requester(wiring.Component):
             m.next = "IDLE"
 
 
-def _message_states(m: Module, d: Datapath, window: data.View, posted: data.View) -> None:
+def _message_states(m: Module, d: Datapath, posted: data.View) -> None:
     with m.State("FAILED"):
         d.fail(Status.FLUSHED)
     with m.State("LANE"):
         d.fail(Status.LOCAL_ACCESS_ERROR)
-    with m.State("WINDOW"):
-        with m.If(d.ready):
-            m.d.sync += d.state.cwnd.eq(window.cwnd)
-            d.wake()
-        m.next = "IDLE"
     with m.State("POSTED"):
         m.d.sync += [d.state.posted_msn.eq(posted.index), d.outcome.eq(Status.FLUSHED)]
+        m.d.sync += d.state.faulty.eq(posted.faulty)
         m.next = "IDLE"
         with m.If(d.ready):
             d.wake()

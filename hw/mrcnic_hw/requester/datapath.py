@@ -2,26 +2,29 @@
 
 from enum import Enum
 
-from amaranth.hdl import Cat, Const, Module, Signal, Value, ValueLike, signed
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike, signed
 from amaranth.lib import wiring
 from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, UNIT_BYTES, UNIT_LOG, QpState
 from mrcnic_hw.abi.config import MPR_UNIT, NicConfig
 from mrcnic_hw.abi.rings import STATUS_BITS, Status
-from mrcnic_hw.lib.bits import floor_at_zero, minimum, saturate
+from mrcnic_hw.lib.bits import floor_at_zero, minimum, ones_below, saturate, shuffle
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.rota import Rota
 from mrcnic_hw.lib.serial import distance
-from mrcnic_hw.messages import TIME_BITS, UNITS_BITS, Messages, PathNews, SignalKind
+from mrcnic_hw.messages import PAUSE_BITS, TIME_BITS, UNITS_BITS, Messages, PathNews, SignalKind
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
 from mrcnic_hw.requester.arrivals import Arrivals
+from mrcnic_hw.requester.round_trip import probe_delay
 from mrcnic_hw.requester.scoreboard import Scoreboard
-from mrcnic_hw.requester.state import INFLIGHT_BITS, Outline, PacketRecord
+from mrcnic_hw.requester.state import INFLIGHT_BITS, Outline, PacketRecord, Sweep
 
 QUEUE_DEPTH = 16
+MOST_DOUBLINGS = 10
+JITTER_BITS = 5
 
 
 class Purpose(Enum):
@@ -83,7 +86,15 @@ class Datapath:
         self.exhausted = register(1, "exhausted")
         self.waiting = Signal(name="waiting")
         self.timing = Signal(name="timing")
-        """The timer runs."""
+        """The ACK timer runs."""
+        self.may_probe = self.settings.learn_probe | self.settings.probe_ticks.any()
+        self.paced = Signal(name="paced")
+        self.probe_delay = Signal(TIMESTAMP_BITS + 1, name="probe_delay")
+        self.pause = register(PAUSE_BITS, "pause")
+        """The least wait that the state `SET_ALARM` sets. Jitter adds up to twice as much."""
+        self._doublings = register(range(MOST_DOUBLINGS + 1), "doublings")
+        self._holds_back = Signal(name="holds_back")
+        self._restarting, self._releasing = Signal(name="restarting"), Signal(name="releasing")
         self.exponent = Signal(5, name="exponent")
         self._growth = Signal(signed(INFLIGHT_BITS + 1), name="growth")
         self._growing = Signal(name="growing")
@@ -110,7 +121,10 @@ class Datapath:
             self.arrivals.words.p.psn.eq(self.scoreboard.news_word),
             self.arrivals.words.p.bits.eq(self.scoreboard.news),
             self.waiting.eq((state.outstanding != 0) | (state.acked_msn != state.send_msn)),
-            self.timing.eq(self.ready & self.waiting & ~state.streaming),
+            self.timing.eq(self.ready & self.waiting & ~state.streaming & ~state.holding),
+            self.paced.eq(~(state.cwnd[UNIT_LOG:] & ~ones_below(settings.pmtu_log, 16)).any()),
+            self.probe_delay.eq(probe_delay(state.round_trip, settings)),
+            self.packets.i.p.paced.eq(self.paced),
             self.exponent.eq(minimum(settings.timeout + state.backoff, MAX_TIMEOUT_EXPONENT)),
             self.packets.i.p.epoch.eq(settings.epoch),
             self.packets.i.p.psn.eq(self.psn),
@@ -144,6 +158,12 @@ class Datapath:
             ]
         with m.If(self._growing):
             m.d.sync += state.inflight.eq(state.inflight + self._growth)
+        with m.If(self.signals.i.valid):
+            m.d.sync += state.deciding.eq(self.paced)
+        with m.If(self._restarting):
+            m.d.sync += [state.timer_start.eq(self.time), state.probes.eq(0)]
+            with m.If(~state.holding | self._releasing):
+                m.d.sync += [state.holding.eq(0), state.alarm.eq(self.time + self.probe_delay)]
 
     @property
     def slot_bits(self) -> int:
@@ -183,7 +203,8 @@ class Datapath:
                     m.next = purpose.name
         with m.State("SIGNAL"):
             m.d.comb += self.signals.i.valid.eq(1)
-            m.next = "IDLE"
+            self.finish_loss()
+        self._alarm_states()
         with m.State("FAIL"):
             with m.If(self.ready):
                 self.flush()
@@ -195,6 +216,60 @@ class Datapath:
                 ]
             m.next = "IDLE"
 
+    def _alarm_states(self) -> None:
+        m, state, pause = self.m, self.state, self.pause
+        draws = Signal(JITTER_BITS, reset_less=True)
+        with m.State("DOUBLE"):
+            m.d.sync += [self._holds_back.eq(0), self._doublings.eq(self._doublings - 1)]
+            with m.If(self._doublings == 0):
+                m.next = "SET_ALARM"
+            with m.Else():
+                m.d.sync += pause.eq(Mux(pause[-1], -1, pause << 1))
+        with m.State("SET_ALARM"):
+            lfsr = shuffle(state.lfsr) ^ self.time[:8]
+            m.d.sync += [state.lfsr.eq(lfsr), draws.eq(lfsr), state.alarm.eq(self.time + pause)]
+            m.next = "JITTER"
+        with m.State("JITTER"):
+            m.d.sync += [pause.eq(pause >> 1), draws.eq(draws >> 1)]
+            with m.If(draws[0]):
+                m.d.sync += state.alarm.eq(state.alarm + pause)
+            with m.If(draws[1:] == 0):
+                m.next = "IDLE"
+
+    def finish_loss(self) -> None:
+        """End the handler, but first set the alarm if the QP is to hold back."""
+        self.m.next = "IDLE"
+        with self.m.If(self._holds_back):
+            self.m.next = "DOUBLE"
+
+    def prepare_back_off(self, doublings: Value) -> None:
+        """For the state `DOUBLE`."""
+        self.m.d.sync += self.pause.eq(self.probe_delay[3:] | 1)
+        self.m.d.sync += self._doublings.eq(minimum(doublings, MOST_DOUBLINGS))
+
+    def retry_oldest(self) -> None:
+        """It was refused, or its resend lost. If that keeps happening, the QP holds back."""
+        m, state = self.m, self.state
+        self.count_retry()
+        self.prepare_back_off(state.retries)
+        m.d.sync += state.backoff.eq(0)
+        with m.If(state.retries.any() & ~self.paced):
+            m.d.sync += [state.holding.eq(1), self._holds_back.eq(1)]
+
+    def sweep(self, kind: Sweep | Value) -> None:
+        """Judge every outstanding packet again. With none, only the transport ACK can be missing."""
+        m, state = self.m, self.state
+        with m.If(state.outstanding != 0):
+            m.d.sync += [state.sweep.eq(kind), state.unscanned.eq(state.outstanding), state.ripening.eq(0)]
+            self.start_scan()
+        with m.Else():
+            m.d.sync += (state.answered if kind is Sweep.PROBE else state.nudge).eq(self.waiting)
+
+    def release(self) -> None:
+        self.m.d.comb += self._releasing.eq(1)
+        self.restart()
+        self.wake()
+
     def wake(self) -> None:
         self.m.d.comb += self.turns.i.valid.eq(~self.state.listed)
         self.m.d.sync += self.state.listed.eq(1)
@@ -204,11 +279,11 @@ class Datapath:
         self.m.d.sync += self.state.scanning.eq(1)
 
     def restart(self) -> None:
-        self.m.d.sync += [self.state.timer_start.eq(self.time), self.state.probed.eq(0)]
+        self.m.d.comb += self._restarting.eq(1)
 
     def progress(self) -> None:
         self.restart()
-        self.m.d.sync += [self.state.retries.eq(0), self.state.backoff.eq(0), self.state.nudge.eq(0)]
+        self.m.d.sync += [self.state[name].eq(0) for name in ("retries", "backoff", "nudge", "answered")]
 
     def count_retry(self) -> None:
         with self.m.If(~self.state.retries.all()):

@@ -7,10 +7,11 @@ from mrcnic_hw.abi.commands import UNIT_LOG, Balancer
 from mrcnic_hw.abi.config import MPR_UNIT
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.lib.bits import minimum, saturate
-from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.lib.serial import before, distance
 from mrcnic_hw.messages import EV_NUMBER_BITS, UNITS_BITS, PathNews, SignalKind
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, NackReason, Opcode, Syndrome
 from mrcnic_hw.requester.datapath import Datapath, Purpose
+from mrcnic_hw.requester.round_trip import Estimator
 from mrcnic_hw.requester.state import Sweep
 
 CREDIBLE_UNITS_BITS = 17
@@ -41,6 +42,7 @@ class ReplyHandler:
         self._completes = Signal(name="completes", reset_less=True)
         self._new_units = Signal(24, name="new_units", reset_less=True)
         self._msn_end = Signal(MSN_BITS, name="msn_end", reset_less=True)
+        self._estimator = Estimator(m, d.state.round_trip, d.settings)
 
         sack = reply.body.sack
         m.d.comb += [
@@ -66,6 +68,7 @@ class ReplyHandler:
                 d.scoreboard.fill.eq(sack.sack_offset == 0),
                 d.scoreboard.newest.eq(state.next_psn - 1),
             ]
+            self._estimator.measure(d.now, reply.timestamp)
             m.next = "SORT_REPLY"
             with m.If(~d.ready):
                 m.next = "IDLE"
@@ -83,6 +86,7 @@ class ReplyHandler:
                 m.next = "IDLE"
             with m.Elif(reply.opcode == Opcode.SACK):
                 m.d.comb += d.scoreboard.merge.eq(1)
+                self._estimator.smooth()
                 m.next = "SACK"
             with m.Elif(reply.opcode == Opcode.ACK):
                 m.next = "CHECK_ACK"
@@ -128,7 +132,7 @@ class ReplyHandler:
     def _sack_states(self) -> None:
         m, d, state, sack = self.m, self.d, self.d.state, self.reply.body.sack
         sent = Signal(TIMESTAMP_BITS, reset_less=True)
-        answers_path_probe = sack.pr & sack.ack_psn_offset[0]
+        answers = Signal(reset_less=True)
         timely, resending = Signal(reset_less=True), Signal(reset_less=True)
         recycles, only_advances = Signal(reset_less=True), Signal(reset_less=True)
         alone = Signal(reset_less=True)
@@ -136,11 +140,16 @@ class ReplyHandler:
 
         with m.State("SACK"):
             fresh = ~sack.pr & (d.newer < state.outstanding)
+            rtx, timestamp = self.reply.rtx, self.reply.timestamp
+            of_earlier_resend = rtx & before(timestamp, d.stored_record.sent)
+            current = state.probing & ~before(timestamp, state.probed_at)
+            self._estimator.widen()
             m.d.sync += [
                 d.scoreboard.fresh.eq(fresh),
-                timely.eq(fresh & (d.stored_record.resent == self.reply.rtx)),
+                timely.eq(fresh & (d.stored_record.resent == rtx) & ~of_earlier_resend),
+                answers.eq(sack.pr & current & ~sack.ack_psn_offset[0] & (state.sweep == Sweep.NONE)),
                 resending.eq(state.resend_head != state.resend_tail),
-                sent.eq(Mux(sack.pr, sack.ack_psn_offset, d.stored_record.sent)),
+                sent.eq(Mux(sack.pr, state.probed_at, d.stored_record.sent)),
                 recycles.eq(
                     (d.settings.balancer == Balancer.RECYCLE)
                     & d.stored_record.size_words[RECYCLED_SIZE_LOG - 2 :].any()
@@ -159,30 +168,36 @@ class ReplyHandler:
             units = self._new_units[:CREDIBLE_UNITS_BITS]
             self._advance()
             d.add_inflight(-units.shift_left(UNIT_LOG))
+            with m.If(units.any()):
+                m.d.sync += state.retries.eq(0)
             d.prepare_signal(
                 Mux(sack.pr, SignalKind.PROBE_ANSWER, SignalKind.SACK), saturate(units, UNITS_BITS)
             )
             with m.If(timely):
                 mark = Mux(alone, PathNews.MARKED_AGAIN, PathNews.MARKED)
-                bad_news = Mux(sack.m == ALWAYS_SKIP, PathNews.LOST, mark)
+                bad_news = Mux(sack.m == ALWAYS_SKIP, PathNews.CONDEMNED, mark)
                 d.tell_paths(Mux(sack.m == 0, PathNews.GOOD, bad_news))
                 with m.If(resending):
                     d.restart()
             self._adopt_mpr()
             m.d.comb += d.scoreboard.stop.eq(only_advances & ~d.arrivals.words.valid)
             with m.If(sack.pr & (sack.m != ALWAYS_SKIP)):
-                answer = Mux(sack.m == 0, PathNews.ANSWERED, PathNews.ANSWERED_MARKED)
-                d.tell_paths(Mux(answers_path_probe, answer, PathNews.REACHED))
-            with m.If(answers_path_probe):
+                d.tell_paths(Mux(sack.m == 0, PathNews.ANSWERED, PathNews.ANSWERED_MARKED))
                 m.d.comb += d.feedback.i.p.psn[:EV_NUMBER_BITS].eq(sack.ack_psn_offset[1:])
-            with m.Elif((state.sweep == Sweep.NONE) & (timely | sack.pr)):
-                m.d.sync += state.horizon.eq(sent - d.settings.reorder_ticks)
-                with m.If(sack.pr | (sack.ooo_count != 0)):
+            reorder, judges = state.round_trip.reorder, timely & (state.sweep == Sweep.NONE)
+            with m.If(judges | answers):
+                m.d.sync += state.horizon.eq(sent - reorder)
+            with m.If(judges):
+                m.d.sync += [state.ripening.eq(sack.ooo_count != 0), state.ripe_at.eq(d.time + reorder)]
+                with m.If(sack.ooo_count != 0):
                     d.start_scan()
             m.next = "MERGE_SACK"
 
         with m.State("MERGE_SACK"), m.If(~d.scoreboard.merging):
             m.d.comb += d.signals.i.valid.eq(1)
+            with m.If(answers):
+                m.d.sync += state.probing.eq(0)
+                d.sweep(Sweep.PROBE)
             m.next = "IDLE"
 
     def _adopt_mpr(self) -> None:
@@ -204,8 +219,7 @@ class ReplyHandler:
                 d.fail(Status.RETRY_EXCEEDED)
             with m.Else():
                 with m.If(d.is_oldest):
-                    d.count_retry()
-                    m.d.sync += d.state.backoff.eq(0)
+                    d.retry_oldest()
                 on_the_way, last_hop = reason == NackReason.TRIMMED, reason == NackReason.TRIMMED_LAST_HOP
                 with m.If(on_the_way):
                     d.tell_paths(PathNews.TRIMMED)

@@ -1,6 +1,7 @@
 """A QP's turn to send (MRC 7.4.4, 8.3)."""
 
 from amaranth.hdl import Module, Mux, Signal, Value, signed
+from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.abi.config import MIN_PMTU
@@ -11,15 +12,23 @@ from mrcnic_hw.requester.datapath import Datapath, Purpose
 from mrcnic_hw.requester.scoreboard import WORD_LOG
 from mrcnic_hw.requester.state import INFLIGHT_BITS
 
+FEW_PACKETS_LOG = 6
+SHORT_QUEUE_MESSAGES = 8
+MOST_UNASKED_PACKETS = 19
+"""Our responder answers 20 small packets by itself, so asking that often adds no reply."""
 
-def turn_states(m: Module, d: Datapath) -> None:
-    """Two cycles for a new packet, six for a resend, and seven for each resend that must wait for the MPR."""
+
+def turn_states(m: Module, d: Datapath, room: Value) -> None:
+    """Two cycles for a new packet, six for a resend, and seven for each resend that must wait for the MPR.
+
+    Without `room` on its ports a QP goes to the back, in one cycle.
+    """
     state, outline = d.state, d.outlines.read_data
     # One less than the room in the window, so that its sign says whether `cwnd > inflight`.
     slack = Signal(signed(INFLIGHT_BITS + 1), reset_less=True)
     exempt, ends_message, last_posted = Signal(), Signal(), Signal()
     within_mpr, at_mpr, was_waiting, sound = Signal(), Signal(), Signal(), Signal()
-    asks_if_full, untroubled = Signal(), Signal()
+    asks_if_full, untroubled, owes, must_ask = Signal(), Signal(), Signal(), Signal()
     moved = Signal.like(state.resend_head, reset_less=True)
     head = Signal.like(d.resends.read_data, reset_less=True)
     window_open = exempt | ~slack[-1]
@@ -28,9 +37,16 @@ def turn_states(m: Module, d: Datapath) -> None:
         is_exempt = state.force | (state.outstanding == 0)
         is_last = state.next_psn == outline.last_psn
         full_size = (MIN_PMTU << d.settings.pmtu_log) | WRITE_OVERHEAD_BYTES + NOMINAL_HEADER_BYTES
+        queued, awaited = distance(state.posted_msn, state.send_msn), is_last & outline.signaled
+        resending = state.resend_head != state.resend_tail
+        waits = d.ready & ~room & (resending | state.nudge | queued.any())
+        overdue = state.unasked == MOST_UNASKED_PACKETS
+        m.d.comb += d.turns.i.valid.eq(waits)
         m.d.sync += [
-            state.listed.eq(0),
-            state.streaming.eq(0),
+            state.listed.eq(waits),
+            state.streaming.eq(state.streaming & waits),
+            owes.eq(awaited | state.unasked.any()),
+            must_ask.eq(overdue | awaited & (queued <= SHORT_QUEUE_MESSAGES) | is_last & state.faulty),
             head.eq(d.resends.read_data),
             moved.eq(1),
             slack.eq(state.cwnd + ~state.inflight),
@@ -41,7 +57,7 @@ def turn_states(m: Module, d: Datapath) -> None:
             asks_if_full.eq(is_exempt | (state.cwnd[UNIT_LOG:] <= d.settings.asking_units)),
             untroubled.eq((state.retries == 0) & (state.unscanned == state.outstanding)),
             ends_message.eq(is_last),
-            last_posted.eq(distance(state.posted_msn, state.send_msn) == 1),
+            last_posted.eq(queued == 1),
             sound.eq(outline.status == Status.OK),
             d.outcome.eq(outline.status),
             d.psn.eq(state.next_psn),
@@ -49,15 +65,15 @@ def turn_states(m: Module, d: Datapath) -> None:
             d.record.sent.eq(d.now),
             d.record.size_words.eq(Mux(is_last, outline.last_size, full_size)[2:]),
         ]
-        with m.If(state.streaming):
+        with m.If(state.streaming & ~waits):
             d.restart()
-        with m.If(~d.ready):
+        with m.If(~d.ready | waits | state.holding | state.deciding & ~state.force):
             m.next = "IDLE"
-        with m.Elif(state.resend_head != state.resend_tail):
+        with m.Elif(resending & ~_yields(d)):
             m.next = "FIND_RESEND"
         with m.Elif(state.nudge):
             d.look_up(1, Purpose.NUDGE)
-        with m.Elif(state.send_msn != state.posted_msn):
+        with m.Elif(queued.any()):
             m.next = "SEND_NEW"
         with m.Else():
             m.next = "IDLE"
@@ -68,7 +84,8 @@ def turn_states(m: Module, d: Datapath) -> None:
             with m.If(state.acked_msn == state.send_msn):
                 m.next = "FAIL"
         with m.Elif(window_open & within_mpr):
-            asks = ends_message & last_posted | at_mpr | asks_if_full & (d.size > slack)
+            pausing = ends_message & last_posted | at_mpr | asks_if_full & (d.size > slack)
+            asks = pausing | must_ask
             _transmit(m, d, ack_request=asks, rtx=0)
             _take_off(d, resent=0)
             m.d.comb += d.scoreboard.clear.eq(d.psn[:WORD_LOG] == 0)
@@ -77,12 +94,40 @@ def turn_states(m: Module, d: Datapath) -> None:
                 state.outstanding.eq(state.outstanding + 1),
                 state.unscanned.eq(state.unscanned + 1),
                 state.send_msn.eq(state.send_msn + ends_message),
-                state.streaming.eq(untroubled & ~asks),
+                state.streaming.eq(untroubled & ~pausing),
+                state.unasked.eq(Mux(asks, 0, state.unasked + owes)),
             ]
             with m.If(~was_waiting):
+                m.d.sync += state.ripening.eq(0)
                 d.restart()
 
     _resend_states(m, d, window_open, head, moved)
+
+
+def _yields(d: Datapath) -> Value:
+    """A lone packet that keeps being refused lets a new one share its tries."""
+    state = d.state
+    lone = (distance(state.resend_tail, state.resend_head) == 1) & ~state.outstanding[FEW_PACKETS_LOG:].any()
+    stuck = d.paced & state.retries[1:].any() & lone
+    return stuck & (state.send_msn != state.posted_msn) & ~state.force & ~state.faulty
+
+
+def window_states(m: Module, d: Datapath, window: data.View) -> None:
+    """One cycle, or up to eight with a pause."""
+    state = d.state
+    with m.State("WINDOW"):
+        m.next = "IDLE"
+        with m.If(d.ready):
+            m.d.sync += [state.cwnd.eq(window.cwnd), state.deciding.eq(0)]
+            d.wake()
+            with m.If(window.pause.any() & ~state.force):
+                m.next = "PAUSE"
+    with m.State("PAUSE"):
+        m.d.sync += d.pause.eq(window.pause)
+        m.next = "IDLE"
+        with m.If(state.cwnd > state.inflight):
+            m.d.sync += state.holding.eq(1)
+            m.next = "SET_ALARM"
 
 
 def _resend_states(m: Module, d: Datapath, window_open: Value, head: Signal, moved: Signal) -> None:
@@ -91,7 +136,7 @@ def _resend_states(m: Module, d: Datapath, window_open: Value, head: Signal, mov
 
     with m.State("FIND_RESEND"):
         m.d.sync += last_in_queue.eq(moved == distance(state.resend_tail, state.resend_head))
-        # The queue drains before anything new is sent, so the low bits say which PSN it was.
+        # New packets pass the queue only while few are outstanding, so the low bits say which PSN it was.
         d.look_up(~distance(head, state.next_psn) + 1, Purpose.RESEND)
 
     with m.State("RESEND"):

@@ -11,16 +11,21 @@ from mrcnic_hw.abi.rings import STATUS_BITS
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.messages import CWND_BITS, SIZE_BITS, TIME_BITS
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
+from mrcnic_hw.requester.round_trip import RoundTrip
 
 INFLIGHT_BITS = 26
+ALARM_BITS = 18
+"""Of a time that is less than 16 ms away."""
 
 
 class Sweep(IntEnum):
-    """Which packets the scan that follows a timeout takes for lost."""
+    """What a scan of all outstanding packets follows. After the last two, every one is lost."""
 
     NONE = 0
-    OLD = 1
-    ALL = 2
+    PROBE = 1
+    FIRST_TIMEOUT = 2
+    TIMEOUT = 3
+    CARRIER = 4
 
 
 Settings = data.StructLayout(
@@ -37,6 +42,8 @@ Settings = data.StructLayout(
         "retry_exponential",
         "reorder_ticks",
         "probe_ticks",
+        "learn_reorder",
+        "learn_probe",
     )
 )
 
@@ -45,7 +52,9 @@ PacketRecord = data.StructLayout(
     {"msn": MSN_BITS, "size_words": SIZE_BITS - 2, "sent": TIMESTAMP_BITS, "resent": 1, "queued": 1}
 )
 
-Outline = data.StructLayout({"last_psn": PSN_BITS, "last_size": SIZE_BITS, "status": STATUS_BITS})
+Outline = data.StructLayout(
+    {"last_psn": PSN_BITS, "last_size": SIZE_BITS, "status": STATUS_BITS, "signaled": 1}
+)
 
 
 def state(config: NicConfig) -> data.StructLayout:
@@ -68,7 +77,19 @@ def state(config: NicConfig) -> data.StructLayout:
             "horizon": TIMESTAMP_BITS,
             "sweep": Sweep,
             "timer_start": TIME_BITS,
-            "probed": 1,
+            "round_trip": RoundTrip,
+            "alarm": ALARM_BITS,
+            "probes": 5,
+            "probed_at": TIMESTAMP_BITS,
+            "probing": 1,
+            "answered": 1,
+            "ripening": 1,
+            "ripe_at": ALARM_BITS,
+            "holding": 1,
+            "deciding": 1,
+            "lfsr": 16,
+            "unasked": 5,
+            "faulty": 1,
             "streaming": 1,
             "retries": 6,
             "backoff": 5,

@@ -79,7 +79,7 @@ class RcSender(wiring.Component):
                 "returned": In(stream.Signature(descriptors.returned(config))).array(config.ports),
                 "limits": In(stream.Signature(messages.limit(config))),
                 "outlines": In(stream.Signature(shared.outline, always_ready=True)),
-                "posted": In(stream.Signature(shared.index)),
+                "posted": In(stream.Signature(shared.posted)),
                 "replies": In(stream.Signature(shared.received_reply)),
                 "packets": Out(stream.Signature(shared.routed_packet)),
                 "signals": Out(stream.Signature(messages.signal(config))),

@@ -137,10 +137,9 @@ def cc(
 ) -> None:
     """Show a congestion profile, or change it."""
     from mrcnic.ctl import state
-    from mrcnic.run.devices import qp_options
     from mrcnic.scenario import load_plan
 
-    base = qp_options(load_plan(scenario)).congestion.fields() if scenario else None
+    base = load_plan(scenario).nscc.fields() if scenario else None
     with _open(device, baud) as target:
         fields = state.set_profile(target, slot, base, settings or ())
     remark = ["QPs that are running keep their own max_cwnd and base_rtt."] * bool(settings or base)

@@ -163,10 +163,9 @@ class NicChecker:
                 ) from None
             except UnknownField as field:
                 raise Mismatch(self.name, cycle, f"{name}{_STATE}.{field}", "present", None) from None
-            if paths.last_written:
-                qp, ev, health = paths.last_written
+            while paths.written:
+                qp, ev, health = paths.written.popleft()
                 self._healths.append({"qp": qp, "ev": ev, **health._asdict()})
-                paths.last_written = None
 
         return step
 

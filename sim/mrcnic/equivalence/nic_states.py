@@ -21,7 +21,7 @@ def _path_of(name: str, state: Any) -> str:
         ("control.", getattr(state, "control", None)),
         ("context.", state.context),
     ):
-        if hasattr(holder, name):
+        if hasattr(holder, name.partition(".")[0]):
             return prefix + name
     raise UnknownField(name)
 

@@ -13,7 +13,7 @@ from mrcnic.live.port import LivePort
 from mrcnic.live.request import MAX_BYTES, Request, has_contents
 from mrcnic.lone import lone_nic
 from mrcnic.serve.server import stop_signal
-from mrcnic_firmware import Congestion, Nic, QpOptions, Status, Write
+from mrcnic_firmware import Congestion, Fabric, Nic, QpOptions, Status, Write
 from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU
 
 TIMEOUT_EXPONENT = 10
@@ -51,7 +51,12 @@ class _End:
         host.attach(self.buffers)
         addresses = {"ipv4": "0.0.0.0", "ipv6": "::", f"ipv{address.version}": str(address)}
         self.nic = nic = Nic(
-            host, mac=request.mac, ipv4=addresses["ipv4"], ipv6=addresses["ipv6"], udp_port=request.udp_port
+            host,
+            mac=request.mac,
+            ipv4=addresses["ipv4"],
+            ipv6=addresses["ipv6"],
+            udp_port=request.udp_port,
+            fabric=Fabric(base_rtt_ns=_TIMEOUT_NS / 4),
         )
         # A round trip says nothing here about congestion, so the window is fixed.
         options = QpOptions(
@@ -59,7 +64,6 @@ class _End:
             pmtu=min(1 << (interface.mtu - _HEADER_BYTES).bit_length() - 1, MAX_PMTU),
             timeout=TIMEOUT_EXPONENT,
             retry_exponential=_RETRY_EXPONENTIAL,
-            probe_delay_ns=_TIMEOUT_NS / 2,
             balancer="single",
             congestion=Congestion(max_cwnd_bytes=WINDOW_BYTES),
         )

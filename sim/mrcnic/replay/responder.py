@@ -7,7 +7,8 @@ from typing import NamedTuple
 from mrcnic.backends.base import Simulation
 from mrcnic.errors import DesignError
 from mrcnic.replay.connections import Connection, Region, Seen, target_of
-from mrcnic_firmware import QpOptions
+from mrcnic_firmware import Fabric, QpOptions
+from mrcnic_firmware.defaults import with_defaults
 from mrcnic_firmware.hardware import Hardware
 from mrcnic_firmware.options import own_context, transport_context
 from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
@@ -101,9 +102,9 @@ class Responder:
             pkey=settings["pkey"],
             sack_bytes=settings.get("sack_bytes", QpOptions.sack_bytes),
         )
-        rqmsn = settings.get("rqmsn", 1)
+        rqmsn, sizes = settings.get("rqmsn", 1), self._hardware.sizes
         self._posted = rqmsn + _RECEIVES & INDEX_MASK
-        context = own_context(options, self._hardware.sizes) | {
+        context = own_context(with_defaults(options, sizes, Fabric()), sizes) | {
             "enabled": 1,
             "send_side": 0,
             "dynamic_mpr": settings.get("dynamic_mpr", 0),

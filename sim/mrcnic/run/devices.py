@@ -1,19 +1,17 @@
 """Giving the switches and NICs of a simulation the settings of a plan."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from ipaddress import IPv4Address, IPv6Address
 from random import Random
 from typing import Any
 
 from mrcnic.backends.base import Simulation
-from mrcnic.errors import InputError
 from mrcnic.network import Endpoint, FaultKind
 from mrcnic.run.classes import set_classes
 from mrcnic.run.rerouting import Rerouting
 from mrcnic.scenario.plan import Plan, PortSettings
 from mrcnic.scenario.routing import controller_for
-from mrcnic_firmware import Congestion, Nic, QpOptions
-from mrcnic_firmware.options import own_context
+from mrcnic_firmware import Nic, QpOptions
 from mrcnic_firmware.switch import SwitchDriver
 
 MAC_BASE = 0x02_00_00_00_00_00
@@ -29,7 +27,7 @@ def open_nic(plan: Plan, simulation: Simulation, host: int) -> Nic:
         ipv4=IPV4_BASE + host + 1,
         ipv6=IPV6_BASE + host + 1,
         backlog_bytes=plan.qp.tx_backlog_bytes,
-        service_time=plan.qp.service_time,
+        service_time=plan.qp.options.service_time,
         **_roce_arguments(plan),
     )
     nic.deny_ports(plan.qp.denied_ports)
@@ -45,7 +43,7 @@ def _roce_arguments(plan: Plan) -> dict[str, Any]:
 
 
 def for_transport(options: QpOptions, plan: Plan, transport: str) -> QpOptions:
-    """`qp_options` for a QP of that transport."""
+    """The plan's options for a QP of that transport."""
     if transport == "mrc" or (roce := plan.roce) is None:
         return options
     return replace(
@@ -60,39 +58,6 @@ def for_transport(options: QpOptions, plan: Plan, transport: str) -> QpOptions:
         ack_packets=roce.ack_packets,
         dcqcn=roce.reacts,
     )
-
-
-def qp_options(plan: Plan) -> QpOptions:
-    """What all QPs have in common. A setting that the NIC cannot hold is refused before anything is built."""
-    qp = plan.qp
-    try:
-        options = QpOptions(
-            ip=qp.ip,
-            pmtu=qp.pmtu,
-            mpr=qp.mpr,
-            psn=qp.initial_psn,
-            msn=qp.first_msn,
-            rqmsn=qp.first_msn & 0xFFFF,
-            balancer=qp.balancer,
-            path_probe_ns=qp.path_probe_ns,
-            dynamic_mpr=qp.dynamic_mpr,
-            service_time=qp.service_time,
-            flow_control=qp.flow_control,
-            sack_bytes=qp.sack_bytes,
-            peer_sack_bytes=qp.sack_bytes,
-            timeout=qp.ack_timeout,
-            retry_linear=qp.retry_linear,
-            retry_exponential=qp.retry_exponential,
-            reorder_window_ns=qp.reorder_window_ns,
-            probe_delay_ns=qp.probe_delay_ns,
-            congestion=Congestion(**asdict(plan.nscc)),
-        )
-        own_context(options, asdict(plan.nic))
-    except ValueError as error:
-        raise InputError(
-            f"{plan.name}: the NIC's {error}; change it, or the link rates and delays that it follows"
-        ) from error
-    return options
 
 
 def draw_entropy(random: Random) -> int:

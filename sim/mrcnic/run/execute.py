@@ -15,8 +15,9 @@ from mrcnic.pcap import capture_path
 from mrcnic.run import series, verdict
 from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
 from mrcnic.run.counters import record_counters
-from mrcnic.run.devices import Switches, qp_options
+from mrcnic.run.devices import Switches
 from mrcnic.run.history import History
+from mrcnic.run.resolved import resolved
 from mrcnic.run.results import Results
 from mrcnic.run.stall import Watchdog, patience_ns, stuck_qps
 from mrcnic.run.timeline import timeline
@@ -26,8 +27,6 @@ from mrcnic_firmware import DriverError
 from mrcnic_model.mismatch import Mismatch
 
 PROGRESS_INTERVAL_S = 0.1
-PACKET_OVERHEAD_BYTES = 88
-"""What a window counts of a packet beside its payload."""
 
 
 def run_plan(
@@ -50,7 +49,6 @@ def run_plan(
     """
     captures, out_dir = tuple(sorted(set(captures))), Path(out_dir)
     check_captures(plan, captures)
-    qp_options(plan)
     settings = dict(plan.settings)
     if congestion:
         if backend == "rtl" or check or waves or not plan.nscc.enabled:
@@ -83,6 +81,7 @@ def run_plan(
         clock_mhz=plan.clock_mhz,
         ideal_us=round(ideal_us(plan), 4),
         settings=settings,
+        resolved=resolved(plan),
         checked_events=0 if check else None,
         warnings=list(plan.notes),
     )
@@ -102,8 +101,8 @@ def run_plan(
 def _qp_info(plan: Plan) -> QpInfo:
     return QpInfo(
         base_rtt_ns=plan.nscc.base_rtt_ns,
-        packet_bytes=plan.qp.pmtu + PACKET_OVERHEAD_BYTES,
-        initial_cwnd_bytes=plan.nscc.initial_cwnd_bytes,
+        packet_bytes=plan.nscc.packet_bytes,
+        initial_cwnd_bytes=plan.nscc.first_cwnd_bytes,
     )
 
 

@@ -9,7 +9,7 @@ from mrcnic.run.buffers import Buffers
 from mrcnic.run.channel import Channel
 from mrcnic.run.classes import for_class
 from mrcnic.run.collectives import Collectives
-from mrcnic.run.devices import draw_entropy, for_transport, open_nic, qp_options
+from mrcnic.run.devices import draw_entropy, for_transport, open_nic
 from mrcnic.run.routes import Routes
 from mrcnic.run.transfer import Transfer, immediate_count
 from mrcnic.scenario.plan import Plan
@@ -30,7 +30,7 @@ class Hosts:
     def __init__(self, plan: Plan, simulation: Simulation) -> None:
         self._plan = plan
         self._random = Random(f"{plan.seed}/hosts")
-        self._options = qp_options(plan)
+        self._options = plan.qp.options
         self.routes = Routes(plan)
         self.nics = {host: open_nic(plan, simulation, host) for host in plan.network.present_hosts}
         self.collectives = Collectives(plan)

@@ -84,6 +84,7 @@ class Results:
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
     connections: list[int] = field(default_factory=list, repr=False)
     """For each flow, the plan's connection that it took."""
+    resolved: dict[str, Any] = field(default_factory=dict, repr=False)
     series: dict[str, Series] = field(default_factory=dict, repr=False, compare=False)
     """Empty if the run ended during its set-up."""
     timeline: dict[str, Any] | None = field(default=None, repr=False)
@@ -178,6 +179,7 @@ class Results:
             "event_counts": dict(self.event_counts),
             "events": [asdict(event) for event in self.events],
             "settings": self.settings,
+            "resolved": self.resolved,
             "timeline": self.timeline,
             "stuck": [asdict(qp) for qp in self.stuck],
             "flows": [asdict(flow) | {"slowdown": flow.slowdown} for flow in self.flows],

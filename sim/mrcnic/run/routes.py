@@ -69,7 +69,7 @@ class Routes:
                 Demand(c.a, c.b, sent[at, c.a], sent[at, c.b]) for at, c in enumerate(plan.connections)
             ]
             ports = [(end.node, end.port) for end in (plan.network.links[link].a for link in down)]
-            count = 1 if plan.qp.balancer == "single" else self._evs_per_port
+            count = 1 if plan.qp.options.balancer == "single" else self._evs_per_port
             self._plans[down] = Planner(self._controller).plan(demands, count, ports)
         return self._plans[down]
 

@@ -31,7 +31,7 @@ def patience_ns(plan: Plan) -> float:
     for as long as they last.
     """
     qp, roce = plan.qp, plan.roce
-    of_mrc = _patience_ns(plan, qp.ack_timeout, qp.retry_linear, qp.retry_exponential)
+    of_mrc = _patience_ns(plan, qp.ack_timeout, qp.options.retry_linear, qp.options.retry_exponential)
     if roce is None:
         return of_mrc
     slowest_packet_ns = 8 * qp.pmtu / roce.dcqcn.min_gbps

@@ -1,13 +1,8 @@
 """The `[[fault]]` tables: from names to links."""
 
-from collections.abc import Sequence
-from math import inf
-
 from mrcnic.network import Fault, FaultKind, Network
 from mrcnic.scenario.kinds import PARAMETERS_OF_FAULT, keys_of_other_faults
 from mrcnic.scenario.names import Names
-from mrcnic.scenario.paths import Paths
-from mrcnic.scenario.plan import Flow
 from mrcnic.scenario.schema import BadKeyError, FaultTable
 
 _DEFAULT_SLOW_SHARE = 0.25
@@ -51,15 +46,3 @@ def _flap(table: FaultTable, key: str, links: tuple[int, ...]) -> Fault:
         raise BadKeyError(f"{key}.down_us", f"must be at least 1 below period_us, which is {period_us:g}")
     times = 1000 * table.from_us, 1000 * table.until_us
     return Fault(FaultKind.FLAP, links, *times, period_ns=1000 * period_us, down_ns=1000 * down_us)
-
-
-def cuts_a_flow(flows: Sequence[Flow], network: Network, paths: Paths) -> bool:
-    """Whether faults without an end kill every route of some flow."""
-    dead = {
-        link
-        for fault in network.faults
-        if fault.kind in (FaultKind.BLACKHOLE, FaultKind.DOWN) and fault.until_ns == inf
-        for link in fault.links
-    }
-    pairs = {(flow.src, flow.dst) for flow in flows}
-    return bool(dead) and not all(paths.connected(src, dst, dead) for src, dst in pairs)

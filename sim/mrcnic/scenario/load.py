@@ -22,7 +22,7 @@ from mrcnic.scenario.overrides import override_texts, parse_override
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.pruning import pruned
-from mrcnic.scenario.roce import roce_settings, safe_timeout, with_roce
+from mrcnic.scenario.roce import roce_settings, with_roce
 from mrcnic.scenario.routing import controller_for
 from mrcnic.scenario.scaling import with_preset
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
@@ -143,7 +143,8 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     config = with_roce(config, scenario, flows, classes.resolved)
     clock = clock_mhz(scenario.nic, config, network)
     settings = Settings(scenario, network, paths, config, clock)
-    qp = settings.qp(flows)
+    qp = settings.qp()
+    assert qp.options.congestion
     switches = classes.build_into(settings.queues.switches(), network, config, clock)
     return Plan(
         name=name,
@@ -166,10 +167,8 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         clock_mhz=clock,
         nic=config,
         qp=qp,
-        roce=roce_settings(
-            scenario, network, config, qp, classes.resolved, safe_timeout(flows, paths, network, switches)
-        ),
-        nscc=settings.nscc(qp),
+        roce=roce_settings(scenario, network, config, qp, classes.resolved, settings.rc_timeout(qp)),
+        nscc=qp.options.congestion,
         classes=classes.resolved,
         pfc_watchdog_ns=1000 * scenario.fabric.pfc_watchdog_us,
         switches=switches,

@@ -1,6 +1,6 @@
 """The links that packets may take between two hosts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mrcnic.network import Endpoint, Network, Ports
@@ -73,16 +73,6 @@ class Paths:
             hop, nodes = self._step(nodes, dst)
             path.append(hop)
         return path
-
-    def connected(self, src: int, dst: int, dead_links: Collection[int]) -> bool:
-        """Whether some route avoids all the dead links."""
-
-        def reaches(node: int) -> bool:
-            cables = (self._cables[node, port] for port in self._ports(node, dst))
-            onward = {peer for link, peer in cables if link not in dead_links}
-            return dst in onward or any(map(reaches, onward))
-
-        return reaches(src)
 
     def _ports(self, node: int, dst: int) -> Ports:
         network = self._network

@@ -7,6 +7,7 @@ from typing import Literal
 
 from mrcnic.network import Endpoint, FaultKind, Network
 from mrcnic.scenario.trace import Trace
+from mrcnic_firmware import Congestion, QpOptions
 from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.roce import Dcqcn, Pfc
@@ -136,63 +137,21 @@ class Trigger:
 class QpSettings:
     """The same for every QP."""
 
+    options: QpOptions
+    """Of MRC, with every default filled in."""
     ip: int
     pmtu: int
-    mpr: int
-    initial_psn: int
-    first_msn: int
-    balancer: Balancer
     evs: int
     """Entropy values in use, on all ports together: a multiple of the number of planes."""
     min_active_evs: int
-    path_probe_ns: float
     denied_ports: tuple[int, ...]
-    dynamic_mpr: bool
-    service_time: bool
-    flow_control: bool
-    sack_bytes: int
-    ack_timeout: int
-    """The exponent t of 1.024 us x 2^t."""
-    retry_linear: int
-    retry_exponential: int
-    reorder_window_ns: float
-    probe_delay_ns: float
     tx_backlog_bytes: int
     """Payload that may wait in one lane between the scheduler and the wire."""
 
     @property
-    def ack_timeout_ns(self) -> int:
-        return 1024 << self.ack_timeout
-
-
-@dataclass(frozen=True, kw_only=True)
-class NsccSettings:
-    """Bytes are counted as on the window: a packet's UDP length + 40."""
-
-    enabled: bool
-    """Otherwise the window stays at `max_cwnd_bytes`."""
-    base_rtt_ns: float
-    target_ns: float
-    initial_cwnd_bytes: int
-    max_cwnd_bytes: int
-    min_cwnd_bytes: int
-    cwnd_bytes_per_ns: float
-    """Once a round trip R below `base_rtt_ns` is seen, the window's cap is this x R + `headroom_bytes`."""
-    headroom_bytes: int
-    alpha_bytes_per_ns: float
-    fi_bytes: float
-    eta_bytes: float
-    fi_scale: float
-    gamma: float
-    max_md_jump: float
-    """The smallest factor by which one decrease multiplies the window."""
-    adjust_bytes: int
-    adjust_period_ns: float
-    qa_gate: int
-    qa_threshold_ns: float
-    """Infinite when delay alone must never start quick adapt."""
-    disable_qa: bool
-    near_zero_ns: float
+    def ack_timeout(self) -> int:
+        """The exponent t of 1.024 us x 2^t."""
+        return self.options.timeout or 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -283,7 +242,7 @@ class Plan:
     """Assumed, not routed."""
     nic: NicConfig
     qp: QpSettings
-    nscc: NsccSettings
+    nscc: Congestion
     classes: tuple[TrafficClass, ...]
     """In the order of their numbers in the switches."""
     pfc_watchdog_ns: float

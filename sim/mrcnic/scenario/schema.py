@@ -168,6 +168,7 @@ def _ports(value: Any) -> Any:
 
 class NicTable(Table):
     transport: Transport = "mrc"
+    tuned: bool = True
     cc: Annotated[str, _one_of("nscc", "dcqcn", "none")] | None = None
     profile: Annotated[str, _one_of(*PROFILES)] = "100g"
     config: ConfigTable = ConfigTable()  # type: ignore[valid-type]
@@ -190,7 +191,7 @@ class NicTable(Table):
     sack_bytes: Annotated[Size, Field(ge=1, le=_MAX_SACK_BYTES)] = 20000
     ack_timeout: Annotated[Whole, Field(le=MAX_TIMEOUT_EXPONENT)] | None = None
     retry_linear: Annotated[Whole, Field(le=7)] = 7
-    retry_exponential: Annotated[Whole, Field(le=RETRY_FOR_EVER)] | None = None
+    retry_exponential: Annotated[Whole, Field(le=RETRY_FOR_EVER)] = 7
     reorder_window_ns: Annotated[Real, Field(le=MAX_REORDER_WINDOW_NS)] | None = None
     probe_delay_ns: Annotated[Real, Field(le=MAX_PROBE_DELAY_NS)] | None = None
     tx_backlog_bytes: Annotated[Size, Field(ge=1, le=MAX_BACKLOG_BYTES)] | None = None

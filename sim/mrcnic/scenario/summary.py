@@ -57,11 +57,14 @@ def _flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         for name, inner in value.items():
             yield from _flatten(f"{key}.{name}" if key else name, inner)
     else:
-        yield key, _plain(value)
+        yield key, plain(value)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """As JSON can hold it. What is neither a finite number nor a container becomes text."""
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    is_plain = type(value) in (bool, int) or (isinstance(value, float) and isfinite(value))
+        return [plain(item) for item in value]
+    is_plain = value is None or type(value) in (bool, int) or (isinstance(value, float) and isfinite(value))
     return value if is_plain else str(value)

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from ipaddress import IPv6Address
 from random import Random
 
-from mrcnic.run.devices import MAC_BASE, draw_entropy, qp_options
+from mrcnic.run.devices import MAC_BASE, draw_entropy
 from mrcnic.scenario import Plan
 from mrcnic.scenario.routing import controller_for
 from mrcnic.serve.description import address_of
@@ -38,7 +38,7 @@ class Routes:
     def __init__(self, plan: Plan, device: Device) -> None:
         self._plan = plan
         self._recorder = _Recorder(device)
-        self.options = options = qp_options(plan)
+        self.options = options = plan.qp.options
         self._controller = controller_for(plan.network, plan.routing, plan.srh, plan.qp.ip)
         own = own_context(options, asdict(plan.nic))
         self._context = own | {

@@ -13,7 +13,6 @@ from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from mrcnic.errors import DesignError, InputError
 from mrcnic.files import prepare_folder
 from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
-from mrcnic.run.devices import qp_options
 from mrcnic.scenario import Plan
 from mrcnic.serve.client import Client
 from mrcnic.serve.fabric import ServedFabric
@@ -34,7 +33,6 @@ def serve(
         raise InputError(f'{plan.name}: programs that are served speak only MRC; remove transport = "rc"')
     hosts = plan.network.present_hosts
     check_captures(plan, captures)
-    qp_options(plan)
     backend = choose_backend(backend, check=check, waves=False, announce=say, plan=plan)
     prepare_folder(out)
     setup = replace(setup_for(plan, out), captures=tuple(sorted(set(captures))), check=check, announce=say)

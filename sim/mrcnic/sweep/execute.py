@@ -9,7 +9,6 @@ from typing import Any
 from mrcnic.errors import InputError
 from mrcnic.report.text import printable
 from mrcnic.run.backend import choose_backend
-from mrcnic.run.devices import qp_options
 from mrcnic.scenario import load_plan
 from mrcnic.scenario.kinds import COLLECTIVES
 from mrcnic.scenario.overrides import override_texts
@@ -120,7 +119,6 @@ def _load(scenario: Path, topo: Path | str | None, overrides: Sequence[str], set
     varied = (f"{key}={value}" for key, value in settings.items())
     try:
         plan = load_plan(scenario, topo=topo, overrides=[*overrides, *varied])
-        qp_options(plan)
     except InputError as error:
         message = str(error)
         if any(message.startswith(f"--set {key}") for key in settings):

@@ -17,7 +17,8 @@ class CongestionControl(Protocol):
 
     cwnd: int
 
-    def on_signal(self, signal: Signal, profile: Fields, now: int) -> None: ...
+    def on_signal(self, signal: Signal, profile: Fields, now: int) -> int:
+        """Change `cwnd`, and return the least number of ticks before the next packet."""
 
 
 Algorithm = Callable[[int, Fields, int], CongestionControl]
@@ -59,8 +60,7 @@ class Congestion(Owner):
     def on_signal(self, signal: Signal, sampled: Sampled) -> CongestionState:
         state = self.qps[signal.qp]
         profile = self._profiles[state.context.cc_profile]
-        if profile.enabled:
-            state.control.on_signal(signal, profile, sampled.time & STAMP_MASK)
-        self._windows.append((signal.qp, state.control.cwnd))
+        pause = state.control.on_signal(signal, profile, sampled.time & STAMP_MASK) if profile.enabled else 0
+        self._windows.append((signal.qp, state.control.cwnd, pause))
         self.watch(signal.qp, state.control.cwnd)
         return state

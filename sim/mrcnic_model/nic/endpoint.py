@@ -40,6 +40,7 @@ class Endpoint(Owner):
         self._next_id = 0
         self._enabled: dict[int, Fields] = {}
         self._events = shared.queues["completions", "endpoint"]
+        self._returned = shared.queues["requester", "returned"]
 
     def is_news(self, carrier: int) -> bool:
         return carrier != self._carrier and bool(self._shared.control.enabled)
@@ -67,6 +68,7 @@ class Endpoint(Owner):
             update = EndpointRequest(EndpointOp.PORT_STATUS, up << self._shared.control.first_port_bit)
             self._send(lowest_port(up), EndpointPacket(qp, self._next_id, context.entropy, update))
             self._next_id = self._next_id + 1 & _ID_MASK
+            self._returned.append(qp)
 
     def on_packet(self, arrival: Arrival, _: Sampled) -> None:
         body, identifier = arrival.packet.body, arrival.packet.bth.psn & _ID_MASK
@@ -89,6 +91,7 @@ class Endpoint(Owner):
         if request.endpoint_op == EndpointOp.PORT_STATUS and matches:
             mask = request.port_status_mask >> self._shared.control.first_port_bit
             self._shared.queues["paths", "peer"].extend((qp, mask & self._all_ports) for qp in matches)
+            self._returned.extend(matches)
             self._events.append(Notice(Event.PEER_PORTS, matches[0], mask & _EVENT_PORTS_MASK))
         timestamp, add_time = arrival.echo(self._shared.control.service_time)
         body = EndpointResponse(request.endpoint_op, timestamp)

@@ -10,13 +10,14 @@ from .settings import Fields, QpTable
 
 
 class IntakeState:
-    __slots__ = ("context", "next_psn", "row", "rqmsn")
+    __slots__ = ("context", "faulty", "next_psn", "row", "rqmsn")
 
     def __init__(self, row: int, context: Fields) -> None:
         self.row = row
         self.context = context
         self.next_psn = context.send_psn
         self.rqmsn = context.send_rqmsn
+        self.faulty = False
 
 
 class Intake(Owner):
@@ -38,6 +39,8 @@ class Intake(Owner):
         if wqe.status == Status.OK:
             wqe.length = wqe.fields.length
             wqe.has_immediate = wqe.fields.opcode == WorkOpcode.WRITE_IMMEDIATE
+        else:
+            state.faulty = True
         wqe.pmtu = MIN_PMTU << state.context.pmtu_log
         wqe.rqmsn = state.rqmsn
         wqe.first_psn = state.next_psn
@@ -48,5 +51,5 @@ class Intake(Owner):
         self._to_segmenter.append(wqe)
         self._shared.known_wqes[wqe.qp, wqe.msn % self._config.wqes] = wqe
         if wqe.ends_burst:
-            self._to_requester.append((wqe.qp, wqe.msn + 1 & MSN_MASK))
+            self._to_requester.append((wqe.qp, wqe.msn + 1 & MSN_MASK, state.faulty))
         return state

@@ -13,6 +13,7 @@ from .settings import Fields
 
 NOMINAL_HEADER_BYTES = 40
 """A packet's size is its UDP length plus this (MRC 8.3.1)."""
+MAX_PAUSE_TICKS = (1 << 15) - 1
 
 
 @dataclass(slots=True)
@@ -52,6 +53,9 @@ class Request:
     rtx: bool = False
     ack_request: bool = False
     probe_id: int | None = None
+    """The paths give a probe its id."""
+    paced: bool = False
+    """Its QP's window is below one packet."""
     port: int = 0
     entropy: int = 0
     wqe: Wqe | None = None
@@ -95,7 +99,7 @@ class Signal:
 
 
 class Feedback(Enum):
-    """What became of a packet, named by its PSN, or of a path probe, named by its EV."""
+    """What became of a packet, named by its PSN, or of a probe, named by its EV."""
 
     GOOD = auto()
     MARKED = auto()
@@ -104,8 +108,8 @@ class Feedback(Enum):
     LOST = auto()
     ANSWERED = auto()
     ANSWERED_MARKED = auto()
-    REACHED = auto()
-    """The QP's last tail probe, which names nothing."""
+    CONDEMNED = auto()
+    """The responder says that the path is always to be skipped."""
 
 
 @dataclass(slots=True)

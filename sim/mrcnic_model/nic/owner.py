@@ -33,6 +33,8 @@ class Sampled:
     crowded: int = 0
     dark: int = 0
     """The port has no carrier."""
+    overfilled: int = 0
+    """For the paths, the ports that were given a packet without having room, and have had none since."""
 
 
 def lowest_port(mask: int) -> int:

@@ -5,20 +5,23 @@ from typing import NamedTuple
 from mrcnic_hw.abi.commands import Balancer
 from mrcnic_hw.abi.config import NicConfig
 
+from .serial import shuffle
 from .settings import Fields
 
 RECYCLED_EVS = 32
-_LFSR_TAPS = 0xB400
+REUSED_EVS = 8
 
 
 class Health(NamedTuple):
     penalty: int = 0
     bad: bool = False
     denied: bool = False
+    doubt: int = 0
+    """1 after a loss, and one more for each probe since, up to 3."""
 
     @property
     def active(self) -> bool:
-        return not (self.bad or self.denied)
+        return not (self.doubt or self.denied)
 
 
 _GOOD = Health()
@@ -29,7 +32,8 @@ class PathState:
 
     __slots__ = (
         *("row", "context", "ports", "lfsr", "next_port", "next_psn", "counter", "key"),
-        *("active", "bad_evs", "peer_ports", "proven", "has_proven", "recycled", "recycle_head"),
+        *("active", "doubted_evs", "peer_ports", "proven", "has_proven"),
+        *("recycled", "recycle_head", "recycle_tail", "remembered", "reused"),
         *("cursor", "probed_at", "probes", "_mask", "_evs_per_port", "_health"),
     )
 
@@ -46,26 +50,26 @@ class PathState:
         self.counter = [0] * config.ports
         self.key: list[int] = [context.seed & self._mask] * config.ports
         self.active = [(self.ports >> port & 1) * (self._mask + 1) for port in range(config.ports)]
-        self.next_port = self.bad_evs = self.proven = self.recycle_head = 0
+        self.next_port = self.doubted_evs = self.proven = 0
+        self.recycle_head = self.recycle_tail = self.remembered = self.reused = 0
         self.cursor = self.probed_at = self.probes = 0
         self.has_proven = False
-        self.recycled: list[int] = []
-
-    @property
-    def recycle_tail(self) -> int:
-        return (self.recycle_head + len(self.recycled)) % (2 * RECYCLED_EVS)
+        self.recycled = [0] * RECYCLED_EVS
 
     @property
     def recycling(self) -> bool:
-        return self.context.balancer == Balancer.RECYCLE and not self.bad_evs
+        return self.context.balancer == Balancer.RECYCLE
 
     def recycle(self, ev: int) -> None:
-        if self.recycling and len(self.recycled) < RECYCLED_EVS:
-            self.recycled.append(ev)
+        if self.recycling and (self.recycle_tail - self.recycle_head) % (2 * RECYCLED_EVS) < RECYCLED_EVS:
+            self.recycled[self.recycle_tail % RECYCLED_EVS] = ev
+            self.recycle_tail = (self.recycle_tail + 1) % (2 * RECYCLED_EVS)
+            self.remembered = min(self.remembered + 1, REUSED_EVS)
 
-    def forget_recycled(self) -> None:
-        self.recycle_head = self.recycle_tail
-        self.recycled.clear()
+    @property
+    def reach(self) -> int:
+        """The ports that its packets take while all have carrier."""
+        return self.active_ports & self.peer_ports or self.active_ports
 
     @property
     def active_ports(self) -> int:
@@ -81,23 +85,28 @@ class PathState:
     def set_health(self, ev: int, new: Health) -> None:
         old, self._health[ev] = self.health(ev), new
         self.active[ev // self._evs_per_port] += new.active - old.active
-        self.bad_evs += new.bad - old.bad
+        self.doubted_evs += bool(new.doubt) - bool(old.doubt)
 
-    def take_known_good(self, draws_answer: bool) -> int | None:
-        """An EV that has just worked, if there is one for this packet."""
-        if self.recycled:
+    def take_known_good(self, *, probe: bool, draws_answer: bool) -> tuple[int | None, bool]:
+        """An EV that has just worked, if there is one for this packet; and whether to look for new ones."""
+        if not probe and self.recycle_head != self.recycle_tail:
+            ev = self.recycled[self.recycle_head % RECYCLED_EVS]
             self.recycle_head = (self.recycle_head + 1) % (2 * RECYCLED_EVS)
-            return self.recycled.pop(0)
-        if draws_answer and self.has_proven:
-            self.has_proven = self.bad_evs > 0
-            return self.proven
-        return None
+            return ev, False
+        if (probe or draws_answer) and self.has_proven:
+            self.has_proven = self.doubted_evs > 0 and not probe
+            return self.proven, False
+        if not probe and self.doubted_evs and self.remembered:
+            ev = self.recycled[(self.recycle_tail - 1 - self.reused) % RECYCLED_EVS]
+            self.reused = (self.reused + 1) % self.remembered
+            return ev, self.reused == 0
+        return None, False
 
     def walk(self, port: int) -> int:
-        """The next of a port's active EVs; failing that of its bad ones, or else of its denied ones."""
+        """The next of a port's active EVs; failing that of its doubted ones, or else of its denied ones."""
         denied_in_a_row = 0
         while True:
-            self.lfsr = self.lfsr >> 1 ^ _LFSR_TAPS * (self.lfsr & 1)
+            self.lfsr = shuffle(self.lfsr)
             ev = port * self._evs_per_port + (self.counter[port] ^ self.key[port])
             self.counter[port] = self.counter[port] + 1 & self._mask
             if self.counter[port] == 0:
@@ -106,7 +115,7 @@ class PathState:
             denied_in_a_row = denied_in_a_row + 1 if health.denied else 0
             if health.denied and denied_in_a_row <= 2 * self._evs_per_port:
                 continue
-            if not health.bad or not self.active[port]:
+            if not health.doubt or not self.active[port]:
                 return ev
 
     def take_cursor(self, doubted_ports: int) -> int:

@@ -1,5 +1,6 @@
 """Chooses each packet's port and entropy value, and judges each path by what it carries (MRC 9.3)."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -13,7 +14,8 @@ from .serial import PSN_MASK, STAMP_MASK, before
 from .settings import QpTable
 
 MAX_PENALTY = 15
-_PENALTIES = {Feedback.MARKED: 1, Feedback.MARKED_AGAIN: 1, Feedback.TRIMMED: 4, Feedback.LOST: MAX_PENALTY}
+_PENALTIES = {Feedback.MARKED: 1, Feedback.MARKED_AGAIN: 1, Feedback.TRIMMED: 4}
+_LAST_DOUBT = 3
 _MOST_PASSED_OVER = 8
 _PROBE_COUNT_MASK = 127
 
@@ -24,8 +26,8 @@ class Paths(Owner):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self.qps = QpTable(partial(PathState, config=shared.config))
-        self.last_written: tuple[int, int, Health] | None = None
-        """The QP, the EV and the health last written. One input writes at most one."""
+        self.written: deque[tuple[int, int, Health]] = deque(maxlen=2)
+        """The QP, the EV and the health of the last writes. One input makes at most two."""
         self.watch: Callable[[int, Health, Health], None] = lambda qp, old, new: None
         """Is told of each health that is written."""
         self._evs_per_port = shared.config.evs_per_port
@@ -61,9 +63,7 @@ class Paths(Owner):
     def on_feedback(self, message: tuple[int, int, Feedback], _: Sampled) -> PathState:
         qp, subject, feedback = message
         state = self.qps[qp]
-        if feedback is Feedback.REACHED:
-            state.has_proven = True
-        elif feedback in (Feedback.ANSWERED, Feedback.ANSWERED_MARKED):
+        if feedback in (Feedback.ANSWERED, Feedback.ANSWERED_MARKED):
             if state.owns(subject):
                 self._revive(state, subject, marked=feedback is Feedback.ANSWERED_MARKED)
         elif before(subject, state.next_psn, PSN_MASK):
@@ -73,8 +73,12 @@ class Paths(Owner):
                 state.recycle(ev)
             elif feedback is Feedback.MARKED_AGAIN and state.recycling:
                 state.recycle(ev)
+            elif feedback not in _PENALTIES:
+                self._doubt(state, ev, condemned=feedback is Feedback.CONDEMNED)
             elif feedback is not Feedback.MARKED or not state.recycling:
-                self._blame(state, ev, feedback)
+                health = state.health(ev)
+                penalty = min(health.penalty + _PENALTIES[feedback], MAX_PENALTY)
+                self._write(state, ev, health._replace(penalty=penalty))
         return state
 
     def on_arrived(self, message: tuple[int, int, int], _: Sampled) -> PathState:
@@ -88,29 +92,36 @@ class Paths(Owner):
             state.recycle(self._used.get((state.row, psn % mpr), 0))
         return state
 
-    def _blame(self, state: PathState, ev: int, feedback: Feedback) -> None:
-        health, context = state.health(ev), state.context
-        health = health._replace(penalty=min(health.penalty + _PENALTIES[feedback], MAX_PENALTY))
-        if feedback is Feedback.LOST:
-            state.forget_recycled()
-        can_be_spared = context.path_probe_ticks and sum(state.active) > context.min_active_evs
-        if feedback is Feedback.LOST and health.active and can_be_spared:
-            health = health._replace(bad=True)
+    def _doubt(self, state: PathState, ev: int, *, condemned: bool) -> None:
+        health, context = state.health(ev)._replace(penalty=MAX_PENALTY), state.context
+        state.recycle_head = state.recycle_tail
+        if health.active and context.path_probe_ticks and sum(state.active) > context.min_active_evs:
+            health = health._replace(doubt=1)
+        if condemned and health.doubt:
+            health = self._retire(state, ev, health)
+        self._write(state, ev, health)
+
+    def _retire(self, state: PathState, ev: int, health: Health) -> Health:
+        if not health.bad:
             self._counters["evs_retired"] += 1
             self._events.append(Notice(Event.EV_BAD, state.row, ev))
-        self._write(state, ev, health)
+        return health._replace(bad=True, doubt=_LAST_DOUBT)
 
     def _revive(self, state: PathState, ev: int, *, marked: bool) -> None:
         state.peer_ports |= 1 << ev // self._evs_per_port
-        if (health := state.health(ev)).bad:
-            self._write(state, ev, health._replace(penalty=int(marked), bad=False))
+        state.proven, state.has_proven = ev, True
+        if not marked:
+            state.recycle(ev)
+        if (health := state.health(ev)).doubt:
+            self._write(state, ev, health._replace(penalty=int(marked), bad=False, doubt=0))
+        if health.bad:
             self._counters["evs_revived"] += 1
             self._events.append(Notice(Event.EV_GOOD, state.row, ev))
 
     def _write(self, state: PathState, ev: int, health: Health) -> None:
         self.watch(state.row, state.health(ev), health)
         state.set_health(ev, health)
-        self.last_written = state.row, ev, health
+        self.written.append((state.row, ev, health))
 
     # Choice
 
@@ -124,23 +135,26 @@ class Paths(Owner):
             self._counters["tx_stale"] += 1
             return state
         candidates = state.ports
-        for wanted in (sampled.up, state.peer_ports, state.active_ports, sampled.room):
+        for wanted in (sampled.up, state.peer_ports, state.active_ports, ~sampled.overfilled, sampled.room):
             candidates = candidates & wanted or candidates
         avoided = self._used.get((state.row, slot)) if request.rtx else None
 
-        ev = state.take_known_good(request.ack_request or request.probe_id is not None)
+        probe = request.probe_id is not None
+        ev, explores = state.take_known_good(probe=probe, draws_answer=request.ack_request)
         if ev is None or ev == avoided or not self._may_use(state, ev, candidates):
             ev = self._pick(state, self._next_port(state, candidates), avoided)
-        self._send(state, request, ev)
-
-        state.next_port = (request.port + 1) % self._config.ports
-        if request.probe_id is None:
+        if probe:
+            request.probe_id = self._probe_id(state, ev)
+        else:
             self._used[state.row, slot] = ev
             if not request.rtx:
                 state.next_psn = request.psn + 1 & PSN_MASK
-        else:
-            state.proven, state.has_proven = ev, False
-        self._probe_a_path(state, sampled)
+        self._send(state, request, ev)
+        state.next_port = (request.port + 1) % self._config.ports
+        if not explores:
+            self._probe_a_path(state, sampled, paced=request.paced)
+        elif state.health(ev := state.walk(self._next_port(state, candidates))).active:
+            self._send_probe(state, ev)
         return state
 
     def _may_use(self, state: PathState, ev: int, candidates: int) -> bool:
@@ -166,19 +180,32 @@ class Paths(Owner):
                 lowered = True
         return state.walk(port)
 
-    def _probe_a_path(self, state: PathState, sampled: Sampled) -> None:
+    def _probe_a_path(self, state: PathState, sampled: Sampled, *, paced: bool) -> None:
+        """One step of a round over the EVs, which probes each that is out of use."""
         period, now = state.context.path_probe_ticks, sampled.time & STAMP_MASK
         usable = state.ports & sampled.up
-        doubted = usable & ~state.peer_ports
-        if not period or not (state.bad_evs or doubted) or now - state.probed_at & STAMP_MASK < period:
+        unreached = usable & ~state.peer_ports
+        rests = state.cursor == 0 and now - state.probed_at & STAMP_MASK < period
+        if not period or not (state.doubted_evs or unreached) or rests:
             return
-        ev = state.take_cursor(usable if state.bad_evs else doubted)
+        ev = state.take_cursor(usable if state.doubted_evs else unreached)
         health, port_bit = state.health(ev), 1 << ev // self._evs_per_port
-        if usable & port_bit and not health.denied and (health.bad or doubted & port_bit):
-            probe_id = state.probes << 9 | ev << 1 | 1
-            self._send(state, Request(state.row, state.context.epoch, 0, probe_id=probe_id), ev)
-            state.probes, state.probed_at = state.probes + 1 & _PROBE_COUNT_MASK, now
-            self._counters["path_probes"] += 1
+        state.probed_at = now
+        if usable & port_bit and not health.denied and (health.doubt or unreached & port_bit):
+            self._send_probe(state, ev)
+            if health.doubt == _LAST_DOUBT and not paced and not health.bad:
+                self._write(state, ev, self._retire(state, ev, health))
+            elif 0 < health.doubt < _LAST_DOUBT and not paced:
+                self._write(state, ev, health._replace(doubt=health.doubt + 1))
+
+    def _send_probe(self, state: PathState, ev: int) -> None:
+        probe = Request(state.row, state.context.epoch, 0, probe_id=self._probe_id(state, ev) | 1)
+        self._send(state, probe, ev)
+        self._counters["path_probes"] += 1
+
+    def _probe_id(self, state: PathState, ev: int) -> int:
+        number, state.probes = state.probes, state.probes + 1 & _PROBE_COUNT_MASK
+        return number << 9 | ev << 1
 
     def _send(self, state: PathState, request: Request, ev: int) -> None:
         context = state.context

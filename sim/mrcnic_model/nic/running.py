@@ -13,6 +13,8 @@ from .serial import TIME_MASK
 
 _PACKETS_AHEAD = 2
 """The requester takes no turn while this many of its packets wait for a port."""
+_MOST_QUEUED = 11
+"""And it sends no probe while this many do."""
 
 
 class RunningNic(Nic):
@@ -29,7 +31,7 @@ class RunningNic(Nic):
         self._deadline: int | None = None
         self._rc_is_next = False
         self._overfilled = 0
-        """The port without room that a packet took although another had some, as a mask."""
+        """The ports that were given a packet without having room, and have had none since."""
         self._turns = self._shared.queues["requester", "turn"]
         self._packets = self._shared.queues["paths", "packet"]
         gated = {("requester", "turn"), ("paths", "packet"), ("ledger", "entry")}
@@ -129,10 +131,35 @@ class RunningNic(Nic):
             elif self._packets and (ports := self._sample_ports(sampled)):
                 self._route(ports)
                 self._rc_is_next = self.roce is not None
-            elif self._turns and len(self._packets) < _PACKETS_AHEAD:
-                self.requester.step("turn", sampled)
-            elif not self._take_rc_turn():
+            elif not (self._take_turn(sampled) or self._take_rc_turn()):
                 return
+
+    def _take_turn(self, sampled: Sampled) -> bool:
+        """Give a turn to the first QP that can use one. Those before it go to the back."""
+        if not self._turns or len(self._packets) >= _PACKETS_AHEAD:
+            return False
+        for _ in range(len(self._turns)):
+            if self._may_send(self._turns[0], sampled.up):
+                self.requester.step("turn", sampled)
+                return True
+            self.requester.step("turn", Sampled(sampled.time, room=0))
+        return False
+
+    def _may_send(self, qp: int, up: int) -> bool:
+        """A QP that takes only some of the usable ports waits until one of those is not overfilled."""
+        if self.config.ports == 1 or not (own := self.paths.qps[qp].reach & up) or own == up:
+            return True
+        self._overfilled &= ~self._room()
+        return bool(own & ~self._overfilled)
+
+    def _room(self) -> int:
+        return sum(lane.has_room << port for port, lane in enumerate(self.transmitters))
+
+    def _route(self, ports: Sampled) -> None:
+        request = self._packets[0]
+        self.paths.step("packet", ports)
+        if request.probe_id is None and not self.paths.is_stale(request):
+            self._overfilled |= 1 << request.port & ~ports.room
 
     def _take_rc_turn(self) -> bool:
         return self.roce is not None and self.roce.take_turn(lambda port: self.transmitters[port].has_room)
@@ -144,16 +171,8 @@ class RunningNic(Nic):
             if lane.is_overfull:
                 return None
             room |= lane.has_room << port
-        self._overfilled &= up & ~room
-        return Sampled(sampled.time, room, up) if (room & up or not up) and not self._overfilled else None
-
-    def _route(self, ports: Sampled) -> None:
-        request = self._packets[0]
-        self.paths.step("packet", ports)
-        if request.probe_id is not None or self.paths.is_stale(request):
-            return
-        if len(self._shared.config.lanes) > 1 and self.paths.qps[request.qp].ports & ports.up & ports.room:
-            self._overfilled = 1 << request.port & ~ports.room
+        self._overfilled &= ~room
+        return Sampled(sampled.time, room, up, overfilled=self._overfilled) if room & up or not up else None
 
     def _follow_timers(self, tick: int) -> None:
         rearmed = self.requester.rearmed
@@ -166,5 +185,5 @@ class RunningNic(Nic):
         self._deadline = None
         for qp, state in self.requester.qps.items():
             if state.ticks_until_visit(time) == 0:
-                self.requester.on_timer(qp, Sampled(time, room=len(self._packets) < _PACKETS_AHEAD))
+                self.requester.on_timer(qp, Sampled(time, room=len(self._packets) < _MOST_QUEUED))
         self.requester.rearmed.update(self.requester.qps)

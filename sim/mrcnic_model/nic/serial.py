@@ -7,6 +7,11 @@ STAMP_MASK = (1 << 16) - 1
 TIME_MASK = (1 << 32) - 1
 
 
+def shuffle(lfsr: int) -> int:
+    """The next of a 16-bit linear-feedback shift register's 65,535 values."""
+    return lfsr >> 1 ^ 0xB400 * (lfsr & 1)
+
+
 def before(a: int, b: int, mask: int) -> bool:
     return (a - b) & mask > mask >> 1
 

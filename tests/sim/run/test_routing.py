@@ -4,7 +4,6 @@ import pytest
 from scapy.utils import RawPcapReader
 
 from mrcnic.run import history
-from mrcnic.run.devices import qp_options
 from mrcnic.scenario import ideal_us
 from tests.sim.scenario.helpers import plan_of, refusal
 
@@ -61,7 +60,7 @@ def test_a_denied_plane_carries_nothing(run):
 
 @pytest.mark.parametrize("key", ["dynamic_mpr", "service_time", "flow_control"])
 def test_an_optional_feature_is_off_until_it_is_asked_for(run, key):
-    assert [getattr(qp_options(plan_of(*given)), key) for given in ([], [f"nic.{key}=true"])] == [False, True]
+    assert [getattr(plan_of(*given).qp.options, key) for given in ([], [f"nic.{key}=true"])] == [False, True]
     assert run(FLOW, f"nic.{key}=true").ok
 
 

@@ -32,7 +32,7 @@ class Custom:
         self._factory, self._info, self._scheduler = factory, info, scheduler
         self._control: CongestionControl | None = None
 
-    def on_signal(self, signal: Signal, profile: Fields, now: int) -> None:
+    def on_signal(self, signal: Signal, profile: Fields, now: int) -> int:
         if self._control is None:
             self._control = self._factory(self._info)
         ticks = now - signal.timestamp & STAMP_MASK
@@ -51,3 +51,4 @@ class Custom:
             name = type(self._control).__name__
             raise InputError(f"{name}.on_feedback must return the window in bytes, not {cwnd!r}")
         self.cwnd = round(max(self._info.packet_bytes, min(float(cwnd), MAX_CWND_BYTES)))
+        return 0

@@ -8,7 +8,7 @@ from mrcnic_model.wire import Ack, Nack, NackReason, Sack, Syndrome
 from ..messages import Arrival, Feedback, SignalKind
 from ..owner import Sampled, Shared
 from ..serial import MSN_MASK, PSN_MASK, STAMP_MASK, before
-from .state import SendState
+from .state import ALARM_MASK, SendState, Sweep
 from .steps import Steps
 
 _MAX_SIGNAL_UNITS = 4095
@@ -22,7 +22,7 @@ _TRIM_SIGNALS: dict[int, SignalKind] = {
     NackReason.TRIMMED: SignalKind.TRIM,
     NackReason.TRIMMED_LAST_HOP: SignalKind.LAST_HOP_TRIM,
 }
-_FEEDBACK_OF_M = (Feedback.GOOD, Feedback.MARKED, Feedback.LOST, Feedback.MARKED)
+_FEEDBACK_OF_M = (Feedback.GOOD, Feedback.MARKED, Feedback.CONDEMNED, Feedback.MARKED)
 _ANSWER_OF_M = (Feedback.ANSWERED, Feedback.ANSWERED_MARKED, None, Feedback.ANSWERED_MARKED)
 _EV_MASK = 0xFF
 _FILLED_PSNS = 32
@@ -46,14 +46,15 @@ class Acknowledgements:
         elif isinstance(body, Sack):
             self._sack(state, body, bth.rtx, sampled)
         elif isinstance(body, Nack):
-            self._nack(state, body, bth.rtx)
+            self._nack(state, body, bth.rtx, sampled.time)
         elif isinstance(body, Ack):
             self._ack(state, body, psn, sampled.time)
 
     def _sack(self, state: SendState, sack: Sack, rtx: int, sampled: Sampled) -> None:
         time, cause = sampled.time, sack.cack_psn + sack.ack_psn_offset & PSN_MASK
+        state.round_trip.sample(time - sack.tx_timestamp & STAMP_MASK)
         fresh = not sack.pr and state.position(cause) is not None
-        timely = fresh and rtx == state.record(cause).resent
+        timely = fresh and state.record(cause).is_echoed(rtx, sack.tx_timestamp)
         if fresh:
             state.mark_sacked(cause, 1)
         news = state.mark_sacked(sack.cack_psn + sack.sack_offset, sack.sack_bitmap)
@@ -62,7 +63,8 @@ class Acknowledgements:
             self._report_arrivals(state, sack, news)
         self._advance(state, sack, time)
         growth = sack.rcvd_bytes - state.rcvd_units & PSN_MASK
-        units = state.count_received(sack.rcvd_bytes)
+        if units := state.count_received(sack.rcvd_bytes):
+            state.retries = 0
 
         if timely:
             feedback = _FEEDBACK_OF_M[sack.m]
@@ -71,19 +73,33 @@ class Acknowledgements:
             self._steps.tell_paths(state, cause, feedback)
             if state.resends:
                 self._steps.restart(state, time)
-        of_path_probe = sack.pr and sack.ack_psn_offset & 1
-        if sack.pr and (answer := _ANSWER_OF_M[sack.m]):
-            ev = sack.ack_psn_offset >> 1 & _EV_MASK
-            self._steps.tell_paths(state, ev, answer if of_path_probe else Feedback.REACHED)
-        if not of_path_probe and not state.sweep and (timely or sack.pr):
-            sent = sack.ack_psn_offset if sack.pr else state.record(cause).sent
-            state.horizon = sent - state.context.reorder_ticks & STAMP_MASK
-            if sack.pr or sack.ooo_count:
-                self._steps.start_scan(state)
+            if not state.sweep:
+                self._look_for_losses(state, sack, state.record(cause).sent, time)
+        elif sack.pr:
+            self._take_answer(state, sack)
         kind = SignalKind.PROBE_ANSWER if sack.pr else SignalKind.SACK
         signal = self._steps.signal(state, kind, min(units, _MAX_SIGNAL_UNITS), sack.tx_timestamp)
         signal.marked = sack.m != 0
         signal.rcv_cwnd_pen, signal.restore_cwnd = sack.rcv_cwnd_pen, sack.restore_cwnd
+
+    def _take_answer(self, state: SendState, sack: Sack) -> None:
+        """A probe's id holds its EV, and is even if it asks what has arrived (MRC 7.4.6)."""
+        if answer := _ANSWER_OF_M[sack.m]:
+            self._steps.tell_paths(state, sack.ack_psn_offset >> 1 & _EV_MASK, answer)
+        current = state.probing and not before(sack.tx_timestamp, state.probed_at, STAMP_MASK)
+        if current and not sack.ack_psn_offset & 1 and not state.sweep:
+            state.probing = False
+            state.horizon = state.probed_at - state.round_trip.reorder & STAMP_MASK
+            self._steps.sweep(state, Sweep.PROBE)
+
+    def _look_for_losses(self, state: SendState, sack: Sack, sent: int, time: int) -> None:
+        """What was sent before that packet is lost once the reorder window has passed (MRC 7.4.5)."""
+        reorder = state.round_trip.reorder
+        state.horizon = sent - reorder & STAMP_MASK
+        state.ripening, state.ripe_at = sack.ooo_count > 0, time + reorder & ALARM_MASK
+        if sack.ooo_count:
+            self._steps.rearmed.add(state.row)
+            self._steps.start_scan(state)
 
     def _report_arrivals(self, state: SendState, sack: Sack, news: int) -> None:
         """Each of these came unmarked, or it would have drawn a SACK of its own."""
@@ -103,7 +119,7 @@ class Acknowledgements:
         elif state.context.dynamic_mpr and advanced:
             state.mpr = min(sack.mpr, self._largest_mpr)
 
-    def _nack(self, state: SendState, nack: Nack, rtx: int) -> None:
+    def _nack(self, state: SendState, nack: Nack, rtx: int, time: int) -> None:
         psn, reason = nack.nack_psn, nack.nack_reason
         if reason == NackReason.UNEXPECTED_EVENT:
             self._steps.fail(state, Status.REMOTE_OPERATION_ERROR)
@@ -113,11 +129,8 @@ class Acknowledgements:
         record = state.record(psn)
         if record.queued or (record.resent and not rtx):
             return
-        if state.position(psn) == 0:
-            if not self._steps.retry(state):
-                return
-            state.backoff = 0
-            self._steps.rearmed.add(state.row)
+        if state.position(psn) == 0 and not self._steps.retry_oldest(state, time):
+            return
         state.requeue(psn)
         self._counters["nacks"] += 1
         if reason == NackReason.TRIMMED:

@@ -1,16 +1,18 @@
-"""Loss detection (MRC 7.4.5) and the timer (7.4.1, 7.4.2)."""
+"""Loss detection (MRC 7.4.5), probes (7.4.6) and the timer (7.4.1, 7.4.2)."""
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
 
 from ..messages import Feedback, Request, SignalKind
 from ..owner import Sampled, Shared
-from ..serial import PSN_MASK, STAMP_MASK, TIME_MASK, before
-from .state import SendState
+from ..serial import PSN_MASK, STAMP_MASK, TIME_MASK
+from .state import SendState, Sweep, ticks_until
 from .steps import Steps
 
 _SCAN_WORD_PSNS = 32
-_SWEEP_OLD, _SWEEP_ALL = 1, 2
 _LONGEST_TIMED_EXPONENT = 10
+_MOST_PROBES = 31
+_PROBES_PER_DOUBLING = 4
+_PROBES_BEFORE_NUDGING = 8
 
 
 class Losses:
@@ -19,43 +21,74 @@ class Losses:
         self._counters = shared.counters
         self._packets = shared.queues["paths", "packet"]
 
-    def scan(self, state: SendState) -> None:
-        if passed := state.unscanned and self._judge(state):
+    def scan(self, state: SendState, time: int) -> None:
+        if passed := state.unscanned and self._judge(state, time):
             state.unscanned -= passed
             self._steps.start_scan(state)
         else:
-            state.sweep = 0
+            state.sweep = Sweep.NONE
 
-    def _judge(self, state: SendState) -> int:
+    def _judge(self, state: SendState, time: int) -> int:
         """Judge the oldest PSN that is not yet scanned, and return how many to pass."""
         psn, position = state.next_psn - state.unscanned & PSN_MASK, state.outstanding - state.unscanned
-        sacked = state.sacked >> position
+        sacked, sweep = state.sacked >> position, state.sweep
         if sacked & 1:
             run = (sacked ^ sacked + 1).bit_length() - 1
             return min(run, _SCAN_WORD_PSNS - psn % _SCAN_WORD_PSNS)
         record = state.record(psn)
-        if record.queued or (record.resent and not state.sweep):
+        if record.queued or (record.resent and not sweep):
             return 1
-        swept = state.sweep == _SWEEP_ALL or (state.sweep and position == 0)
-        if swept or before(record.sent, state.horizon, STAMP_MASK):
-            state.requeue(psn)
-            self._counters["losses"] += 1
+        swept = sweep >= Sweep.TIMEOUT or (sweep == Sweep.FIRST_TIMEOUT and position == 0)
+        if not swept and time - record.sent & STAMP_MASK <= time - state.horizon & STAMP_MASK:
+            return int(record.resent)
+        counts = position == 0 and record.resent and sweep in (Sweep.PROBE, Sweep.CARRIER)
+        if counts and not self._steps.retry_oldest(state, time):
+            return 0
+        state.requeue(psn)
+        self._counters["losses"] += 1
+        if sweep == Sweep.CARRIER:
+            self._steps.wake(state)
+        else:
             self._steps.tell_paths(state, psn, Feedback.LOST)
             self._steps.signal(state, SignalKind.LOSS, record.units)
-            return 1
-        return int(record.resent)
+        return 1
+
+    def resume(self, state: SendState, time: int) -> None:
+        """A carrier has changed at either end. If the QP has met silence, that was its cause."""
+        if state.probes or state.retries:
+            state.backoff = 0
+            self._steps.sweep(state, Sweep.CARRIER)
+            self._steps.release(state, time)
 
     def visit(self, state: SendState, sampled: Sampled) -> None:
-        if state.ticks_until_visit(sampled.time) != 0:
+        time = sampled.time
+        if state.ticks_until_visit(time) != 0:
             return
-        if sampled.time - state.timer_start & TIME_MASK >= state.timeout_ticks:
-            self._time_out(state, sampled.time)
+        if state.holding:
+            self._steps.release(state, time)
+        elif time - state.timer_start & TIME_MASK >= state.timeout_ticks:
+            self._time_out(state, time)
+        elif state.ripening and not ticks_until(state.ripe_at, time):
+            state.ripening = False
+            if not state.sweep:
+                state.horizon = state.horizon + state.round_trip.reorder & STAMP_MASK
+                self._steps.start_scan(state)
         else:
-            state.probed = True
-            if sampled.room:
-                self._counters["probes"] += 1
-                probe_id = sampled.time & STAMP_MASK & ~1
-                self._packets.append(Request(state.row, state.context.epoch, 0, probe_id=probe_id))
+            self._probe(state, sampled)
+
+    def _probe(self, state: SendState, sampled: Sampled) -> None:
+        time = sampled.time
+        if state.answered and state.outstanding == 0 and state.probes >= _PROBES_BEFORE_NUDGING:
+            state.answered, state.nudge = False, True
+            self._steps.wake(state)
+        elif sampled.room:
+            if not state.probes or not state.probing:
+                state.probing, state.probed_at = True, time & STAMP_MASK
+            self._counters["probes"] += 1
+            self._packets.append(Request(state.row, state.context.epoch, 0, probe_id=0, paced=state.paced))
+        # Where QPs are so many that they are paced, quick probes would be a load of their own.
+        self._steps.back_off(state, time, state.probes // _PROBES_PER_DOUBLING + 2 * state.paced)
+        state.probes = min(state.probes + 1, _MOST_PROBES)
 
     def _time_out(self, state: SendState, time: int) -> None:
         self._counters["timeouts"] += 1
@@ -64,13 +97,9 @@ class Losses:
         if state.retries > state.context.retry_linear:
             state.backoff = min(state.backoff + 1, MAX_TIMEOUT_EXPONENT)
         self._steps.restart(state, time)
-        if state.outstanding == 0:
-            state.nudge = True
-        else:
-            state.force |= state.record(state.next_psn - state.outstanding).queued
-            first_and_short = state.retries == 1 and state.context.timeout <= _LONGEST_TIMED_EXPONENT
-            state.sweep = _SWEEP_OLD if first_and_short else _SWEEP_ALL
-            state.unscanned = state.outstanding
-            state.horizon = time - (4 << state.context.timeout) & STAMP_MASK
-            self._steps.start_scan(state)
+        if state.outstanding:
+            state.force |= state.paced or state.record(state.next_psn - state.outstanding).queued
+        first_and_short = state.retries == 1 and state.context.timeout <= _LONGEST_TIMED_EXPONENT
+        state.horizon = time - (4 << state.context.timeout) & STAMP_MASK
+        self._steps.sweep(state, Sweep.FIRST_TIMEOUT if first_and_short else Sweep.TIMEOUT)
         self._steps.wake(state)

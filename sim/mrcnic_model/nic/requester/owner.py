@@ -54,18 +54,27 @@ class Requester(Owner):
     def on_lane(self, qp: int, _: Sampled) -> SendState:
         return self._steps.fail(self.qps[qp], Status.LOCAL_ACCESS_ERROR)
 
-    def on_window(self, message: tuple[int, int], _: Sampled) -> SendState:
-        qp, cwnd = message
+    def on_window(self, message: tuple[int, int, int], sampled: Sampled) -> SendState:
+        qp, cwnd, pause = message
         state = self.qps[qp]
         if state.status == QpState.READY:
-            state.cwnd = cwnd
+            state.cwnd, state.deciding = cwnd, False
+            if pause and cwnd > state.inflight and not state.force:
+                state.holding = True
+                self._steps.set_alarm(state, sampled.time, pause)
             self._steps.wake(state)
         return state
 
-    def on_posted(self, message: tuple[int, int], _: Sampled) -> SendState:
-        qp, posted_msn = message
+    def on_returned(self, qp: int, sampled: Sampled) -> SendState:
         state = self.qps[qp]
-        state.posted_msn = posted_msn
+        if state.status == QpState.READY:
+            self._losses.resume(state, sampled.time)
+        return state
+
+    def on_posted(self, message: tuple[int, int, bool], _: Sampled) -> SendState:
+        qp, posted_msn, faulty = message
+        state = self.qps[qp]
+        state.posted_msn, state.faulty = posted_msn, faulty
         if state.status == QpState.READY:
             self._steps.wake(state)
         elif state.status == QpState.ERROR:
@@ -76,6 +85,9 @@ class Requester(Owner):
     def on_turn(self, qp: int, sampled: Sampled) -> SendState:
         state = self.qps[qp]
         state.listed = False
+        if not sampled.room and state.status == QpState.READY and state.has_packets:
+            self._steps.wake(state)
+            return state
         if state.streaming:
             state.streaming = False
             self._steps.restart(state, sampled.time)
@@ -89,11 +101,11 @@ class Requester(Owner):
             self._acknowledgements.take(state, arrival, sampled)
         return state
 
-    def on_scan(self, qp: int, _: Sampled) -> SendState:
+    def on_scan(self, qp: int, sampled: Sampled) -> SendState:
         state = self.qps[qp]
         state.scanning = False
         if state.status == QpState.READY:
-            self._losses.scan(state)
+            self._losses.scan(state, sampled.time)
         return state
 
     def on_timer(self, qp: int, sampled: Sampled) -> SendState:

@@ -13,6 +13,8 @@ from .steps import Steps
 _WRITE_OVERHEAD_BYTES = 8 + 12 + 4 + 4 + 16 + 4
 """UDP, BTH, METH, TSETH, RETH and iCRC."""
 _IMMEDIATE_BYTES = 4
+_SHORT_QUEUE_MESSAGES = 8
+_MOST_UNASKED_PACKETS = 19
 
 
 def _packet_size(wqe: Wqe, psn: int) -> int:
@@ -30,7 +32,9 @@ class Sending:
         self._packets = shared.queues["paths", "packet"]
 
     def take_turn(self, state: SendState, time: int) -> None:
-        if state.resends:
+        if state.holding or (state.deciding and not state.force):
+            return
+        if state.resends and not state.yields:
             self._resend(state, time)
         elif state.nudge:
             state.nudge = False
@@ -64,6 +68,7 @@ class Sending:
                 self._steps.fail(state, wqe.status)
         elif state.window_open and state.outstanding < mpr:
             if not state.waiting:
+                state.ripening = False
                 self._steps.restart(state, time)
             # What else counts as in flight may then have arrived long ago, and draw no more SACKs.
             exempt = state.force or state.outstanding == 0
@@ -75,10 +80,21 @@ class Sending:
             pausing = state.send_msn == state.posted_msn or fills or state.outstanding == mpr
             state.streaming = not pausing and not state.retries and state.unscanned == state.outstanding
             self._counters["data_packets"] += 1
-            self._send(state, psn, rtx=False, ack_request=pausing)
+            self._send(state, psn, rtx=False, ack_request=self._asks(state, wqe, psn, pausing))
+
+    def _asks(self, state: SendState, wqe: Wqe, psn: int, pausing: bool) -> bool:
+        """A message that software waits for asks for an ACK; but in a long queue, one for many."""
+        ends, owed = psn == wqe.last_psn, state.unasked > 0
+        awaited = ends and wqe.fields.signaled
+        few_wait = state.posted_msn - state.send_msn & MSN_MASK < _SHORT_QUEUE_MESSAGES
+        overdue = state.unasked == _MOST_UNASKED_PACKETS
+        asks = bool(pausing or overdue or (awaited and few_wait) or (ends and state.faulty))
+        state.unasked = 0 if asks else state.unasked + bool(owed or awaited)
+        return asks
 
     def _send(self, state: SendState, psn: int, *, rtx: bool, ack_request: bool) -> None:
         msn = state.record(psn).msn
-        self._packets.append(Request(state.row, state.context.epoch, psn, msn, rtx, ack_request))
+        request = Request(state.row, state.context.epoch, psn, msn, rtx, ack_request, paced=state.paced)
+        self._packets.append(request)
         state.force = False
         self._steps.wake(state)

@@ -2,17 +2,35 @@
 
 from collections import deque
 from dataclasses import dataclass
+from enum import IntEnum
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, UNIT_BYTES, QpState
-from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 
-from ..serial import PSN_MASK, TIME_MASK, signed
+from ..serial import PSN_MASK, STAMP_MASK, TIME_MASK, before, signed
 from ..settings import Fields
+from .round_trip import RoundTrip
 
 TIMEOUT_UNIT_TICKS = 8
 """1.024 us (MRC table 7-1)."""
 _INFLIGHT_MASK = (1 << 26) - 1
 _STALE_UNITS = 1 << 17
+_FEW_PACKETS = 64
+ALARM_MASK = (1 << 18) - 1
+
+
+class Sweep(IntEnum):
+    """What a scan of all outstanding packets follows."""
+
+    NONE = 0
+    PROBE = 1
+    FIRST_TIMEOUT = 2
+    TIMEOUT = 3
+    CARRIER = 4
+
+
+def ticks_until(alarm: int, time: int) -> int:
+    return max(signed(alarm - time, ALARM_MASK), 0)
 
 
 @dataclass(slots=True)
@@ -27,6 +45,10 @@ class SentPacket:
     def units(self) -> int:
         return -(-self.size // UNIT_BYTES)
 
+    def is_echoed(self, rtx: int, timestamp: int) -> bool:
+        """Whether a reply is to this packet's latest transmission."""
+        return rtx == self.resent and not (rtx and before(timestamp, self.sent, STAMP_MASK))
+
 
 class SendState:
     """The fields are those of `docs/engine.md`. Bit 0 of `sacked` stands for the oldest outstanding PSN."""
@@ -34,7 +56,9 @@ class SendState:
     __slots__ = (
         *("row", "context", "status", "next_psn", "outstanding", "unscanned", "sacked"),
         *("acked_msn", "send_msn", "posted_msn", "cwnd", "inflight", "mpr", "rcvd_units"),
-        *("resends", "resend_head", "horizon", "sweep", "timer_start", "probed", "retries", "backoff"),
+        *("resends", "resend_head", "horizon", "sweep", "timer_start", "retries", "backoff"),
+        *("round_trip", "alarm", "probes", "probed_at", "probing", "answered", "ripening", "ripe_at"),
+        *("holding", "deciding", "lfsr", "unasked", "faulty"),
         *("streaming", "force", "nudge", "listed", "scanning", "_places", "_records"),
     )
 
@@ -50,8 +74,12 @@ class SendState:
         self.inflight = self.rcvd_units = 0
         self.resends: deque[int] = deque()
         self.resend_head = self.horizon = self.timer_start = self.retries = self.backoff = 0
-        self.sweep = 0
-        self.probed = self.streaming = self.force = self.nudge = self.listed = self.scanning = False
+        self.sweep = Sweep.NONE
+        self.round_trip = RoundTrip(context)
+        self.lfsr: int = context.seed
+        self.alarm = self.probes = self.probed_at = self.ripe_at = self.unasked = 0
+        self.probing = self.answered = self.ripening = self.holding = self.deciding = self.faulty = False
+        self.streaming = self.force = self.nudge = self.listed = self.scanning = False
         self._places = places
         self._records: dict[int, SentPacket] = {}
 
@@ -68,6 +96,24 @@ class SendState:
         return self.cwnd > self.inflight or self.outstanding == 0 or self.force
 
     @property
+    def has_packets(self) -> bool:
+        return bool(self.resends) or self.nudge or self.send_msn != self.posted_msn
+
+    @property
+    def paced(self) -> bool:
+        return self.cwnd < MIN_PMTU << self.context.pmtu_log
+
+    @property
+    def yields(self) -> bool:
+        """A lone packet that keeps being refused lets a new one share its tries."""
+        stuck = self.paced and self.retries > 1 and len(self.resends) == 1 and self.outstanding < _FEW_PACKETS
+        return stuck and self.send_msn != self.posted_msn and not (self.force or self.faulty)
+
+    @property
+    def may_probe(self) -> bool:
+        return bool(self.context.learn_probe or self.context.probe_ticks)
+
+    @property
     def inflight_units(self) -> int:
         return max(0, min(self.inflight // UNIT_BYTES, 0xFFFF))
 
@@ -77,12 +123,16 @@ class SendState:
 
     def ticks_until_visit(self, time: int) -> int | None:
         """How long until the timer has something to do; None while it does not run."""
-        if self.status != QpState.READY or not self.waiting or self.streaming:
+        if self.status != QpState.READY:
             return None
-        period = self.timeout_ticks
-        if self.context.probe_ticks and not self.probed:
-            period = min(period, self.context.probe_ticks)
-        return max(period - (time - self.timer_start & TIME_MASK), 0)
+        if self.holding:
+            return ticks_until(self.alarm, time)
+        if not self.waiting or self.streaming:
+            return None
+        ticks = max(self.timeout_ticks - (time - self.timer_start & TIME_MASK), 0)
+        if self.may_probe:
+            ticks = min(ticks, ticks_until(self.alarm, time))
+        return min(ticks, ticks_until(self.ripe_at, time)) if self.ripening else ticks
 
     def position(self, psn: int) -> int | None:
         """How far a PSN lies above the oldest; None if it is not outstanding."""

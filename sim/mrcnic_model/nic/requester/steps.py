@@ -3,12 +3,14 @@
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, QpState
 from mrcnic_hw.abi.rings import Status
 
-from ..messages import Completion, Feedback, Signal, SignalKind, Wqe
+from ..messages import MAX_PAUSE_TICKS, Completion, Feedback, Signal, SignalKind, Wqe
 from ..owner import Shared
-from ..serial import MSN_MASK
-from .state import SendState
+from ..serial import MSN_MASK, shuffle
+from .state import ALARM_MASK, SendState, Sweep
 
 _MAX_RETRIES = 63
+_JITTER_BITS = 5
+_MOST_DOUBLINGS = 10
 
 
 class Steps:
@@ -32,15 +34,43 @@ class Steps:
             state.scanning = True
             self._scans.append(state.row)
 
+    def sweep(self, state: SendState, kind: Sweep) -> None:
+        """Judge every outstanding packet again. With none, only the transport ACK can be missing."""
+        if state.outstanding:
+            state.sweep, state.unscanned, state.ripening = kind, state.outstanding, False
+            self.start_scan(state)
+        elif kind == Sweep.PROBE:
+            state.answered = state.waiting
+        else:
+            state.nudge = state.waiting
+
     def restart(self, state: SendState, time: int) -> None:
         state.timer_start = time
-        state.probed = False
+        state.probes = 0
+        if not state.holding:
+            state.alarm = time + state.round_trip.probe_delay & ALARM_MASK
         self.rearmed.add(state.row)
+
+    def set_alarm(self, state: SendState, time: int, ticks: int) -> None:
+        """For at least that long, and at random up to three times as long."""
+        state.lfsr = shuffle(state.lfsr) ^ time & 0xFF
+        jitter = sum(ticks >> bit for bit in range(_JITTER_BITS) if state.lfsr >> bit & 1)
+        state.alarm = time + ticks + jitter & ALARM_MASK
+        self.rearmed.add(state.row)
+
+    def back_off(self, state: SendState, time: int, doublings: int) -> None:
+        ticks = (state.round_trip.probe_delay >> 3 | 1) << min(doublings, _MOST_DOUBLINGS)
+        self.set_alarm(state, time, min(ticks, MAX_PAUSE_TICKS))
+
+    def release(self, state: SendState, time: int) -> None:
+        state.holding = False
+        self.restart(state, time)
+        self.wake(state)
 
     def progress(self, state: SendState, time: int) -> None:
         self.restart(state, time)
         state.retries = state.backoff = 0
-        state.nudge = False
+        state.nudge = state.answered = False
 
     def retry(self, state: SendState) -> bool:
         """Use up one retry, or fail the QP and return False."""
@@ -51,8 +81,20 @@ class Steps:
         state.retries = min(state.retries + 1, _MAX_RETRIES)
         return True
 
+    def retry_oldest(self, state: SendState, time: int) -> bool:
+        """The oldest packet was refused, or its resend lost. If that keeps happening, the QP holds back."""
+        if not self.retry(state):
+            return False
+        state.backoff = 0
+        self.rearmed.add(state.row)
+        if state.retries > 1 and not state.paced:
+            state.holding = True
+            self.back_off(state, time, state.retries - 1)
+        return True
+
     def signal(self, state: SendState, kind: SignalKind, units: int, timestamp: int = 0) -> Signal:
         signal = Signal(state.row, kind, units, state.inflight_units, timestamp)
+        state.deciding = state.paced
         self._signals.append(signal)
         return signal
 
