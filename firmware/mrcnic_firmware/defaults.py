@@ -169,7 +169,7 @@ class _Path:
             **given,
         }
         if learns and not chosen["enabled"] and "max_cwnd_bytes" not in given:
-            chosen["max_cwnd_bytes"] = round(rate * rtt_ns + spare_bytes)
+            chosen["max_cwnd_bytes"] = round(fit(rate * rtt_ns + spare_bytes, "max_cwnd"))
         first_bytes = round(rate * (_FIRST_WINDOW_RTTS * rtt_ns + fabric.memory_latency_ns)) + sack_bytes
         lowest, highest = chosen["min_cwnd_bytes"], chosen["max_cwnd_bytes"]
         return Congestion(**{"initial_cwnd_bytes": min(max(first_bytes, lowest), highest), **chosen})

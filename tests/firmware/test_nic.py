@@ -12,6 +12,7 @@ from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS, identity_of
 
 CONFIG = PROFILES["ecp5"]
+ARGUMENTS = {Op.SET_REGION: "region", Op.SET_CC_PROFILE: "cc_profile"}
 
 
 class Recorder:
@@ -37,7 +38,7 @@ class Recorder:
         self.words[address] = value
         if address == NIC_REGISTERS["command"].offset:
             command = NIC_REGISTERS["command"].unpack(value)
-            argument = self.value("region" if command["op"] == Op.SET_REGION else "qp_context")
+            argument = self.value(ARGUMENTS.get(command["op"], "qp_context"))
             self.commands.append((command["op"], command["index"], argument, self.enabled))
 
     @property
@@ -138,7 +139,9 @@ def test_a_single_path_is_one_entropy_value_on_one_port(nic, device):
         ("timeout", 25),
         ("retry_linear", 8),
         ("retry_exponential", 26),
-        ("probe_delay_ns", 65536),
+        ("probe_delay_ns", 1 << 21),
+        ("round_trip_ns", 5e6),
+        ("least_reorder_ns", -1),
         ("reorder_window_ns", -1),
         ("send_entries", 0),
         ("receive_entries", 1 << 16),
@@ -214,12 +217,14 @@ def test_congestion_settings_become_fixed_point():
         adjust_bytes=33_200,
         adjust_period_ns=1280,
         qa_threshold_ns=28_050,
+        packet_bytes=4184,
+        learn_rtt=True,
     )
     assert congestion.fields() == {
         **{"enabled": 1, "disable_qa": 0, "qa_gate": 3, "qa_threshold": 219, "base_rtt": 73},
         **{"target_delay": 55, "near_zero": 8, "adjust_period": 10, "adjust_units": 130, "min_cwnd": 4150},
         **{"max_cwnd": 175_284, "cwnd_per_tick": 2400, "headroom_units": 4, "alpha": 2173, "fi": 15_916},
-        **{"eta": 477, "fi_scale": 50, "gamma": 205, "max_cut": 64},
+        **{"eta": 477, "fi_scale": 50, "gamma": 205, "max_cut": 64, "packet_bytes": 4184, "learn_rtt": 1},
     }
 
 
@@ -231,6 +236,8 @@ def test_congestion_settings_become_fixed_point():
         ("max_cwnd_bytes", 1 << 24),
         ("min_cwnd_bytes", 255),
         ("min_cwnd_bytes", 9000),
+        ("packet_bytes", 255),
+        ("packet_bytes", 8192),
         ("fi_scale", -0.001),
         ("gamma", 1.1),
         ("alpha_bytes_per_ns", math.inf),

@@ -137,7 +137,7 @@ def test_inflight_is_signed(pair):
 
 @pytest.mark.parametrize("posted", [3, 8])
 def test_destroying_under_traffic_accounts_for_all_work_and_frees_the_qp(pair, posted):
-    sender, receiver = pair.connect(send_entries=8)
+    sender, receiver = pair.connect(send_entries=8, sack_bytes=8192)
     sender.post_receives(100)
     sender.post(*(pair.write(20_000, wr_id=n, signaled=False) for n in range(posted)))
     pair.simulation.advance(pair.simulation.now_ns + 2000)
