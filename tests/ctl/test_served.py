@@ -117,6 +117,10 @@ def test_it_finds_and_avoids_a_dead_link_beside_a_running_program(serve, ctl, tm
     assert diagnosis(ctl("probe", device, "host2", status=1)) == (["leaf0-spine1"], [])
     programs.finish()
     assert server.device(0).describe()["qps"] == tables
+    # An EV goes bad after three rounds of path probes, and those go out only among data.
+    for byte in range(2, 8):
+        programs.losses_in_a_write(byte)
+    assert programs.nics[0].counters()["evs_retired"] == 2
 
     [qp] = ctl("qps", device)["qps"]
     assert (qp["number"], qp["peer"], qp["send"]) == (programs.qps[0].number, "fd00::3", "ready")
@@ -197,7 +201,11 @@ def test_a_host_without_a_program(serve, ctl, tmp_path):
         ("must be an address", "probe", device, "leaf0"),
         ("leave out --scenario", "probe", device, "host1", "--host", 0),
         ("did you mean max_cwnd?", "cc", device, "max_cwn=1"),
-        ("min_cwnd must be", "cc", device, "max_cwnd=1"),
+        ("max_cwnd must be", "cc", device, "max_cwnd=255"),
+        ("min_cwnd must be from 1", "cc", device, "max_cwnd=300", "min_cwnd=301"),
+        ("min_cwnd must be from 1", "cc", device, "min_cwnd=0"),
+        ("min_cwnd must be from 256", "cc", device, "packet_bytes=0"),
+        ("packet_bytes must be", "cc", device, "packet_bytes=255"),
         ("gamma must be a whole number from 0 to 255", "cc", device, "gamma=0.8"),
         ("slot 1 has not been set", "cc", device, "--slot", 1),
         ("No such file", "qps", tmp_path / "none.sock"),

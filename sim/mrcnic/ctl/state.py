@@ -79,11 +79,20 @@ def set_profile(target: Target, slot: int, base: Fields | None, settings: Sequen
         raise InputError(f"{why}; give a whole profile with --scenario")
     fields = CC_PROFILE.unpack(CC_PROFILE.pack(**fields | changes))
     if base or changes:
-        lowest, highest = fields["min_cwnd"], fields["max_cwnd"]
-        if not UNIT_BYTES <= lowest <= highest:
-            raise InputError(f"min_cwnd must be from {UNIT_BYTES} to max_cwnd ({highest}), not {lowest}")
+        _check_windows(fields)
         target.command(Op.SET_CC_PROFILE, slot, "cc_profile", **fields)
     return fields
+
+
+def _check_windows(fields: Fields) -> None:
+    """The NIC divides by a window's whole units, unless the window is paced."""
+    lowest, highest, packet = fields["min_cwnd"], fields["max_cwnd"], fields["packet_bytes"]
+    if 0 < packet < UNIT_BYTES:
+        raise InputError(f"packet_bytes must be 0 or at least {UNIT_BYTES}, not {packet}")
+    if highest < UNIT_BYTES:
+        raise InputError(f"max_cwnd must be at least {UNIT_BYTES}, not {highest}")
+    if not (floor := 1 if packet else UNIT_BYTES) <= lowest <= highest:
+        raise InputError(f"min_cwnd must be from {floor} to max_cwnd ({highest}), not {lowest}")
 
 
 def follow(target: Target, seconds: float) -> Iterator[dict[str, Any]]:
