@@ -79,7 +79,7 @@ def test_a_resend_between_new_packets_keeps_its_own_length(loop):
 
 def test_a_stalled_qp_shows_where_it_stands_and_then_names_its_error(loop):
     loop.fate = lambda frame: None if is_write(frame) and frame.n == 2 else frame.packet
-    transfer = Transfer(loop, timeout=7, retry_linear=3, retry_exponential=0)
+    transfer = Transfer(loop, timeout=7, probe_delay_ns=0, retry_linear=3, retry_exponential=0)
     for n in range(5):
         transfer.post(PMTU, n * PMTU, immediate=False)
     loop.expect(transfer.sink.address + 2 * PMTU, GUARD * PMTU)

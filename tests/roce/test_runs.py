@@ -179,9 +179,8 @@ def test_without_the_option_none_of_its_logic_is_built():
         "roce",
         "dcqcn",
         "pfc",
-        "pause",
+        "quanta",
         "paused",
-        "pausing",
         "merged",
         "transport",
     }
