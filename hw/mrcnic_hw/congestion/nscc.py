@@ -321,7 +321,8 @@ class Nscc:
                 m.next = "DIVIDE_INCREASE"
         with m.State("DIVIDE_INCREASE"):
             m.d.sync += [self._window.eq(state.cwnd), state.increase.eq(0), state.acked.eq(0)]
-            m.d.comb += [divider.dividend.eq(state.increase), divider.divisor.eq(self._cwnd_units)]
+            units = self._cwnd_units | (self._cwnd_units == 0)  # A decrease may have left less than one.
+            m.d.comb += [divider.dividend.eq(state.increase), divider.divisor.eq(units)]
             m.next = "PERIODIC"
             with m.If((state.increase != 0) & (state.cwnd != state.max_cwnd)):
                 m.d.comb += divider.start.eq(1)

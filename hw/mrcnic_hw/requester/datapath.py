@@ -203,7 +203,9 @@ class Datapath:
                     m.next = purpose.name
         with m.State("SIGNAL"):
             m.d.comb += self.signals.i.valid.eq(1)
-            self.finish_loss()
+            m.next = "IDLE"
+            with m.If(self._holds_back):
+                m.next = "DOUBLE"
         self._alarm_states()
         with m.State("FAIL"):
             with m.If(self.ready):
@@ -236,24 +238,18 @@ class Datapath:
             with m.If(draws[1:] == 0):
                 m.next = "IDLE"
 
-    def finish_loss(self) -> None:
-        """End the handler, but first set the alarm if the QP is to hold back."""
-        self.m.next = "IDLE"
-        with self.m.If(self._holds_back):
-            self.m.next = "DOUBLE"
-
     def prepare_back_off(self, doublings: Value) -> None:
         """For the state `DOUBLE`."""
         self.m.d.sync += self.pause.eq(self.probe_delay[3:] | 1)
         self.m.d.sync += self._doublings.eq(minimum(doublings, MOST_DOUBLINGS))
 
-    def retry_oldest(self) -> None:
+    def retry_oldest(self, *, excused: ValueLike = 0) -> None:
         """It was refused, or its resend lost. If that keeps happening, the QP holds back."""
         m, state = self.m, self.state
         self.count_retry()
         self.prepare_back_off(state.retries)
         m.d.sync += state.backoff.eq(0)
-        with m.If(state.retries.any() & ~self.paced):
+        with m.If(state.retries.any() & ~(self.paced | excused)):
             m.d.sync += [state.holding.eq(1), self._holds_back.eq(1)]
 
     def sweep(self, kind: Sweep | Value) -> None:
@@ -283,7 +279,8 @@ class Datapath:
 
     def progress(self) -> None:
         self.restart()
-        self.m.d.sync += [self.state[name].eq(0) for name in ("retries", "backoff", "nudge", "answered")]
+        for name in ("retries", "backoff", "nudge", "answered", "silent"):
+            self.m.d.sync += self.state[name].eq(0)
 
     def count_retry(self) -> None:
         with self.m.If(~self.state.retries.all()):

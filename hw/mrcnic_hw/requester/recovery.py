@@ -70,7 +70,7 @@ def scan_states(m: Module, d: Datapath) -> None:
             d.requeue(SignalKind.LOSS)
             m.d.comb += d.count.losses.eq(1)
             with m.If(counts):
-                d.retry_oldest()
+                d.retry_oldest(excused=state.sweep == Sweep.CARRIER)
             with m.If(state.sweep == Sweep.CARRIER):
                 m.next = "EXCUSE"
             with m.Else():
@@ -78,13 +78,17 @@ def scan_states(m: Module, d: Datapath) -> None:
 
     with m.State("EXCUSE"):
         d.wake()
-        d.finish_loss()
+        m.next = "IDLE"
 
     with m.State("RETURNED"):
-        with m.If(d.ready & (state.probes.any() | state.retries.any())):
-            m.d.sync += state.backoff.eq(0)
+        with m.If(d.ready & state.silent):
+            m.d.sync += state.silent.eq(0)
             d.sweep(Sweep.CARRIER)
-            d.release()
+            d.wake()
+            # A nudge spends no retry, so its timer must run on however often the carrier changes.
+            with m.If(state.outstanding != 0):
+                m.d.sync += state.backoff.eq(0)
+                d.release()
         m.next = "IDLE"
 
 
@@ -138,7 +142,7 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
         with m.If(state.outstanding != 0):
             m.d.sync += state.force.eq(state.force | d.paced | d.record.queued)
         first_and_short = (state.retries == 1) & (settings.timeout <= LONGEST_TIMED_EXPONENT)
-        m.d.sync += state.horizon.eq(d.now - spared)
+        m.d.sync += [state.horizon.eq(d.now - spared), state.silent.eq(1)]
         d.sweep(Mux(first_and_short, Sweep.FIRST_TIMEOUT, Sweep.TIMEOUT))
         d.restart()
         d.wake()
@@ -147,13 +151,14 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
 
 def _probe(m: Module, d: Datapath, room: Value) -> None:
     state = d.state
+    m.d.sync += state.silent.eq(1)
     with m.If(state.answered & (state.outstanding == 0) & state.probes[PROBES_BEFORE_NUDGING_LOG:].any()):
         m.d.sync += [state.answered.eq(0), state.nudge.eq(1)]
         d.wake()
     with m.Elif(room):
         d.send(probe=1)
         m.d.comb += d.count.probes.eq(1)
-        with m.If((state.probes == 0) | ~state.probing):
+        with m.If((state.probes == 0) | ~state.probing | before(d.now, state.probed_at)):
             m.d.sync += [state.probing.eq(1), state.probed_at.eq(d.now)]
     with m.If(~state.probes.all()):
         m.d.sync += state.probes.eq(state.probes + 1)

@@ -87,6 +87,7 @@ def state(config: NicConfig) -> data.StructLayout:
             "ripe_at": ALARM_BITS,
             "holding": 1,
             "deciding": 1,
+            "silent": 1,
             "lfsr": 16,
             "unasked": 5,
             "faulty": 1,

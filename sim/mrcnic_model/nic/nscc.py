@@ -189,7 +189,7 @@ class Nscc:
         self._clamp(profile)
         elapsed = now - self.adjusted & STAMP_MASK
         if self.acked > profile.adjust_units or elapsed > profile.adjust_period:
-            self.cwnd += self.increase // (self.cwnd // UNIT_BYTES)
+            self.cwnd += self.increase // max(self.cwnd // UNIT_BYTES, 1)
             if elapsed >= profile.adjust_period:
                 self.cwnd += profile.eta
                 self.adjusted = now

@@ -54,7 +54,9 @@ def test_a_dead_path_is_left_probed_and_taken_back(balancer):
     data_ticks = [tick for tick, ev in uses(log, a, Write) if ev == 5]
     assert not [tick for tick in data_ticks if 120 < tick < 500] and max(data_ticks) > 500
     probe_ticks = [tick for tick, ev in uses(log, a, Probe) if ev == 5]
-    assert len(probe_ticks) == a.counts()["path_probes"] >= 3
+    assert a.counts()["path_probes"] >= len(probe_ticks) >= 3
+    # Recycling also probes for more paths, while it keeps to those that have worked.
+    assert (a.counts()["path_probes"] > len(probe_ticks)) == (balancer == Balancer.RECYCLE)
     assert min(late - early for early, late in pairwise(probe_ticks)) >= PERIOD
 
 
@@ -96,10 +98,11 @@ def test_without_probes_no_ev_is_retired():
 def test_loss_on_every_path_leaves_the_least_number_active(floor):
     a, b = pair(min_active_evs=floor)
     rng = random.Random(floor)
+    changes = []
+    a.nic.paths.watch = lambda _, old, new: changes.append(new.active - old.active)
     a.post(wqe(200 * PMTU))
     converse(a, b, lambda f: [] if rng.random() < 0.3 else perfect(f))
     assert a.statuses() == [Status.OK]
-    changes = [{Event.EV_BAD: -1, Event.EV_GOOD: 1}[event] for event, _, _ in a.events]
     assert min(accumulate(changes, initial=16)) == floor
 
 
@@ -110,12 +113,12 @@ def test_the_last_active_ev_is_given_up_once_another_has_answered():
 
     def wire(frame):
         if a.tick < 2000:
-            survivor[:] = set(range(8)) - {ev for event, _, ev in a.events if event is Event.EV_BAD}
+            survivor[:] = (ev for ev in range(8) if not a.ev_report(ev)["doubt"])
         return [] if a.tick < 2000 or ev_of(decode(frame)) in survivor else perfect(frame)
 
     converse(a, b, wire)
     assert (len(survivor), a.statuses()) == (1, [Status.OK])
-    assert survivor[0] in a.bad_evs()
+    assert a.ev_report(survivor[0])["doubt"]
 
 
 def test_a_denied_ev_is_neither_used_nor_probed_until_it_is_allowed():
@@ -128,6 +131,7 @@ def test_a_denied_ev_is_neither_used_nor_probed_until_it_is_allowed():
     assert set(map(ev_of, a.packets())) == set(range(8)) - denied
     for ev in denied:
         a.ev_command(Op.DENY_EV, ev, denied=0)
+    a.tick += PERIOD
     a.post(wqe(24 * PMTU))
     later = a.packets()
     assert {ev_of(p) for p in later if isinstance(p.body, Write)} == set(range(8)) - {bad}
@@ -138,7 +142,8 @@ def test_a_new_qp_starts_with_every_ev_good():
     a, ev = with_one_bad_ev()
     a.ev_command(Op.DENY_EV, ev, denied=1)
     a.set_qp()
-    assert a.ev_report(ev) == {"penalty": 0, "bad": 0, "denied": 0, "peer_ports": 0b11, "active_evs": 8}
+    good = dict.fromkeys(("penalty", "bad", "denied", "doubt"), 0)
+    assert a.ev_report(ev) == good | {"peer_ports": 0b11, "active_evs": 8}
 
 
 def test_the_only_live_port_is_used_even_when_all_its_evs_are_bad():

@@ -1,6 +1,6 @@
 """The fixed-point NSCC against the algorithm in floating point, in bytes and microseconds.
 
-The fabric is 100 Gb/s with a round trip of 73 ticks. The filter's weight is 1/64 on both sides.
+The fabric is 100 Gb/s with a round trip of 73 ticks. The filter's weight is 1/16 on both sides.
 """
 
 from types import SimpleNamespace
@@ -69,7 +69,7 @@ class Reference:
     def sack(self, now, size, rtt, marked, inflight):
         self.achieved, self.acked, self.drained = self.achieved + size, self.acked + size, self.drained + size
         delay = self.sample(rtt)
-        self.delay += ((self.base_rtt / 4 if not marked and delay > TARGET else delay) - self.delay) / 64
+        self.delay += ((self.base_rtt / 4 if not marked and delay > TARGET else delay) - self.delay) / 16
         if self.quick_adapt(now, marked, delay, inflight):
             return
         self.cases.add(self.react(now, size, delay, marked))
@@ -105,7 +105,7 @@ class Reference:
     def trim(self, now, size, rtt, marked, inflight):
         self.sample(rtt)
         self.drained += size
-        self.delay += (R0 - self.delay) / 64
+        self.delay += (R0 - self.delay) / 16
         self.armed = True
         if not self.quick_adapt(now, True, 0, inflight):
             self.window -= size

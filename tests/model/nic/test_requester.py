@@ -89,7 +89,9 @@ def test_a_nack_draws_one_resend_on_another_ev(reason):
 
 def test_nacks_count_against_the_retry_limit():
     a, _ = sending(1, retry_linear=1, retry_exponential=1)
-    assert [len(a.take(nack(0, rtx=1))) for _ in range(3)] == [1, 1, 0]
+    assert [len(a.take(nack(0, rtx=1))) for _ in range(2)] == [1, 0]
+    a.tick = a.nic.wake_tick  # The second made it hold back.
+    assert (psns(a.packets()), a.take(nack(0, rtx=1)), "timeouts" in a.counts()) == ([0], [], False)
     assert a.statuses() == [Status.RETRY_EXCEEDED]
 
 

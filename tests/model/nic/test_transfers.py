@@ -75,7 +75,7 @@ def test_messages_are_cut_as_the_specification_says():
         (Opcode.WRITE_ONLY_IMM, 104, 3, 0, 256, 256),
     ]
     assert [(p.body.rqmsn, p.body.imm) for p in packets] == [(1, None), (1, None), (1, 7), (2, None), (2, 8)]
-    assert [p.bth.ack_req for p in packets] == [0, 0, 0, 0, 1]
+    assert [p.bth.ack_req for p in packets] == [0, 0, 1, 1, 1]
     assert a.report()["inflight"] == sum(p.envelope.udp_length + 40 for p in packets)
 
 
@@ -84,18 +84,18 @@ FAULTS = {
     "trim": ({"trim": 0.2}, "nacks"),
     "duplicate": ({"duplicate": 0.2}, "rx_duplicates"),
     "corrupt": ({"corrupt": 0.05}, "rx_bad_icrc"),
-    "all": ({"loss": 0.1, "trim": 0.1, "duplicate": 0.1, "mark": 0.3, "jitter_ticks": 200}, "timeouts"),
+    "all": ({"loss": 0.1, "trim": 0.1, "duplicate": 0.1, "mark": 0.3, "jitter_ticks": 200}, "probes"),
 }
 
 
 @pytest.mark.parametrize("balancer", Balancer)
-@pytest.mark.parametrize("fault", FAULTS)
-def test_data_is_exact_both_ways_across_every_wrap(fault, balancer):
+@pytest.mark.parametrize(("fault", "probe_ticks"), [*((fault, 150) for fault in FAULTS), ("all", 0)])
+def test_data_is_exact_both_ways_across_every_wrap(fault, probe_ticks, balancer):
     rates, counter = FAULTS[fault]
     numbers = {"send_psn": 0xFFFFF0, "send_msn": 0xFFFA, "send_rqmsn": 0xFFFD}
     numbers |= {"receive_psn": 0xFFFFF0, "receive_msn": 0xFFFFFA, "receive_rqmsn": 0xFFFD}
     a, b = (
-        Host(n, balancer=balancer, probe_ticks=150, retry_exponential=RETRY_FOR_EVER, **numbers)
+        Host(n, balancer=balancer, probe_ticks=probe_ticks, retry_exponential=RETRY_FOR_EVER, **numbers)
         for n in (1, 2)
     )
     a.tick = b.tick = (1 << 32) - 100
@@ -104,7 +104,7 @@ def test_data_is_exact_both_ways_across_every_wrap(fault, balancer):
     converse(a, b, hostile(balancer, **rates))
     assert_messages_completed(a, b)
     assert_messages_completed(b, a)
-    assert a.counts()[counter] > 0
+    assert a.counts()[counter if probe_ticks else "timeouts"] > 0
     # Once a last SACK has come through, every byte that was counted in has been counted out.
     a.post(wqe(0))
     converse(a, b)
@@ -147,8 +147,10 @@ def test_a_sack_completes_nothing_and_a_lost_ack_is_drawn_again():
 def test_a_probe_finds_a_lost_tail_before_the_timeout():
     a, b = Host(1, probe_ticks=100), Host(2)
     a.post(wqe(3 * PMTU))
-    converse(a, b, lambda f: [] if a.tick == 0 and decode(f).bth.psn == 2 else perfect(f))
-    assert a.counts() == {"data_packets": 3, "probes": 1, "losses": 1, "retransmits": 1}
+    log = converse(a, b, lambda f: [] if a.tick == 0 and decode(f).bth.psn == 2 else perfect(f))
+    probes = [tick for tick, _, packet in log if packet.bth.opcode == Opcode.PROBE]
+    assert 100 == probes[0] <= probes[-1] <= 100 + 2 * DELAY_TICKS
+    assert a.counts() == {"data_packets": 3, "probes": len(probes), "losses": 1, "retransmits": 1}
     assert_delivered(a, b, 3 * PMTU)
 
 

@@ -4,7 +4,7 @@ from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
 
 from ..messages import Feedback, Request, SignalKind
 from ..owner import Sampled, Shared
-from ..serial import PSN_MASK, STAMP_MASK, TIME_MASK
+from ..serial import PSN_MASK, STAMP_MASK, TIME_MASK, before
 from .state import SendState, Sweep, ticks_until
 from .steps import Steps
 
@@ -42,7 +42,7 @@ class Losses:
         if not swept and time - record.sent & STAMP_MASK <= time - state.horizon & STAMP_MASK:
             return int(record.resent)
         counts = position == 0 and record.resent and sweep in (Sweep.PROBE, Sweep.CARRIER)
-        if counts and not self._steps.retry_oldest(state, time):
+        if counts and not self._steps.retry_oldest(state, time, excused=sweep == Sweep.CARRIER):
             return 0
         state.requeue(psn)
         self._counters["losses"] += 1
@@ -55,9 +55,14 @@ class Losses:
 
     def resume(self, state: SendState, time: int) -> None:
         """A carrier has changed at either end. If the QP has met silence, that was its cause."""
-        if state.probes or state.retries:
+        if not state.silent:
+            return
+        state.silent = False
+        self._steps.sweep(state, Sweep.CARRIER)
+        self._steps.wake(state)
+        # A nudge spends no retry, so its timer must run on however often the carrier changes.
+        if state.outstanding:
             state.backoff = 0
-            self._steps.sweep(state, Sweep.CARRIER)
             self._steps.release(state, time)
 
     def visit(self, state: SendState, sampled: Sampled) -> None:
@@ -77,12 +82,12 @@ class Losses:
             self._probe(state, sampled)
 
     def _probe(self, state: SendState, sampled: Sampled) -> None:
-        time = sampled.time
+        time, state.silent = sampled.time, True
         if state.answered and state.outstanding == 0 and state.probes >= _PROBES_BEFORE_NUDGING:
             state.answered, state.nudge = False, True
             self._steps.wake(state)
         elif sampled.room:
-            if not state.probes or not state.probing:
+            if not state.probes or not state.probing or before(time, state.probed_at, STAMP_MASK):
                 state.probing, state.probed_at = True, time & STAMP_MASK
             self._counters["probes"] += 1
             self._packets.append(Request(state.row, state.context.epoch, 0, probe_id=0, paced=state.paced))
@@ -97,6 +102,7 @@ class Losses:
         if state.retries > state.context.retry_linear:
             state.backoff = min(state.backoff + 1, MAX_TIMEOUT_EXPONENT)
         self._steps.restart(state, time)
+        state.silent = True
         if state.outstanding:
             state.force |= state.paced or state.record(state.next_psn - state.outstanding).queued
         first_and_short = state.retries == 1 and state.context.timeout <= _LONGEST_TIMED_EXPONENT

@@ -58,7 +58,7 @@ class SendState:
         *("acked_msn", "send_msn", "posted_msn", "cwnd", "inflight", "mpr", "rcvd_units"),
         *("resends", "resend_head", "horizon", "sweep", "timer_start", "retries", "backoff"),
         *("round_trip", "alarm", "probes", "probed_at", "probing", "answered", "ripening", "ripe_at"),
-        *("holding", "deciding", "lfsr", "unasked", "faulty"),
+        *("holding", "deciding", "silent", "lfsr", "unasked", "faulty"),
         *("streaming", "force", "nudge", "listed", "scanning", "_places", "_records"),
     )
 
@@ -79,7 +79,7 @@ class SendState:
         self.lfsr: int = context.seed
         self.alarm = self.probes = self.probed_at = self.ripe_at = self.unasked = 0
         self.probing = self.answered = self.ripening = self.holding = self.deciding = self.faulty = False
-        self.streaming = self.force = self.nudge = self.listed = self.scanning = False
+        self.streaming = self.force = self.nudge = self.listed = self.scanning = self.silent = False
         self._places = places
         self._records: dict[int, SentPacket] = {}
 

@@ -70,7 +70,7 @@ class Steps:
     def progress(self, state: SendState, time: int) -> None:
         self.restart(state, time)
         state.retries = state.backoff = 0
-        state.nudge = state.answered = False
+        state.nudge = state.answered = state.silent = False
 
     def retry(self, state: SendState) -> bool:
         """Use up one retry, or fail the QP and return False."""
@@ -81,13 +81,13 @@ class Steps:
         state.retries = min(state.retries + 1, _MAX_RETRIES)
         return True
 
-    def retry_oldest(self, state: SendState, time: int) -> bool:
+    def retry_oldest(self, state: SendState, time: int, *, excused: bool = False) -> bool:
         """The oldest packet was refused, or its resend lost. If that keeps happening, the QP holds back."""
         if not self.retry(state):
             return False
         state.backoff = 0
         self.rearmed.add(state.row)
-        if state.retries > 1 and not state.paced:
+        if state.retries > 1 and not (state.paced or excused):
             state.holding = True
             self.back_off(state, time, state.retries - 1)
         return True
