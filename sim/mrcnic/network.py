@@ -149,6 +149,12 @@ class Network:
     def present_hosts(self) -> tuple[int, ...]:
         return tuple(host for host in range(self.hosts) if host not in self.absent_hosts)
 
+    @cached_property
+    def host_gbps(self) -> dict[int, float]:
+        """For each host, the rate of its fastest link."""
+        ends = sorted((link.gbps, end.node) for link in self.links for end in (link.a, link.b))
+        return {node: gbps for gbps, node in ends if node < self.hosts}
+
     @property
     def rail_order(self) -> tuple[int, ...]:
         """Every host, rail after rail, so that neighbours share a rail and, if they can, a leaf."""

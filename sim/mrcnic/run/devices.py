@@ -28,18 +28,21 @@ def open_nic(plan: Plan, simulation: Simulation, host: int) -> Nic:
         ipv6=IPV6_BASE + host + 1,
         backlog_bytes=plan.qp.tx_backlog_bytes,
         service_time=plan.qp.options.service_time,
-        **_roce_arguments(plan),
+        **_roce_arguments(plan, host),
     )
     nic.deny_ports(plan.qp.denied_ports)
     return nic
 
 
-def _roce_arguments(plan: Plan) -> dict[str, Any]:
+def _roce_arguments(plan: Plan, host: int) -> dict[str, Any]:
+    """The plan's are for the fastest host, but a pause and the line rate go by this one's link."""
     if (roce := plan.roce) is None:
         return {}
-    return {"dcqcn": roce.dcqcn} | (
-        {"pfc": roce.pfc, "crowded_bytes": roce.crowded_bytes} if roce.pfc else {}
-    )
+    gbps = plan.network.host_gbps[host]
+    dcqcn = replace(roce.dcqcn, line_gbps=gbps, min_gbps=min(roce.dcqcn.min_gbps, gbps))
+    if roce.pfc is None:
+        return {"dcqcn": dcqcn}
+    return {"dcqcn": dcqcn, "pfc": replace(roce.pfc, link_gbps=gbps), "crowded_bytes": roce.crowded_bytes}
 
 
 def for_transport(options: QpOptions, plan: Plan, transport: str) -> QpOptions:

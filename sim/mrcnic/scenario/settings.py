@@ -38,7 +38,7 @@ class Settings:
         outer_bytes = encapsulation_bytes(scenario.fabric.routing, scenario.fabric.srh)
         self._frames = frames = Frames(scenario.nic.ip, scenario.nic.pmtu or config.pmtu, outer_bytes)
 
-        longest = paths.between(0, network.hosts - 1)
+        longest = paths.longest()
         pipelines_ns = 2 * (len(longest) + 1) * PIPELINE_NS * max(1, FULL_WIDTH_MHZ / clock_mhz)
         wires_ns = one_way_ns(longest, frames.full_wire_bytes) + one_way_ns(longest, frames.sack_wire_bytes)
         rtt_ns = scenario.nscc.base_rtt_ns or wires_ns + pipelines_ns
@@ -46,7 +46,7 @@ class Settings:
         self._fabric = Fabric(base_rtt_ns=scenario.nscc.base_rtt_ns)
         if scenario.nic.tuned:
             self._fabric = Fabric(
-                link_gbps=longest[0].gbps,
+                link_gbps=max(network.host_gbps.values()),
                 planes=network.planes,
                 base_rtt_ns=rtt_ns,
                 trims=scenario.fabric.trim,

@@ -173,3 +173,11 @@ def test_a_cnp_arrives_later_by_its_delay_and_other_frames_do_not(backend, tmp_p
 
     (cnp_us, ack_us), late = first_arrivals_us(), first_arrivals_us("dcqcn.cnp_delay_ns=7000")
     assert late == pytest.approx((cnp_us + 7, ack_us), abs=0.05)
+
+
+def test_a_slow_host_obeys_a_pause_for_as_long_as_its_own_link_takes(tmp_path):
+    """The receiver is so slow that one pause must last until the switch repeats it."""
+    links = "4 1 3; 3; 0 3 400Gbps 500ns; 1 3 25Gbps 500ns; 2 3 0.1Gbps 500ns"
+    keys = ("nic.transport=rc", "nic.cc=none", "fabric.pfc=true", "class=[{xoff_bytes=20000}]", "end_us=400")
+    results = run(plan_of(*keys, **files(tmp_path, "1; 1 2 3 400000 0", links)))
+    assert results.counters["switch"]["pause_frames_out"] and results.totals["dropped"] == 0

@@ -1,6 +1,7 @@
 """ns-3's lists of links and of flows."""
 
 import json
+from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from mrcnic.errors import InputError
 from mrcnic.fabric import describe
 from mrcnic.scenario import ideal_us
+from mrcnic.scenario.paths import Paths
 from tests.sim.scenario.helpers import ROOT, plan_of, refusal, write
 
 FLOWS = "2; 0 3 3 100 60000 0.00001; 1 3 3 100 90000 0.00002"
@@ -108,6 +110,56 @@ def test_what_the_switch_cannot_route_is_refused_by_name(tmp_path):
     assert "switch 129 has 129 links, and the limit is 128" in refusal(**files(tmp_path, links=star))
     assert "srv6 needs the tiers of a Clos fabric" in refusal("fabric.routing=srv6", **files(tmp_path))
     assert "pass it with --topo" in refusal(path=files(tmp_path)["topo"])
+
+
+def test_hosts_keep_their_numbers_where_a_switch_comes_first(tmp_path):
+    links = "5 1 3; 0; 0 1 100Gbps 1us 0; 0 2 100Gbps 1us 0; 0 3 100Gbps 1us 0"
+    assert plan_of(**files(tmp_path, "1; 1 3 3 5 0", links)).network.present_hosts == (1, 2, 3)
+    assert "line 2: node 0 is a switch" in refusal(**files(tmp_path, FLOWS, links))
+
+
+@st.composite
+def graphs(draw):
+    """Switches in a tree with more cables, and hosts on any of them, with the numbers shuffled."""
+    switches, hosts = draw(st.integers(1, 6)), draw(st.integers(2, 5))
+    any_switch = st.integers(0, switches - 1)
+    cables = [(node, draw(st.integers(0, node - 1))) for node in range(1, switches)]
+    cables += [(a, b) for a, b in draw(st.lists(st.tuples(any_switch, any_switch), max_size=6)) if a != b]
+    cables += [(switches + host, draw(any_switch)) for host in range(hosts)]
+    names = draw(st.permutations(range(switches + hosts)))
+    return (
+        names[:switches],
+        names[switches:],
+        [(names[a], names[b]) for a, b in draw(st.permutations(cables))],
+    )
+
+
+@QUICKLY
+@given(graph=graphs())
+def test_any_graph_is_routed_by_all_its_shortest_paths(tmp_path_factory, graph):
+    switches, hosts, cables = graph
+    nodes = len(switches) + len(hosts)
+    lines = [f"{nodes} {len(switches)} {len(cables)}", " ".join(map(str, switches))]
+    links = write(
+        tmp_path_factory.mktemp("ns3") / "links", "; ".join(lines + [f"{a} {b} 9Gbps 1us" for a, b in cables])
+    )
+    network = plan_of(topo=links).network
+    peers = {
+        (a.node, a.port): b.node for link in network.links for a, b in ((link.a, link.b), (link.b, link.a))
+    }
+
+    def routed(node, dst):
+        ports = [0] if node < network.hosts else network.switches[node - network.hosts].routes[dst]
+        return 1 if node == dst else sum(routed(peers[node, port], dst) for port in ports)
+
+    longest = 0
+    for src, dst in permutations(hosts, 2):
+        walks, hops = [src], 0
+        while dst not in walks:
+            walks, hops = [a + b - at for at in walks for a, b in cables if at in (a, b)], hops + 1
+        assert (routed(src, dst), len(Paths(network).between(src, dst))) == (walks.count(dst), hops)
+        longest = max(longest, hops)
+    assert len(Paths(network).longest()) == longest
 
 
 @settings(QUICKLY, max_examples=100)
