@@ -149,6 +149,11 @@ class Connection:
             self._cack += 1
 
     @property
+    def cack(self):
+        """The last packet up to which all have been received."""
+        return self._cack
+
+    @property
     def received(self):
         """How many different packets."""
         return len(self._received)

@@ -107,7 +107,10 @@ def test_a_qp_whose_ports_are_dead_can_be_destroyed(rig, dead, carrier):
         kill(rig, port, carrier=carrier)
     rig.run(30 if carrier else 1)
     link.qp.destroy()
-    assert rig.completions() == [(0, Status.FLUSHED)] and rig.counter("tx_discarded") >= 1
+    assert rig.completions() == [(0, Status.FLUSHED)]
+    if carrier:  # Its packets waited at its own turn, so it need not wait until the port is given up.
+        rig.run(0.128 * 2 ** rig.nic._hardware.read("stall")["ticks_log"])
+    assert rig.counter("tx_discarded") >= 1
 
 
 def test_a_qp_whose_ports_stay_dead_fails_and_does_not_hang(rig):

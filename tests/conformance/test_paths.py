@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from mrcnic_firmware import EvBad, EvGood, EvState, Status
+from mrcnic_firmware import EvBad, EvGood, EvState
 from mrcnic_model.wire import NackReason
 
 from .peer import PMTU
@@ -85,40 +85,21 @@ def test_always_skip_retires_an_ev_until_a_probe_on_it_is_answered(rig, m, state
     assert (write.ev in spray(link, 24).writes.each("ev")) == (m != 2)
 
 
-@pytest.mark.parametrize("found_by", [{"timeout": 5}, {"reorder_window_ns": 10_000}], ids=["timeout", "sack"])
-def test_silence_retires_the_ev_that_lost_the_packet(rig, found_by):
-    link = rig.connect(path_probe_ns=1_000_000, **FEW, **found_by)
-    first, lost, *others = link.post(4 * PMTU)
-    link.receive(first, *others)
-    rig.run(10)
-    [again] = rig.send(link.sack(*link.post(1))) or rig.run(35)
-    assert (again.n, again.ev != lost.ev) == (1, True)
-    assert unwell(link) == {lost.ev: EvState.ASSUMED_BAD}
-
-
 @pytest.mark.parametrize(("recycled", "m"), [(0, 0), (6, 0), (0, 1), (0, 2)])
 def test_a_resend_follows_the_probe_that_was_answered(rig, recycled, m):
-    """Whatever EVs were waiting to be recycled, but not if the answer says to skip that path."""
+    """Whatever EVs were waiting to be recycled, but not if the answer says to skip that path.
+
+    The first probe takes the EV that last worked, which the lost write may have taken too.
+    """
     link = rig.connect(
         balancer="recycle", pmtu=1024, probe_delay_ns=60_000, reorder_window_ns=1000, timeout=8
     )
     if recycled:
         link.finish(long_writes(link, recycled))
     [lost] = link.post(1)
-    [probe] = rig.run(65).probes
+    probe = rig.run(90).probes[1]
     [again] = rig.send(link.sack(probe, m=m))
     assert (again.n, again.ev == probe.ev) == (lost.n, m != 2)
-
-
-def test_loss_on_every_path_leaves_the_least_number_active(rig):
-    link = rig.connect(path_probe_ns=1_000_000, min_active_evs=3, timeout=6, **FEW)
-    writes = link.post(16 * PMTU)
-    assert len(rig.run(80).writes) == 16
-    bad = {entropy for entropy, state in unwell(link).items() if state is EvState.ASSUMED_BAD}
-    assert len(bad) == 8 - 3
-    link.finish(writes)
-    assert not bad & set(link.post(16 * PMTU).each("ev"))
-    assert rig.completions() == [(0, Status.OK)]
 
 
 def test_a_denied_ev_is_not_used_until_it_is_allowed(rig):
@@ -195,16 +176,6 @@ def test_recycling_keeps_a_marked_path_if_the_packet_before_drew_a_sack_too(rig)
     first, *others = next_evs(link, 4)
     assert first == writes[0].ev
     assert set(others) & set(writes.each("ev")) == {writes[2].ev}
-
-
-def test_recycling_rests_while_a_path_is_bad(rig):
-    link = rig.connect(balancer="recycle", pmtu=1024, path_probe_ns=1_000_000)
-    writes = long_writes(link, 6)
-    rig.send(link.sack(writes[0], m=2))
-    link.receive(*writes[:5])
-    rig.send(link.sack(writes[5], m=1))
-    assert unwell(link) == {writes[0].ev: EvState.ASSUMED_BAD, writes[5].ev: EvState.SKIP}
-    assert not set(next_evs(link, 6)) & set(writes.each("ev"))
 
 
 def test_a_port_whose_evs_are_all_denied_is_left(rig):

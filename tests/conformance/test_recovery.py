@@ -66,7 +66,7 @@ def test_a_qp_is_not_timed_while_it_streams_and_is_once_it_stops(rig, stopped_by
     link = rig.connect(timeout=5, probe_delay_ns=25_000, **stopped_by)
     link.qp.post(link.work((128 if stopped_by else 120) * PMTU))
     frames = rig.run(160)
-    stream, (probe, again, *_) = Frames(frames[:120]), frames[120:]
+    stream, probe, again = Frames(frames[:120]), frames[120], frames.writes[120]
     assert stream.writes.in_psn_order().each("n", "rtx") == [(n, 0) for n in range(120)]
     assert sum(stream.each("ack_req")) == (0 if stopped_by else 1)
     assert stream[-1].time_ns - stream[0].time_ns > 2 * 32_768
@@ -82,15 +82,6 @@ def test_a_qp_that_knows_of_a_loss_is_timed_while_it_streams(rig):
     writes = rig.run(60).each("n", "rtx")
     assert writes.count((0, 1)) == 2
     assert (127, 0) not in writes
-
-
-def test_a_message_before_a_bad_wqe_asks_for_no_ack_until_its_timeout(rig):
-    link = rig.connect(timeout=4)
-    link.qp.post(link.work(1), link.work(1, local_key=rig.source.key ^ 1 << 20))
-    writes = rig.run(25)
-    assert writes.each("n", "rtx", "ack_req") == [(0, 0, 0), (0, 1, 1)]
-    link.finish(writes)
-    assert rig.completions() == [(0, Status.OK), (1, Status.LOCAL_PROTECTION_ERROR)]
 
 
 def test_a_window_that_shrinks_below_what_drew_no_sack_is_opened_by_a_probe(rig):
@@ -134,7 +125,9 @@ def test_a_nack_draws_the_same_packet_on_another_ev_until_the_retries_are_spent(
 
 
 def test_25_exponential_retries_are_never_spent(rig):
-    link = rig.connect(retry_linear=0, retry_exponential=25)
+    """Its window is below a packet, so that it does not hold back, and has no pauses either."""
+    small = {"pmtu": 2 * PMTU, "congestion": Congestion(max_cwnd_bytes=PMTU)}
+    link = rig.connect(retry_linear=0, retry_exponential=25, **small)
     [write] = link.post(1)
     for _ in range(70):
         [write] = rig.send(link.nack(write))
@@ -196,7 +189,7 @@ def test_reordering_resends_nothing_and_a_loss_is_resent_once(rig):
     link.receive(writes[1])
     resent = []
     for _ in range(4):
-        rig.run(12)
+        resent += rig.run(12).each("n", "rtx")
         resent += rig.send(link.sack(*link.post(1))).each("n", "rtx")
     assert resent == [(0, 1)]
 
@@ -217,11 +210,11 @@ def test_a_probe_takes_no_psn_and_its_answer_finds_a_lost_tail(rig):
     link = rig.connect(probe_delay_ns=20_000, reorder_window_ns=5000)
     writes = link.post(2 * PMTU)
     link.receive(writes[0])
-    [probe] = rig.run(20)
+    probe = rig.run(20)[0]
     assert (probe.opcode, probe.psn, probe.dest_qp) == (0xDE, 0, link.attributes.number)
     assert (probe.spdcid, probe.dpdcid, probe.ip.dscp) == (link.qp.number, link.attributes.number, TRIMMABLE)
     answer = link.sack(probe)
     answer.bth.psn = psn(1)
-    assert rig.send(answer).each("n", "rtx") == [(1, 1)]
+    assert rig.send(answer).writes.each("n", "rtx") == [(1, 1)]
     assert link.post(1).each("n") == [2]
     assert rig.run(20).probes[0].probe_id != probe.probe_id

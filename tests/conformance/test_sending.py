@@ -76,8 +76,31 @@ def test_the_classes_of_table_7_8(rig, options, dscp):
 
 
 def test_a_sender_that_goes_idle_asks_for_an_ack(link):
-    assert link.post(3 * PMTU, 2 * PMTU).each("ack_req") == [0, 0, 0, 0, 1]
+    unsignaled = (link.work(packets * PMTU, signaled=False) for packets in (3, 2))
+    assert link.post(*unsignaled).each("ack_req") == [0, 0, 0, 0, 1]
     assert link.post(1).each("opcode", "ack_req") == [(Opcode.WRITE_ONLY, 1)]
+
+
+def test_each_of_eight_signaled_messages_asks_for_an_ack(link):
+    assert link.post(*[2 * PMTU] * 8).each("ack_req") == [0, 1] * 8
+
+
+@pytest.mark.parametrize(
+    ("signaled", "asking"),
+    [({0}, [19]), ({2, 5}, [21]), ({21}, []), ({22}, [22]), (range(30), [19, *range(22, 29)])],
+)
+def test_in_a_long_queue_a_signaled_message_is_asked_for_within_19_packets(link, signaled, asking):
+    """All 30 are fetched while the first, long message is sent."""
+    short = (link.work(1, signaled=n in signaled) for n in range(30))
+    writes = link.post(link.work(40 * PMTU, signaled=False), *short)
+    assert [write.n - 40 for write in writes if write.ack_req] == [*asking, 29]
+
+
+def test_the_message_before_a_bad_wqe_asks_for_an_ack(rig, link):
+    writes = link.post(link.work(2 * PMTU, signaled=False), link.work(1, local_key=rig.source.key ^ 1 << 20))
+    assert writes.each("n", "ack_req") == [(0, 0), (1, 1)]
+    link.finish(writes)
+    assert rig.completions() == [(1, Status.LOCAL_PROTECTION_ERROR)]
 
 
 def test_work_completes_in_posted_order_and_only_on_a_transport_ack(rig, link):

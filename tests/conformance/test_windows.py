@@ -124,6 +124,7 @@ def test_a_nacked_packet_leaves_inflight_until_it_is_resent(rig):
 
 
 def test_ready_qps_take_turns_and_one_whose_window_is_shut_holds_up_none(rig):
+    rig.nic.deny_ports([1])
     shut = rig.connect(ports=(0,), congestion=fixed_window(PACKET_SIZE))
     links = [shut, *(rig.connect(ports=(0,)) for _ in range(3))]
     for link in links:

@@ -130,7 +130,7 @@ class Requester(wiring.Component):
         owner.install(m, settings, when=command.op == Op.SET_QP)
         sampled = owner.tap.data
         m.d.comb += sampled.room.eq(d.packets.level < NEARLY_FULL)
-        for name, has_room in (("reply", d.arrivals.room), ("turn", self._ports_have_room(m))):
+        for name, has_room in (("reply", d.arrivals.room), ("turn", self._ports_have_room(m, d))):
             with m.If(sampled.source == SOURCES["requester"].index(name)):
                 m.d.comb += sampled.room.eq(has_room)
         m.d.comb += [sampled.time.eq(self.time), sampled.qp.eq(owner.next_row), sampled.port.eq(lane.p.port)]
@@ -151,11 +151,13 @@ class Requester(wiring.Component):
             d.shared_states()
         return m
 
-    def _ports_have_room(self, m: Module) -> Value:
+    def _ports_have_room(self, m: Module, d: Datapath) -> Value:
         m.submodules.reach = reach = Reach(self._config)
         wiring.connect(m, wiring.flipped(self.reach), reach.updates)
         m.d.comb += [reach.qp.eq(self._owner.wanted_row), reach.up.eq(self.up)]
         m.d.comb += reach.overfilled.eq(self.overfilled)
+        is_turn = self._owner.tap.data.source == SOURCES["requester"].index("turn")
+        m.d.comb += [reach.turn.eq(self._owner.taking & is_turn), reach.requeued.eq(d.turns.i.valid)]
         return reach.may_send
 
     def _timers(self, m: Module, d: Datapath) -> stream.Interface:

@@ -9,6 +9,7 @@ from .congestion import Algorithm
 from .nic import Nic
 from .nscc import Nscc
 from .owner import Sampled
+from .reach import Reach
 from .serial import TIME_MASK
 
 _PACKETS_AHEAD = 2
@@ -30,8 +31,7 @@ class RunningNic(Nic):
         """For each lane, the received payload that waits for the memory. The user keeps it up to date."""
         self._deadline: int | None = None
         self._rc_is_next = False
-        self._overfilled = 0
-        """The ports that were given a packet without having room, and have had none since."""
+        self._reach = Reach()
         self._turns = self._shared.queues["requester", "turn"]
         self._packets = self._shared.queues["paths", "packet"]
         gated = {("requester", "turn"), ("paths", "packet"), ("ledger", "entry")}
@@ -138,19 +138,20 @@ class RunningNic(Nic):
         """Give a turn to the first QP that can use one. Those before it go to the back."""
         if not self._turns or len(self._packets) >= _PACKETS_AHEAD:
             return False
-        for _ in range(len(self._turns)):
-            if self._may_send(self._turns[0], sampled.up):
-                self.requester.step("turn", sampled)
-                return True
-            self.requester.step("turn", Sampled(sampled.time, room=0))
-        return False
-
-    def _may_send(self, qp: int, up: int) -> bool:
-        """A QP that takes only some of the usable ports waits until one of those is not overfilled."""
-        if self.config.ports == 1 or not (own := self.paths.qps[qp].reach & up) or own == up:
+        if self.config.ports == 1:
+            self.requester.step("turn", sampled)
             return True
-        self._overfilled &= ~self._room()
-        return bool(own & ~self._overfilled)
+        if self._reach.overfilled:
+            self._reach.note_room(self._room())
+        for _ in range(len(self._turns)):
+            qp = self._turns[0]
+            own = self.paths.qps[qp].reach & sampled.up
+            room = self._reach.may_send(qp, own, sampled.up)
+            self.requester.step("turn", sampled if room else Sampled(sampled.time, room=0))
+            self._reach.note_turn(qp, own, refused=not room and self.requester.qps[qp].listed)
+            if room:
+                return True
+        return False
 
     def _room(self) -> int:
         return sum(lane.has_room << port for port, lane in enumerate(self.transmitters))
@@ -159,7 +160,7 @@ class RunningNic(Nic):
         request = self._packets[0]
         self.paths.step("packet", ports)
         if request.probe_id is None and not self.paths.is_stale(request):
-            self._overfilled |= 1 << request.port & ~ports.room
+            self._reach.overfilled |= 1 << request.port & ~ports.room
 
     def _take_rc_turn(self) -> bool:
         return self.roce is not None and self.roce.take_turn(lambda port: self.transmitters[port].has_room)
@@ -171,8 +172,10 @@ class RunningNic(Nic):
             if lane.is_overfull:
                 return None
             room |= lane.has_room << port
-        self._overfilled &= ~room
-        return Sampled(sampled.time, room, up, overfilled=self._overfilled) if room & up or not up else None
+        self._reach.note_room(room)
+        if up and not room & up:
+            return None
+        return Sampled(sampled.time, room, up, overfilled=self._reach.overfilled)
 
     def _follow_timers(self, tick: int) -> None:
         rearmed = self.requester.rearmed

@@ -1,0 +1,100 @@
+"""Windows below one packet, and packets that are refused again and again (MRC 7.4.4, 8.3.1)."""
+
+from statistics import mean
+
+import pytest
+
+from mrcnic_firmware import Congestion, Status
+
+from .peer import PACKET_SIZE, PMTU
+
+LONG_PMTU = 1024
+LONG_SIZE = PACKET_SIZE - PMTU + LONG_PMTU
+INTERVAL_US = 12.8
+"""The round trip and its target delay, in which a QP is to send one window."""
+
+
+def paced(window):
+    """The options of a QP whose window stays at that size."""
+    limits = {"min_cwnd_bytes": window, "max_cwnd_bytes": window, "packet_bytes": LONG_SIZE}
+    congestion = Congestion(enabled=True, base_rtt_ns=1280, target_ns=1000 * INTERVAL_US - 1280, **limits)
+    return {"pmtu": LONG_PMTU, "congestion": congestion}
+
+
+def next_write(rig, reply=None):
+    """The one write that follows a reply, and how many us later it ends."""
+    start_ns = rig.now_ns
+    if reply:
+        rig.put(reply)
+    while not (writes := rig.run(1).writes):
+        assert rig.now_ns < start_ns + 400_000, "no write follows"
+    [write] = writes
+    return write, (write.time_ns - start_ns) / 1000
+
+
+@pytest.mark.parametrize("window", [256, 512, LONG_SIZE])
+def test_a_window_below_a_packet_sets_the_gap_between_packets_with_jitter(rig, window):
+    link = rig.connect(**paced(window))
+    link.qp.post(link.work(17 * LONG_PMTU))
+    (write, latency_us), gaps_us = next_write(rig), []
+    for _ in range(16):
+        # In whole units, so that no rounding lets a second packet pass.
+        write, gap_us = next_write(rig, link.sack(write, rcvd_bytes=(write.n + 1) * LONG_SIZE // 256))
+        gaps_us.append(gap_us - latency_us)
+    fair_us = INTERVAL_US * (LONG_SIZE - window) / window
+    assert write.n == 16
+    assert 0.35 * fair_us - 1 < min(gaps_us) <= max(gaps_us) < 1.5 * fair_us + 2
+    assert mean(gaps_us) == pytest.approx(fair_us, rel=0.3, abs=2)
+    assert max(gaps_us) - min(gaps_us) >= fair_us / 3
+
+
+def test_a_paced_qp_pauses_before_a_resend_too(rig):
+    link = rig.connect(**paced(256))
+    link.qp.post(link.work(LONG_PMTU))
+    again, gap_us = next_write(rig, link.nack(next_write(rig)[0]))
+    assert (again.n, again.rtx) == (0, 1)
+    assert gap_us > INTERVAL_US * (LONG_SIZE - 256) / 256 / 2
+
+
+def test_a_packet_that_is_trimmed_again_holds_its_qp_back_until_the_retries_are_spent(rig):
+    link = rig.connect(probe_delay_ns=64_000, retry_linear=3, retry_exponential=1)
+    [write], shares = link.post(1), []
+    write, gap_us = next_write(rig, link.nack(write))
+    assert gap_us < 4
+    for least_us in (16, 32, 64):
+        write, gap_us = next_write(rig, link.nack(write))
+        shares.append(gap_us / least_us)
+    assert 1 < min(shares) < max(shares) - 0.2 < 3
+    assert not rig.send(link.nack(write))
+    assert rig.completions() == [(0, Status.RETRY_EXCEEDED)]
+
+
+def test_a_qp_that_holds_back_sends_no_new_packet_and_holds_up_no_other(rig):
+    link, other = rig.connect(probe_delay_ns=160_000), rig.connect()
+    [again] = rig.send(link.nack(*link.post(1)))
+    assert not rig.send(link.nack(again))
+    assert not link.post(1)
+    assert len(other.post(1)) == 1
+    assert sorted(rig.run(125).writes.each("n", "rtx")) == [(0, 1), (1, 0)]
+
+
+def test_a_lone_packet_that_keeps_being_trimmed_yields_to_a_new_one(rig):
+    """Whichever of the two arrives gives back the retries."""
+    link = rig.connect(**paced(512))
+    link.qp.post(link.work(3 * LONG_PMTU))
+    order = [next_write(rig)[0]]
+    for answer in (link.nack, link.nack, link.sack):
+        order.append(next_write(rig, answer(order[-1]))[0])
+    assert [write.n for write in order] == [0, 0, 1, 0]
+    assert link.qp.query()["retries"] == 0
+
+
+def test_two_packets_that_are_always_trimmed_take_turns_until_the_retries_are_spent(rig):
+    link = rig.connect(retry_linear=3, retry_exponential=0, **paced(512))
+    link.qp.post(link.work(3 * LONG_PMTU))
+    order = [next_write(rig)[0]]
+    for _ in range(5):
+        order.append(next_write(rig, link.nack(order[-1]))[0])
+    assert [write.n for write in order] == [0, 0, 1, 0, 1, 0]
+    assert not rig.send(link.nack(order[-1]))
+    assert rig.completions() == [(0, Status.RETRY_EXCEEDED)]
