@@ -22,6 +22,7 @@ class Rig:
         self.commands, self.packets = bench.source("command"), bench.source("packets")
         self.lanes = [bench.sink(f"lanes{port}", stall) for port in range(self.config.ports)]
         self.peers, self.events = bench.sink("peers", stall), bench.sink("events", stall)
+        self.returned = bench.sink("returned", stall)
         self.inbox, self.inputs = bench.tap("inbox"), bench.tap("endpoint")
         self.handled, self.dropped = counter(bench, "endpoint_packets"), counter(bench, "endpoint_dropped")
 
@@ -119,6 +120,7 @@ async def passes_a_port_status_update_to_every_match(dut):
     update = REQUEST | {"op": EndpointOp.PORT_STATUS, "ports": 0x85}
     await rig.receive(update | FROM_IPV6, update)
     assert rig.peers.items == [{"qp": qp, "ports": 0x85 & rig.all_ports} for qp in (1, rig.last_qp)]
+    assert rig.returned.items == [{"qp": 1}, {"qp": rig.last_qp}]
     assert rig.events.items == [{"qp": 1, "event": Event.PEER_PORTS, "data": 0x85}]
     response = {"response": 1, "op": EndpointOp.PORT_STATUS, "id": REQUEST["id"]}
     rig.assert_sent([response | {"stranger": 0, "qp": 1}, response | {"stranger": 1}])
@@ -145,6 +147,7 @@ async def tells_every_peer_of_each_change_of_carrier(dut):
         update = {"op": EndpointOp.PORT_STATUS, "port": port, "ports": up, "control_class": 1, **OWN_REQUEST}
         expected += [update | {"qp": qp, "entropy": qp << 27 | 1} for qp in (1, 2, rig.last_qp) if up]
     rig.assert_sent([update | {"id": number} for number, update in enumerate(expected)])
+    assert rig.returned.items == [{"qp": update["qp"]} for update in expected]
     assert rig.events.items == [{"qp": 0, "event": Event.PORTS, "data": up} for up, _ in changes]
     assert [record["up"] for record in rig.inputs.items[rig.config.qps :]] == [up for up, _ in changes]
 

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import cocotb
 
 from mrcnic_hw.abi.commands import CC_PROFILE, UNIT_BYTES, Op
 from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.messages import SignalKind
+from mrcnic_model import nic as model
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
 from tests.hw.owners import CONFIG, Handlers
@@ -29,36 +32,37 @@ def signal(kind=SignalKind.SACK, *, delay=TARGET, units=4, **fields):
 # The last signal's cycles and the window after it, from a fresh QP.
 CASES = {
     "disabled": ({"enabled": 0}, [signal()], 4, CWND),
-    "nack": ({}, [signal(SignalKind.NACK)], 5, CWND),
-    "probe": ({}, [signal(SignalKind.PROBE_ANSWER)], 5, CWND),
-    "loss": ({}, [signal(SignalKind.LOSS)], 6, CWND - 4 * UNIT_BYTES),
-    "trim": ({}, [signal(SignalKind.TRIM)], 8, CWND - 4 * UNIT_BYTES),
-    "quick_trim": ({}, [signal(SignalKind.TRIM, delay=-1)], 8, CWND - 4 * UNIT_BYTES),
-    "quick_last_hop_trim": ({}, [signal(SignalKind.LAST_HOP_TRIM, delay=-1)], 8 + 4, CWND - 4 * UNIT_BYTES),
-    "marked": ({}, [signal(delay=10, marked=1)], 7, CWND),
-    "fair": ({}, [signal()], 9, CWND),
-    "gradual": ({}, [signal(delay=10)], 10, CWND),
-    "fast": ({}, [signal(delay=0, units=150)], 10, CWND + 150 * 64),
-    "still_fast": ({}, [signal(delay=0, units=101), signal(delay=0)], 10, CWND + 105 * 64),
-    "nothing_to_divide": ({}, [signal(delay=10, marked=1, units=201)], 10, CWND),
-    "at_most": ({"max_cwnd": CWND}, [signal(delay=10, units=201)], 13, CWND),
-    "increase": ({}, [signal(delay=10, units=201)], 13 + 32, CWND + 201 * (160 * (TARGET - 10) >> 4) // 100),
-    "no_cut": ({}, [signal(delay=30, marked=1)], 9, CWND),
-    "decrease": ({}, [signal(delay=64 * 41, marked=1)], 9 + 35, CWND - 100 * (205 * (41 - TARGET) // 41)),
-    "least_rtt": ({}, [signal(delay=-1)], 10 + 4, CWND),
-    "penalty": ({}, [signal(penalty=64, inflight_units=500)], 7 + 5, CWND - 2 * 64 * 4),
-    "restore": ({}, [signal(penalty=64), signal(restore=1)], 9 + 3, CWND),
+    "nack": ({}, [signal(SignalKind.NACK)], 6, CWND),
+    "probe": ({}, [signal(SignalKind.PROBE_ANSWER)], 6, CWND),
+    "loss": ({}, [signal(SignalKind.LOSS)], 8, CWND - 4 * UNIT_BYTES),
+    "trim": ({}, [signal(SignalKind.TRIM)], 10, CWND - 4 * UNIT_BYTES),
+    "quick_trim": ({}, [signal(SignalKind.TRIM, delay=-1)], 10, CWND - 4 * UNIT_BYTES),
+    "quick_last_hop_trim": ({}, [signal(SignalKind.LAST_HOP_TRIM, delay=-1)], 10 + 4, CWND - 4 * UNIT_BYTES),
+    "marked": ({}, [signal(delay=10, marked=1)], 8, CWND),
+    "fair": ({}, [signal()], 10, CWND),
+    "gradual": ({}, [signal(delay=10)], 11, CWND),
+    "fast": ({}, [signal(delay=0, units=150)], 11, CWND + 150 * 64),
+    "still_fast": ({}, [signal(delay=0, units=101), signal(delay=0)], 11, CWND + 105 * 64),
+    "nothing_to_divide": ({}, [signal(delay=10, marked=1, units=201)], 11, CWND),
+    "at_most": ({"max_cwnd": CWND}, [signal(delay=10, units=201)], 14, CWND),
+    "increase": ({}, [signal(delay=10, units=201)], 14 + 32, CWND + 201 * (160 * (TARGET - 10) >> 4) // 100),
+    "no_cut": ({}, [signal(delay=30, marked=1)], 10, CWND),
+    "decrease": ({}, [signal(delay=16 * 41, marked=1)], 10 + 35, CWND - 100 * (205 * (41 - TARGET) // 41)),
+    "least_rtt": ({}, [signal(delay=-1)], 11 + 4, CWND),
+    "penalty": ({}, [signal(penalty=64, inflight_units=500)], 8 + 5, CWND - 2 * 64 * 4),
+    "restore": ({}, [signal(penalty=64), signal(restore=1)], 10 + 3, CWND),
+    "pause": ({"max_cwnd": 512, "packet_bytes": 1024}, [signal(SignalKind.NACK)], 6 + 34, 512),
 }
 
 
-async def start(dut, **profile):
+async def start(dut, cwnd=CWND, **profile):
     bench = await Bench.start(dut)
     handlers = Handlers(bench, "congestion")
     bench.set("time_in", START)
     await handlers.after(
         bench.source("command"),
         {"op": Op.SET_CC_PROFILE, "index": 3, "cc_profile": CC_PROFILE.pack(**PROFILE | profile)},
-        *(command(Op.SET_QP, qp, cc_profile=3, initial_cwnd=CWND) for qp in range(2)),
+        *(command(Op.SET_QP, qp, cc_profile=3, initial_cwnd=cwnd) for qp in range(2)),
     )
     bench.set("time_in", (1 << 16) + NOW)
     return bench, handlers, bench.source("signals"), bench.sink("windows")
@@ -82,9 +86,38 @@ async def the_next_signal_waits_until_the_last_window_is_taken(dut):
     assert len(signals.cycles) == 2
     windows.stall = 0
     await handlers.after(signals)
-    assert gaps(signals.cycles[2:]) == {6}
+    assert gaps(signals.cycles[2:]) == {8}
     losses = [(window["qp"], (CWND - window["cwnd"]) / UNIT_BYTES) for window in windows.items]
     assert losses == [(0, 1), (0, 2), (1, 1), (0, 3), (1, 2), (1, 3)]
+
+
+@cocotb.test()
+async def a_decrease_to_below_one_unit_divides_by_one(dut):
+    small = {"packet_bytes": 344, "min_cwnd": 16, "adjust_units": 1, "fi": 10}
+    _, handlers, signals, windows = await start(dut, 344, **small)
+    await handlers.after(signals, signal(units=1), signal(units=1, delay=4000, marked=1))
+    assert [window["cwnd"] for window in windows.items] == [344, 344 - 128 + 10]
+
+
+@cocotb.test()
+@cocotb.parametrize(packet_bytes=[344, 4184])
+async def windows_and_pauses_around_one_packet_equal_the_models(dut, packet_bytes):
+    small = {"packet_bytes": packet_bytes, "min_cwnd": 16, "max_cwnd": 2 * packet_bytes, "adjust_units": 4}
+    bench, handlers, signals, windows = await start(dut, packet_bytes, **small)
+    profile = SimpleNamespace(**CC_PROFILE.unpack(CC_PROFILE.pack(**PROFILE | small)))
+    nscc, random, expected = model.Nscc(packet_bytes, profile, START), bench.random, []
+    for now in range(NOW, 300 * NOW, NOW):
+        kind = random.choice([*SignalKind, SignalKind.SACK])
+        units, inflight_units = random.choice([0, 1, 17]), random.choice([0, 0, 17])
+        timestamp = (now - BASE_RTT - random.choice([0, 9, 15, 30, 900])) % (1 << 16)
+        sent = {"units": units, "inflight_units": inflight_units, "timestamp": timestamp}
+        sent["marked"] = random.getrandbits(1)
+        pause = nscc.on_signal(model.Signal(0, model.SignalKind[kind.name], **sent), profile, now)
+        expected.append({"qp": 0, "cwnd": nscc.cwnd, "pause": pause})
+        bench.set("time_in", now)
+        await handlers.after(signals, {"kind": kind, **sent})
+    assert windows.items == expected
+    assert len({window["pause"] for window in expected}) > 10
 
 
 def test_congestion():

@@ -32,9 +32,12 @@ async def numbers_the_wqes_of_each_qp(dut):
     sent = [
         draw_wqe(bench.random, config, qp, 256 << logs[qp]) for qp in bench.random.choices(range(4), k=200)
     ]
+    for wqe in sent[:100]:
+        wqe["status"] = 0
     wqes.send(*sent)
     await settle(bench, wqes)
 
+    faulty, ends = [0] * 4, []
     for wqe, store, outline, state in zip(sent, stores.items, outlines.items, states.items[4:], strict=True):
         qp, pmtu = wqe["qp"], 256 << logs[wqe["qp"]]
         packets = max(1, -(-wqe["length"] // pmtu))
@@ -59,10 +62,11 @@ async def numbers_the_wqes_of_each_qp(dut):
             (psns[qp] + packets) % PSN_WRAP,
             (rqmsns[qp] + wqe["with_immediate"]) % MSN_WRAP,
         )
-        assert state == {"row": qp, "state.next_psn": psns[qp], "state.rqmsn": rqmsns[qp]}
-    assert posted.items == [
-        {"qp": wqe["qp"], "index": (wqe["msn"] + 1) % MSN_WRAP} for wqe in sent if wqe["last"]
-    ]
+        faulty[qp] |= wqe["status"] != 0
+        kept = {"state.next_psn": psns[qp], "state.rqmsn": rqmsns[qp], "state.faulty": faulty[qp]}
+        assert state == {"row": qp, **kept}
+        ends += [{"qp": qp, "index": (wqe["msn"] + 1) % MSN_WRAP, "faulty": faulty[qp]}] * wqe["last"]
+    assert posted.items == ends
     assert stores.cycles == outlines.cycles
 
 

@@ -9,7 +9,7 @@ from mrcnic_hw.messages import PathNews
 from mrcnic_hw.paths.core import PACKETS_AHEAD, Paths
 from tests.bench import Bench, parameters, simulate
 from tests.hw.host.support import command, gaps
-from tests.hw.owners import CONFIG, Handlers, psn
+from tests.hw.owners import CONFIG, Handlers, hold, psn
 
 PROBE_TICKS = 100
 CONTEXT = {"enabled": 1, "entropy": 0, "evs_log": 1, "send_psn": psn(0), "path_probe_ticks": PROBE_TICKS}
@@ -29,7 +29,7 @@ class Rig:
             bench.sink("events"),
             Handlers(bench, "paths"),
         )
-        rig.sent = 0
+        rig.sent, rig.reach = 0, bench.watch("reach")
         for mask in ("room", "up"):
             bench.set(mask, (1 << parameters().ports) - 1)
         await rig.handlers.after(
@@ -115,26 +115,40 @@ async def a_proven_ev_that_a_resend_must_avoid_takes_three_cycles_more(dut):
 
 
 @cocotb.test()
-async def a_lost_ev_of_the_last_port_is_retired_probed_and_revived(dut):
+async def a_lost_ev_of_the_last_port_is_doubted_probed_retired_and_revived(dut):
     config = parameters()
     rig = await Rig.start(dut, ports=1 << config.ports - 1, balancer=Balancer.OBLIVIOUS)
     await rig.send(2)
     lost, other = rig.evs()
-    assert await rig.tell(PathNews.LOST, psn(0)) == 5 + 1
-    assert await rig.tell(PathNews.LOST, psn(1)) == 5
+    assert [await rig.tell(PathNews.LOST, psn(n)) for n in (0, 1)] == [5, 5]
     assert await rig.tell(PathNews.GOOD, psn(1)) == 3
 
-    rig.bench.set("time_in", PROBE_TICKS)
-    steps = config.ports + lost % 2
-    assert await rig.send(steps + 1, ack_request=1) == [3 + 2] * steps + [3]
-    assert rig.evs()[2:] == [other] * steps + [lost, other]
-    assert (rig.routed.items[-2]["probe"], rig.routed.items[-2]["psn"]) == (1, 2 * lost + 1)
+    steps = config.ports + 1
+    for number, judging in enumerate([1, 1, 1 + 1, 0]):
+        rig.routed.items.clear()
+        rig.bench.set("time_in", (number + 1) * PROBE_TICKS)
+        cycles = [3 + 2] * steps + [3]
+        cycles[config.ports - 1 + lost % 2] += judging
+        assert await rig.send(steps + 1, ack_request=1) == cycles
+        probes = [(item["entropy"], item["psn"]) for item in rig.routed.items if item["probe"]]
+        assert (probes, rig.evs().count(other)) == ([(lost, 512 * number + 2 * lost + 1)], steps + 1)
+        assert len(rig.events.items) == (number >= 2)
 
     assert await rig.tell(PathNews.ANSWERED, lost) == 4 + 1
     assert await rig.tell(PathNews.ANSWERED, lost) == 4
-    assert await rig.tell(PathNews.REACHED, 0) == 1
+    assert await rig.tell(PathNews.CONDEMNED, psn(1)) == 5 + 1
     events = [(event["event"], event["data"]) for event in rig.events.items]
-    assert events == [(Event.EV_BAD, lost), (Event.EV_GOOD, lost)]
+    assert events == [(Event.EV_BAD, lost), (Event.EV_GOOD, lost), (Event.EV_BAD, other)]
+
+
+@cocotb.test()
+async def an_ev_that_is_used_again_takes_two_cycles_more_than_a_recycled_one(dut):
+    rig = await Rig.start(dut, balancer=Balancer.RECYCLE, ports=0b11)
+    await rig.send(3)
+    for news, number in ((PathNews.GOOD, 0), (PathNews.GOOD, 1), (PathNews.LOST, 2)):
+        await rig.tell(news, psn(number))
+    assert await rig.send() == [2 + 1 + 2]
+    assert rig.evs()[-1] == rig.evs()[1]
 
 
 @cocotb.test()
@@ -158,29 +172,23 @@ async def start_with_no_room_on_port_0(dut, *, ports, peer_ports):
 
 
 @cocotb.test()
-@cocotb.parametrize((("mask", "value"), [("room", 0b111), ("up", 0b110)]))
-async def packets_wait_once_one_has_shunned_a_port_with_room_for_one_without(dut, mask, value):
-    rig = await start_with_no_room_on_port_0(dut, ports=0b11, peer_ports=0b01)
-    rig.packets.send(*({"psn": psn(n)} for n in range(10)))
-    assert len(await rig.handlers.until_rest()) == 2
-    rig.bench.set(mask, value)
-    assert len(await rig.handlers.until_rest()) == 8
-
-
-@cocotb.test()
-async def packets_do_not_wait_if_their_qp_has_no_other_port(dut):
-    rig = await start_with_no_room_on_port_0(dut, ports=0b01, peer_ports=0b01)
-    rig.packets.send(*({"psn": psn(n)} for n in range(10)))
-    assert len(await rig.handlers.until_rest()) == 10
+@cocotb.parametrize((("ports", "peer_ports"), [(0b11, 0b01), (0b01, 0b11)]))
+async def a_port_that_is_given_a_write_without_room_is_overfilled_until_it_has_some(dut, ports, peer_ports):
+    rig = await start_with_no_room_on_port_0(dut, ports=ports, peer_ports=peer_ports)
+    assert (rig.reach.items[-1], rig.bench.get("overfilled")) == ({"qp": 0, "ports": 0b01}, 0)
+    assert len(await rig.send(10)) == 10
+    assert rig.bench.get("overfilled") == 0b01
+    await hold(rig.bench, 2, room=0b111)
+    assert rig.bench.get("overfilled") == 0
 
 
 @cocotb.test()
 async def a_path_probe_into_a_port_without_room_holds_up_no_packet(dut):
     rig = await start_with_no_room_on_port_0(dut, ports=0b11, peer_ports=0b10)
     rig.bench.set("time_in", PROBE_TICKS)
-    rig.packets.send(*({"psn": psn(n)} for n in range(10)))
-    assert len(await rig.handlers.until_rest()) == 10
-    assert [packet["port"] for packet in rig.routed.items if packet["probe"]] == [0]
+    assert len(await rig.send(10)) == 10
+    assert [packet["entropy"] for packet in rig.routed.items if packet["probe"]] == [0, 1]
+    assert rig.bench.get("overfilled") == 0
 
 
 @cocotb.test()

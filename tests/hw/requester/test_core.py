@@ -1,12 +1,12 @@
 import cocotb
 
-from mrcnic_hw.abi.commands import Balancer, Op
+from mrcnic_hw.abi.commands import RETRY_FOR_EVER, Balancer, Op
 from mrcnic_hw.protocol import NackReason, Opcode, Syndrome
 from mrcnic_hw.requester.core import PACKETS_AHEAD, Requester
 from mrcnic_hw.requester.datapath import QUEUE_DEPTH
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
-from tests.hw.owners import CONFIG, Handlers, psn
+from tests.hw.owners import CONFIG, Handlers, hold, psn
 
 CWND = 1 << 23
 PROBE_TICKS, TIMEOUT_TICKS = 100, 512
@@ -19,6 +19,7 @@ CONTEXT = {
     "probe_ticks": PROBE_TICKS,
 }
 START_TICKS = (1 << 32) - 30
+LATEST_ALARM = 100_000
 NOTHING_TO_SEND = ("turn", 1)
 
 
@@ -128,12 +129,13 @@ async def a_qp_that_waits_for_its_turn_is_not_timed(dut):
     rig.packets.stall = 0
     assert {name for name, _ in await rig.handlers.until_rest()} == {"turn"}
     rig.set_time(2 * TIMEOUT_TICKS + PROBE_TICKS)
-    assert set(await rig.handlers.until_rest()) == {("timer", 3)}
+    await rig.handlers.until_rest()
+    assert [packet["probe"] for packet in rig.packets.items] == [0] * 10 + [1]
 
 
 @cocotb.test()
 async def a_scan_loses_in_seven_cycles_passes_in_six_and_stops_in_five(dut):
-    rig = await Rig.start(dut)
+    rig = await Rig.start(dut, reorder_ticks=10)
     await rig.post(last=1)
     rig.set_time(50)
     await rig.post(last=3, msn=2)
@@ -144,18 +146,74 @@ async def a_scan_loses_in_seven_cycles_passes_in_six_and_stops_in_five(dut):
 
 
 @cocotb.test()
-async def a_visit_takes_three_cycles_and_a_timeout_seven(dut):
-    rig = await Rig.start(dut)
+async def a_timeout_takes_seven_cycles_and_a_needless_visit_three(dut):
+    rig = await Rig.start(dut, probe_ticks=0)
     await rig.post(last=0)
-    rig.set_time(PROBE_TICKS)
-    assert set(await rig.handlers.until_rest()) == {("timer", 3)}
-    assert [packet["probe"] for packet in rig.packets.items] == [0, 1]
-
     rig.set_time(TIMEOUT_TICKS - 1)
     assert await rig.handlers.until_rest() == []
     rig.set_time(TIMEOUT_TICKS)
-    assert (await rig.handlers.until_rest())[0] == ("timer", 7)
+    first, *others = (cycles for name, cycles in await rig.handlers.until_rest() if name == "timer")
+    assert (first, set(others), rig.resent()) == (7, {3}, [psn(0)])
+
+
+@cocotb.test()
+async def a_probe_takes_six_to_19_cycles(dut):
+    """One for each doubling, and one to five for the jitter."""
+    rig = await Rig.start(dut, timeout=24)
+    await rig.post(last=0)
+    jitter = []
+    for probes in range(60):
+        rig.set_time((probes + 1) * LATEST_ALARM)
+        (_, cycles), *_ = await rig.handlers.until_rest()
+        jitter.append(cycles - 5 - min(probes // 4, 7))
+    assert (min(jitter) >= 1, max(jitter), len(rig.packets.items)) == (True, 5, 61)
+
+
+@cocotb.test()
+async def holding_back_adds_up_to_17_cycles_and_a_pause_up_to_seven(dut):
+    rig = await Rig.start(dut, retry_exponential=RETRY_FOR_EVER, timeout=24)
+    await rig.post(last=0)
+    holds, pauses = [], []
+    for number in range(20):
+        holds += await rig.reply(nack(0) | {"rtx": 1})
+        pauses += (await rig.handlers.after(rig.windows, {"cwnd": CWND, "pause": 1}))[:1]
+        assert len(rig.resent()) == number
+        rig.set_time((number + 1) * 1000)
+        await rig.handlers.until_rest()
+    assert (holds[0], max(holds), max(pauses)) == (("reply", 5), ("reply", 5 + 17), ("window", 1 + 7))
+
+
+@cocotb.test()
+@cocotb.parametrize(silence=[1000, 40_000, 70_000, 110_000])
+async def the_first_answer_after_any_silence_finds_the_loss(dut, silence):
+    """Timestamps have 16 bits."""
+    rig = await Rig.start(dut, timeout=24)
+    await rig.post(last=0)
+    for ticks in (PROBE_TICKS, silence):
+        rig.set_time(ticks)
+        await rig.handlers.until_rest()
+    await rig.reply(sack(-1, pr=1) | {"timestamp": (START_TICKS + silence) % (1 << 16)})
+    await rig.wake()
     assert rig.resent() == [psn(0)]
+
+
+@cocotb.test()
+async def a_refused_turn_takes_one_cycle_and_is_owed_once_the_port_has_had_room(dut):
+    rig = await Rig.start(dut)
+    reach = rig.bench.source("reach")
+    reach.send(*({"qp": qp, "ports": 0b001} for qp in range(2)))
+    await hold(rig.bench, 4, up=0b111, overfilled=0b001)
+    rig.outlines.send(*({"qp": qp, "slot": 1, "last_psn": psn(99), "last_size": 344} for qp in range(2)))
+    rig.posted.send(*({"qp": qp, "index": 2} for qp in range(2)))
+    turns = rig.bench.tap("requester")
+    await rig.bench.cycles(40)
+    assert (min(gaps(turns.cycles[-10:])), rig.packets.items) == (2, [])
+    for sent in range(1, 7):
+        # For too short a time to let more than one QP pass.
+        await hold(rig.bench, 1, overfilled=0)
+        await hold(rig.bench, 30 + sent, overfilled=0b001)
+        assert sent <= len(rig.packets.items) <= 2 * sent
+    assert all([packet["qp"] for packet in rig.packets.items].count(qp) >= 3 for qp in range(2))
 
 
 @cocotb.test()

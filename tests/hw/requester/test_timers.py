@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import cocotb
 
+from mrcnic_hw.messages import PAUSE_BITS
+from mrcnic_hw.requester.state import ALARM_BITS
 from mrcnic_hw.requester.timers import Timers
 from tests.bench import Bench, simulate
 from tests.hw.owners import CONFIG, hold
@@ -14,6 +16,21 @@ def at(ticks):
     return (START + ticks) % (1 << 32)
 
 
+def alarm(ticks):
+    return at(ticks) % (1 << ALARM_BITS)
+
+
+LONG, LATEST_ALARM = {"timed": 1, "exponent": 24}, 3 << PAUSE_BITS
+DEADLINES = {
+    "short": ({"timed": 1, "alarmed": 1, "alarm": alarm(9)}, 8),
+    "long": (LONG | {"alarm": alarm(9), "ripe_at": alarm(9)}, 8 << 24),
+    "untimed": ({"alarmed": 1, "alarm": alarm(LATEST_ALARM)}, LATEST_ALARM),
+    "alarm": (LONG | {"alarmed": 1, "alarm": alarm(3), "ripening": 1, "ripe_at": alarm(20)}, 3),
+    "ripe": (LONG | {"alarmed": 1, "alarm": alarm(20), "ripening": 1, "ripe_at": alarm(3)}, 3),
+    "only_ripe": (LONG | {"alarm": alarm(3), "ripening": 1, "ripe_at": alarm(20)}, 20),
+}
+
+
 async def start(dut):
     bench = await Bench.start(dut)
     updates, visits = bench.source("updates"), bench.sink("visits")
@@ -24,10 +41,11 @@ async def start(dut):
 
 
 @cocotb.test()
-@cocotb.parametrize((("probe_ticks", "exponent", "ticks"), [(0, 0, 8), (0, 24, 8 << 24), (65535, 24, 65535)]))
-async def a_deadline_is_visited_within_a_round_and_not_early(dut, probe_ticks, exponent, ticks):
+@cocotb.parametrize(case=list(DEADLINES))
+async def a_deadline_is_visited_within_a_round_and_not_early(dut, case):
+    update, ticks = DEADLINES[case]
     bench, updates, visits = await start(dut)
-    updates.send({"qp": 5, "armed": 1, "start": START, "probe_ticks": probe_ticks, "exponent": exponent})
+    updates.send({"qp": 5, "start": START, **update})
     delays = []
     for phase in range(QPS + 1):
         await hold(bench, 2 * QPS + phase, time_in=at(ticks - 1))
@@ -42,11 +60,11 @@ async def a_deadline_is_visited_within_a_round_and_not_early(dut, probe_ticks, e
 @cocotb.test()
 async def refused_visits_and_constant_updates_make_the_scan_skip_no_qp(dut):
     bench, updates, visits = await start(dut)
-    updates.send(*({"qp": qp, "armed": 1, "start": START} for qp in range(QPS)))
+    updates.send(*({"qp": qp, "timed": 1, "start": START} for qp in range(QPS)))
     await bench.cycles(2 * QPS)
     visits.stall = 0.5
     for _ in range(200):
-        updates.send({"qp": bench.random.randrange(QPS), "armed": 1, "start": START})
+        updates.send({"qp": bench.random.randrange(QPS), "timed": 1, "start": START})
         await hold(bench, 2, time_in=at(8))
     qps = [visit["qp"] for visit in visits.items]
     assert len(qps) > 10 * QPS
@@ -59,7 +77,7 @@ async def running_falls_within_two_rounds_and_three_cycles_of_the_last_stop(dut)
     delays = []
     for qp in (0, QPS - 1):
         for phase in range(QPS):
-            updates.send({"qp": qp, "armed": 1, "start": START})
+            updates.send({"qp": qp, "timed": 1, "start": START})
             await bench.cycles(5)
             for _ in range(2 * QPS + phase):
                 assert bench.get("running")

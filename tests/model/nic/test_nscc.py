@@ -167,6 +167,14 @@ def test_one_decrease_takes_at_most_half():
     assert nscc.cwnd == 51_200
 
 
+def test_a_decrease_to_below_one_unit_divides_by_one():
+    gains = profile(packet_bytes=344, min_cwnd=16, eta=0)
+    nscc = Nscc(344, gains, 0)
+    nscc.delay, nscc.increase = 1000 << 8, 10
+    nscc.on_signal(Signal(0, SACK, 1, 0, 0, marked=True), gains, 1073)
+    assert nscc.cwnd == 344 - 128 + 10
+
+
 def test_quick_adapt_can_be_turned_off():
     gains = profile(disable_qa=1)
     nscc = Nscc(170_000, gains, 0)
