@@ -14,6 +14,8 @@ from mrcnic_hw.abi.switch import SWITCH_COUNTERS
 from mrcnic_model.nic.messages import SignalKind
 from mrcnic_model.wire import NackReason, Opcode, RcOpcode
 
+from .states import PATHS_BINS, REQUESTER_BINS
+
 _EV_STATES = ("GOOD", "SKIP", "ASSUMED_BAD", "DENIED")
 _SYNDROMES = (0x1F, 0x61, 0x62, 0x63)
 
@@ -32,7 +34,12 @@ _GROUPS = {
         *(f"{kind} increase" for kind in ("fast", "proportional", "periodic")),
         *("decrease", "quick adapt by trim", "quick adapt by delay", "ignored", "penalty", "restore"),
         *("invalid sample", "lower base RTT", "at the least window", "at the largest window"),
+        *("gentle cut below a packet", "hard cut below a packet", "paced increase", "paced decrease"),
+        *("far below a packet", "flooded", "learnt longer RTT", "learnt target"),
     ],
+    "requester": REQUESTER_BINS,
+    "paths": PATHS_BINS,
+    "defaults": ["told the fabric", "untold"],
     "status": Status.__members__,
     "event": [event.name for event in Event if event],
     "command": Op.__members__,
@@ -81,6 +88,12 @@ DIRECTED_IF_QUICK = {
         "test_a_lowered_mpr_is_advertised_and_a_packet_beyond_it_draws_no_bitmap": [
             ("NACK", "NO_BITMAP"),
             ("NIC counter", "rx_no_bitmap"),
+        ],
+        "tests/hw/requester/test_segmenter.py::cancels_a_resend_whose_place_has_been_given_away": [
+            ("NIC counter", "resends_cancelled")
+        ],
+        "tests/conformance/test_pacing.py::test_a_lone_packet_that_keeps_being_trimmed_yields_to_a_new_one": [
+            ("requester", "resend yields")
         ],
     }.items()
     for each in bins

@@ -32,7 +32,9 @@ from .watch import Watch
 from .wires import Intruder, Meddler
 
 PATIENCE_TIMEOUTS = 200
-"""With work pending, so many of the longest timeout in which no write completes are a hang."""
+"""With work pending, so many of the longest timeout in which no write completes are a hang.
+
+While a QP is paced, its longest pause counts as one timeout."""
 _LONGEST_PAUSE_BITS = 0xFFFF * 512
 
 
@@ -105,6 +107,7 @@ class _Case:
         pairs = list(combinations(self._hosts, 2))
         forging = "hostile" in mix and mix.layout == "meddler"
         count = random.randint(3 if forging or mix.switched or mix.features & {"sabotage", "rc"} else 1, 5)
+        bare = random.randrange(2 * count)  # At most one, which takes the last congestion profile.
         self._connections = [
             Connection(
                 random,
@@ -115,6 +118,7 @@ class _Case:
                 self.bins,
                 pd=pd,
                 forged=forging and pd < 2,
+                bare=pd == bare,
             )
             for pd in range(count)
         ]
@@ -131,8 +135,8 @@ class _Case:
         patience_ns = PATIENCE_TIMEOUTS * max(connection.timeout_ns for connection in self._connections)
         patience_ns += _LONGEST_PAUSE_BITS / mix.gbps * ("pfc" in mix and "lossy" in mix)
         self._advance(mix.start_ns)
-        began_ns = self._progress_ns = simulation.now_ns
-        steps, step = mix.duration_ns / mix.step_ns, 0
+        began_ns = seen_ns = self._progress_ns = simulation.now_ns
+        steps, step, waited_ns = mix.duration_ns / mix.step_ns, 0, 0
         while (posting := (step := step + 1) <= steps) or self._busy:
             if posting:
                 self._interfere(steps)
@@ -145,7 +149,10 @@ class _Case:
                     host.nic.poll_events()
             if not self._busy:
                 self._progress_ns = simulation.now_ns
-            if simulation.now_ns - self._progress_ns > patience_ns:
+            slowness = max(connection.slowness for connection in self._connections)
+            waited_ns = (waited_ns + mix.step_ns / slowness) * (self._progress_ns == seen_ns)
+            seen_ns = self._progress_ns
+            if waited_ns > patience_ns:
                 stuck = "; ".join(f"{end}: {end.qp.query()}" for end in self._ends if end.pending)
                 raise BrokenPromise(f"nothing has completed for {patience_ns / 1000:,.0f} us. {stuck}")
         for bits in (16, 32):
@@ -170,7 +177,7 @@ class _Case:
             self._sabotage_turn += 1
             kind(random, connection, random.choice(connection.ends))
         if "chores" in mix and coin(random, min(0.5, 100 / steps)):
-            chores.tend_qp(random, random.choice(self._ends))
+            chores.tend_qp(random, random.choice(self._ends + 3 * list(filter(chores.bad_evs, self._ends))))
             if mix.routing is Routing.ADAPTIVE:
                 index = random.randrange(len(self._switches))
                 chores.tend_switch(

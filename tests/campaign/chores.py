@@ -18,17 +18,29 @@ def tend_qp(random, end):
         ports = range(nic.sizes["ports"])
         nic.deny_ports(random.sample(ports, random.randrange(len(ports))))
     if end.options.transport == "mrc" and qp.state is State.RTS:
-        _tend_paths(random, qp)
+        _tend_paths(random, end)
         if coin(random, 0.3):
             mprs = [MPR_UNIT, random.randrange(MPR_UNIT, end.options.mpr + 1, MPR_UNIT)]
             qp.tune(mpr=random.choice(mprs) if end.options.dynamic_mpr else None, flow_control=coin(random))
     end.host.sync()
 
 
-def _tend_paths(random, qp):
-    profile = qp.evs.profile
-    evs = [(port, k) for port in profile.ports for k in range(profile.evs_per_port)]
-    for ev in random.sample(evs, min(len(evs), 4)):
+def _evs(end):
+    profile = end.qp.evs.profile
+    return [(port, k) for port in profile.ports for k in range(profile.evs_per_port)]
+
+
+def bad_evs(end):
+    """As the model has them. They are too few to meet by chance."""
+    row, stride = end.host.watch.model.paths.qps[end.qp.index], end.host.nic._hardware.evs_per_port
+    return (
+        [(port, k) for port, k in _evs(end) if row.health(port * stride + k).bad] if row.doubted_evs else []
+    )
+
+
+def _tend_paths(random, end):
+    qp, profile, evs, bad = end.qp, end.qp.evs.profile, _evs(end), bad_evs(end)
+    for ev in random.sample(evs, min(len(evs), 4)) + random.sample(bad, min(len(bad), 1)):
         qp.evs.query(*ev)
         if ev in profile.denied:
             profile.allow(*ev)

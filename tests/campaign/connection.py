@@ -6,16 +6,17 @@ from mrcnic_firmware import Status
 from mrcnic_firmware.controller import Routing
 
 from .end import End
-from .settings import coin, draw_common_options, draw_options
+from .settings import coin, draw_bare_options, draw_common_options, draw_options, longest_pause_ns
 
 
 class Connection:
     """A `frail` one has few retries, and must end its work by itself whatever happens.
 
     Any other retries for ever, so once one end has failed the other is reset after a while.
+    A `bare` one that is not frail leaves its settings to the driver.
     """
 
-    def __init__(self, random, mix, hosts, controller, congestions, bins, *, pd, forged):
+    def __init__(self, random, mix, hosts, controller, congestions, bins, *, pd, forged, bare):
         self._random, self._mix = random, mix
         self.frail = forged or (mix.loses_frames and coin(random, 0.3))
         common = draw_common_options(random, mix, frail=self.frail, rc="rc" in mix and pd % 2 == 1) | {
@@ -24,6 +25,7 @@ class Connection:
         common["ip"] = 6 if mix.routing is Routing.SRV6 else random.choice([4, 6])
         if forged:
             common |= {"dynamic_mpr": True}
+        self.bare = bare and not self.frail
         most = mix.bench.nic.evs_per_port
         evs = (
             random.choice([2, 4, most, most]) if mix.routing is not Routing.SRV6 else random.choice([2, most])
@@ -35,21 +37,33 @@ class Connection:
                 paths.evs,
                 encapsulation=paths.encapsulation,
                 evs_per_port=evs,
-                min_active_evs=random.choice([1, 1, evs // 2]),
+                min_active_evs=None if self.bare else random.choice([1, 1, evs // 2]),
             )
-            options = draw_options(random, mix, random.choice(congestions), **common)
+            if self.bare:
+                options = draw_bare_options(random, **common)
+                bins["defaults", "told the fabric" if host.nic.fabric.base_rtt_ns else "untold"] += 1
+            else:
+                options = draw_options(random, mix, random.choice(congestions), frail=self.frail, **common)
             send_cq, receive_cq = random.choices(host.cqs, k=2)
             qp = host.nic.create_qp(send_cq, options, receive_cq=receive_cq, ev_profile=profile)
-            self.ends.append(End(random, host, qp, options, bins, forged=forged))
+            self.ends.append(End(random, host, qp, qp._options, bins, forged=forged))
         a, b = self.ends
         a.peer, b.peer = b, a
         self.timeout_ns = 1024 << max(end.options.timeout for end in self.ends)
+        self._pause_ns = max(longest_pause_ns(end.options.congestion, mix.rtt_ns) for end in self.ends)
         self._spoiled, self.now_ns = [], mix.start_ns
         self._connect()
 
     @property
     def busy(self):
         return any(end.pending for end in self.ends)
+
+    @property
+    def slowness(self):
+        """How many timeouts its next packet may rightly take."""
+        mrc = [end for end in self.ends if end.pending and end.options.transport == "mrc"]
+        paced = any(end.host.watch.model.requester.qps[end.qp.index].paced for end in mrc)
+        return max(1, self._pause_ns / self.timeout_ns) if paced else 1
 
     @property
     def healthy(self):

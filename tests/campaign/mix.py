@@ -13,7 +13,7 @@ from mrcnic_hw.abi.commands import TICK_NS
 from .benches import Bench
 
 THEMES = (
-    ("meddler", Routing.ECMP, {"hostile", "marks", "chores"}),
+    ("meddler", Routing.ECMP, {"hostile", "outages", "marks", "chores"}),
     ("cable", Routing.STRUCTURED_EV, {"lossy", "outages", "sabotage"}),
     ("star", Routing.SRV6, {"hostile", "rc", "pfc"}),
     ("cable", Routing.ECMP, {"stalls", "sabotage", "rc", "pfc"}),

@@ -2,16 +2,17 @@
 
 from math import inf, log2
 
-from mrcnic_firmware import Congestion, Dcqcn, Pfc, QpOptions
+from mrcnic_firmware import Congestion, Dcqcn, Fabric, Pfc, QpOptions
+from mrcnic_firmware.defaults import PACKET_OVERHEAD_BYTES
 from mrcnic_firmware.options import BALANCERS
 from mrcnic_firmware.roce import RC_DSCP, priority_of
 from mrcnic_firmware.switch import Lossless
-from mrcnic_hw.abi.commands import RETRY_FOR_EVER, TICK_NS
+from mrcnic_hw.abi.commands import QP_CONTEXT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_model.nic.messages import MAX_PAUSE_TICKS
 
 LOSSY_DSCP = 8
 RC_PRIORITY = priority_of(RC_DSCP)
-_OVERHEAD_BYTES = 88
 
 
 def coin(random, odds=0.5):
@@ -22,13 +23,20 @@ def draw_nic_settings(random, mix):
     """Those that all NICs of the case share."""
     nic = mix.bench.nic
     settings = {
-        "backlog_bytes": random.choice([mix.pmtu, 8 * mix.pmtu, nic.lane_bytes, 4 * nic.lane_bytes]),
+        "backlog_bytes": random.choice([None, mix.pmtu, 8 * mix.pmtu, nic.lane_bytes, 4 * nic.lane_bytes]),
         "service_time": coin(random),
         "swap_entropy": coin(random),
         "control_pkey": random.choice([0, 0, random.randrange(1, 1 << 16)]),
         "crowded_bytes": random.choice([mix.pmtu, 4 * mix.pmtu, nic.lane_bytes // 2]),
         "crowded_penalty": random.choice([1, 16, 64, 127]),
     }
+    if coin(random, 0.7):
+        settings["fabric"] = Fabric(
+            link_gbps=random.choice([None, mix.gbps]),
+            base_rtt_ns=mix.rtt_ns,
+            trims=random.choice([None, False, True]),
+            memory_latency_ns=mix.memory_ns,
+        )
     if nic.vlan and not mix.switched and coin(random):
         settings |= {"vlan": random.choice([0, random.randrange(4095)]), "vlan_priority": random.randrange(8)}
     if "pfc" in mix:
@@ -59,14 +67,23 @@ def _draw_quanta(random, mix):
 
 
 def draw_congestion(random, mix):
-    rate, rtt_ns, packet = mix.gbps / 8 * mix.bench.nic.ports, mix.rtt_ns, mix.pmtu + _OVERHEAD_BYTES
+    rate, rtt_ns, packet = mix.gbps / 8 * mix.bench.nic.ports, mix.rtt_ns, mix.pmtu + PACKET_OVERHEAD_BYTES
     target_ns = max(2 * TICK_NS, rtt_ns * random.choice([0.1, 0.3, 1]))
     most_bytes = max(4 * packet, round(rate * rtt_ns * random.choice([0.5, 1.5, 4, 8])))
+    paces = coin(random, 0.6)
+    least_bytes = (
+        random.choice([2, 16, packet // 8, packet // 2]) if paces else random.choice([1, 2, 4]) * packet
+    )
+    first_bytes = [None, random.randint(4 * packet, most_bytes)]
+    if paces:
+        first_bytes.append(max(least_bytes, packet // random.choice([2, 10, 30])))
     return Congestion(
         enabled=coin(random, 0.85),
+        packet_bytes=packet * paces,
+        learn_rtt=coin(random, 0.4),
         max_cwnd_bytes=most_bytes,
-        initial_cwnd_bytes=random.choice([None, random.randint(4 * packet, most_bytes)]),
-        min_cwnd_bytes=random.choice([1, 2, 4]) * packet,
+        initial_cwnd_bytes=random.choice(first_bytes),
+        min_cwnd_bytes=least_bytes,
         base_rtt_ns=rtt_ns * random.choice([0.5, 1, 2]),
         target_ns=target_ns,
         cwnd_bytes_per_ns=rate * random.choice([1.5, 6]),
@@ -86,6 +103,20 @@ def draw_congestion(random, mix):
     )
 
 
+def longest_pause_ns(congestion, rtt_ns):
+    """Between two packets of a paced QP at its least window, with the most jitter."""
+    cycle_ns = max(congestion.base_rtt_ns + congestion.target_ns, 4 * rtt_ns)
+    return 3 * min(
+        cycle_ns * congestion.packet_bytes / congestion.min_cwnd_bytes / 2, MAX_PAUSE_TICKS * TICK_NS
+    )
+
+
+def _time_ns(random, rtt_ns, field):
+    """Now and then the longest that the field holds, at which the NIC's sums are widest."""
+    longest_ns = TICK_NS * ((1 << QP_CONTEXT.fields[field].bits) - 1)
+    return longest_ns if coin(random, 0.1) else rtt_ns * random.choice([0, 0.3, 1, 3])
+
+
 def _before_wrap(random, bits):
     """Mostly just short of the wrap, or else of a carry into a random bit."""
     edge = 1 << (bits if coin(random, 0.8) else random.randint(9, bits))
@@ -95,7 +126,7 @@ def _before_wrap(random, bits):
 def draw_common_options(random, mix, *, frail, rc):
     """What both ends of a connection have alike. Unless it is `frail`, it retries for ever."""
     nic = mix.bench.nic
-    sack_bytes = random.choice([0, 2048, 4 * mix.pmtu, 16383])
+    sack_bytes = random.choice([0, 2048, 4 * mix.pmtu, 20000])
     common = {
         "transport": "rc" if rc else "mrc",
         "pkey": random.choice([0xFFFF, random.randrange(0x8001, 0x10000)]),
@@ -112,9 +143,19 @@ def draw_common_options(random, mix, *, frail, rc):
     return common
 
 
-def draw_options(random, mix, congestion, **common):
+def draw_bare_options(random, **common):
+    """Every timer, gain and feature is the driver's default."""
+    firsts = {"psn": _before_wrap(random, 24), "msn": _before_wrap(random, 24)}
+    return QpOptions(**firsts, rqmsn=_before_wrap(random, 16), **common)
+
+
+def draw_options(random, mix, congestion, *, frail, **common):
+    """A long timeout leaves all recovery to the probes. A `frail` QP would be slow to give up."""
     nic, rtt_ns = mix.bench.nic, mix.rtt_ns
     timeout = max(0, round(log2((rtt_ns + 2 * mix.memory_ns) * random.choice([3, 5, 8]) / 1024)))
+    probe_delay_ns = random.choice([None, None, *((1024 << timeout) * share for share in (0, 0.3, 0.7))])
+    if probe_delay_ns != 0 and common["transport"] == "mrc" and not frail and coin(random):
+        timeout += 4
     return QpOptions(
         send_entries=random.choice([8, 32, 64, 128]),
         receive_entries=64,
@@ -133,8 +174,10 @@ def draw_options(random, mix, congestion, **common):
         flow_control=coin(random),
         restore_cwnd=coin(random, 0.7),
         timeout=timeout,
-        reorder_window_ns=rtt_ns * random.choice([0, 0.3, 1, 2]),
-        probe_delay_ns=(1024 << timeout) * random.choice([0, 0.3, 0.7]),
+        reorder_window_ns=random.choice([None, rtt_ns * random.choice([0, 0.3, 1, 2])]),
+        least_reorder_ns=_time_ns(random, rtt_ns, "reorder_ticks"),
+        round_trip_ns=_time_ns(random, rtt_ns, "rtt_ticks"),
+        probe_delay_ns=probe_delay_ns,
         path_probe_ns=rtt_ns * random.choice([0, 0.5, 2]),
         congestion=congestion,
         dcqcn=coin(random, 0.8),

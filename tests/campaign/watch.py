@@ -9,6 +9,7 @@ from mrcnic_model.nic.nscc import Nscc
 from mrcnic_model.wire import Opcode, RcOpcode
 
 from .failure import BrokenPromise
+from .states import count_paths, count_requester
 
 _COMMAND = NIC_REGISTERS["command"]
 _OPCODES = {
@@ -34,14 +35,35 @@ def counting_nscc(bins):
             count(f"signal {signal.kind.name}")
             count("penalty", signal.rcv_cwnd_pen)
             count("restore", signal.restore_cwnd and self.saved and not signal.rcv_cwnd_pen)
-            super().on_signal(signal, profile, now)
+            pause = super().on_signal(signal, profile, now)
+            count("far below a packet", 8 * self.cwnd < profile.packet_bytes)
             count("at the least window", self.cwnd == profile.min_cwnd)
             count("at the largest window", self.cwnd == self.max_cwnd)
+            return pause
+
+        def _shrink(self, signal, profile):
+            before, hard = self.cwnd, self.cuts == 2
+            super()._shrink(signal, profile)
+            paced = self.cwnd < before <= profile.packet_bytes
+            count("hard cut below a packet" if hard else "gentle cut below a packet", paced)
+
+        def _follow_delay(self, signal, delay, profile):
+            before = self.cwnd
+            super()._follow_delay(signal, delay, profile)
+            count("paced increase", self.cwnd > before)
+            count("paced decrease", self.cwnd < before)
+
+        def _on_trim(self, signal, profile, now):
+            before = self.cwnd
+            super()._on_trim(signal, profile, now)
+            count("flooded", before > 2 * self.cwnd and self.cwnd == profile.packet_bytes // 8)
 
         def _sample(self, signal, profile, now):
             before, delay = self.base_rtt, super()._sample(signal, profile, now)
             count("invalid sample", delay is None)
             count("lower base RTT", self.base_rtt < before)
+            count("learnt longer RTT", self.base_rtt > before)
+            count("learnt target", self.target > profile.target_delay)
             return delay
 
         def _quick_adapt(self, signal, profile, now, *, congested, delay):
@@ -50,7 +72,7 @@ def counting_nscc(bins):
             if handled:
                 count("ignored" if ignoring else "quick adapt by trim" if armed else "quick adapt by delay")
             elif signal.kind.name == "SACK" and (congested or not signal.rcv_cwnd_pen):
-                side = "below" if delay < profile.target_delay else "above"
+                side = "below" if delay < self.target else "above"
                 count(f"{'marked' if congested else 'unmarked'} {side} target")
             return handled
 
@@ -78,6 +100,8 @@ class Watch(NicChecker):
         super().__init__(name, config, tap_layouts)
         self.model, self._bins = self._model, bins
         self.model.congestion._algorithm = counting_nscc(bins)
+        count_requester(self.model.requester, bins)
+        count_paths(self.model.paths, bins)
         self.writable, self.rings = [], {}
         self._ev_states, self._argument = {}, {}
 

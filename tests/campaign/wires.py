@@ -10,6 +10,7 @@ from .settings import LOSSY_DSCP, coin
 
 _FLOOD_FRAMES = 150
 _FORGED_SHARE = 0.15
+_OVERLOAD_TRIMS = 0.8
 
 
 class Meddler:
@@ -32,8 +33,11 @@ class Meddler:
         self._weights = [random.choice([0.002, 0.01, 0.02]) for _ in self._harms]
         self._odds = sum(self._weights)
         self._congested = [mix.spell(random, mix.duration_ns / 3) for _ in range(2 * ("marks" in mix))]
-        outages = [mix.spell(random, min(20 * mix.rtt_ns, mix.duration_ns / 4)) for _ in range(2)]
+        outages = [mix.spell(random, min(80 * mix.rtt_ns, mix.duration_ns) / share) for share in (1, 4)]
         self._dead_paths, self._dark = outages if "outages" in mix else [(0, 0)] * 2
+        if self._congested and "outages" in mix:  # So that the answer which revives a path has a mark.
+            self._congested.append((self._dead_paths[1], self._dead_paths[1] + 4 * mix.rtt_ns))
+        self._overloaded = mix.spell(random, 40 * mix.rtt_ns) if "marks" in mix else (0, 0)
         self._dark_port, self._is_dark = random.randrange(len(plugs) // 2), False
         self._floods = sorted(mix.spell(random, 0)[0] for _ in range(3 * ("hostile" in mix)))
         self._held = []
@@ -46,6 +50,7 @@ class Meddler:
             self._plugs[2 * self._dark_port].set_carrier(not self._is_dark)
         congested = any(begin <= now_ns < end for begin, end in self._congested)
         dead_paths = self._dead_paths[0] <= now_ns < self._dead_paths[1]
+        overloaded = self._overloaded[0] <= now_ns < self._overloaded[1]
         held, self._held = self._held, []
         for entry in held:
             if entry[0] <= now_ns:
@@ -64,7 +69,9 @@ class Meddler:
                 if (congested or dead_paths) and not (frame := self._through_fabric(frame, dead_paths)):
                     continue
                 draw = random.random()
-                if draw < self._odds:
+                if overloaded and draw < _OVERLOAD_TRIMS:
+                    self._trim(to, frame)
+                elif draw < self._odds:
                     random.choices(self._harms, self._weights)[0](to, frame)
                 elif self._victims and draw > 1 - _FORGED_SHARE:
                     self._forge(to, frame)
