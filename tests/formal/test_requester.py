@@ -6,7 +6,7 @@ import pytest
 from amaranth.hdl import Cat, Signal
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
-from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import argument
 from mrcnic_hw.protocol import Opcode
@@ -59,11 +59,11 @@ def requester():
 def narrow(h, block, qp):
     """Look for the covers on one QP, set up once in one way, which hears only of posts and replies."""
     context, sack = Signal(block.command.p.shape()), Signal(block.replies.p.shape())
-    chosen = {"enabled": 1, "dynamic_mpr": 1, "send_mpr": 2, "retry_linear": 1}
+    chosen = {"enabled": 1, "dynamic_mpr": 1, "send_mpr": 2, "retry_linear": 1, "initial_cwnd": MIN_PMTU}
     h.m.d.comb += [argument(context, QP_CONTEXT)[name].eq(value) for name, value in chosen.items()]
     h.m.d.comb += [sack.opcode.eq(block.replies.p.opcode), sack.body.sack.mpr.eq(1)]
     h.hint((block.command.p == context) & (block.replies.p == sack) & (block.posted.p.index == 1))
-    silent = block.failed, block.read_errors[0], block.windows, block.outlines
+    silent = block.failed, block.read_errors[0], block.windows, block.returned, block.outlines
     h.hint(
         Cat(*(each.valid for each in silent), block.enabled, block.time, block.posted.p.qp, qp.number) == 0
     )
