@@ -5,7 +5,7 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.congestion.pacing import Pacing
-from mrcnic_hw.lib.bits import floor_at_zero, minimum, saturate
+from mrcnic_hw.lib.bits import add_with_carry, floor_at_zero, minimum, saturate
 from mrcnic_hw.lib.divider import Divider
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import CWND_BITS, SignalKind
@@ -66,8 +66,9 @@ class Nscc:
 
         self._window = _register(signed(CWND_BITS + 3), "window")
         """The next `cwnd`, before it is clamped."""
-        self._change = Signal(signed(CWND_BITS + 1), name="change")
-        m.d.sync += self._window.eq(self._window + self._change)
+        self._change, self._cutting = Signal(self._window.shape(), name="change"), Signal(name="cutting")
+        change = Mux(self._cutting, ~self._change, self._change)
+        m.d.sync += self._window.eq(add_with_carry(self._window, change, self._cutting))
 
         self._delay = _register(RTT_BITS, "queueing_delay")
         self._below_target = _register(1, "below_target")
@@ -75,7 +76,7 @@ class Nscc:
         self._since_adjusted = _register(TIMESTAMP_BITS, "since_adjusted")
         self._is_trim = signal.kind.matches(SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
         self._cwnd_units = state.cwnd[UNIT_LOG:]
-        self._pacing = Pacing(m, state, profile, signal, self._window, self._change)
+        self._pacing = Pacing(m, state, profile, signal, self._window, self._change, self._cutting)
         self.pause = self._pacing.pause
 
     def states(self, *, done: str) -> None:
@@ -180,7 +181,7 @@ class Nscc:
                 m.d.sync += self._window.eq(units_before.shift_left(UNIT_LOG))
             m.next = "PENALISE"
         with m.State("PENALISE"):
-            m.d.comb += self._change.eq(-self._product[:CWND_BITS])
+            m.d.comb += [self._change.eq(self._product[:CWND_BITS]), self._cutting.eq(1)]
             m.next = "SETTLE"
         with m.State("RESTORE"):
             m.d.sync += [self._window.eq(state.saved), state.saved.eq(0)]
@@ -309,7 +310,7 @@ class Nscc:
         with m.State("MULTIPLY_CUT"):
             m.next = "CUT"
         with m.State("CUT"):
-            m.d.comb += self._change.eq(-self._product[:CWND_BITS])
+            m.d.comb += [self._change.eq(self._product[:CWND_BITS]), self._cutting.eq(1)]
             m.next = "FULFIL"
 
     def _fulfil_states(self) -> None:

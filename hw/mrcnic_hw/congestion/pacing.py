@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from amaranth.hdl import Module, Mux, Signal, Value, signed
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
@@ -17,7 +17,7 @@ INCREASE_BYTES = 64
 class Pacing:
     """The states that move a small window, and those that turn it into a pause.
 
-    `window` is the next `cwnd`, to which `change` is added in each cycle.
+    `window` is the next `cwnd`, to which `change` is added in each cycle, or taken from it if `cutting`.
     """
 
     def __init__(
@@ -28,9 +28,10 @@ class Pacing:
         signal: data.View,
         window: Signal,
         change: Signal,
+        cutting: Signal,
     ) -> None:
         self._m, self._state, self._signal = m, state, signal
-        self._window, self._change = window, change
+        self._window, self._change, self._cutting = window, change, cutting
         self._packet_bytes = profile.packet_bytes
         self._small = state.cwnd[: len(profile.packet_bytes)]
         """All of `cwnd`, while it is no more than a packet."""
@@ -39,33 +40,35 @@ class Pacing:
     def window_states(self, delay: Value, near_zero: Value, below_target: Value) -> None:
         m, state, signal, small, change = self._m, self._state, self._signal, self._small, self._change
         with m.State("SHRINK"):
+            m.d.comb += self._cutting.eq(1)
             m.d.sync += state.cuts.eq(state.cuts + (state.cuts != GENTLE_CUTS))
             m.next = "FINISH"
             with m.If(state.cwnd > self._packet_bytes):
-                m.d.comb += change.eq(-signal.units.shift_left(UNIT_LOG))
+                m.d.comb += change.eq(signal.units.shift_left(UNIT_LOG))
                 m.next = "KEEP_A_PACKET"
             with m.Elif(signal.inflight_units.shift_left(UNIT_LOG) < small):
-                m.d.comb += change.eq(-Mux(state.cuts == GENTLE_CUTS, small >> 2, small >> 4))
+                m.d.comb += change.eq(Mux(state.cuts == GENTLE_CUTS, small >> 2, small >> 4))
         with m.State("KEEP_A_PACKET"):
             with m.If(self._window < self._packet_bytes):
                 m.d.sync += self._window.eq(self._packet_bytes)
             m.next = "FINISH"
 
-        share = Signal(signed(len(small) + 3), reset_less=True)
+        share, giving_up = Signal(len(small) + 2, reset_less=True), Signal(reset_less=True)
         with m.State("FOLLOW_DELAY"):
             m.d.sync += [state.increase.eq(0), state.acked.eq(0)]
+            m.d.sync += giving_up.eq(0)
             with m.If(near_zero):
                 m.d.sync += share.eq(small + (small << 1))
             with m.Elif(delay < state.target >> 1):
                 m.d.sync += share.eq(small >> 1)
             with m.Else():
-                m.d.sync += share.eq(Mux(below_target, 0, -(small >> 3)))
+                m.d.sync += [share.eq(Mux(below_target, 0, small >> 3)), giving_up.eq(1)]
             m.next = "FINISH"
             with m.If(signal.units.any() & (signal.penalty == 0)):
                 m.d.comb += change.eq(minimum(small >> 1, INCREASE_BYTES))
                 m.next = "ADD_SHARE"
         with m.State("ADD_SHARE"):
-            m.d.comb += change.eq(share)
+            m.d.comb += [change.eq(share), self._cutting.eq(giving_up)]
             m.next = "FINISH"
 
     def pause_states(

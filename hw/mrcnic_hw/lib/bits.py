@@ -17,6 +17,19 @@ def trailing_ones(bits: Value) -> Value:
     return Mux(low[-1], Cat(high[:-1], ~high[-1], high[-1]), low)
 
 
+def slice_at(bits: Value, offset: Value, width: int) -> Value:
+    """`width` bits from `offset` up. Synthesis would take the shortest step first, and need a third more."""
+    for power in reversed(range(len(offset))):
+        kept = width + (1 << power) - 1
+        bits = Mux(offset[power], bits[1 << power :][:kept], bits[:kept])
+    return bits
+
+
+def add_with_carry(a: Value, b: Value, carry: Value) -> Value:
+    """`a + b + carry` in one adder, modulo the width of `a`. `b` has that width too."""
+    return (Cat(1, a) + Cat(carry, b))[1:][: len(a)]
+
+
 def count_ones(bits: Value) -> Value:
     if len(bits) == 1:
         return bits

@@ -54,6 +54,7 @@ class Owner:
         self._sources = tuple(sources)
         self._rows = rows
         self._inputs: dict[str, _Input] = {}
+        self._states = Ram(state, rows)
         self._settings_ram = None if settings is None else Ram(settings, rows)
 
         self.row = Signal(range(rows))
@@ -70,7 +71,7 @@ class Owner:
         self.storing = Signal()
         self.busy = Signal()
 
-        self._idle = Signal()
+        self._idle, self._loading = Signal(), Signal()
         self._chosen = {source: Signal(name=f"{source}_chosen") for source in sources}
         self._stored = Tap.of({"row": range(rows), "state": state})
         self.tap = Tap.of({"source": range(len(sources)), **(sampled or {})})
@@ -98,8 +99,14 @@ class Owner:
         m.d.comb += ram.write_enable.eq(self._idle & self._chosen["command"] & when)
 
     def dispatch(self, m: Module) -> None:
-        """The body of the state `IDLE`."""
+        """The body of the state `IDLE`.
+
+        `state` is loaded here, as one more case of the machine. An assignment ahead of the machine would be
+        the default of every case, which hides from synthesis where a bit holds, and costs it a LUT or more.
+        """
         m.d.comb += self._idle.eq(1)
+        with m.If(self._loading):
+            m.d.sync += self.state.eq(self._states.read_data)
         for name, chosen in self._chosen.items():
             with m.If(chosen):
                 m.next = name.upper()
@@ -108,12 +115,13 @@ class Owner:
         """Call once, after every `offer` and before the state machine."""
         wanted_row = self.wanted_row
         self._choose(m)
-        m.submodules.states = states = Ram(self.state.shape(), self._rows)
+        m.submodules.states = states = self._states
         loaded, dirty, same_row = Signal(), Signal(), Signal()
         m.d.sync += same_row.eq(loaded & (wanted_row == self.row))
         m.d.comb += [
             states.read_address.eq(wanted_row),
             self.next_state.eq(Mux(same_row, self.state, states.read_data)),
+            self._loading.eq(self.taking & ~same_row),
             self.storing.eq(self._idle & dirty),
             states.write_address.eq(self.row),
             states.write_data.eq(self.state),
@@ -128,8 +136,6 @@ class Owner:
             m.d.sync += dirty.eq(0)
         with m.If(self.taking):
             m.d.sync += [self.row.eq(self.next_row), loaded.eq(1), dirty.eq(1)]
-            with m.If(~same_row):
-                m.d.sync += self.state.eq(states.read_data)
         if self._settings_ram is not None:
             m.submodules.contexts = self._settings_ram
             m.d.comb += self._settings_ram.read_address.eq(wanted_row)

@@ -1,11 +1,16 @@
 """Numbers that wrap: PSNs, MSNs and times."""
 
-from amaranth.hdl import Value
+from amaranth.hdl import Cat, Value
 
 
 def distance(later: Value, earlier: Value) -> Value:
     """How far `later` is ahead of `earlier`, modulo the width of `later`."""
     return (later - earlier)[: len(later)]
+
+
+def between(later: Value, earlier: Value) -> Value:
+    """One less than their `distance`, in one subtraction."""
+    return distance(Cat(0, later), Cat(1, earlier))[1:]
 
 
 def before(a: Value, b: Value) -> Value:

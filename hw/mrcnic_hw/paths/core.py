@@ -124,4 +124,5 @@ class Paths(wiring.Component):
             keeper.feedback_states(feedback)
             keeper.arrival_states(arrived)
             chooser.states()
+        keeper.count_active()
         return m

@@ -31,11 +31,15 @@ class HealthKeeper:
         self._recycling = d.settings.balancer == Balancer.RECYCLE
         self._trusted = d.held_health.doubt == 0
         m.d.sync += self._active_evs.eq(sum(d.state.active))
+        m.d.comb += [events.p.qp.eq(d.qp), events.p.data.eq(d.ev)]
+        m.d.comb += events.p.event.eq(Mux(self._retired, Event.EV_BAD, Event.EV_GOOD))
+
+    def count_active(self) -> None:
+        """Call after the state machine."""
+        m, d = self.m, self.d
         for port, active in enumerate(d.state.active):
             with m.If((self._joins | self._leaves) & (d.port == port)):
                 m.d.sync += active.eq(active + Mux(self._joins, 1, -1))
-        m.d.comb += [events.p.qp.eq(d.qp), events.p.data.eq(d.ev)]
-        m.d.comb += events.p.event.eq(Mux(self._retired, Event.EV_BAD, Event.EV_GOOD))
 
     def _look_then(self, name: str) -> None:
         """Two states that fetch the health of the EV in hand, and then go on to `name`."""

@@ -149,6 +149,7 @@ class Requester(wiring.Component):
             scan_states(m, d)
             timer_states(m, d, room)
             d.shared_states()
+        d.shared_steps()
         return m
 
     def _ports_have_room(self, m: Module, d: Datapath) -> Value:

@@ -2,19 +2,19 @@
 
 from enum import Enum
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike, signed
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import wiring
 from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, UNIT_BYTES, UNIT_LOG, QpState
 from mrcnic_hw.abi.config import MPR_UNIT, NicConfig
 from mrcnic_hw.abi.rings import STATUS_BITS, Status
-from mrcnic_hw.lib.bits import floor_at_zero, minimum, ones_below, saturate, shuffle
+from mrcnic_hw.lib.bits import add_with_carry, floor_at_zero, minimum, ones_below, saturate, shuffle
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.rota import Rota
-from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.lib.serial import between, distance
 from mrcnic_hw.messages import PAUSE_BITS, TIME_BITS, UNITS_BITS, Messages, PathNews, SignalKind
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
 from mrcnic_hw.requester.arrivals import Arrivals
@@ -96,8 +96,11 @@ class Datapath:
         self._holds_back = Signal(name="holds_back")
         self._restarting, self._releasing = Signal(name="restarting"), Signal(name="releasing")
         self.exponent = Signal(5, name="exponent")
-        self._growth = Signal(signed(INFLIGHT_BITS + 1), name="growth")
-        self._growing = Signal(name="growing")
+        self.moved_bytes = Signal(INFLIGHT_BITS, name="moved_bytes")
+        """What `move_inflight` moves: the size of the packet in hand, unless a state drives it."""
+        self.sending = Signal(name="sending")
+        """High throughout the states that add to `inflight`, so that no late condition reaches its adder."""
+        self._moving = Signal(name="moving")
         self._signal_kind = register(SignalKind, "signal_kind")
         self._signal_units = register(UNITS_BITS, "signal_units")
         self._wire()
@@ -124,6 +127,7 @@ class Datapath:
             self.timing.eq(self.ready & self.waiting & ~state.streaming & ~state.holding),
             self.paced.eq(~(state.cwnd[UNIT_LOG:] & ~ones_below(settings.pmtu_log, 16)).any()),
             self.probe_delay.eq(probe_delay(state.round_trip, settings)),
+            self.moved_bytes.eq(self.size),
             self.packets.i.p.paced.eq(self.paced),
             self.exponent.eq(minimum(settings.timeout + state.backoff, MAX_TIMEOUT_EXPONENT)),
             self.packets.i.p.epoch.eq(settings.epoch),
@@ -156,8 +160,13 @@ class Datapath:
                     (settings.retry_exponential < RETRY_FOR_EVER) & (state.retries >= retry_limit)
                 ),
             ]
-        with m.If(self._growing):
-            m.d.sync += state.inflight.eq(state.inflight + self._growth)
+
+    def shared_steps(self) -> None:
+        """Call after the state machine, for the reason that `Owner.dispatch` gives."""
+        m, state = self.m, self.state
+        with m.If(self._moving):
+            change = Mux(self.sending, self.moved_bytes, ~self.moved_bytes)
+            m.d.sync += state.inflight.eq(add_with_carry(state.inflight, change, ~self.sending))
         with m.If(self.signals.i.valid):
             m.d.sync += state.deciding.eq(self.paced)
         with m.If(self._restarting):
@@ -179,7 +188,7 @@ class Datapath:
 
     def newer_than(self, psn: Value) -> Value:
         """How many PSNs were sent after `psn`. The top bit is set if it was never sent."""
-        return ~distance(psn, self.state.next_psn)
+        return between(self.state.next_psn, psn)
 
     def look_up(self, behind: ValueLike, purpose: Purpose) -> None:
         """Take `next_psn - behind` in hand with its record, and go on to the state `purpose`."""
@@ -286,8 +295,9 @@ class Datapath:
         with self.m.If(~self.state.retries.all()):
             self.m.d.sync += self.state.retries.eq(self.state.retries + 1)
 
-    def add_inflight(self, growth: Value) -> None:
-        self.m.d.comb += [self._growth.eq(growth), self._growing.eq(1)]
+    def move_inflight(self) -> None:
+        """Add `moved_bytes` to `inflight` if `sending`, or else take them from it."""
+        self.m.d.comb += self._moving.eq(1)
 
     def store_record(self, **changes: ValueLike) -> None:
         self.m.d.comb += [self._records.write_data[name].eq(value) for name, value in changes.items()]
@@ -301,7 +311,7 @@ class Datapath:
     def requeue(self, kind: ValueLike) -> None:
         """Queue the packet in hand for resending, and go on to signal that as `kind`."""
         self.store_record(queued=1)
-        self.add_inflight(-self.size)
+        self.move_inflight()
         self.append_resend()
         self.prepare_signal(kind, (self.size + UNIT_BYTES - 1)[UNIT_LOG:])
         self.m.next = "SIGNAL"

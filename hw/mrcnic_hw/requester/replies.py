@@ -167,7 +167,8 @@ class ReplyHandler:
         with m.State("APPLY_SACK"):
             units = self._new_units[:CREDIBLE_UNITS_BITS]
             self._advance()
-            d.add_inflight(-units.shift_left(UNIT_LOG))
+            m.d.comb += d.moved_bytes.eq(units.shift_left(UNIT_LOG))
+            d.move_inflight()
             with m.If(units.any()):
                 m.d.sync += state.retries.eq(0)
             d.prepare_signal(

@@ -1,6 +1,6 @@
 """What a QP learns of its round trip from the timestamps that SACKs echo (MRC 7.5.2.1)."""
 
-from amaranth.hdl import Module, Mux, Signal, Value, signed
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 
 from mrcnic_hw.lib.serial import distance
@@ -34,10 +34,11 @@ class Estimator:
 
     def measure(self, now: Value, timestamp: Value) -> None:
         ticks, known = distance(now, timestamp), self._round_trip
+        rest, sixteenth = known.spread[:SPREAD_DECAY_BITS], known.spread[SPREAD_DECAY_BITS:]
         self._m.d.sync += [
             self._ticks.eq(ticks),
             self._error.eq(ticks - known.smoothed[FRACTION_BITS:]),
-            self._decayed.eq(known.spread + (-known.spread).shift_right(SPREAD_DECAY_BITS)),
+            self._decayed.eq(Cat(0, known.spread) - Cat(rest.any(), sixteenth) >> 1),
         ]
 
     def smooth(self) -> None:

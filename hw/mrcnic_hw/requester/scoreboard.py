@@ -1,12 +1,13 @@
 """Which outstanding packets have been selectively acknowledged."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lib.bits import ones_below, trailing_ones
+from mrcnic_hw.lib.bits import ones_below, slice_at, trailing_ones
 from mrcnic_hw.lib.ram import Ram
+from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.protocol import PSN_BITS, SACK_BITMAP_BITS
 
 WORD_BITS = 32
@@ -84,7 +85,8 @@ class Scoreboard(wiring.Component):
 
         # A merge visits `MERGED_WORDS` words, then the word of `psn` unless that was one of them.
         step = Signal(MERGED_WORDS + 1)
-        age = Signal(PSN_BITS - WORD_LOG, reset_less=True)
+        # How many words the one visited lies below that of `newest`, if it is `near` enough to matter.
+        age, near = Signal(range(2 * words), reset_less=True), Signal(reset_less=True)
         # The newest PSN that is no longer outstanding, counted back from the end of the word of `newest`.
         passed = Signal(range(self._config.mpr + WORD_BITS), reset_less=True)
         walker, written = Signal.like(place), self.news_word
@@ -92,9 +94,12 @@ class Scoreboard(wiring.Component):
         writing, own_word, own_done = Signal(), Signal(), Signal()
         m.d.sync += [step.eq(Cat(self.merge, step)), writing.eq(0)]
         m.d.comb += self.merging.eq(step.any())
+        aligned = self._aligned(m, step)
         with m.If(self.merge):
+            lag = distance(self.newest[WORD_LOG:], self.base[WORD_LOG:])
             m.d.sync += [
-                age.eq(self.newest[WORD_LOG:] - self.base[WORD_LOG:] + 1),
+                age.eq(lag[: len(age)] + 1),
+                near.eq(lag[len(age) - 1 :].all() | ~lag[len(age) - 1 :].any()),
                 passed.eq(self.outstanding + ~self.newest[:WORD_LOG]),
                 walker.eq(self.base[WORD_LOG:] - 1),
                 own_done.eq(0),
@@ -105,10 +110,10 @@ class Scoreboard(wiring.Component):
             sent = Cat(1, ones_below(self.newest[:WORD_LOG], WORD_BITS - 1))
             unpassed = ones_below(passed[:WORD_LOG], WORD_BITS)[::-1]
             outstanding = Mux(age == 0, sent, -1) & Mux(age == passed[WORD_LOG:], unpassed, -1)
-            live = age <= passed[WORD_LOG:]
+            live = near & (age <= passed[WORD_LOG:])
             m.d.comb += place.eq(walker)
             m.d.sync += [
-                additions.eq(self._aligned(step) & outstanding),
+                additions.eq(aligned & outstanding),
                 writing.eq(live),
                 own_word.eq(walker == own_place),
                 own_done.eq(own_done | live & (walker == own_place)),
@@ -127,13 +132,20 @@ class Scoreboard(wiring.Component):
             ]
         return m
 
-    def _aligned(self, step: Value) -> Value:
-        """What the bitmap and the fill say of the word that a one-hot `step` visits."""
-        fill, low, high = self.fill.replicate(WORD_BITS), self.bitmap[:WORD_BITS], self.bitmap[WORD_BITS:]
-        zero = Const(0, WORD_BITS)
-        pair = Mux(
-            step[:2].any(),
-            Mux(step[0], Cat(zero, fill), Cat(fill, low)),
-            Mux(step[2], Cat(low, high), Cat(high, zero)),
+    def _aligned(self, m: Module, step: Value) -> Value:
+        """What the fill and the bitmap say of the word that a one-hot `step` visits.
+
+        They pass through two registers, a word at a time.
+        """
+        lower, upper = (
+            Signal(WORD_BITS, reset_less=True),
+            Signal(WORD_BITS, init=(1 << WORD_BITS) - 1, reset_less=True),
         )
-        return (pair << self.base[:WORD_LOG])[WORD_BITS : 2 * WORD_BITS]
+        low, high = self.bitmap[:WORD_BITS], self.bitmap[WORD_BITS:]
+        with m.If(self.merge | self.merging):
+            m.d.sync += [lower.eq(upper), upper.eq(Mux(step[0], low, 0) | Mux(step[1], high, 0))]
+        with m.If(self.merge):
+            m.d.sync += lower.eq(0)
+        with m.If(self.merge & self.fill):
+            m.d.sync += upper.eq(-1)
+        return slice_at(Cat(lower[1:], upper), ~self.base[:WORD_LOG], WORD_BITS)

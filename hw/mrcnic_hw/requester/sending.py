@@ -1,12 +1,12 @@
 """A QP's turn to send (MRC 7.4.4, 8.3)."""
 
-from amaranth.hdl import Module, Mux, Signal, Value, signed
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.rings import Status
-from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.lib.serial import between, distance
 from mrcnic_hw.protocol import NOMINAL_HEADER_BYTES, WRITE_OVERHEAD_BYTES
 from mrcnic_hw.requester.datapath import Datapath, Purpose
 from mrcnic_hw.requester.scoreboard import WORD_LOG
@@ -49,7 +49,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             must_ask.eq(overdue | awaited & (queued <= SHORT_QUEUE_MESSAGES) | is_last & state.faulty),
             head.eq(d.resends.read_data),
             moved.eq(1),
-            slack.eq(state.cwnd + ~state.inflight),
+            slack.eq(Cat(0, state.cwnd) - Cat(1, state.inflight).as_signed() >> 1),
             exempt.eq(is_exempt),
             within_mpr.eq(state.outstanding < d.mpr),
             at_mpr.eq(state.outstanding + 1 == d.mpr),
@@ -79,6 +79,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             m.next = "IDLE"
 
     with m.State("SEND_NEW"):
+        m.d.comb += d.sending.eq(1)
         m.next = "IDLE"
         with m.If(~sound):
             with m.If(state.acked_msn == state.send_msn):
@@ -137,16 +138,17 @@ def _resend_states(m: Module, d: Datapath, window_open: Value, head: Signal, mov
     with m.State("FIND_RESEND"):
         m.d.sync += last_in_queue.eq(moved == distance(state.resend_tail, state.resend_head))
         # New packets pass the queue only while few are outstanding, so the low bits say which PSN it was.
-        d.look_up(~distance(head, state.next_psn) + 1, Purpose.RESEND)
+        d.look_up(between(state.next_psn[: len(head)], head) + 1, Purpose.RESEND)
 
     with m.State("RESEND"):
+        m.d.comb += d.sending.eq(1)
         wanted = d.is_outstanding & ~d.scoreboard.sacked
         with m.If(~wanted | d.is_beyond_mpr | window_open):
             m.d.sync += state.resend_head.eq(state.resend_head + 1)
         m.next = "IDLE"
         with m.If(~wanted):
             # It had arrived after all, and `rcvd_bytes` takes it from `inflight` a second time.
-            d.add_inflight(d.size)
+            d.move_inflight()
             d.wake()
         with m.Elif(d.is_beyond_mpr):
             d.append_resend()
@@ -181,4 +183,4 @@ def _transmit(m: Module, d: Datapath, *, ack_request: Value | int, rtx: int) -> 
 
 def _take_off(d: Datapath, *, resent: int) -> None:
     d.store_record(resent=resent, queued=0)
-    d.add_inflight(d.size)
+    d.move_inflight()

@@ -9,7 +9,7 @@ from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES
 from mrcnic_hw.lanes.descriptors import LENGTH_BITS
 from mrcnic_hw.lib.bits import floor_at_zero, ones_below
-from mrcnic_hw.lib.serial import before, distance
+from mrcnic_hw.lib.serial import before, between, distance
 from mrcnic_hw.protocol import (
     MIN_ACK_PACKET_BYTES,
     NOMINAL_HEADER_BYTES,
@@ -72,6 +72,10 @@ class Admission:
             _flag("with_immediate"),
         )
         self._asks = self.packet.ack_request | self.packet.marked | self.packet.rtx
+        self._delivering = Signal(name="delivering")
+        slot = d.slot(Mux(self._delivering, d.state.rqmsn, self.packet.body.write.rqmsn))
+        self._restashed = Mux(self._delivering, 0, -1) & (1 << slot) | d.state.stashed & ~(1 << slot)
+        """`stashed` without the immediate that is being delivered, or else with the packet's."""
 
         packet, stashed = self.packet, d.stash.write_data
         m.d.comb += [
@@ -99,7 +103,7 @@ class Admission:
             counted = Mux(packet.length < MIN_ACK_PACKET_BYTES, MIN_ACK_PACKET_BYTES, packet.length)
             sound = request.known & request.permitted & ~packet.trimmed & ~packet.no_buffer & self._room
             m.d.sync += [
-                self._gap.eq(packet.psn + ~state.cack_psn),
+                self._gap.eq(between(packet.psn, state.cack_psn)),
                 self._size.eq(packet.udp_length + NOMINAL_HEADER_BYTES),
                 self._unsacked_bytes.eq(state.unsacked_bytes + counted),
                 self._ends.eq(packet.opcode.matches(*_ONLY, *_LAST)),
@@ -126,10 +130,11 @@ class Admission:
                 self._in_order.eq(gap == 0),
                 self._offset.eq(gap + 1),
             ]
+            m.d.comb += [d.packets.eq(1), d.messages.eq(self._ends)]
             m.next = "JUDGE"
             with m.If(usual & fits & (gap == 0)):
                 self._accept()
-                self._advance(1, self._ends)
+                self._advance()
                 m.next = "IDLE"
                 with m.If(self._asks | (self._unsacked_bytes > d.settings.sack_bytes)):
                     m.next = "CONCLUDE"
@@ -194,19 +199,19 @@ class Admission:
         m.d.sync += [
             state.ooo_count.eq(state.ooo_count + 1),
             state.span.eq(Mux(self._offset > state.span, self._offset, state.span)),
-            state.stashed.eq(state.stashed | self._with_immediate << d.slot(self.packet.body.write.rqmsn)),
         ]
+        with m.If(self._with_immediate):
+            m.d.sync += state.stashed.eq(self._restashed)
         m.next = "CONCLUDE"
         with m.If(self._in_order):
             m.next = "COLLECT"
 
-    def _advance(self, packets: Value | int, messages: Value) -> None:
-        state = self.d.state
+    def _advance(self) -> None:
+        d, state = self.d, self.d.state
+        d.move()
         self.m.d.sync += [
-            state.cack_psn.eq(state.cack_psn + packets),
-            state.unsacked.eq(floor_at_zero(state.unsacked - packets)),
-            state.msn.eq(state.msn + messages),
-            state.ack_due.eq(state.ack_due | messages.any()),
+            state.unsacked.eq(floor_at_zero(state.unsacked - d.packets[:-1])),
+            state.ack_due.eq(state.ack_due | d.messages.any()),
         ]
 
     def _advancing_states(self) -> None:
@@ -214,18 +219,18 @@ class Admission:
         with m.State("COLLECT"):
             m.d.comb += [bitmap.collect.eq(1), bitmap.psn.eq(state.cack_psn + 1)]
             m.next = "ADVANCE"
-        with m.State("ADVANCE"), m.If(bitmap.done):
-            self._advance(bitmap.packets, bitmap.messages)
-            m.d.sync += [
-                state.span.eq(state.span - bitmap.packets),
-                state.ooo_count.eq(state.ooo_count - bitmap.packets),
-            ]
-            with m.If(bitmap.more):
-                m.next = "COLLECT"
-            with m.Elif(state.stashed.any()):
-                m.next = "FIND_IMMEDIATE"
-            with m.Else():
-                m.next = "CONCLUDE"
+        with m.State("ADVANCE"):
+            m.d.comb += [d.packets.eq(bitmap.packets), d.messages.eq(bitmap.messages)]
+            with m.If(bitmap.done):
+                self._advance()
+                m.d.sync += state.span.eq(state.span - bitmap.packets)
+                m.d.sync += state.ooo_count.eq(state.ooo_count - bitmap.packets)
+                with m.If(bitmap.more):
+                    m.next = "COLLECT"
+                with m.Elif(state.stashed.any()):
+                    m.next = "FIND_IMMEDIATE"
+                with m.Else():
+                    m.next = "CONCLUDE"
 
         due, unposted = _flag("due"), _flag("unposted")
         with m.State("FIND_IMMEDIATE"):
@@ -237,13 +242,14 @@ class Admission:
             m.d.sync += unposted.eq(state.rqmsn == state.rq_posted)
             m.next = "DELIVER"
         with m.State("DELIVER"):
+            m.d.comb += self._delivering.eq(1)
             with m.If(~due):
                 m.next = "CONCLUDE"
             with m.Elif(unposted):
                 m.d.sync += d.answer.psn.eq(d.stash.read_data.psn)
                 d.refuse(Syndrome.REMOTE_OPERATION)
             with m.Else(), m.If(d.complete(flushed=0)):
-                m.d.sync += state.stashed.eq(state.stashed & ~(1 << d.slot(state.rqmsn)))
+                m.d.sync += state.stashed.eq(self._restashed)
                 m.next = "FIND_IMMEDIATE"
 
     def _concluding_state(self) -> None:

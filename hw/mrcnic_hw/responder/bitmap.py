@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lib.bits import count_ones, ones_below
+from mrcnic_hw.lib.bits import count_ones, ones_below, slice_at
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.protocol import SACK_BITMAP_BITS
 
@@ -83,7 +83,7 @@ class Bitmap(wiring.Component):
             m.next = "IDLE"
 
         def shift_in() -> None:
-            aligned = Cat(word.arrived, ring.read_data.arrived).bit_select(bit, WORD_BITS)
+            aligned = slice_at(Cat(word.arrived, ring.read_data.arrived), bit, WORD_BITS)
             m.d.sync += self.bits.eq(Cat(self.bits[WORD_BITS:], aligned))
 
         with m.FSM():

@@ -136,8 +136,8 @@ class Responder(wiring.Component):
                 m.d.sync += [
                     d.state.eq(0),
                     d.state.status.eq(Mux(context.enabled, QpState.READY, QpState.RESET)),
-                    d.state.cack_psn.eq(context.receive_psn - 1),
-                    d.state.msn.eq(context.receive_msn - 1),
+                    d.state.cack_psn.eq(context.receive_psn),
+                    d.state.msn.eq(context.receive_msn),
                     d.state.rqmsn.eq(context.receive_rqmsn),
                     d.state.rq_posted.eq(context.receives_posted),
                     d.state.mpr.eq(context.receive_mpr),
@@ -152,7 +152,11 @@ class Responder(wiring.Component):
             with m.Default():
                 m.d.sync += [*copy_fields(self.report, d.state), self.report.receive_state.eq(d.state.status)]
                 m.next = "IDLE"
-        with m.State("ERASE"), m.If(d.bitmap.done):
-            m.next = "RESET"
+        with m.State("ERASE"):
+            # The context names the first PSN and MSN to come, and the state the last that came.
+            m.d.comb += [d.packets.eq(-1), d.messages.eq(-1)]
+            with m.If(d.bitmap.done):
+                d.move()
+                m.next = "RESET"
         with m.State("RESET"), m.If(d.enter(EntryKind.RESET)):
             m.next = "IDLE"

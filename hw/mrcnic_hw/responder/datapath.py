@@ -12,7 +12,7 @@ from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.messages import Messages
 from mrcnic_hw.protocol import PSN_BITS, Syndrome
 from mrcnic_hw.responder import state
-from mrcnic_hw.responder.bitmap import Bitmap
+from mrcnic_hw.responder.bitmap import WORD_BITS, Bitmap
 from mrcnic_hw.responder.state import EntryKind
 
 VERDICT_DEPTH = 16
@@ -40,6 +40,10 @@ class Datapath:
 
         self.answer = Signal(self.entries.i.p.body.answer.shape(), name="answer", reset_less=True)
         """What the next `PLACED`, ACK or NAK entry says."""
+        self.packets, self.messages = (
+            Signal(range(-1, WORD_BITS + 1), name=name) for name in ("passed_packets", "passed_messages")
+        )
+        """How far `move` goes. Each state drives them whether it moves or not, which keeps paths short."""
         m.d.comb += [
             self.entries.i.p.qp.eq(self.qp),
             self.entries.i.p.body.answer.eq(self.answer),
@@ -50,6 +54,12 @@ class Datapath:
 
     def slot(self, rqmsn: Value) -> Value:
         return rqmsn[: exact_log2(self.config.immediates)]
+
+    def move(self) -> None:
+        """Move the cumulative ACK and the MSN, each through its one adder."""
+        state = self.state
+        self.m.d.sync += state.cack_psn.eq(state.cack_psn + self.packets)
+        self.m.d.sync += state.msn.eq(state.msn + self.messages)
 
     def enter(self, kind: EntryKind) -> Value:
         """Offer the ledger an entry, and return whether it is taken in this cycle."""

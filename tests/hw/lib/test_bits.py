@@ -2,13 +2,27 @@ import pytest
 from amaranth.hdl import Module, Signal
 from amaranth.sim import Simulator
 
-from mrcnic_hw.lib.bits import count_ones, floor_at_zero, minimum, ones_below, saturate, trailing_ones
+from mrcnic_hw.lib.bits import (
+    add_with_carry,
+    count_ones,
+    floor_at_zero,
+    minimum,
+    ones_below,
+    saturate,
+    slice_at,
+    trailing_ones,
+)
 
 # Each function of eight bits, in hardware and in Python.
 FUNCTIONS = {
     "ones_below": (lambda x: ones_below(x[:4], 11), lambda n: (1 << min(n % 16, 11)) - 1),
     "trailing_ones": (trailing_ones, lambda n: f"{n:09b}"[::-1].index("0")),
     "count_ones": (lambda x: count_ones(x[:7]), lambda n: (n % 128).bit_count()),
+    "slice_at": (lambda x: slice_at(x[:6], x[6:], 3), lambda n: (n % 64 >> n // 64) % 8),
+    "add_with_carry": (
+        lambda x: add_with_carry(x[:3], x[3:6], x[6]),
+        lambda n: (n + n // 8 + n // 64 % 2) % 8,
+    ),
     "minimum": (lambda x: minimum(x[:3], x[3:]), lambda n: min(n % 8, n // 8)),
     "saturate": (lambda x: saturate(x, 5), lambda n: min(n, 31)),
     "floor_at_zero": (lambda x: floor_at_zero(x - 100), lambda n: max(n - 100, 0)),
