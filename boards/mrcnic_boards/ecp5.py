@@ -13,7 +13,13 @@ from mrcnic_boards.spread import spread
 from mrcnic_boards.tools import FlowError
 from mrcnic_hw.export import Export
 
-SYNTHESIS = ["synth_ecp5 -nowidelut -top {top} {options}"]
+COMPARISONS = Path(__file__).with_name("comparisons.v")
+MAP_COMPARISONS = ["proc", "wreduce t:$lt t:$le t:$gt t:$ge", f"techmap -map {COMPARISONS.name}"]
+SYNTHESIS = [
+    "synth_ecp5 -top {top} -run :coarse",
+    *MAP_COMPARISONS,
+    "synth_ecp5 -nowidelut -top {top} {options} -run coarse:",
+]
 """The yosys commands of every ECP5 build."""
 QUICK_SYNTHESIS = [
     "synth_ecp5 -top {top} -noflatten -run :map_ffram",
@@ -34,7 +40,7 @@ PLACER, SPARE_PLACER = "static", "heap"
 PLACER_IS_STUCK = "iter=1000 "
 """The first takes about 500 iterations, or on some seeds cannot part the block RAMs and runs for ever."""
 
-SPREAD_PERCENT = 71
+SPREAD_PERCENT = 74
 """Of the part's LUTs. Much more would crowd the logic that has no flip-flops to spare."""
 
 TOOLS = ("yosys", "nextpnr-ecp5", "ecppack")
@@ -187,7 +193,7 @@ def pack(folder: Path, bitstream: str) -> None:
 
 
 def _synthesize(sources: Mapping[str, str], top: str, folder: Path, options: str, *afterwards: str) -> None:
-    for name, text in sources.items():
+    for name, text in {**sources, COMPARISONS.name: COMPARISONS.read_text()}.items():
         (folder / name).write_text(text)
     reading = [f"read_{'rtlil' if name.endswith('.il') else 'verilog'} {name}" for name in sources]
     mapping = [command.format(top=top, options=options) for command in SYNTHESIS]
