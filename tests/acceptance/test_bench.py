@@ -11,14 +11,26 @@ from tests.bench.launch import require_verilator
 from tests.shared import shared_path
 
 CHEAP = ["latency", "both-ways", "small-writes"]
-SLOW = ["800g", "many-qps", "srv6", "htsim", "loss", "dead-spine", "incast", "tail-latency"]
+SLOW = [
+    "800g",
+    "many-qps",
+    "srv6",
+    "htsim",
+    "loss",
+    "dead-spine",
+    "incast",
+    "tail-latency",
+    "untuned",
+    "wide-incast",
+]
 
 
 @pytest.mark.parametrize("name", CHEAP + [pytest.param(name, marks=pytest.mark.signoff) for name in SLOW])
 def test_a_benchmark_meets_its_targets(name, record_property):
     require_verilator()
+    backend = "model" if name == "wide-incast" else "rtl"
     reading = measure(
-        name, Rig(backend="rtl", htsim=shared_path("htsim") if name in ("srv6", "htsim") else Path())
+        name, Rig(backend=backend, htsim=shared_path("htsim") if name in ("srv6", "htsim") else Path())
     )
     record_property("reading", json.dumps(reading.as_json()))
     assert reading.ok, (reading.problem, reading.missed)

@@ -1,7 +1,8 @@
 """What a benchmark finds, and its JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from statistics import mean
 from typing import Any
 
 FORMAT = 1
@@ -23,6 +24,24 @@ class Figure:
     reference: Reference | None = None
     at_least: float | None = None
     at_most: float | None = None
+    worst: float | None = None
+    """Of the seeds, if `value` is their mean."""
+
+    @classmethod
+    def of_seeds(
+        cls,
+        name: str,
+        values: Iterable[float],
+        unit: str = "",
+        reference: Reference | None = None,
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+    ) -> "Figure":
+        """The worst is the highest, unless the target is a least value."""
+        each = list(values)
+        worst = max(each) if at_least is None else min(each)
+        return cls(name, mean(each), unit, reference, at_least, at_most, worst)
 
     @property
     def met(self) -> bool | None:

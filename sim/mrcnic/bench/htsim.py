@@ -6,7 +6,7 @@ from statistics import geometric_mean, mean
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from mrcnic.bench.figures import Figure, Findings, Reference
-from mrcnic.bench.rig import Rig, completion_us, resends
+from mrcnic.bench.rig import Rig, completion_us, resends, slowdown
 from mrcnic.errors import InputError
 from mrcnic.run import Results
 from mrcnic.scenario import Plan, load_plan
@@ -60,19 +60,23 @@ def read_cases(folder: Path) -> dict[str, Case]:
 
 
 def _runs(rig: Rig, case: Case, routing: str) -> list[Results]:
-    return [rig.run(case.plan(rig.htsim, routing=routing, seed=seed)) for seed in rig.seeds(3)]
+    return [rig.run(case.plan(rig.htsim, routing=routing, seed=seed)) for seed in rig.seeds]
 
 
 def against_htsim(rig: Rig) -> Findings:
-    """The htsim cases under ECMP, no memory delay, mean of 3 seeds"""
+    """The htsim cases under ECMP, no memory delay, mean of 10 seeds"""
     ratios, our_resends, its_resends = [], 0.0, 0.0
     for name, case in read_cases(rig.htsim).items():
         runs, theirs = _runs(rig, case, "ecmp"), case.htsim.mixed
-        time_us, resent = mean(map(completion_us, runs)), mean(map(resends, runs))
         reference = Reference(f"{WIRE_RATIO} x htsim", WIRE_RATIO * theirs.completion_us)
-        yield Figure(f"{name}, time", time_us, "us", reference, at_most=1.05 * reference.value)
+        times_us, resent = map(completion_us, runs), mean(map(resends, runs))
+        yield (
+            time := Figure.of_seeds(
+                f"{name}, time", times_us, "us", reference, at_most=1.05 * reference.value
+            )
+        )
         yield Figure(f"{name}, resends", resent, "", Reference("htsim", theirs.retransmits))
-        ratios.append(time_us / reference.value)
+        ratios.append(time.value / reference.value)
         our_resends += resent
         its_resends += theirs.retransmits
     yield Figure("Geometric mean of the ratios", geometric_mean(ratios), at_most=1)
@@ -80,10 +84,9 @@ def against_htsim(rig: Rig) -> Findings:
 
 
 def source_routed(rig: Rig) -> Findings:
-    """Slowdown of three htsim permutations under SRv6, no memory delay, mean of 3 seeds"""
+    """Slowdown of three htsim permutations under SRv6, no memory delay, mean of 10 seeds"""
     cases = read_cases(rig.htsim)
     for name, at_most in SRV6_SLOWDOWNS.items():
-        slowdown = mean(completion_us(run) / run.ideal_us for run in _runs(rig, cases[name], "srv6"))
-        yield Figure(
-            name, slowdown, "", Reference("htsim", cases[name].htsim.mixed.slowdown), at_most=at_most
-        )
+        slowdowns = map(slowdown, _runs(rig, cases[name], "srv6"))
+        reference = Reference("htsim", cases[name].htsim.mixed.slowdown)
+        yield Figure.of_seeds(name, slowdowns, "", reference, at_most=at_most)

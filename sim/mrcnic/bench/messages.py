@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice, takewhile
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -62,23 +63,29 @@ def latency(rig: Rig) -> Findings:
 def tail_latency(rig: Rig) -> Findings:
     """10,000 writes of 64 bytes, post to completion, on 16 hosts loaded to 70% by Poisson writes"""
     count = rig.scaled(10_000)
-    random = Random(1)
-    arrivals = poisson_writes(random, SMALL_BYTES, PROBES_PER_US, from_us=rig.scale * WARM_UP_US, qp=1)
-    probes = [next(arrivals) for _ in range(count)]
-    quiet = rig.plan(fabric=LEAF_SPINE, flow=probes[: count // 10])
-    unloaded = Reference("unloaded median", median(durations_us(rig.run(quiet))))
 
+    def probes(random: Random) -> list[dict[str, Any]]:
+        arrivals = poisson_writes(random, SMALL_BYTES, PROBES_PER_US, from_us=rig.scale * WARM_UP_US, qp=1)
+        return list(islice(arrivals, count))
+
+    quiet = rig.plan(fabric=LEAF_SPINE, flow=probes(Random(0))[: count // 10])
+    unloaded = Reference("unloaded median", median(durations_us(rig.run(quiet))))
     full_gbps = LEAF_SPINE["hosts"] * wire_limit_gbps(quiet)
-    for name, size, at_most in (("4 KiB", 4096, unloaded.value + 10), ("256 KB", 256_000, None)):
-        load = []
-        for flow in poisson_writes(random, size, LOAD * full_gbps * 1000 / (8 * size), from_us=0, qp=0):
-            if flow["start_us"] > probes[-1]["start_us"]:
-                break
-            load.append(flow)
-        times_us = durations_us(rig.run(rig.plan(fabric=LEAF_SPINE, flow=probes + load)))[:count]
-        tail_us = float(numpy.percentile(times_us, 99.9, method="inverted_cdf"))
-        yield Figure(f"Under {name} writes, median", median(times_us), "us", unloaded)
-        yield Figure(f"Under {name} writes, 99.9th percentile", tail_us, "us", unloaded, at_most=at_most)
+
+    def times_us(size: int, seed: int) -> list[float]:
+        small = probes(random := Random(seed))
+        large = poisson_writes(random, size, LOAD * full_gbps * 1000 / (8 * size), from_us=0, qp=0)
+        load = takewhile(lambda flow: flow["start_us"] <= small[-1]["start_us"], large)
+        return durations_us(rig.run(rig.plan(fabric=LEAF_SPINE, flow=[*small, *load], seed=seed)))[:count]
+
+    cases = (("4 KiB", 4096, rig.seeds, unloaded.value + 10), ("256 KB", 256_000, rig.seeds[:1], None))
+    for name, size, seeds, at_most in cases:
+        runs = [times_us(size, seed) for seed in seeds]
+        tails_us = (float(numpy.percentile(run, 99.9, method="inverted_cdf")) for run in runs)
+        yield Figure.of_seeds(f"Under {name} writes, median", map(median, runs), "us", unloaded)
+        yield Figure.of_seeds(
+            f"Under {name} writes, 99.9th percentile", tails_us, "us", unloaded, at_most=at_most
+        )
 
 
 def poisson_writes(

@@ -1,13 +1,13 @@
 """Goodput between two hosts."""
 
-from statistics import mean
-
 from mrcnic.bench.figures import Curve, Figure, Findings, Reference
 from mrcnic.bench.rig import CABLE, LEAF_SPINE, Rig, completion_us, gbps, resends, wire_limit_gbps
 
 MESSAGE_SIZES = (64, 128, 256, 512, 1024, 2048, 4096, 16384, 65536)
-LOSS_TARGETS = {0.001: 0.98, 0.01: 0.90, 0.03: None}
+LOSS_TARGETS = {0.001: 0.98, 0.01: 0.96, 0.05: 0.90, 0.1: 0.80}
 """For each share of frames lost, the share of the loss-free rate to keep."""
+PATIENT_TIMEOUT = 20
+"""A second, so that a single timeout would show."""
 
 
 def _of_the_wire(name: str, value: float, limit: float, share: float | None = None) -> Figure:
@@ -63,21 +63,18 @@ def message_size(rig: Rig) -> Findings:
 
 
 def loss(rig: Rig) -> Findings:
-    """A 16 MB flow with random loss on its receiver's link, no trimming, mean of 5 seeds"""
-    flow = {"src": 0, "dst": 5, "bytes": rig.scaled(16e6)}
-    tables = {"fabric": LEAF_SPINE | {"trim": False}, "flow": [flow]}
-    healthy = rig.run(rig.plan(**tables))
-    loss_free = Reference("loss-free", rig.rate_gbps(healthy))
+    """A whole flow of 16 MB with random loss on its receiver's link, no trimming, mean of 10 seeds"""
+    size = rig.scaled(16e6)
+    tables = {"fabric": LEAF_SPINE | {"trim": False}, "flow": [{"src": 0, "dst": 5, "bytes": size}]}
+    loss_free = Reference("loss-free", gbps(size, completion_us(rig.run(rig.plan(**tables)))))
     rates = []
     for share, kept in LOSS_TARGETS.items():
         fault = {"kind": "loss", "at": "host5", "rate": share}
-        runs = [rig.run(rig.plan(**tables, fault=[fault], seed=seed)) for seed in rig.seeds(5)]
-        rates.append(mean(map(rig.rate_gbps, runs)))
+        runs = rig.runs(**tables, fault=[fault], nic={"ack_timeout": PATIENT_TIMEOUT})
+        each = (gbps(size, completion_us(run)) for run in runs)
         name = f"{100 * share:g}% loss"
-        yield Figure(f"{name}, rate", rates[-1], "Gb/s", loss_free, at_least=kept and kept * loss_free.value)
-        time_us = mean(map(completion_us, runs))
-        yield Figure(f"{name}, time", time_us, "us", Reference("loss-free", completion_us(healthy)))
-        yield Figure(f"{name}, timeouts", mean(run.counters["nic"]["timeouts"] for run in runs))
+        yield (rate := Figure.of_seeds(name, each, "Gb/s", loss_free, at_least=kept * loss_free.value))
+        rates.append(rate.value)
     yield Curve(
         title="Goodput against loss",
         x_label="Frames lost, %",

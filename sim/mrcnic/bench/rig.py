@@ -14,6 +14,8 @@ from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.load import plan_from
 from mrcnic_firmware.controller import encapsulation_bytes
 
+SEEDS = range(101, 111)
+"""For whatever chance has a part in. No default was chosen on these."""
 LONG_US = 500
 BYTES_PER_SACK = 16384
 """What the wire limit assumes with traffic both ways, however many are sent."""
@@ -41,8 +43,13 @@ class Rig:
     def scaled(self, amount: float) -> int:
         return ceil(amount * self.scale)
 
-    def seeds(self, count: int) -> range:
-        return range(1, self.scaled(count) + 1)
+    @property
+    def seeds(self) -> range:
+        return SEEDS[: self.scaled(len(SEEDS))]
+
+    def runs(self, **tables: Any) -> list[Results]:
+        """One for each seed."""
+        return [self.run(self.plan(**tables, seed=seed)) for seed in self.seeds]
 
     def plan(self, **tables: Any) -> Plan:
         return plan_from(tables, "benchmark")
@@ -89,6 +96,10 @@ def durations_us(results: Results) -> list[float]:
 def completion_us(results: Results) -> float:
     assert results.completion_us is not None
     return results.completion_us
+
+
+def slowdown(results: Results) -> float:
+    return completion_us(results) / results.ideal_us
 
 
 def resends(results: Results) -> int:

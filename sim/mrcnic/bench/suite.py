@@ -26,6 +26,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Findings]] = {
     "balancers": fabrics.balancers,
     "loss": rates.loss,
     "incast": fabrics.incast,
+    "untuned": fabrics.untuned,
+    "wide-incast": fabrics.wide_incast,
     "htsim": htsim.against_htsim,
     "simulator": simulator.simulator,
     "simulator-large": simulator.large_fabrics,
@@ -103,6 +105,8 @@ def _row(figure: Figure) -> str:
     for words, bound in (("at least", figure.at_least), ("at most", figure.at_most)):
         if bound is not None:
             target = f"{words} {_number(bound)}: {'met' if figure.met else 'MISSED'}"
+    if figure.worst is not None:
+        target = f"{target}; worst {_number(figure.worst)}".lstrip("; ")
     return f"  {figure.name:<42} {_number(figure.value):>8} {figure.unit:<6} {against:<32} {target}".rstrip()
 
 

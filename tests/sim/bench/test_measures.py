@@ -65,6 +65,14 @@ def test_a_target_includes_its_bound():
     assert Figure("", 4).met is None
 
 
+def test_a_figure_of_seeds_is_their_mean_with_the_worst():
+    least, most = (Figure.of_seeds("", iter([1, 2, 6]), **{bound: 3}) for bound in ("at_least", "at_most"))
+    assert [(figure.value, figure.worst, figure.met) for figure in (least, most)] == [
+        (3, 1, True),
+        (3, 6, True),
+    ]
+
+
 def test_jains_index_runs_from_one_over_n_to_one():
     assert (jain_index([3, 3, 3, 3]), jain_index([3, 0, 0, 0]), jain_index([1, 3])) == (1, 0.25, 0.8)
 
@@ -110,9 +118,9 @@ def test_load_lengthens_the_tail_more_than_the_median():
 
 def test_loss_costs_time():
     reading = measure("loss", rig(0.2))
-    assert reading.problem is None and reading.curve.x == [0.1, 1, 3]
-    times = [figure for figure in reading.figures if figure.unit == "us"]
-    assert times[0].reference.value < times[1].value < times[2].value
+    assert reading.problem is None and reading.curve.x == [0.1, 1, 5, 10]
+    _, light, heavy, heaviest = reading.figures
+    assert light.reference.value > light.value > heavy.value > heaviest.value > heaviest.worst
 
 
 def test_a_dead_spine_is_tried_under_each_routing_with_and_without_trimming():
