@@ -23,6 +23,8 @@ _REFERENCE_RTT_NS = 12_000
 _MAX_GAIN_SCALE = 12
 _NEAR_ZERO_NS = 1000
 _FIRST_WINDOW_RTTS = 0.95
+_LEAST_PACKETS_PER_RTT = 1.5
+"""What a window gains on a clear path, however short that is."""
 _SMALLEST_WINDOW_BYTES = 16
 
 _PATH_PROBE_RTTS = 3
@@ -140,6 +142,7 @@ class _Path:
         target_ns = given.get("target_ns", rtt_ns if fabric.trims is False else 0.75 * rtt_ns)
         headroom_bytes = sack_bytes + backlog_bytes * self._planes
         spare_bytes = max(rate * (rtt_ns / 2 + fabric.memory_latency_ns), headroom_bytes)
+        alpha = max(12 * scale / reference_ns, _LEAST_PACKETS_PER_RTT / target_ns)
         learns = fabric.base_rtt_ns is None
         top_rate = rate if fabric.link_gbps else _UNTOLD_RATE_MARGIN * rate
         largest_bytes = inf if learns else max(top_rate * rtt_ns + spare_bytes, packet_bytes)
@@ -158,7 +161,7 @@ class _Path:
             "min_cwnd_bytes": _SMALLEST_WINDOW_BYTES,
             "cwnd_bytes_per_ns": fit(1.5 * top_rate, "cwnd_per_tick", 1 / TICK_NS),
             "headroom_bytes": round(fit(headroom_bytes, "headroom_units", UNIT_BYTES)),
-            "alpha_bytes_per_ns": 12 * packet_bytes * scale / reference_ns,
+            "alpha_bytes_per_ns": fit(alpha * packet_bytes, "alpha", 1 / (16 * TICK_NS)),
             "fi_bytes": 5 * packet_bytes * scale,
             "eta_bytes": 0.15 * packet_bytes * scale,
             "fi_scale": 0.25 * scale,

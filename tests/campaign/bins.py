@@ -34,7 +34,7 @@ _GROUPS = {
         *(f"{kind} increase" for kind in ("fast", "proportional", "periodic")),
         *("decrease", "quick adapt by trim", "quick adapt by delay", "ignored", "penalty", "restore"),
         *("invalid sample", "lower base RTT", "at the least window", "at the largest window"),
-        *("gentle cut below a packet", "hard cut below a packet", "paced increase", "paced decrease"),
+        *("cut below a packet", "paced increase", "paced decrease"),
         *("far below a packet", "flooded", "learnt longer RTT", "learnt target"),
     ],
     "requester": REQUESTER_BINS,

@@ -42,10 +42,10 @@ def counting_nscc(bins):
             return pause
 
         def _shrink(self, signal, profile):
-            before, hard = self.cwnd, self.cuts == 2
+            before = self.cwnd
             super()._shrink(signal, profile)
             paced = self.cwnd < before <= profile.packet_bytes
-            count("hard cut below a packet" if hard else "gentle cut below a packet", paced)
+            count("cut below a packet", paced)
 
         def _follow_delay(self, signal, delay, profile):
             before = self.cwnd

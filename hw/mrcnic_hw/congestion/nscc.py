@@ -40,7 +40,6 @@ State = data.StructLayout(
         "decreased": TIMESTAMP_BITS,
         "target": RTT_BITS,
         "measured": 1,
-        "cuts": 2,
     }
 )
 
@@ -75,6 +74,8 @@ class Nscc:
         self._near_zero = _register(1, "near_zero")
         self._since_adjusted = _register(TIMESTAMP_BITS, "since_adjusted")
         self._is_trim = signal.kind.matches(SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
+        self._units_before = _register(SUM_BITS + 1, "units_before")
+        m.d.sync += self._units_before.eq(signal.inflight_units + signal.units)
         self._cwnd_units = state.cwnd[UNIT_LOG:]
         self._pacing = Pacing(m, state, profile, signal, self._window, self._change, self._cutting)
         self.pause = self._pacing.pause
@@ -87,7 +88,7 @@ class Nscc:
         self._increase_states()
         self._decrease_states()
         self._fulfil_states()
-        self._pacing.window_states(self._delay, self._near_zero, self._below_target)
+        self._pacing.window_states(self._delay, self._near_zero, self._below_target, self._units_before)
         self._pacing.pause_states(self._multiply, self._product, self._divider, done)
         with m.State("FINISH"):
             self._clamp()
@@ -133,8 +134,6 @@ class Nscc:
             with m.If(profile.enabled & acknowledges):
                 m.d.sync += state.achieved.eq(saturate(state.achieved + signal.units, SUM_BITS))
                 m.d.sync += state.acked.eq(saturate(state.acked + signal.units, SUM_BITS))
-                with m.If(signal.units.any()):
-                    m.d.sync += state.cuts.eq(0)
             with m.If(~profile.enabled):
                 m.next = done
             with m.Elif(signal.kind == SignalKind.LOSS):
@@ -169,9 +168,8 @@ class Nscc:
     def _flow_control_states(self) -> None:
         """MRC 7.5.1."""
         m, state, signal = self.m, self.state, self.signal
-        units_before = _register(SUM_BITS + 1, "units_before")
+        units_before = self._units_before
         with m.State("THROTTLE"):
-            m.d.sync += units_before.eq(signal.inflight_units + signal.units)
             self._multiply(signal.penalty.shift_left(UNIT_LOG - len(signal.penalty)), signal.units)
             with m.If(state.saved == 0):
                 m.d.sync += state.saved.eq(state.cwnd)
@@ -239,7 +237,7 @@ class Nscc:
                 m.d.sync += self._window.eq(packet_bytes >> FLOODED_SHIFT)
 
             with m.If(flooded | ignored | fires):
-                m.d.sync += [state.increase.eq(0), state.acked.eq(0), state.cuts.eq(0)]
+                m.d.sync += [state.increase.eq(0), state.acked.eq(0)]
                 m.next = "FINISH"
                 with m.If(fires):
                     m.next = "KEEP_A_PACKET"

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Module, Signal, Value
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.lib.bits import minimum, saturate
 from mrcnic_hw.lib.divider import Divider
-from mrcnic_hw.messages import PAUSE_BITS
+from mrcnic_hw.messages import PAUSE_BITS, SignalKind
 
-GENTLE_CUTS = 2
-INCREASE_BYTES = 64
+LEAST_INCREASE_BYTES = 4
+MOST_INCREASE_BYTES = 64
 
 
 class Pacing:
@@ -37,17 +37,24 @@ class Pacing:
         """All of `cwnd`, while it is no more than a packet."""
         self.pause = Signal(PAUSE_BITS, reset_less=True)
 
-    def window_states(self, delay: Value, near_zero: Value, below_target: Value) -> None:
+    def window_states(self, delay: Value, near_zero: Value, below_target: Value, used_units: Value) -> None:
+        """`used_units` were in flight before the signal."""
         m, state, signal, small, change = self._m, self._state, self._signal, self._small, self._change
         with m.State("SHRINK"):
             m.d.comb += self._cutting.eq(1)
-            m.d.sync += state.cuts.eq(state.cuts + (state.cuts != GENTLE_CUTS))
             m.next = "FINISH"
             with m.If(state.cwnd > self._packet_bytes):
                 m.d.comb += change.eq(signal.units.shift_left(UNIT_LOG))
                 m.next = "KEEP_A_PACKET"
+                with m.If((signal.kind != SignalKind.LOSS) & self._packet_bytes.any()):
+                    m.next = "DROP_SLACK"
             with m.Elif(signal.inflight_units.shift_left(UNIT_LOG) < small):
-                m.d.comb += change.eq(Mux(state.cuts == GENTLE_CUTS, small >> 2, small >> 4))
+                m.d.comb += change.eq(small >> 3)
+        with m.State("DROP_SLACK"):
+            # A window that is not in use would let each trimmed packet be resent at once.
+            with m.If(self._window[UNIT_LOG:].as_signed() >= used_units):
+                m.d.sync += self._window.eq(used_units.shift_left(UNIT_LOG))
+            m.next = "KEEP_A_PACKET"
         with m.State("KEEP_A_PACKET"):
             with m.If(self._window < self._packet_bytes):
                 m.d.sync += self._window.eq(self._packet_bytes)
@@ -62,10 +69,10 @@ class Pacing:
             with m.Elif(delay < state.target >> 1):
                 m.d.sync += share.eq(small >> 1)
             with m.Else():
-                m.d.sync += [share.eq(Mux(below_target, 0, small >> 3)), giving_up.eq(1)]
+                m.d.sync += [share.eq(small >> 3), giving_up.eq(~below_target)]
             m.next = "FINISH"
             with m.If(signal.units.any() & (signal.penalty == 0)):
-                m.d.comb += change.eq(minimum(small >> 1, INCREASE_BYTES))
+                m.d.comb += change.eq(minimum(small >> 3, MOST_INCREASE_BYTES) + LEAST_INCREASE_BYTES)
                 m.next = "ADD_SHARE"
         with m.State("ADD_SHARE"):
             m.d.comb += [change.eq(share), self._cutting.eq(giving_up)]

@@ -79,7 +79,7 @@ class Chooser:
                 m.d.sync += [d.ev.eq(d.recycled.read_data), state.recycle_head.eq(state.recycle_head + 1)]
             with m.Elif((packet.probe | packet.ack_request) & state.has_proven):
                 m.d.sync += [d.ev.eq(state.proven), state.has_proven.eq(doubts & ~packet.probe)]
-            with m.Elif(~packet.probe & doubts & (state.remembered != 0)):
+            with m.Elif(Mux(packet.probe, state.probes[0], doubts) & (state.remembered != 0)):
                 m.next = "READ_REUSED"
             with m.Else():
                 self._try_next()
@@ -88,7 +88,9 @@ class Chooser:
             m.next = "FAVOURITE"
         with m.State("FAVOURITE"):
             m.next = "TRY"
-            with m.If(d.is_active & self._candidates.bit_select(d.port, 1) & ~avoided):
+            # While paths are dying, one that has trimmed a packet is better than one that is untried.
+            shunned = avoided & (state.doubted_evs == 0)
+            with m.If(d.is_active & self._candidates.bit_select(d.port, 1) & ~shunned):
                 self._use()
 
         with m.State("TRY"):
@@ -125,7 +127,10 @@ class Chooser:
             place = distance(state.recycle_tail[:-1], state.reused + 1)
             lapped = state.reused + 1 == state.remembered
             m.d.comb += d.recycled.read_address.eq(Cat(place, d.qp))
-            m.d.sync += [state.reused.eq(Mux(lapped, 0, state.reused + 1)), self._explores.eq(lapped)]
+            m.d.sync += [
+                state.reused.eq(Mux(lapped, 0, state.reused + 1)),
+                self._explores.eq(lapped & ~self.packet.probe),
+            ]
             m.next = "REUSE"
         with m.State("REUSE"):
             m.d.sync += d.ev.eq(d.recycled.read_data)

@@ -166,6 +166,9 @@ class HealthKeeper:
             d.write_health(doubt=1)
             m.d.comb += self._leaves.eq(1)
             m.d.sync += d.state.doubted_evs.eq(d.state.doubted_evs + 1)
+        with m.Elif(self._trusted):
+            # It cannot be spared, so at least it must not be a favourite.
+            m.d.sync += [d.state.has_proven.eq(0), d.state.remembered.eq(0), d.state.reused.eq(0)]
         with m.If(condemned & (leaves | ~self._trusted) & ~old.bad):
             self._retire()
 

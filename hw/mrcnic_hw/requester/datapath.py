@@ -247,16 +247,18 @@ class Datapath:
             with m.If(draws[1:] == 0):
                 m.next = "IDLE"
 
-    def prepare_back_off(self, doublings: Value) -> None:
+    def prepare_alarm(self, ticks: Value, doublings: Value) -> None:
         """For the state `DOUBLE`."""
-        self.m.d.sync += self.pause.eq(self.probe_delay[3:] | 1)
-        self.m.d.sync += self._doublings.eq(minimum(doublings, MOST_DOUBLINGS))
+        self.m.d.sync += [self.pause.eq(ticks), self._doublings.eq(minimum(doublings, MOST_DOUBLINGS))]
+
+    def prepare_back_off(self, doublings: Value) -> None:
+        self.prepare_alarm(self.probe_delay[3:] | 1, doublings)
 
     def retry_oldest(self, *, excused: ValueLike = 0) -> None:
         """It was refused, or its resend lost. If that keeps happening, the QP holds back."""
         m, state = self.m, self.state
         self.count_retry()
-        self.prepare_back_off(state.retries)
+        self.prepare_back_off(floor_at_zero(state.retries - 1))
         m.d.sync += state.backoff.eq(0)
         with m.If(state.retries.any() & ~(self.paced | excused)):
             m.d.sync += [state.holding.eq(1), self._holds_back.eq(1)]
@@ -273,6 +275,13 @@ class Datapath:
     def release(self) -> None:
         self.m.d.comb += self._releasing.eq(1)
         self.restart()
+        self.queue_up()
+
+    def queue_up(self) -> None:
+        """Wake. With only resends to wait for, the time until its turn is no silence of the peer's."""
+        state = self.state
+        with self.m.If((state.resend_head != state.resend_tail) & (self.signals.i.p.inflight_units == 0)):
+            self.m.d.sync += state.streaming.eq(1)
         self.wake()
 
     def wake(self) -> None:

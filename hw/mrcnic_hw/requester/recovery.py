@@ -162,6 +162,5 @@ def _probe(m: Module, d: Datapath, room: Value) -> None:
             m.d.sync += [state.probing.eq(1), state.probed_at.eq(d.now)]
     with m.If(~state.probes.all()):
         m.d.sync += state.probes.eq(state.probes + 1)
-    # Where QPs are so many that they are paced, quick probes would be a load of their own.
-    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:] + 2 * d.paced)
+    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:])
     m.next = "DOUBLE"

@@ -6,6 +6,7 @@ from amaranth.lib import data
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.serial import between, distance
 from mrcnic_hw.protocol import NOMINAL_HEADER_BYTES, WRITE_OVERHEAD_BYTES
 from mrcnic_hw.requester.datapath import Datapath, Purpose
@@ -13,6 +14,7 @@ from mrcnic_hw.requester.scoreboard import WORD_LOG
 from mrcnic_hw.requester.state import INFLIGHT_BITS
 
 FEW_PACKETS_LOG = 6
+GENTLE_RETRIES = 6
 SHORT_QUEUE_MESSAGES = 8
 MOST_UNASKED_PACKETS = 19
 """Our responder answers 20 small packets by itself, so asking that often adds no reply."""
@@ -114,21 +116,22 @@ def _yields(d: Datapath) -> Value:
 
 
 def window_states(m: Module, d: Datapath, window: data.View) -> None:
-    """One cycle, or up to eight with a pause."""
+    """One cycle, or five to 19 with a pause."""
     state = d.state
     with m.State("WINDOW"):
         m.next = "IDLE"
         with m.If(d.ready):
             m.d.sync += [state.cwnd.eq(window.cwnd), state.deciding.eq(0)]
-            d.wake()
+            d.queue_up()
             with m.If(window.pause.any() & ~state.force):
                 m.next = "PAUSE"
     with m.State("PAUSE"):
-        m.d.sync += d.pause.eq(window.pause)
+        # A window shrinks gently. So that the retries last until it fits, the last ones double the pause.
+        d.prepare_alarm(window.pause, floor_at_zero(state.retries - GENTLE_RETRIES))
         m.next = "IDLE"
         with m.If(state.cwnd > state.inflight):
             m.d.sync += state.holding.eq(1)
-            m.next = "SET_ALARM"
+            m.next = "DOUBLE"
 
 
 def _resend_states(m: Module, d: Datapath, window_open: Value, head: Signal, moved: Signal) -> None:

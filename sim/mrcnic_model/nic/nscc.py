@@ -15,8 +15,8 @@ _ALPHA_FRACTION_BITS = 4
 _PENALTY_FRACTION_BITS = 7
 _FLOOD_TARGETS = 3
 _FLOODED_SHIFT = 3
-_GENTLE_CUTS = 2
-_PACED_INCREASE_BYTES = 64
+_MOST_PACED_INCREASE_BYTES = 64
+_LEAST_PACED_INCREASE_BYTES = 4
 
 
 def _round_trip(signal: Signal, now: int) -> int | None:
@@ -30,7 +30,7 @@ class Nscc:
     __slots__ = (
         *("cwnd", "max_cwnd", "base_rtt", "delay", "increase", "acked", "calm", "fast"),
         *("achieved", "ignore", "armed", "qa_open", "qa_start", "saved", "adjusted", "decreased"),
-        *("target", "measured", "cuts"),
+        *("target", "measured"),
     )
 
     def __init__(self, cwnd: int, profile: Fields, now: int) -> None:
@@ -39,7 +39,7 @@ class Nscc:
         self.base_rtt: int = profile.base_rtt
         self.target: int = profile.target_delay
         self.measured = not profile.learn_rtt
-        self.cuts = self.delay = self.increase = self.acked = self.calm = 0
+        self.delay = self.increase = self.acked = self.calm = 0
         self.achieved = self.ignore = self.qa_start = self.saved = 0
         self.fast = self.armed = self.qa_open = False
         self.adjusted = self.decreased = now
@@ -57,7 +57,6 @@ class Nscc:
         else:
             self.achieved = min(self.achieved + units, _MAX_SUM_UNITS)
             self.acked = min(self.acked + units, _MAX_SUM_UNITS)
-            self.cuts = 0 if units else self.cuts
             self._obey_responder(signal, profile)
             if kind is SignalKind.SACK:
                 self._on_sack(signal, profile, now)
@@ -68,25 +67,30 @@ class Nscc:
         return min((self.base_rtt + self.target) * excess // self.cwnd >> 1, MAX_PAUSE_TICKS)
 
     def _shrink(self, signal: Signal, profile: Fields) -> None:
-        """By the packet, down to a window of one. Below that by a share, once for each flight."""
+        """By the packet, down to a window of one. Below that by an eighth, once for each flight."""
+        size, inflight = UNIT_BYTES * signal.units, UNIT_BYTES * signal.inflight_units
         if self.cwnd > profile.packet_bytes:
-            self.cwnd = max(self.cwnd - UNIT_BYTES * signal.units, profile.packet_bytes)
-        elif UNIT_BYTES * signal.inflight_units < self.cwnd:
-            self.cwnd -= self.cwnd >> (4 if self.cuts < _GENTLE_CUTS else 2)
-        self.cuts = min(self.cuts + 1, _GENTLE_CUTS)
+            self.cwnd -= size
+            if signal.kind is not SignalKind.LOSS and profile.packet_bytes:
+                # A window that is not in use would let each trimmed packet be resent at once.
+                self.cwnd = min(self.cwnd, inflight + size)
+            self.cwnd = max(self.cwnd, profile.packet_bytes)
+        elif inflight < self.cwnd:
+            self.cwnd -= self.cwnd >> 3
 
     def _follow_delay(self, signal: Signal, delay: int, profile: Fields) -> None:
         """A paced QP has few samples. Each moves its window by a share, and a little towards the others'."""
         self.increase = self.acked = 0
         if not signal.units or signal.rcv_cwnd_pen:
             return
+        eighth = self.cwnd >> 3
         if delay < profile.near_zero:
             change = 3 * self.cwnd
         elif delay < self.target >> 1:
             change = self.cwnd >> 1
         else:
-            change = 0 if delay < self.target else -(self.cwnd >> 3)
-        self.cwnd += change + min(self.cwnd >> 1, _PACED_INCREASE_BYTES)
+            change = eighth if delay < self.target else -eighth
+        self.cwnd += change + min(eighth, _MOST_PACED_INCREASE_BYTES) + _LEAST_PACED_INCREASE_BYTES
 
     def _obey_responder(self, signal: Signal, profile: Fields) -> None:
         """Flow control (MRC 7.5.1): a rcv_cwnd_pen of 128 would take all that was acknowledged."""
@@ -109,7 +113,7 @@ class Nscc:
         flooded = rtt - self.base_rtt > _FLOOD_TARGETS * self.target and not self.achieved
         if flooded and profile.packet_bytes:
             self.cwnd = min(self.cwnd, profile.packet_bytes >> _FLOODED_SHIFT)
-            self.increase = self.acked = self.cuts = 0
+            self.increase = self.acked = 0
         elif not self._quick_adapt(signal, profile, now, congested=True, delay=0):
             self._shrink(signal, profile)
 
@@ -163,7 +167,6 @@ class Nscc:
                 handled = True
             self.achieved, self.qa_start, self.qa_open = 0, now, True
         if handled:
-            self.cuts = 0
             self.increase = self.acked = 0
         return handled
 

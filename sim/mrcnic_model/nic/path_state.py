@@ -96,10 +96,10 @@ class PathState:
         if (probe or draws_answer) and self.has_proven:
             self.has_proven = self.doubted_evs > 0 and not probe
             return self.proven, False
-        if not probe and self.doubted_evs and self.remembered:
+        if (self.probes & 1 if probe else self.doubted_evs) and self.remembered:
             ev = self.recycled[(self.recycle_tail - 1 - self.reused) % RECYCLED_EVS]
             self.reused = (self.reused + 1) % self.remembered
-            return ev, self.reused == 0
+            return ev, self.reused == 0 and not probe
         return None, False
 
     def walk(self, port: int) -> int:

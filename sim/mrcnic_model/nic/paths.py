@@ -97,6 +97,8 @@ class Paths(Owner):
         state.recycle_head = state.recycle_tail
         if health.active and context.path_probe_ticks and sum(state.active) > context.min_active_evs:
             health = health._replace(doubt=1)
+        elif not health.doubt:
+            state.has_proven, state.remembered, state.reused = False, 0, 0
         if condemned and health.doubt:
             health = self._retire(state, ev, health)
         self._write(state, ev, health)
@@ -141,7 +143,9 @@ class Paths(Owner):
 
         probe = request.probe_id is not None
         ev, explores = state.take_known_good(probe=probe, draws_answer=request.ack_request)
-        if ev is None or ev == avoided or not self._may_use(state, ev, candidates):
+        # While paths are dying, one that has trimmed a packet is better than one that is untried.
+        shunned = ev == avoided and not state.doubted_evs
+        if ev is None or shunned or not self._may_use(state, ev, candidates):
             ev = self._pick(state, self._next_port(state, candidates), avoided)
         if probe:
             request.probe_id = self._probe_id(state, ev)

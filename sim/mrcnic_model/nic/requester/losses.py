@@ -91,8 +91,7 @@ class Losses:
                 state.probing, state.probed_at = True, time & STAMP_MASK
             self._counters["probes"] += 1
             self._packets.append(Request(state.row, state.context.epoch, 0, probe_id=0, paced=state.paced))
-        # Where QPs are so many that they are paced, quick probes would be a load of their own.
-        self._steps.back_off(state, time, state.probes // _PROBES_PER_DOUBLING + 2 * state.paced)
+        self._steps.back_off(state, time, state.probes // _PROBES_PER_DOUBLING)
         state.probes = min(state.probes + 1, _MOST_PROBES)
 
     def _time_out(self, state: SendState, time: int) -> None:

@@ -60,9 +60,8 @@ class Requester(Owner):
         if state.status == QpState.READY:
             state.cwnd, state.deciding = cwnd, False
             if pause and cwnd > state.inflight and not state.force:
-                state.holding = True
-                self._steps.set_alarm(state, sampled.time, pause)
-            self._steps.wake(state)
+                self._steps.pause(state, sampled.time, pause)
+            self._steps.queue_up(state)
         return state
 
     def on_returned(self, qp: int, sampled: Sampled) -> SendState:

@@ -10,6 +10,7 @@ from .state import ALARM_MASK, SendState, Sweep
 
 _MAX_RETRIES = 63
 _JITTER_BITS = 5
+_GENTLE_RETRIES = 6
 _MOST_DOUBLINGS = 10
 
 
@@ -51,20 +52,30 @@ class Steps:
             state.alarm = time + state.round_trip.probe_delay & ALARM_MASK
         self.rearmed.add(state.row)
 
-    def set_alarm(self, state: SendState, time: int, ticks: int) -> None:
-        """For at least that long, and at random up to three times as long."""
+    def set_alarm(self, state: SendState, time: int, ticks: int, doublings: int) -> None:
+        """For at least that long, doubled so often, and at random up to three times as long."""
+        ticks = min(ticks << min(max(doublings, 0), _MOST_DOUBLINGS), MAX_PAUSE_TICKS)
         state.lfsr = shuffle(state.lfsr) ^ time & 0xFF
         jitter = sum(ticks >> bit for bit in range(_JITTER_BITS) if state.lfsr >> bit & 1)
         state.alarm = time + ticks + jitter & ALARM_MASK
         self.rearmed.add(state.row)
 
     def back_off(self, state: SendState, time: int, doublings: int) -> None:
-        ticks = (state.round_trip.probe_delay >> 3 | 1) << min(doublings, _MOST_DOUBLINGS)
-        self.set_alarm(state, time, min(ticks, MAX_PAUSE_TICKS))
+        self.set_alarm(state, time, state.round_trip.probe_delay >> 3 | 1, doublings)
+
+    def pause(self, state: SendState, time: int, ticks: int) -> None:
+        """A window shrinks gently. So that the retries last until it fits, the last ones double the pause."""
+        state.holding = True
+        self.set_alarm(state, time, ticks, state.retries - _GENTLE_RETRIES)
 
     def release(self, state: SendState, time: int) -> None:
         state.holding = False
         self.restart(state, time)
+        self.queue_up(state)
+
+    def queue_up(self, state: SendState) -> None:
+        """Wake. With only resends to wait for, the time until its turn is no silence of the peer's."""
+        state.streaming |= bool(state.resends) and not state.inflight_units
         self.wake(state)
 
     def progress(self, state: SendState, time: int) -> None:
@@ -89,7 +100,7 @@ class Steps:
         self.rearmed.add(state.row)
         if state.retries > 1 and not (state.paced or excused):
             state.holding = True
-            self.back_off(state, time, state.retries - 1)
+            self.back_off(state, time, state.retries - 2)
         return True
 
     def signal(self, state: SendState, kind: SignalKind, units: int, timestamp: int = 0) -> Signal:
