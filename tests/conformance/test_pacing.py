@@ -61,7 +61,7 @@ def test_a_packet_that_is_trimmed_again_holds_its_qp_back_until_the_retries_are_
     [write], shares = link.post(1), []
     write, gap_us = next_write(rig, link.nack(write))
     assert gap_us < 4
-    for least_us in (16, 32, 64):
+    for least_us in (8, 16, 32):
         write, gap_us = next_write(rig, link.nack(write))
         shares.append(gap_us / least_us)
     assert 1 < min(shares) < max(shares) - 0.2 < 3

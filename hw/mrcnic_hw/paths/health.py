@@ -168,7 +168,8 @@ class HealthKeeper:
             m.d.sync += d.state.doubted_evs.eq(d.state.doubted_evs + 1)
         with m.Elif(self._trusted):
             # It cannot be spared, so at least it must not be a favourite.
-            m.d.sync += [d.state.has_proven.eq(0), d.state.remembered.eq(0), d.state.reused.eq(0)]
+            m.d.sync += [d.state.remembered.eq(0), d.state.reused.eq(0)]
+            m.d.sync += d.state.has_proven.eq(d.state.has_proven & (d.state.proven != d.ev))
         with m.If(condemned & (leaves | ~self._trusted) & ~old.bad):
             self._retire()
 

@@ -19,7 +19,7 @@ PROBES_BEFORE_NUDGING_LOG = 3
 
 
 def scan_states(m: Module, d: Datapath) -> None:
-    """Five to seven cycles for one step of the walk, and up to 13 more if the QP then holds back."""
+    """Five to seven cycles for one step of the walk, and up to 17 more if the QP then holds back."""
     state, record = d.state, d.record
     sweeping = state.sweep != Sweep.NONE
 

@@ -98,7 +98,9 @@ class Paths(Owner):
         if health.active and context.path_probe_ticks and sum(state.active) > context.min_active_evs:
             health = health._replace(doubt=1)
         elif not health.doubt:
-            state.has_proven, state.remembered, state.reused = False, 0, 0
+            # It cannot be spared, so at least it must not be a favourite.
+            state.has_proven &= state.proven != ev
+            state.remembered = state.reused = 0
         if condemned and health.doubt:
             health = self._retire(state, ev, health)
         self._write(state, ev, health)

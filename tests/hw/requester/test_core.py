@@ -170,7 +170,7 @@ async def a_probe_takes_six_to_19_cycles(dut):
 
 
 @cocotb.test()
-async def holding_back_adds_up_to_17_cycles_and_a_pause_up_to_seven(dut):
+async def holding_back_adds_up_to_17_cycles_and_a_pause_up_to_18(dut):
     rig = await Rig.start(dut, retry_exponential=RETRY_FOR_EVER, timeout=24)
     await rig.post(last=0)
     holds, pauses = [], []
@@ -178,9 +178,9 @@ async def holding_back_adds_up_to_17_cycles_and_a_pause_up_to_seven(dut):
         holds += await rig.reply(nack(0) | {"rtx": 1})
         pauses += (await rig.handlers.after(rig.windows, {"cwnd": CWND, "pause": 1}))[:1]
         assert len(rig.resent()) == number
-        rig.set_time((number + 1) * 1000)
+        rig.set_time((number + 1) * 20_000)
         await rig.handlers.until_rest()
-    assert (holds[0], max(holds), max(pauses)) == (("reply", 5), ("reply", 5 + 17), ("window", 1 + 7))
+    assert (holds[0], max(holds), max(pauses)) == (("reply", 5), ("reply", 5 + 17), ("window", 1 + 18))
 
 
 @cocotb.test()

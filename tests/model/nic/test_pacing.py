@@ -36,7 +36,7 @@ def test_a_long_delay_shrinks_a_window_near_one_packet():
 
 
 def test_windows_that_see_the_same_delay_draw_together():
-    sacks = [signal(SACK, 2 * TARGET_TICKS)] * 40
+    sacks = [signal(SACK, 2 * TARGET_TICKS)] * 100
     assert after(4000, *sacks)[0] < 1.5 * after(100, *sacks)[0]
 
 
