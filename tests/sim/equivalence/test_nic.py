@@ -2,7 +2,7 @@
 
 import random
 from functools import cache
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import pytest
 
@@ -12,7 +12,7 @@ from mrcnic_hw.abi.rings import Event, Status
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_model.mismatch import Mismatch
 from mrcnic_model.nic import RunningNic, Sampled
-from mrcnic_model.wire import decode, encode
+from mrcnic_model.wire import Sack, decode, encode
 from tests.model.nic.rig import CONFIG, QP, SINK, Host, assert_delivered, converse, hostile, wqe
 
 BEAT, BURST_BYTES = CONFIG.data_bytes, 128
@@ -41,11 +41,11 @@ LAYOUTS = {
     "ledger": layout({"spare": 1}),
     "registers": layout({"address": 12, "data": 32}),
     "inbox": layout({"room": 1}),
-    "health": layout({"qp": 2, "ev": 4, "penalty": 4, "bad": 1, "denied": 1}),
+    "health": layout({"qp": 2, "ev": 4, "penalty": 4, "bad": 1, "denied": 1, "doubt": 2}),
     "fetcher_state": state(posted=16, listed=1, nothing=0, sq_log=4),
     "requester_state": state(next_psn=24, inflight=-26, resend_tail=11, mpr=6),
     "congestion_state": state(cwnd=24, fast=1),
-    "paths_state": state(counter__0=4, counter__1=4, lfsr=16, active__1=4, bad_evs=5, peer_ports=2),
+    "paths_state": state(counter__0=4, counter__1=4, lfsr=16, active__1=4, doubted_evs=5, peer_ports=2),
     "responder_state": state(cack_psn=24, ooo_count=11),
     "completions_state": state(produced=16, armed=1, broken=1),
 }
@@ -125,10 +125,9 @@ class TracedNic(RunningNic):
         self.trace.append(("tap", owner.name, pack(owner.name, taken)))
         if row and (tap := f"{owner.name}_state") in LAYOUTS:
             self.trace.append(("tap", tap, shown(tap, row)))
-        if self.paths.last_written:
-            qp, ev, health = self.paths.last_written
+        while self.paths.written:
+            qp, ev, health = self.paths.written.popleft()
             self.trace.append(("tap", "health", pack("health", {"qp": qp, "ev": ev, **health._asdict()})))
-            self.paths.last_written = None
 
 
 class TracedHost(Host):
@@ -141,6 +140,20 @@ class TracedHost(Host):
             data = self.memory[at:until] if reading else access.data[at - start : until - start]
             call = "memory_read" if reading else "memory_write"
             self.nic.trace.append((call, access.master, at, bytes(data), access.error and at == start))
+
+
+def condemning(wire):
+    """Every fifth SACK says that its path is bad. Losses alone retire no EV in so short a run."""
+    turns = cycle([False] * 4 + [True])
+
+    def carry(frame):
+        packet = decode(frame)
+        if isinstance(packet.body, Sack) and next(turns):
+            packet.body.m = 2
+            frame = encode(packet)
+        return wire(frame)
+
+    return carry
 
 
 @cache
@@ -159,7 +172,7 @@ def traced_run(seed=0, refused=range(0)):
         receiver.post_receives(12)
         sender.post(*(wqe(701, 701 * n, immediate=n) for n in range(12)))
     loss = 0 if refused else 0.1  # A lost NAK would leave the peer retrying for ever.
-    converse(a, b, hostile(seed, loss=loss, trim=0.1, duplicate=0.1, mark=0.2, jitter_ticks=50))
+    converse(a, b, condemning(hostile(seed, loss=loss, trim=0.1, duplicate=0.1, mark=0.2, jitter_ticks=50)))
     if not refused:
         assert_delivered(a, b, 12 * 701)
         assert_delivered(b, a, 12 * 701)
@@ -219,6 +232,7 @@ def test_an_error_on_one_burst_spoils_its_packet():
         ("health", "penalty", "health.penalty"),
         ("health", "bad", "health.bad"),
         ("health", "denied", "health.denied"),
+        ("health", "doubt", "health.doubt"),
     ],
 )
 def test_a_wrong_state_is_named(tap, field, named):
