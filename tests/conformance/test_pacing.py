@@ -14,6 +14,11 @@ INTERVAL_US = 12.8
 """The round trip and its target delay, in which a QP is to send one window."""
 
 
+SMALL_START = Congestion(
+    enabled=True, initial_cwnd_bytes=16, min_cwnd_bytes=16, max_cwnd_bytes=PMTU, packet_bytes=PACKET_SIZE
+)
+
+
 def paced(window):
     """The options of a QP whose window stays at that size."""
     limits = {"min_cwnd_bytes": window, "max_cwnd_bytes": window, "packet_bytes": LONG_SIZE}
@@ -87,6 +92,19 @@ def test_a_lone_packet_that_keeps_being_trimmed_yields_to_a_new_one(rig):
         order.append(next_write(rig, answer(order[-1]))[0])
     assert [write.n for write in order] == [0, 0, 1, 0]
     assert link.qp.query()["retries"] == 0
+
+
+def test_a_peer_that_counts_too_few_bytes_cannot_keep_a_small_window_shut_by_answering_probes(rig):
+    link = rig.connect(timeout=6, probe_delay_ns=20_000, congestion=SMALL_START)
+    link.qp.post(link.work(1), link.work(1))
+    [write] = rig.listen().writes
+    [write] = rig.send(link.sack(write, rcvd_bytes=0)).writes
+    frames = rig.send(link.nack(write))
+    for _ in range(25):
+        frames += (more := rig.run(4))
+        for probe in more.probes:
+            rig.put(link.sack(probe, rcvd_bytes=0))
+    assert frames.probes and frames.writes.each("n", "rtx")[:1] == [(1, 1)]
 
 
 def test_two_packets_that_are_always_trimmed_take_turns_until_the_retries_are_spent(rig):

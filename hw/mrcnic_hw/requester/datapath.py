@@ -172,7 +172,7 @@ class Datapath:
         with m.If(self._restarting):
             m.d.sync += [state.timer_start.eq(self.time), state.probes.eq(0)]
             with m.If(~state.holding | self._releasing):
-                m.d.sync += [state.holding.eq(0), state.alarm.eq(self.time + self.probe_delay)]
+                m.d.sync += state.alarm.eq(self.time + self.probe_delay)
 
     @property
     def slot_bits(self) -> int:
@@ -273,14 +273,22 @@ class Datapath:
             m.d.sync += (state.answered if kind is Sweep.PROBE else state.nudge).eq(self.waiting)
 
     def release(self) -> None:
-        self.m.d.comb += self._releasing.eq(1)
+        """One in 64 leaves the alarm ringing. Otherwise short pauses could put off the probe for ever."""
+        state = self.state
+        self.m.d.sync += state.holding.eq(0)
         self.restart()
-        self.queue_up()
+        self.wake()
+        all_queued = distance(state.resend_tail, state.resend_head) == state.outstanding
+        with self.m.If(state.lfsr[-6:].any() | all_queued):
+            self.m.d.comb += self._releasing.eq(1)
+            self.queue_up()
 
     def queue_up(self) -> None:
         """Wake. With only resends to wait for, the time until its turn is no silence of the peer's."""
         state = self.state
-        with self.m.If((state.resend_head != state.resend_tail) & (self.signals.i.p.inflight_units == 0)):
+        with self.m.If(
+            (state.resend_head != state.resend_tail) & (state.inflight[-1] | (state.inflight == 0))
+        ):
             self.m.d.sync += state.streaming.eq(1)
         self.wake()
 

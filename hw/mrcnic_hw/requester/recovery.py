@@ -93,7 +93,7 @@ def scan_states(m: Module, d: Datapath) -> None:
 
 
 def timer_states(m: Module, d: Datapath, room: Value) -> None:
-    """Three cycles for a visit, seven for a timeout, and six to 13 for a probe."""
+    """Three cycles for a visit, seven for a timeout, and six to 19 for a probe."""
     state, settings = d.state, d.settings
     elapsed = Signal(TIME_BITS, reset_less=True)
     exponent, spared = Signal.like(d.exponent, reset_less=True), Signal.like(d.now, reset_less=True)

@@ -31,6 +31,7 @@ class ReplyHandler:
     """Eight cycles for a SACK, five for a NACK and four for an ACK.
 
     A SACK that only moves `cack_psn`, and whose news the paths are not told, takes five.
+    A NACK that makes the QP hold back takes up to 17 more.
     """
 
     def __init__(self, m: Module, d: Datapath, reply: data.View, room: Value) -> None:

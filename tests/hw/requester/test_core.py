@@ -184,6 +184,17 @@ async def holding_back_adds_up_to_17_cycles_and_a_pause_up_to_18(dut):
 
 
 @cocotb.test()
+async def one_short_pause_after_another_does_not_put_off_the_probe_for_ever(dut):
+    rig = await Rig.start(dut, timeout=24)
+    await rig.post(last=0)
+    for number in range(1, 256):
+        await rig.handlers.after(rig.windows, {"cwnd": CWND, "pause": 1})
+        rig.set_time(7 * number)
+        await rig.handlers.until_rest()
+    assert 1 <= sum(packet["probe"] for packet in rig.packets.items) <= 12
+
+
+@cocotb.test()
 @cocotb.parametrize(silence=[1000, 40_000, 70_000, 110_000])
 async def the_first_answer_after_any_silence_finds_the_loss(dut, silence):
     """Timestamps have 16 bits."""

@@ -6,9 +6,9 @@ import pytest
 
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER
 from mrcnic_hw.abi.rings import Status
-from mrcnic_model.wire import Ack, Nack, NackReason, Opcode, Sack
+from mrcnic_model.wire import Ack, Nack, NackReason, Opcode, Sack, Write, decode
 
-from .rig import PACKET_SIZE, PMTU, QP, Host, converse, frame, wqe
+from .rig import PACKET_SIZE, PMTU, QP, Host, converse, frame, perfect, trimmed, wqe
 
 FIXED_WINDOW = {"enabled": 0}
 
@@ -153,3 +153,19 @@ def test_a_resend_whose_wqe_has_been_replaced_is_dropped():
     a.write("backlog")
     assert psns(a.packets()) == list(range(1, 9))
     assert a.counts()["resends_cancelled"] == 1
+
+
+def test_a_paced_qp_whose_oldest_packet_is_lost_and_whose_others_are_refused_gives_up():
+    """Their NACKs spend no retry, and each pause restarts the timer."""
+    paced = {"packet_bytes": PACKET_SIZE, "min_cwnd": 200, "max_cwnd": 200}
+    a, b = Host(1, profile=paced, initial_cwnd=200, timeout=20, probe_ticks=100), Host(2)
+    a.post(wqe(4), wqe(PMTU))
+
+    def wire(sent):
+        packet = decode(sent)
+        if not isinstance(packet.body, Write):
+            return perfect(sent)
+        return [] if packet.bth.psn == 0 and not packet.bth.rtx else perfect(trimmed(sent))
+
+    converse(a, b, wire, limit_ticks=200_000)
+    assert a.statuses() == [Status.RETRY_EXCEEDED, Status.FLUSHED]

@@ -12,6 +12,7 @@ _MAX_RETRIES = 63
 _JITTER_BITS = 5
 _GENTLE_RETRIES = 6
 _MOST_DOUBLINGS = 10
+_RINGING_DRAWS = 1 << 10
 
 
 class Steps:
@@ -69,13 +70,19 @@ class Steps:
         self.set_alarm(state, time, ticks, state.retries - _GENTLE_RETRIES)
 
     def release(self, state: SendState, time: int) -> None:
-        state.holding = False
-        self.restart(state, time)
-        self.queue_up(state)
+        """One in 64 leaves the alarm ringing. Otherwise short pauses could put off the probe for ever."""
+        if state.lfsr < _RINGING_DRAWS and len(state.resends) != state.outstanding:
+            self.restart(state, time)
+            state.holding = False
+            self.wake(state)
+        else:
+            state.holding = False
+            self.restart(state, time)
+            self.queue_up(state)
 
     def queue_up(self, state: SendState) -> None:
         """Wake. With only resends to wait for, the time until its turn is no silence of the peer's."""
-        state.streaming |= bool(state.resends) and not state.inflight_units
+        state.streaming |= bool(state.resends) and state.inflight <= 0
         self.wake(state)
 
     def progress(self, state: SendState, time: int) -> None:
