@@ -27,7 +27,6 @@ queue_bytes = 20000
 [nic]
 initial_psn = 16777200
 first_msn = 65534
-sack_bytes = 16383
 [[flow]]
 src = 2
 dst = 0

@@ -60,7 +60,7 @@ def test_the_timeline_stands_alone_and_the_tables_hold_the_arrays(broken, tmp_pa
     assert [float(row[header.index("finish_us")]) for row in flows] == list(results.flow_array()["finish_us"])
     header, *rows = rows_of(tmp_path / "series.csv")
     assert list(map(float, header[3:])) == list(results.series["trims"].time_us)
-    assert {row[1] for row in rows} == set(results.series) - {"pauses", "switch_drops"}
+    assert {row[1] for row in rows} == set(results.series) - {"pauses", "switch_drops", "evs_bad"}
     for version, name, subject, *cells in rows:
         expected = pytest.approx(results.series[name][subject], abs=1e-3, nan_ok=True)
         assert version == "1" and [float(cell or "nan") for cell in cells] == expected

@@ -16,6 +16,12 @@ INCAST = {"kind": "incast", "bytes": "400 KB"}
 DEAD_SPINE = {"kind": "blackhole", "at": "spine0", "from_us": 10, "until_us": 30}
 CASES = {
     "trimming": {"fabric": FABRIC, "workload": INCAST, "fault": [DEAD_SPINE]},
+    "outage": {
+        "fabric": FABRIC,
+        "nic": {"evs": 8},
+        "flow": [{"dst": 2, "bytes": "2.5 MB"}],
+        "fault": [DEAD_SPINE | {"until_us": 160}],
+    },
     "srv6": {"fabric": FABRIC | {"routing": "srv6", "srh": "copy", "link_delay_ns": 0}, "workload": INCAST},
     "dropping": {
         "fabric": FABRIC | {"trim": False, "queue_bytes": 60_000},
@@ -86,11 +92,11 @@ def test_an_incast_fills_the_last_queue_to_its_limit_and_shrinks_the_windows(bac
 
 @both
 def test_a_dead_spine_shows_where_and_when_it_drops_and_costs_evs(backend):
-    _, results = run(backend, "trimming")
+    _, results = run(backend, "outage")
     drops, bad = results.series["fault_drops"], results.series["evs_bad"]
     rows, columns = drops.values.nonzero()
     assert all("spine0" in drops.subjects[row] for row in rows)
-    assert drops.time_us[columns].min() > 10 and drops.time_us[columns].max() < 30
+    assert drops.time_us[columns].min() > 10 and drops.time_us[columns].max() < 160
     assert not bad.values[:, bad.time_us < 10].any() and bad.values.max() >= 1
     counters = results.counters["nic"]
     assert bad.values[:, -1].sum() == pytest.approx(counters["evs_retired"] - counters["evs_revived"], abs=1)
@@ -153,12 +159,12 @@ def test_a_run_that_outgrows_its_intervals_joins_them(backend, monkeypatch):
 
 def test_frames_that_never_come_out_are_not_kept_for_ever(monkeypatch):
     plan, whole = run("model", "dropping")
-    assert total(whole, "switch_drops") > 100
-    monkeypatch.setattr(recorder, "MOST_INSIDE", 100)
+    assert total(whole, "switch_drops") > 150
+    monkeypatch.setattr(recorder, "MOST_INSIDE", 150)
     finish, kept = recorder.Recorder.finish, []
     monkeypatch.setattr(recorder.Recorder, "finish", lambda r, n: kept.append(len(r._inside)) or finish(r, n))
     drops = run_plan(plan, backend="model").series["switch_drops"]
-    assert 0 < max(kept) <= 100 and (drops.values == whole.series["switch_drops"].values).all()
+    assert 0 < max(kept) <= 150 and (drops.values == whole.series["switch_drops"].values).all()
 
 
 def test_a_run_without_windows_has_no_series_of_qps(monkeypatch):

@@ -77,7 +77,8 @@ def test_a_flow_that_is_cut_off_uses_up_its_retries_while_another_finishes(run, 
 
 def test_the_history_is_bounded_but_every_event_is_counted(run, monkeypatch):
     monkeypatch.setattr(history, "MAX_EVENTS", 3)
-    results = run(f'{FLOW}[[fault]]\nkind = "blackhole"\nat = "spine0"\n', "fabric.routing=srv6")
+    dead = f'{FLOW}[[fault]]\nkind = "blackhole"\nat = "spine0"\n'
+    results = run(dead, "fabric.routing=srv6", "flow.0.bytes=2 MB")
     assert results.event_counts == {"ev_bad": results.counters["nic"]["evs_retired"]}
     assert len(results.events) == 3 < results.event_counts["ev_bad"]
     for event in results.as_json()["events"]:
