@@ -29,9 +29,9 @@ class FollowedQp:
         h.lemma("handler_has_a_row", inner.loaded & inner.dirty, when=~idle)
         h.lemma("dirty_row_is_loaded", inner.loaded, when=inner.dirty)
         choice = h.inside(owner, "_choose")
-        h.lemma("one_is_chosen", choice.any_chosen == sum(owner._chosen.values()))
+        h.lemma("one_is_chosen", choice.any_chosen == sum(owner.chosen.values()))
         self.commanding = choice.commanding
         command, index = block.command, block.command.p.index[: len(owner.row)]
-        h.lemma("command_waits", command.valid & (index == owner.next_row), when=owner._chosen["command"])
+        h.lemma("command_waits", command.valid & (index == owner.next_row), when=owner.chosen["command"])
         h.lemma("command_waits", command.valid & (index == owner.row), when=self.commanding)
-        h.lemma("command_is_taken_once", ~owner._chosen["command"], when=idle & self.commanding)
+        h.lemma("command_is_taken_once", ~owner.chosen["command"], when=idle & self.commanding)

@@ -72,7 +72,8 @@ class Owner:
         self.busy = Signal()
 
         self._idle, self._loading = Signal(), Signal()
-        self._chosen = {source: Signal(name=f"{source}_chosen") for source in sources}
+        self.chosen = {source: Signal(name=f"{source}_chosen") for source in sources}
+        """By source, whether its input is the next. What feeds the tap must read this, and not the tap."""
         self._stored = Tap.of({"row": range(rows), "state": state})
         self.tap = Tap.of({"source": range(len(sources)), **(sampled or {})})
         self.taps = {f"{name}_state": self._stored, name: self.tap}
@@ -96,7 +97,7 @@ class Owner:
         assert self._settings_ram is not None
         ram = self._settings_ram
         m.d.comb += [ram.write_address.eq(self.next_row), ram.write_data.eq(settings)]
-        m.d.comb += ram.write_enable.eq(self._idle & self._chosen["command"] & when)
+        m.d.comb += ram.write_enable.eq(self._idle & self.chosen["command"] & when)
 
     def dispatch(self, m: Module) -> None:
         """The body of the state `IDLE`.
@@ -107,7 +108,7 @@ class Owner:
         m.d.comb += self._idle.eq(1)
         with m.If(self._loading):
             m.d.sync += self.state.eq(self._states.read_data)
-        for name, chosen in self._chosen.items():
+        for name, chosen in self.chosen.items():
             with m.If(chosen):
                 m.next = name.upper()
 
@@ -147,7 +148,7 @@ class Owner:
         wanted_row, any_chosen, commanding = self.wanted_row, Signal(), Signal()
         outranked: Value = Value.cast(0)
         for position, name in enumerate(self._sources):
-            offer, chosen = self._inputs[name], self._chosen[name]
+            offer, chosen = self._inputs[name], self.chosen[name]
             wanted = offer.source.valid & offer.when
             if offer.copy is None:
                 wanted &= ~commanding

@@ -131,7 +131,7 @@ class Requester(wiring.Component):
         sampled = owner.tap.data
         m.d.comb += sampled.room.eq(d.packets.level < NEARLY_FULL)
         for name, has_room in (("reply", d.arrivals.room), ("turn", self._ports_have_room(m, d))):
-            with m.If(sampled.source == SOURCES["requester"].index(name)):
+            with m.If(owner.chosen[name]):
                 m.d.comb += sampled.room.eq(has_room)
         m.d.comb += [sampled.time.eq(self.time), sampled.qp.eq(owner.next_row), sampled.port.eq(lane.p.port)]
         with m.If(owner.taking):
@@ -157,7 +157,7 @@ class Requester(wiring.Component):
         wiring.connect(m, wiring.flipped(self.reach), reach.updates)
         m.d.comb += [reach.qp.eq(self._owner.wanted_row), reach.up.eq(self.up)]
         m.d.comb += reach.overfilled.eq(self.overfilled)
-        is_turn = self._owner.tap.data.source == SOURCES["requester"].index("turn")
+        is_turn = self._owner.chosen["turn"]
         m.d.comb += [reach.turn.eq(self._owner.taking & is_turn), reach.requeued.eq(d.turns.i.valid)]
         return reach.may_send
 

@@ -2,7 +2,7 @@
 
 import random
 from functools import cache
-from itertools import cycle, pairwise
+from itertools import count, pairwise
 
 import pytest
 
@@ -144,11 +144,11 @@ class TracedHost(Host):
 
 def condemning(wire):
     """Every fifth SACK says that its path is bad. Losses alone retire no EV in so short a run."""
-    turns = cycle([False] * 4 + [True])
+    turns = count(1)
 
     def carry(frame):
         packet = decode(frame)
-        if isinstance(packet.body, Sack) and next(turns):
+        if isinstance(packet.body, Sack) and next(turns) % 5 == 0:
             packet.body.m = 2
             frame = encode(packet)
         return wire(frame)
