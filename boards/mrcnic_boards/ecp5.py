@@ -15,13 +15,17 @@ from mrcnic_hw.export import Export
 
 COMPARISONS = Path(__file__).with_name("comparisons.v")
 MAP_COMPARISONS = ["proc", "wreduce t:$lt t:$le t:$gt t:$ge", f"techmap -map {COMPARISONS.name}"]
+CHOOSE_BLOCK_RAM = 'setattr -set ram_style "block" *.paths.states/m:*'
+"""yosys would make LUTs of so shallow a table. This one fills the width of the block RAMs that are spare."""
 SYNTHESIS = [
     "synth_ecp5 -top {top} -run :coarse",
+    CHOOSE_BLOCK_RAM,
     *MAP_COMPARISONS,
     "synth_ecp5 -nowidelut -top {top} {options} -run coarse:",
 ]
 """The yosys commands of every ECP5 build."""
 QUICK_SYNTHESIS = [
+    CHOOSE_BLOCK_RAM,
     "synth_ecp5 -top {top} -noflatten -run :map_ffram",
     "memory_map",
     "flatten",

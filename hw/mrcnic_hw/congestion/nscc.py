@@ -5,7 +5,7 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.congestion.pacing import Pacing
-from mrcnic_hw.lib.bits import add_with_carry, floor_at_zero, minimum, saturate
+from mrcnic_hw.lib.bits import add_with_carry, below, floor_at_zero, minimum, saturate
 from mrcnic_hw.lib.divider import Divider
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import CWND_BITS, SignalKind
@@ -99,7 +99,8 @@ class Nscc:
 
     def _clamp(self) -> None:
         window, low, high = self._window, self.profile.min_cwnd, self.state.max_cwnd
-        self.m.d.sync += self.state.cwnd.eq(Mux((window < low) | (high < low), low, minimum(window, high)))
+        capped = Mux(window[:-1] < high, window[: len(high)], high)
+        self.m.d.sync += self.state.cwnd.eq(Mux(below(window, low) | (high < low), low, capped))
 
     def _sample_states(self, done: str) -> None:
         m, state, profile, signal = self.m, self.state, self.profile, self.signal

@@ -6,7 +6,7 @@ from amaranth.hdl import Module, Signal, Value
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
-from mrcnic_hw.lib.bits import minimum, saturate
+from mrcnic_hw.lib.bits import below, minimum, saturate
 from mrcnic_hw.lib.divider import Divider
 from mrcnic_hw.messages import PAUSE_BITS, SignalKind
 
@@ -56,7 +56,7 @@ class Pacing:
                 m.d.sync += self._window.eq(used_units.shift_left(UNIT_LOG))
             m.next = "KEEP_A_PACKET"
         with m.State("KEEP_A_PACKET"):
-            with m.If(self._window < self._packet_bytes):
+            with m.If(below(self._window, self._packet_bytes)):
                 m.d.sync += self._window.eq(self._packet_bytes)
             m.next = "FINISH"
 

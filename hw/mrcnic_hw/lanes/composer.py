@@ -63,7 +63,7 @@ class Composer(wiring.Component):
     control, dscp, address, fabric : In
         The registers, and `roce` in a NIC that has it.
     now, choice : In
-    peer, usids : In
+    peer, usids, srh_usids : In
         From the `Peers`.
     request, reply, endpoint : In
     form, wrapping, front, segment, headers, own_udp_length : Out
@@ -80,6 +80,7 @@ class Composer(wiring.Component):
                 "choice": In(Choice),
                 "peer": In(peer_layout(config)),
                 "usids": In(USID_BITS),
+                "srh_usids": In(USID_BITS),
                 "request": In(descriptors.request(config)),
                 "reply": In(descriptors.reply(config)),
                 "endpoint": In(descriptors.endpoint_packet(config)),
@@ -182,7 +183,7 @@ class Composer(wiring.Component):
                 front.srh, protocol=PROTOCOL_IPV6, length=len(container) // 64, routing_type=SRH_ROUTING_TYPE
             ),
             front.srh.segments_left.eq(peer.encapsulation == Encapsulation.SRH),
-            self.segment.eq(container),
+            self.segment.eq(Cat(self.srh_usids, self.fabric.srv6_locator)),
             *_fill(
                 headers.ipv4,
                 version=4,

@@ -1,6 +1,6 @@
 """What a transmit lane knows of each QP and EV."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -36,7 +36,7 @@ def peer_layout(config: NicConfig) -> data.StructLayout:
 class Peers(wiring.Component):
     """The addresses of each QP, and the uSIDs of each of its EVs on this lane's ports.
 
-    An EV has two rows, which keeps the RAM narrow. Nothing that is read while `storing` may be used.
+    Nothing that is read while `storing` may be used.
 
     Members
     -------
@@ -48,8 +48,8 @@ class Peers(wiring.Component):
     read, qp, port, k : In
         `peer` and `usids` show them in the next cycle.
     follow : In
-        In the next cycle `usids` shows instead the SRH's uSIDs for the EV that it shows now.
-    peer, usids : Out
+        In the next cycle `srh_usids` shows the EV that `usids` shows now.
+    peer, usids, srh_usids : Out
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -67,6 +67,7 @@ class Peers(wiring.Component):
                 "follow": In(1),
                 "peer": Out(peer_layout(config)),
                 "usids": Out(USID_BITS),
+                "srh_usids": Out(USID_BITS),
             }
         )
 
@@ -75,7 +76,6 @@ class Peers(wiring.Component):
         config, command, ev = self._config, self.command, argument(self.command, EV)
         m.submodules.addresses = addresses = Ram(peer_layout(config), config.qps)
         wanted = Cat(self.k, self.port, self.qp)
-        m.submodules.routes = routes = Ram(USID_BITS, 2 << len(wanted))
         shown = Signal.like(wanted)
         m.d.sync += self.stored.eq(self.storing & ~self.stored)
         with m.If(self.read):
@@ -87,15 +87,18 @@ class Peers(wiring.Component):
             addresses.read_address.eq(self.qp),
             addresses.read_enable.eq(self.read),
             self.peer.eq(addresses.read_data),
-            routes.write_address.eq(
-                Cat(self.stored, ev.k[: len(self.k)], ev.port[: len(self.port)], command.index)
-            ),
-            routes.write_data.eq(Mux(self.stored, ev.srh_usids, ev.usids)),
-            routes.write_enable.eq(self.storing & (command.op == Op.SET_EV)),
-            routes.read_address.eq(Cat(self.follow, Mux(self.follow, shown, wanted))),
-            routes.read_enable.eq(self.read),
-            self.usids.eq(routes.read_data),
         ]
+        named = Cat(ev.k[: len(self.k)], ev.port[: len(self.port)], command.index)
+        for name, row, reading in (("usids", wanted, self.read), ("srh_usids", shown, self.follow)):
+            m.submodules[name] = routes = Ram(USID_BITS, 1 << len(wanted))
+            m.d.comb += [
+                routes.write_address.eq(named),
+                routes.write_data.eq(ev[name]),
+                routes.write_enable.eq(self.storing & (command.op == Op.SET_EV)),
+                routes.read_address.eq(row),
+                routes.read_enable.eq(reading),
+                getattr(self, name).eq(routes.read_data),
+            ]
         if config.roce:
             m.d.comb += copy_fields(addresses.write_data, self.qp_transport)
         return m

@@ -166,6 +166,7 @@ class TransmitLane(wiring.Component):
             composer.choice.eq(self._choice),
             composer.peer.eq(self._peers.peer),
             composer.usids.eq(self._peers.usids),
+            composer.srh_usids.eq(self._peers.srh_usids),
             composer.request.eq(request),
             composer.reply.eq(self._replies.o.payload),
             composer.endpoint.eq(self.endpoint.payload),

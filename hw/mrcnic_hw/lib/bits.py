@@ -51,6 +51,11 @@ def saturate(value: Value, width: int) -> Value:
     return value[:width] | value[width:].any().replicate(width)
 
 
+def below(value: Value, limit: Value) -> Value:
+    """Whether a signed value is less than an unsigned one, in a carry chain no longer than the narrower."""
+    return value[-1] | (value[:-1] < limit)
+
+
 def floor_at_zero(value: Value) -> Value:
     """A signed value, or 0 if it is negative."""
     return Mux(value[-1], 0, value[:-1])

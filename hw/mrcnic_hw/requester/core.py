@@ -219,7 +219,7 @@ class Requester(wiring.Component):
                 ]
                 m.next = "IDLE"
         with m.State("FIRST_PSN"):
-            m.d.sync += d.psn.eq(d.state.next_psn)
+            m.d.sync += d.psn.eq(d.located)
             m.next = "FIRST_WORD"
         with m.State("FIRST_WORD"):
             m.d.comb += d.scoreboard.clear.eq(1)

@@ -71,6 +71,9 @@ class Datapath:
         self.psn = register(PSN_BITS, "psn")
         """The packet in hand."""
         self.behind = register(self.state.outstanding.shape(), "behind")
+        self._locating = Signal(name="locating")
+        self.located = self.state.next_psn - Mux(self._locating, self.behind, 0)
+        """`next_psn`, but in the state `LOCATE`. One source for `psn` spares it a multiplexer."""
         self.purpose = register(Purpose, "purpose")
         self.record = register(PacketRecord, "record")
         self.stored_record = self._records.read_data
@@ -198,7 +201,8 @@ class Datapath:
     def shared_states(self) -> None:
         m, state = self.m, self.state
         with m.State("LOCATE"):
-            m.d.sync += self.psn.eq(state.next_psn - self.behind)
+            m.d.comb += self._locating.eq(1)
+            m.d.sync += self.psn.eq(self.located)
             m.d.sync += self.is_beyond_mpr.eq(distance(state.outstanding, self.behind) >= self.mpr)
             m.next = "READ_RECORD"
         with m.State("READ_RECORD"):

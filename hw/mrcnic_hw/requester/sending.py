@@ -6,7 +6,7 @@ from amaranth.lib import data
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.rings import Status
-from mrcnic_hw.lib.bits import floor_at_zero
+from mrcnic_hw.lib.bits import below, floor_at_zero
 from mrcnic_hw.lib.serial import between, distance
 from mrcnic_hw.protocol import NOMINAL_HEADER_BYTES, WRITE_OVERHEAD_BYTES
 from mrcnic_hw.requester.datapath import Datapath, Purpose
@@ -62,7 +62,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             last_posted.eq(queued == 1),
             sound.eq(outline.status == Status.OK),
             d.outcome.eq(outline.status),
-            d.psn.eq(state.next_psn),
+            d.psn.eq(d.located),
             d.record.msn.eq(state.send_msn),
             d.record.sent.eq(d.now),
             d.record.size_words.eq(Mux(is_last, outline.last_size, full_size)[2:]),
@@ -87,7 +87,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             with m.If(state.acked_msn == state.send_msn):
                 m.next = "FAIL"
         with m.Elif(window_open & within_mpr):
-            pausing = ends_message & last_posted | at_mpr | asks_if_full & (d.size > slack)
+            pausing = ends_message & last_posted | at_mpr | asks_if_full & below(slack, d.size)
             asks = pausing | must_ask
             _transmit(m, d, ack_request=asks, rtx=0)
             _take_off(d, resent=0)
@@ -129,7 +129,7 @@ def window_states(m: Module, d: Datapath, window: data.View) -> None:
         # A window shrinks gently. So that the retries last until it fits, the last ones double the pause.
         d.prepare_alarm(window.pause, floor_at_zero(state.retries - GENTLE_RETRIES))
         m.next = "IDLE"
-        with m.If(state.cwnd > state.inflight):
+        with m.If(below(state.inflight, state.cwnd)):
             m.d.sync += state.holding.eq(1)
             m.next = "DOUBLE"
 

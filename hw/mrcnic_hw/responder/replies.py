@@ -85,13 +85,9 @@ class Replies(wiring.Component):
                 # They alternate when both wait.
                 with m.If(self.ledger.valid & ((source != _LEDGER) | ~self.responder.valid)):
                     m.d.comb += self.ledger.ready.eq(1)
-                    m.d.sync += [held.eq(self.ledger.payload), source.eq(_LEDGER)]
                     m.next = "SAMPLE"
                 with m.Elif(self.responder.valid | self.dispatch.valid):
                     m.d.comb += [self.responder.ready.eq(1), self.dispatch.ready.eq(~self.responder.valid)]
-                    m.d.sync += [held.eq(self.responder.payload), source.eq(_RESPONDER)]
-                    with m.If(~self.responder.valid):
-                        m.d.sync += [*_nack(held, self.dispatch.p), source.eq(_DISPATCH)]
                     m.next = "SAMPLE"
             with m.State("SAMPLE"):
                 m.d.comb += [tap.valid.eq(1), self.count.replies_dropped.eq(~room)]
@@ -99,5 +95,12 @@ class Replies(wiring.Component):
                 with m.If(~fits):
                     m.d.sync += flooder.eq(held.reply.qp)
                 m.next = "IDLE"
+        with m.If(self.responder.ready):
+            m.d.sync += [held.eq(self.responder.payload), source.eq(_RESPONDER)]
+            with m.If(~self.responder.valid):
+                m.d.sync += [*_nack(held, self.dispatch.p), source.eq(_DISPATCH)]
+        # Last, so that the many bits that an ACK lacks are cleared by their flip-flops' resets.
+        with m.If(self.ledger.ready):
+            m.d.sync += [held.eq(self.ledger.payload), source.eq(_LEDGER)]
         m.d.comb += self.busy.eq(~machine.ongoing("IDLE") | Cat(lane.valid for lane in self.lanes).any())
         return m

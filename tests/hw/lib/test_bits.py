@@ -4,6 +4,7 @@ from amaranth.sim import Simulator
 
 from mrcnic_hw.lib.bits import (
     add_with_carry,
+    below,
     count_ones,
     floor_at_zero,
     minimum,
@@ -23,6 +24,7 @@ FUNCTIONS = {
         lambda x: add_with_carry(x[:3], x[3:6], x[6]),
         lambda n: (n + n // 8 + n // 64 % 2) % 8,
     ),
+    "below": (lambda x: below(x[:5] - 16, x[5:]), lambda n: n % 32 - 16 < n // 32),
     "minimum": (lambda x: minimum(x[:3], x[3:]), lambda n: min(n % 8, n // 8)),
     "saturate": (lambda x: saturate(x, 5), lambda n: min(n, 31)),
     "floor_at_zero": (lambda x: floor_at_zero(x - 100), lambda n: max(n - 100, 0)),
