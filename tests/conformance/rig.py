@@ -24,6 +24,7 @@ class Rig:
     """`source` holds `SOURCE`, and a peer may write to `target`, which starts as zeros."""
 
     def __init__(self, backend, *, config=PROFILES["ecp5"], memory_ns=200, gbps=2.5, **settings):
+        self.config = config
         self.on_rtl = backend == "rtl"
         self.byte_ns = 8 / gbps
         setup = Setup(

@@ -1,5 +1,7 @@
 """QPs that can use only some of the ports (MRC 8.3, 9.3.2)."""
 
+from dataclasses import replace
+
 import pytest
 
 from mrcnic_model.wire import EndpointOp
@@ -7,13 +9,17 @@ from mrcnic_model.wire import EndpointOp
 from .peer import PMTU, Peer
 from .test_dead_ports import SIZES
 
+CONFIGS = {
+    "ecp5": SIZES["shared lane"],
+    "deep lanes": replace(SIZES["own lanes"], lane_packets=16, lane_bytes=16384),
+}
 GBPS, RUN_US = 1, 250
 PORT_BYTES = 1000 * RUN_US * GBPS / 8
 
 
-@pytest.fixture(params=["shared lane", pytest.param("own lanes", marks=pytest.mark.signoff)])
+@pytest.fixture(params=["ecp5", pytest.param("deep lanes", marks=pytest.mark.signoff)])
 def rig(request, make_rig):
-    return make_rig(config=SIZES[request.param], gbps=GBPS, backlog_bytes=2048)
+    return make_rig(config=CONFIGS[request.param], gbps=GBPS, backlog_bytes=2048)
 
 
 def shares(rig, *links):
@@ -33,6 +39,8 @@ def test_a_qp_with_few_ports_holds_up_no_other(rig, because):
         rig.send(peer.request(EndpointOp.PORT_STATUS, 1, ports=0b01))
     narrow, wide = shares(rig, few, rig.connect())
     assert narrow > 0.6 and wide > 0.6
+    # A lane that holds only two requests cannot take all that are on their way as its port fills.
+    assert narrow + wide > (1.7 if rig.config.lane_packets > 2 else 1.3)
 
 
 @pytest.mark.parametrize(("few", "others"), [(2, 1), (4, 2), (7, 1)])
