@@ -10,6 +10,8 @@ from .benches import BENCHES
 from .failure import CaseFailed
 
 ROCE, MEDDLED, SABOTAGED = BENCHES["roce"], 7, 3
+IMPATIENT = 4
+"""A meddled case whose timeouts are short, and in which no QP is paced."""
 
 
 @pytest.fixture(autouse=True)
@@ -82,4 +84,4 @@ def test_an_error_that_no_fault_explains_fails(monkeypatch):
 def test_a_hang_fails(monkeypatch):
     monkeypatch.setattr(wires.Meddler, "step", lambda *_, **__: False)
     monkeypatch.setattr(case, "PATIENCE_TIMEOUTS", 2)
-    fails("nothing has completed")
+    fails("nothing has completed", IMPATIENT)
