@@ -98,8 +98,8 @@ def test_the_model_which_has_no_bottleneck_but_the_wire_reads_as_its_reference(n
 
 
 def test_small_writes_never_beat_the_wire():
-    found = figures("small-writes", 0.01)
-    assert 2 * 1000 / 20 <= found["One QP: other frames"].value < 1000 / 4
+    found = figures("small-writes", 0.03)
+    assert 2 * 3000 / 20 <= found["One QP: other frames"].value < 3000 / 4
     for figure in (found["One QP: each write"], found["64 QPs: each write"]):
         assert figure.reference.value == pytest.approx(170 / 50)
         assert 1 < figure.value / figure.reference.value < 1.6
@@ -117,7 +117,7 @@ def test_load_lengthens_the_tail_more_than_the_median():
 
 
 def test_loss_costs_time():
-    reading = measure("loss", rig(0.2))
+    reading = measure("loss", rig(0.4))
     assert reading.problem is None and reading.curve.x == [0.1, 1, 5, 10]
     _, light, heavy, heaviest = reading.figures
     assert light.reference.value > light.value > heavy.value > heaviest.value > heaviest.worst

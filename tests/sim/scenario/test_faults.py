@@ -68,18 +68,6 @@ def test_a_very_slow_link_still_queues_two_packets():
     assert plan.port_settings(Endpoint(16, 0), 0).data_queue_bytes == 2 * 4224
 
 
-def test_retries_are_limited_even_in_a_wide_incast_if_a_flow_is_cut_off_for_good():
-    incast = ("fabric.hosts=128", "workload.kind=incast")
-    first = '{kind="down", at="leaf0-spine0"}'
-    for second, retries in (
-        ('at="host9", from_us=5', 7),
-        ('at="host9", until_us=9', 25),
-        ('at="spine1"', 25),
-    ):
-        plan = plan_of(*incast, f'fault=[{first}, {{kind="blackhole", {second}}}]')
-        assert plan.qp.retry_exponential == retries
-
-
 def test_setting_a_faults_kind_removes_the_files_keys_that_no_longer_apply(tmp_path):
     path = write(tmp_path / "s.toml", "[[fault]]; rate = 0.5; from_us = 3; [[fault]]; rate = 0.25")
     down, other = plan_of("fault.0.kind=Down", path=path).network.faults

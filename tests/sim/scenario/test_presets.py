@@ -127,8 +127,8 @@ def test_a_preset_gives_defaults_that_the_scenario_overrides():
     hashed = plan_of("fabric.preset=hpn7", "fabric.routing=ecmp", "fabric.link_gbps=200", "fabric.spines=3")
     assert (hashed.routing, hashed.planner) == (Routing.ECMP, False)
     assert Counter(link.gbps for link in hashed.network.links) == {200: 2 * 16, 400: 2 * 4 * 3}
-    assert plan_of("fabric.preset=megascale").qp.balancer == "single"
-    assert plan_of("fabric.preset=megascale", "nic.balancer=skip").qp.balancer == "skip"
+    assert plan_of("fabric.preset=megascale").qp.options.balancer == "single"
+    assert plan_of("fabric.preset=megascale", "nic.balancer=skip").qp.options.balancer == "skip"
     assert plan_of("fabric.preset=baidu-hpn").routing is Routing.ADAPTIVE
     assert plan_of("fabric.preset=mrc").routing is Routing.SRV6
     assert plan_of("fabric.preset=baidu-hpn", "fabric.rails=8").network.hosts == 32

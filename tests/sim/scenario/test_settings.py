@@ -1,9 +1,13 @@
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
 from math import inf
 
 import pytest
 from pytest import approx
 
+from mrcnic.run import run_plan
+from mrcnic_firmware import Fabric, QpOptions
+from mrcnic_firmware.defaults import with_defaults
 from mrcnic_hw.abi.config import PROFILES
 from tests.sim.scenario.helpers import plan_of
 
@@ -29,7 +33,7 @@ def test_htsims_round_trip_gives_htsims_settings():
     assert (port.data_queue_bytes, port.ecn_min_bytes, port.ecn_max_bytes) == approx(
         (120_350, 24_900, 99_600), rel=0.03
     )
-    assert plan.qp.ack_timeout_ns / 2 < 72_770 < plan.qp.ack_timeout_ns
+    assert 512 << plan.qp.ack_timeout < 72_770 < 1024 << plan.qp.ack_timeout
 
 
 def test_without_trimming_queues_are_deeper_and_delay_starts_quick_adapt():
@@ -40,8 +44,7 @@ def test_without_trimming_queues_are_deeper_and_delay_starts_quick_adapt():
     )
     rtt_ns = dropping.nscc.base_rtt_ns
     assert (trimming.nscc.qa_threshold_ns, dropping.nscc.qa_threshold_ns) == (inf, 4 * rtt_ns)
-    assert trimming.qp.reorder_window_ns == 2.5 * rtt_ns
-    assert dropping.qp.reorder_window_ns == approx(1.25 * rtt_ns + 5 * port.data_queue_bytes / 12.5 / 4)
+    assert dropping.qp.ack_timeout == trimming.qp.ack_timeout + 2
 
 
 def test_planes_widen_the_window_but_not_a_ports_queue():
@@ -53,7 +56,7 @@ def test_planes_widen_the_window_but_not_a_ports_queue():
 
 def test_a_slow_link_keeps_gains_of_the_order_of_a_packet():
     nscc = plan_of("nic.profile=ecp5", "fabric.link_gbps=1").nscc
-    assert 0.5 < nscc.fi_bytes / nscc.min_cwnd_bytes < 5
+    assert 0.5 < nscc.fi_bytes / nscc.packet_bytes < 5
     assert 1000 < nscc.near_zero_ns <= nscc.target_ns / 4
 
 
@@ -62,25 +65,49 @@ def test_the_longest_links_have_gains_that_fit_their_registers():
     assert nscc.max_cwnd_bytes > 15_000_000 and nscc.fi_bytes == 12 * 5 * 4184
 
 
+@pytest.mark.parametrize("transport", ["mrc", "rc"])
+def test_no_setting_of_a_nic_depends_on_the_traffic_or_the_faults(transport):
+    fabric = ["fabric.hosts=72", f"nic.transport={transport}", f"fabric.pfc={transport == 'rc'}".lower()]
+    quiet = plan_of(*fabric, "flow=[{bytes=1}]")
+    busy = plan_of(*fabric, "workload.kind=incast", 'fault=[{kind="blackhole", at="host9"}]')
+    assert (quiet.qp, quiet.nscc, quiet.roce) == (busy.qp, busy.nscc, busy.roce)
+    assert quiet.qp.options.retry_exponential == 7
+
+
+def test_an_untuned_nic_has_a_bare_programs_settings_on_any_fabric():
+    near, far = (
+        plan_of("nic.tuned=false", *keys) for keys in ([], ["fabric.link_delay_ns=9000", "fabric.trim=false"])
+    )
+    assert near.qp == far.qp and near.nscc.learn_rtt
+    assert near.qp.options == with_defaults(QpOptions(), asdict(near.nic), Fabric())
+
+
 @pytest.mark.parametrize(
-    ("keys", "retries"),
-    [
-        ("workload.senders=61", 7),
-        ("workload.senders=62", 25),
-        ("fabric.planes=2", 7),
-        ("fabric.trim=false fabric.queue_bytes=20KB", 7),
-        ("nic.retry_exponential=0", 0),
-    ],
+    "keys", ["link_gbps=1600 link_delay_ns=100000 planes=8", "link_gbps=0.1 link_delay_ns=100000"]
 )
-def test_retries_have_no_limit_where_the_smallest_windows_are_trimmed(keys, retries):
-    assert plan_of("fabric.hosts=72", "workload.kind=incast", *keys.split()).qp.retry_exponential == retries
+def test_a_default_that_outgrows_its_register_is_held_to_it(keys):
+    nscc = plan_of(*(f"fabric.{key}" for key in keys.split())).nscc
+    assert nscc.max_cwnd_bytes == 2**24 - 1 or nscc.base_rtt_ns > 2e6
+
+
+def test_the_results_hold_what_was_resolved():
+    plan = plan_of("fabric.link_gbps=25", "nic.sack_bytes=9000", "flow=[{bytes=1}]")
+    resolved = json.loads(json.dumps(run_plan(plan, backend="model").as_json(), allow_nan=False))["resolved"]
+    assert resolved["nic"] == asdict(plan.nic)
+    assert (resolved["qp"]["sack_bytes"], resolved["qp"]["timeout"]) == (9000, plan.qp.ack_timeout)
+    assert resolved["nscc"]["max_cwnd_bytes"] == plan.nscc.max_cwnd_bytes
+    leaves, spines = resolved["switches"]
+    assert (len(leaves["names"]), spines["names"][0]) == (4, "spine0")
+    down, up = leaves["ports"]
+    assert (down["numbers"], down["last_hop"], up["last_hop"]) == ([0, 1, 2, 3], True, False)
+    assert up["data_queue_bytes"] == plan.switches[0].ports[4].data_queue_bytes
 
 
 def test_given_values_carry_over_to_the_defaults_that_depend_on_them():
     plan = plan_of(f"fabric.queue_bytes={10 * CELL_ROUNDED_FRAME}", "nic.ack_timeout=3", "nic.cc=none")
     port = plan.switches[0].ports[0]
     assert (port.ecn_min_bytes, port.ecn_max_bytes) == (2 * CELL_ROUNDED_FRAME, 8 * CELL_ROUNDED_FRAME)
-    assert 0 < plan.qp.probe_delay_ns < plan.qp.ack_timeout_ns == 8192
+    assert plan.qp.ack_timeout == 3
     assert not plan.nscc.enabled
 
 
