@@ -85,13 +85,19 @@ def test_each_of_eight_signaled_messages_asks_for_an_ack(link):
     assert link.post(*[2 * PMTU] * 8).each("ack_req") == [0, 1] * 8
 
 
+@pytest.mark.parametrize(("size", "asks"), [(164, 0), (168, 1)])
+def test_small_messages_leave_the_asking_to_the_last(link, size, asks):
+    writes = link.post(link.work(40 * PMTU, signaled=False), size, size, size)
+    assert writes.each("ack_req")[40:] == [asks, asks, 1]
+
+
 @pytest.mark.parametrize(
     ("signaled", "asking"),
     [({0}, [19]), ({2, 5}, [21]), ({21}, []), ({22}, [22]), (range(30), [19, *range(22, 29)])],
 )
 def test_in_a_long_queue_a_signaled_message_is_asked_for_within_19_packets(link, signaled, asking):
     """All 30 are fetched while the first, long message is sent."""
-    short = (link.work(1, signaled=n in signaled) for n in range(30))
+    short = (link.work(PMTU, signaled=n in signaled) for n in range(30))
     writes = link.post(link.work(40 * PMTU, signaled=False), *short)
     assert [write.n - 40 for write in writes if write.ack_req] == [*asking, 29]
 

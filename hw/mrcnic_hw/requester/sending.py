@@ -16,6 +16,8 @@ from mrcnic_hw.requester.state import INFLIGHT_BITS
 FEW_PACKETS_LOG = 6
 GENTLE_RETRIES = 6
 SHORT_QUEUE_MESSAGES = 8
+SMALL_SIZE_LOG = 8
+"""A smaller packet takes less time than the replies to it."""
 MOST_UNASKED_PACKETS = 19
 """Our responder answers 20 small packets by itself, so asking that often adds no reply."""
 
@@ -40,6 +42,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
         is_last = state.next_psn == outline.last_psn
         full_size = (MIN_PMTU << d.settings.pmtu_log) | WRITE_OVERHEAD_BYTES + NOMINAL_HEADER_BYTES
         queued, awaited = distance(state.posted_msn, state.send_msn), is_last & outline.signaled
+        urgent = awaited & (queued <= SHORT_QUEUE_MESSAGES) & outline.last_size[SMALL_SIZE_LOG:].any()
         resending = state.resend_head != state.resend_tail
         waits = d.ready & ~room & (resending | state.nudge | queued.any())
         overdue = state.unasked == MOST_UNASKED_PACKETS
@@ -48,7 +51,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             state.listed.eq(waits),
             state.streaming.eq(state.streaming & waits),
             owes.eq(awaited | state.unasked.any()),
-            must_ask.eq(overdue | awaited & (queued <= SHORT_QUEUE_MESSAGES) | is_last & state.faulty),
+            must_ask.eq(overdue | urgent | is_last & state.faulty),
             head.eq(d.resends.read_data),
             moved.eq(1),
             slack.eq(Cat(0, state.cwnd) - Cat(1, state.inflight).as_signed() >> 1),

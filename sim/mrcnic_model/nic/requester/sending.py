@@ -14,6 +14,7 @@ _WRITE_OVERHEAD_BYTES = 8 + 12 + 4 + 4 + 16 + 4
 """UDP, BTH, METH, TSETH, RETH and iCRC."""
 _IMMEDIATE_BYTES = 4
 _SHORT_QUEUE_MESSAGES = 8
+_SMALL_BYTES = 256
 _MOST_UNASKED_PACKETS = 19
 
 
@@ -83,12 +84,13 @@ class Sending:
             self._send(state, psn, rtx=False, ack_request=self._asks(state, wqe, psn, pausing))
 
     def _asks(self, state: SendState, wqe: Wqe, psn: int, pausing: bool) -> bool:
-        """A message that software waits for asks for an ACK; but in a long queue, one for many."""
+        """A message that software waits for asks for an ACK; but if they come fast, one for many."""
         ends, owed = psn == wqe.last_psn, state.unasked > 0
         awaited = ends and wqe.fields.signaled
         few_wait = state.posted_msn - state.send_msn & MSN_MASK < _SHORT_QUEUE_MESSAGES
+        urgent = awaited and few_wait and _packet_size(wqe, psn) >= _SMALL_BYTES
         overdue = state.unasked == _MOST_UNASKED_PACKETS
-        asks = bool(pausing or overdue or (awaited and few_wait) or (ends and state.faulty))
+        asks = bool(pausing or overdue or urgent or (ends and state.faulty))
         state.unasked = 0 if asks else state.unasked + bool(owed or awaited)
         return asks
 
