@@ -304,7 +304,7 @@ def bench(
         typer.Argument(
             metavar="NAME",
             help="latency, both-ways, small-writes, message-size, 800g, many-qps, srv6, tail-latency, "
-            "dead-spine, balancers, loss, incast, htsim, simulator or simulator-large. "
+            "dead-spine, balancers, loss, incast, untuned, wide-incast, htsim, simulator or simulator-large. "
             "Without one, all of them run.",
         ),
     ] = None,
