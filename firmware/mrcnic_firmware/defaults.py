@@ -25,6 +25,8 @@ _NEAR_ZERO_NS = 1000
 _FIRST_WINDOW_RTTS = 0.95
 _LEAST_PACKETS_PER_RTT = 1.5
 """What a window gains on a clear path, however short that is."""
+_LEAST_FAST_INCREASE = 0.2
+"""Each loss costs the window a packet, so with less a short path would collapse under heavy random loss."""
 _SMALLEST_WINDOW_BYTES = 16
 
 _PATH_PROBE_RTTS = 3
@@ -164,7 +166,7 @@ class _Path:
             "alpha_bytes_per_ns": fit(alpha * packet_bytes, "alpha", 1 / (16 * TICK_NS)),
             "fi_bytes": 5 * packet_bytes * scale,
             "eta_bytes": 0.15 * packet_bytes * scale,
-            "fi_scale": 0.25 * scale,
+            "fi_scale": max(0.25 * scale, _LEAST_FAST_INCREASE),
             "adjust_bytes": min(2 * self._planes, 8) * packet_bytes,
             "adjust_period_ns": fit(rtt_ns, "adjust_period", TICK_NS),
             "qa_threshold_ns": inf if fabric.trims else fit(4 * target_ns, "qa_threshold", TICK_NS),

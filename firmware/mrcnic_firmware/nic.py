@@ -1,6 +1,7 @@
 """The NIC: the object from which all others are made."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from ipaddress import IPv4Address, IPv6Address
 
 from mrcnic_firmware.completions import CompletionQueue
@@ -94,7 +95,9 @@ class Nic:
         self.fabric = fabric or Fabric()
         if backlog_bytes is None:
             backlog_bytes = settings["backlog"]["bytes"] = default_backlog_bytes(hardware.sizes, self.fabric)
-        self._backlog_bytes = backlog_bytes
+        # Profiles are few, so all QPs without their own share one, whatever their PMTU.
+        bare = with_defaults(QpOptions(), hardware.sizes, self.fabric, backlog_bytes=backlog_bytes)
+        self._congestion = bare.congestion
         self._profiles = Profiles(hardware)
         self.sizes = hardware.sizes
         self._events = clear(hardware, event_entries)
@@ -162,7 +165,8 @@ class Nic:
     ) -> QueuePair:
         """A QP in `RESET`, whose work completes on `cq`, unless its receives are given a CQ of their own."""
         options = options or QpOptions()
-        options = with_defaults(options, self.sizes, self.fabric, backlog_bytes=self._backlog_bytes)
+        options = replace(options, congestion=options.congestion or self._congestion)
+        options = with_defaults(options, self.sizes, self.fabric)
         shape = {name: getattr(options, name) for name in ("ports", "evs_per_port", "min_active_evs")}
         if ev_profile is None:
             ev_profile = EvProfile(self._hardware, None, **shape)

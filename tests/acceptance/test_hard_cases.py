@@ -24,6 +24,7 @@ AT_MOST = {
     "all-to-all-oversubscribed": {"slowdown": 1.4, "retired": 0},
     "incast-slow-edge": {"slowdown": 1.15, "resends": 1500, "retired": 0},
     "light-loss-tail": {"us": 110},
+    "heavy-loss-on-a-cable": {"us": 530},
     "long-links-loss": {"us": 4500},
     "spine-dies-at-tail": {"us": 190},
     "silent-spine-short-flows": {"us": 160},

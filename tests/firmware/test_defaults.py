@@ -48,6 +48,15 @@ def test_a_nic_gives_its_qps_and_its_backlog_the_defaults_of_its_fabric():
     assert NIC_REGISTERS["backlog"].unpack(device.value("backlog"))["bytes"] == 1000 + 4 * 1024
 
 
+def test_qps_without_a_congestion_profile_share_one_whatever_else_they_choose():
+    device = Recorder()
+    nic = open_nic(device)
+    cq, before = nic.create_cq(1024), [op for op, *_ in device.commands].count(Op.SET_CC_PROFILE)
+    for pmtu, sack_bytes in zip([256, 512, 1024, 256, 512], range(1000, 6000, 1000), strict=True):
+        nic.create_qp(cq, QpOptions(pmtu=pmtu, sack_bytes=sack_bytes))
+    assert [op for op, *_ in device.commands].count(Op.SET_CC_PROFILE) == before + 1
+
+
 def test_what_is_given_stays_even_if_it_is_zero():
     chosen = {"timeout": 0, "probe_delay_ns": 0, "path_probe_ns": 0, "reorder_window_ns": 0, "immediates": 0}
     options = filled(**chosen, congestion=(fixed := Congestion(max_cwnd_bytes=8192)))

@@ -111,6 +111,8 @@ class Nscc:
             m.d.sync += [rtt.eq(self.now - signal.timestamp), self._window.eq(state.cwnd)]
             m.d.sync += self._since_adjusted.eq(self.now - state.adjusted)
             m.d.sync += self.pause.eq(0)
+            with m.If(profile.enabled & ~profile.learn_rtt):
+                m.d.sync += state.target.eq(profile.target_delay)
             m.next = "COUNT"
 
         def after_sampling() -> None:

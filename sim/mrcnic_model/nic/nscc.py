@@ -46,6 +46,8 @@ class Nscc:
 
     def on_signal(self, signal: Signal, profile: Fields, now: int) -> int:
         kind, units = signal.kind, signal.units
+        if not profile.learn_rtt:
+            self.target = profile.target_delay
         if kind is not SignalKind.NACK:
             self.ignore = max(self.ignore - units, 0)
         if kind is SignalKind.NACK:

@@ -190,3 +190,11 @@ def test_other_nacks_probe_answers_and_timestamps_from_the_future_leave_the_wind
     nscc = Nscc(40_000, profile(), 0)
     nscc.on_signal(Signal(0, kind, 200, 0, timestamp), profile(), 100)
     assert (nscc.cwnd, nscc.base_rtt) == (40_000, 73)
+
+
+@pytest.mark.parametrize(("learn_rtt", "target"), [(0, 40), (1, 55)])
+def test_a_running_qp_follows_a_new_target_unless_it_learns_its_own(learn_rtt, target):
+    nscc = Nscc(40_000, profile(learn_rtt=learn_rtt), 0)
+    nscc.on_signal(Signal(0, SACK, 17, 0, 0), profile(learn_rtt=learn_rtt), 73)
+    nscc.on_signal(Signal(0, SACK, 17, 0, 100), profile(learn_rtt=learn_rtt, target_delay=40), 180)
+    assert nscc.target == target
