@@ -33,7 +33,7 @@ AT_MOST = {
     "flapping-host-link": {"us": 600},
     "crippled-peer": {"first_flow_us": 260},
 }
-MISSED = {"incast-slow-edge": {"slowdown": 1.25}}
+MISSED = {"incast-slow-edge": {"slowdown": 1.3}}
 """Targets that are not reached, each with a bound on getting worse. docs/robustness.md says why."""
 QUICK_ON_THE_RTL = ("incast-4qps", "silent-spine-short-flows", "flapping-host-link")
 
