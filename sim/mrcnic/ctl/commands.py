@@ -142,9 +142,7 @@ def cc(
     base = load_plan(scenario).nscc.fields() if scenario else None
     with _open(device, baud) as target:
         fields = state.set_profile(target, slot, base, settings or ())
-    remark = ["QPs that are running keep their own max_cwnd and base_rtt."] * bool(
-        settings or base
-    )
+    remark = ["QPs that are running keep their own max_cwnd and base_rtt."] * bool(settings or base)
     show(as_json, {"slot": slot, "profile": fields}, pairs(fields) + remark)
 
 
