@@ -28,6 +28,14 @@ class Chooser:
         self._explores, self._exploring = Signal(name="explores"), Signal(name="exploring")
         entropy = Mux(d.settings.explicit_evs, d.entropies.read_data, d.settings.entropy ^ d.ev)
         m.d.comb += [*copy_fields(out.payload, packet), out.p.port.eq(d.port), out.p.entropy.eq(entropy)]
+        # What would be sent is known from registers. Only whether it is sent waits for the EV's health.
+        self._of_path = Signal(name="of_path")
+        with m.If(self._of_path):
+            m.d.comb += [out.p.probe.eq(1), out.p.ack_request.eq(0), out.p.rtx.eq(0)]
+        with m.If(self._of_path | packet.probe):
+            # A probe's id names its EV, which the answer then proves (MRC 7.4.6).
+            number = Cat(d.ev, Const(0, EV_NUMBER_BITS - len(d.ev)))
+            m.d.comb += out.p.psn.eq(Cat(self._of_path, number, d.state.probes))
 
     def _narrow_ports(self) -> tuple[Signal, Signal]:
         """The ports that a packet may take, and the first of them from `next_port` onwards."""
@@ -96,6 +104,7 @@ class Chooser:
         with m.State("TRY"):
             self._try_next()
         with m.State("CHECK"):
+            m.d.comb += self._of_path.eq(self._exploring)
             penalised = (settings.balancer != Balancer.OBLIVIOUS) & (d.health.penalty != 0)
             m.next = "TRY"
             # Two passes' worth of tries visit every EV, even if the key changes between them.
@@ -136,17 +145,12 @@ class Chooser:
             m.d.sync += d.ev.eq(d.recycled.read_data)
             m.next = "READ_FAVOURITE"
 
-    def _number_probe(self, *, of_path: int) -> None:
-        """Its id names its EV, which the answer then proves (MRC 7.4.6)."""
-        state, number = self.d.state, Cat(self.d.ev, Const(0, EV_NUMBER_BITS - len(self.d.ev)))
-        self.m.d.comb += self.out.p.psn.eq(Cat(Const(of_path, 1), number, state.probes))
-        self.m.d.sync += state.probes.eq(state.probes + 1)
+    def _count_probe(self) -> None:
+        self.m.d.sync += self.d.state.probes.eq(self.d.state.probes + 1)
 
     def _send_path_probe(self) -> None:
-        out = self.out
-        self._number_probe(of_path=1)
-        self.m.d.comb += [out.p.probe.eq(1), out.p.ack_request.eq(0), out.p.rtx.eq(0)]
-        self.m.d.comb += [out.valid.eq(1), self.d.count.path_probes.eq(1)]
+        self._count_probe()
+        self.m.d.comb += [self.out.valid.eq(1), self.d.count.path_probes.eq(1)]
 
     def _try_next(self) -> None:
         """Step one port's walk, which visits each EV once a pass, in a new order each time."""
@@ -167,7 +171,7 @@ class Chooser:
         m.d.comb += self.out.valid.eq(1)
         m.d.sync += d.state.next_port.eq(d.port_after(d.port))
         with m.If(packet.probe):
-            self._number_probe(of_path=0)
+            self._count_probe()
         with m.Else():
             m.d.comb += d.used.write_enable.eq(1)
             with m.If(~packet.rtx):
@@ -190,6 +194,7 @@ class Chooser:
             )
             m.next = "PROBE"
         with m.State("PROBE"):
+            m.d.comb += self._of_path.eq(1)
             reachable = (d.ports & d.sample.up).bit_select(d.port, 1) & ~d.health.denied
             doubted = d.health.doubt != 0
             m.d.sync += state.probed_at.eq(self._now)
