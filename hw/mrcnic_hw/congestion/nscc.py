@@ -111,8 +111,6 @@ class Nscc:
             m.d.sync += [rtt.eq(self.now - signal.timestamp), self._window.eq(state.cwnd)]
             m.d.sync += self._since_adjusted.eq(self.now - state.adjusted)
             m.d.sync += self.pause.eq(0)
-            with m.If(profile.enabled & ~profile.learn_rtt):
-                m.d.sync += state.target.eq(profile.target_delay)
             m.next = "COUNT"
 
         def after_sampling() -> None:
@@ -134,6 +132,8 @@ class Nscc:
             acknowledges = signal.kind.matches(SignalKind.SACK, SignalKind.PROBE_ANSWER)
             with m.If(profile.enabled & (signal.kind != SignalKind.NACK)):
                 m.d.sync += state.ignore.eq(floor_at_zero(state.ignore - signal.units))
+            with m.If(profile.enabled & ~profile.learn_rtt):
+                m.d.sync += state.target.eq(profile.target_delay)
             with m.If(profile.enabled & acknowledges):
                 m.d.sync += state.achieved.eq(saturate(state.achieved + signal.units, SUM_BITS))
                 m.d.sync += state.acked.eq(saturate(state.acked + signal.units, SUM_BITS))
