@@ -55,14 +55,19 @@ CASES = {
 }
 
 
-async def start(dut, cwnd=CWND, **profile):
+def set_profile(index, **changes):
+    return {"op": Op.SET_CC_PROFILE, "index": index, "cc_profile": CC_PROFILE.pack(**PROFILE | changes)}
+
+
+async def start(dut, cwnd=CWND, then=(), **profile):
     bench = await Bench.start(dut)
     handlers = Handlers(bench, "congestion")
     bench.set("time_in", START)
     await handlers.after(
         bench.source("command"),
-        {"op": Op.SET_CC_PROFILE, "index": 3, "cc_profile": CC_PROFILE.pack(**PROFILE | profile)},
+        set_profile(3, **profile),
         *(command(Op.SET_QP, qp, cc_profile=3, initial_cwnd=cwnd) for qp in range(2)),
+        *then,
     )
     bench.set("time_in", (1 << 16) + NOW)
     return bench, handlers, bench.source("signals"), bench.sink("windows")
@@ -89,6 +94,19 @@ async def the_next_signal_waits_until_the_last_window_is_taken(dut):
     assert gaps(signals.cycles[2:]) == {8}
     losses = [(window["qp"], (CWND - window["cwnd"]) / UNIT_BYTES) for window in windows.items]
     assert losses == [(0, 1), (0, 2), (1, 1), (0, 3), (1, 2), (1, 3)]
+
+
+@cocotb.test()
+async def a_qp_takes_the_present_target_of_its_own_profile(dut):
+    later = [
+        set_profile(2, target_delay=5),
+        command(Op.SET_QP, 1, cc_profile=2, initial_cwnd=CWND),
+        set_profile(3),
+    ]
+    _, handlers, signals, windows = await start(dut, then=later, target_delay=5)
+    await handlers.after(signals, *(signal(delay=10, units=201, qp=qp) for qp in (1, 0)))
+    fair, proportional = CWND + 201 * PROFILE["fi"] // 100, CASES["increase"][-1]
+    assert [window["cwnd"] for window in windows.items] == [fair, proportional]
 
 
 @cocotb.test()
