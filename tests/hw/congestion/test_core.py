@@ -100,8 +100,8 @@ async def the_next_signal_waits_until_the_last_window_is_taken(dut):
 async def a_qp_takes_the_present_target_of_its_own_profile(dut):
     later = [
         set_profile(2, target_delay=5),
-        command(Op.SET_QP, 1, cc_profile=2, initial_cwnd=CWND),
         set_profile(3),
+        command(Op.SET_QP, 1, cc_profile=2, initial_cwnd=CWND),
     ]
     _, handlers, signals, windows = await start(dut, then=later, target_delay=5)
     await handlers.after(signals, *(signal(delay=10, units=201, qp=qp) for qp in (1, 0)))
