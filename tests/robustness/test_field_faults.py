@@ -47,7 +47,7 @@ def test_a_mebibyte_gets_through_ports_and_memory_that_hold_it_up(make_loop, sta
     lengths = (0, 1, pmtu - 1, pmtu, pmtu + 1, 2 * pmtu, 1 << 20)
     source = loop.nic.allocate(sum(lengths))
     source.write(Random(2).randbytes(source.size))
-    transfer = Transfer(loop, source=source, pmtu=pmtu)
+    transfer = Transfer(loop, source=source, pmtu=pmtu, balancer="skip")
     for n, length in enumerate(lengths):
         transfer.post(length, sum(lengths[:n]))
     transfer.finish(limit_us=20_000)
