@@ -26,7 +26,10 @@ def test_the_round_trip_counts_wires_frames_and_pipelines():
 def test_htsims_round_trip_gives_htsims_settings():
     plan = plan_of("nscc.base_rtt_ns=9348", "host.latency_ns=0")
     nscc, port = plan.nscc, plan.switches[0].ports[0]
-    assert (nscc.max_cwnd_bytes, nscc.target_ns, nscc.fi_scale) == approx((175_284, 7011, 0.195), rel=0.002)
+    assert (nscc.max_cwnd_bytes, nscc.target_ns) == approx((175_284, 7011), rel=0.002)
+    # Its fast increase of 0.195 is just under our floor.
+    twice_as_long = plan_of("nscc.base_rtt_ns=18696").nscc
+    assert (nscc.fi_scale, twice_as_long.fi_scale) == approx((0.2, 2 * 0.195), rel=0.002)
     # htsim scales these three by a packet's 4086 bytes of payload, where a packet here counts 4184.
     gains = [gain * 4086 / 4184 for gain in (nscc.alpha_bytes_per_ns, nscc.fi_bytes, nscc.eta_bytes)]
     assert gains == approx([3 * 1.061, 15_916, 477], rel=0.002)
