@@ -75,7 +75,7 @@ def test_messages_are_cut_as_the_specification_says():
         (Opcode.WRITE_ONLY_IMM, 104, 3, 0, 256, 256),
     ]
     assert [(p.body.rqmsn, p.body.imm) for p in packets] == [(1, None), (1, None), (1, 7), (2, None), (2, 8)]
-    assert [p.bth.ack_req for p in packets] == [0, 0, 1, 1, 1]
+    assert [p.bth.ack_req for p in packets] == [0, 0, 0, 0, 1], "small packets leave it to the last"
     assert a.report()["inflight"] == sum(p.envelope.udp_length + 40 for p in packets)
 
 
