@@ -13,10 +13,12 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS, identity_of, nic_registers
 from mrcnic_hw.abi.roce import ROCE_REGISTERS
 from mrcnic_hw.congestion.core import Congestion
-from mrcnic_hw.dispatch import Dispatch
-from mrcnic_hw.edge.core import Edge
-from mrcnic_hw.edge.outlet import Outlet
-from mrcnic_hw.endpoint import Endpoint
+from mrcnic_hw.engine.dispatch import Dispatch
+from mrcnic_hw.engine.ledger import Ledger
+from mrcnic_hw.engine.paths.core import Paths
+from mrcnic_hw.engine.replies import Replies
+from mrcnic_hw.engine.requester.core import Requester
+from mrcnic_hw.engine.segmenter import Segmenter
 from mrcnic_hw.host.commands import CommandFork
 from mrcnic_hw.host.completer import Completer
 from mrcnic_hw.host.completions import Completions
@@ -31,14 +33,12 @@ from mrcnic_hw.lib.fifo import forward, queued
 from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.registers import RegisterFile
 from mrcnic_hw.lib.tap import Tap
+from mrcnic_hw.link.core import Edge
+from mrcnic_hw.link.outlet import Outlet
 from mrcnic_hw.messages import TIME_BITS, argument
-from mrcnic_hw.paths.core import Paths
-from mrcnic_hw.requester.core import Requester
-from mrcnic_hw.requester.segmenter import Segmenter
-from mrcnic_hw.responder.core import Responder
-from mrcnic_hw.responder.ledger import Ledger
-from mrcnic_hw.responder.replies import Replies
-from mrcnic_hw.roce.option import RoceOption
+from mrcnic_hw.transports.mrc.endpoint import Endpoint
+from mrcnic_hw.transports.mrc.responder.core import Responder
+from mrcnic_hw.transports.rc.option import RoceOption
 
 _SEND_SIDE_OPS = {
     "fetcher": [Op.QUERY_QP],

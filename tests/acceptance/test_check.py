@@ -29,7 +29,7 @@ max_delay_ns = 20000
 CHANGES = {
     "congestion.delay": ("congestion/nscc.py", "FILTER_SHIFT = 4", "FILTER_SHIFT = 5"),
     "sack_offset": (
-        "responder/answers.py",
+        "transports/mrc/responder/answers.py",
         "sack_offset.eq(self._offset)",
         "sack_offset.eq(self._offset - 1)",
     ),

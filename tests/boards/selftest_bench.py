@@ -23,8 +23,10 @@ WIRE_LIMIT_MBPS = 890
 def run_command(port, board, *options):
     """Its exit status, its verdict, and its figures by name."""
     with (
-        mock.patch("mrcnic.selftest.SerialPort", return_value=mock.MagicMock()),
-        mock.patch("mrcnic.selftest.Board", lambda _, baud: board(port, baud=baud, clock_hz=CLOCK_HZ)),
+        mock.patch("mrcnic.frontends.selftest.SerialPort", return_value=mock.MagicMock()),
+        mock.patch(
+            "mrcnic.frontends.selftest.Board", lambda _, baud: board(port, baud=baud, clock_hz=CLOCK_HZ)
+        ),
         contextlib.redirect_stdout(io.StringIO()) as printed,
         pytest.raises(SystemExit) as ending,
     ):

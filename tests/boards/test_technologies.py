@@ -10,7 +10,7 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic import technology
+from mrcnic.build import technology
 from mrcnic.cli import main
 from mrcnic_boards import xilinx
 from mrcnic_boards.tools import FlowError

@@ -11,7 +11,7 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.switch import SWITCH_COUNTERS
-from mrcnic_model.nic.messages import SignalKind
+from mrcnic_model.messages import SignalKind
 from mrcnic_model.wire import NackReason, Opcode, RcOpcode
 
 from .states import PATHS_BINS, REQUESTER_BINS
@@ -64,8 +64,8 @@ DIRECTED = {
     ("wrap", "rcvd_bytes"): "tests/conformance/test_windows.py::test_rcvd_bytes_is_followed_across_its_wrap",
     ("NIC counter", "tx_discarded"): "tests/conformance/test_dead_ports.py::"
     "test_a_transfer_ends_on_the_other_port_and_the_dead_one_can_come_back",
-    ("NIC counter", "pass_sent"): "tests/hw/edge/test_passthrough.py::merges_whole_frames",
-    ("NIC counter", "pass_too_long"): "tests/hw/edge/test_passthrough.py::merges_whole_frames",
+    ("NIC counter", "pass_sent"): "tests/hw/link/test_passthrough.py::merges_whole_frames",
+    ("NIC counter", "pass_too_long"): "tests/hw/link/test_passthrough.py::merges_whole_frames",
 }
 """No campaign reaches these, and that test does."""
 
@@ -89,7 +89,7 @@ DIRECTED_IF_QUICK = {
             ("NACK", "NO_BITMAP"),
             ("NIC counter", "rx_no_bitmap"),
         ],
-        "tests/hw/requester/test_segmenter.py::cancels_a_resend_whose_place_has_been_given_away": [
+        "tests/hw/engine/test_segmenter.py::cancels_a_resend_whose_place_has_been_given_away": [
             ("NIC counter", "resends_cancelled")
         ],
         "tests/conformance/test_pacing.py::test_a_lone_packet_that_keeps_being_trimmed_yields_to_a_new_one": [

@@ -9,7 +9,7 @@ from mrcnic_firmware.roce import RC_DSCP, priority_of
 from mrcnic_firmware.switch import Lossless
 from mrcnic_hw.abi.commands import QP_CONTEXT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.config import MPR_UNIT
-from mrcnic_model.nic.messages import MAX_PAUSE_TICKS
+from mrcnic_model.messages import MAX_PAUSE_TICKS
 
 LOSSY_DSCP = 8
 RC_PRIORITY = priority_of(RC_DSCP)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from mrcnic_model.nic.requester.state import Sweep
+from mrcnic_model.engine.requester.state import Sweep
 
 
 class _Row(NamedTuple):

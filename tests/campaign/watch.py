@@ -1,11 +1,11 @@
 """The checker of `--check`, extended to count what the RTL does and to see every byte that it writes."""
 
-from mrcnic.equivalence.nic import NicChecker
+from mrcnic.checks.lockstep.nic import NicChecker
 from mrcnic_hw.abi.commands import CQ_CONTEXT, Op
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, EVENT_BITS, Event
 from mrcnic_model import wire
-from mrcnic_model.nic.nscc import Nscc
+from mrcnic_model.congestion.nscc import Nscc
 from mrcnic_model.wire import Opcode, RcOpcode
 
 from .failure import BrokenPromise

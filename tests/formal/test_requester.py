@@ -7,10 +7,10 @@ from amaranth.hdl import Cat, Signal
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
+from mrcnic_hw.engine.requester import core
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import argument
 from mrcnic_hw.protocol import Opcode
-from mrcnic_hw.requester import core
 from tests.formal.harness import SMALLEST, Harness, mutated
 from tests.formal.owners import FollowedQp
 from tests.formal.solver import prove, reach, refute

@@ -4,12 +4,12 @@ import pytest
 from amaranth.hdl import Cat
 
 from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.engine.bitmap import WORD_LOG
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.protocol import PSN_BITS
-from mrcnic_hw.responder.admission import Admission
-from mrcnic_hw.responder.bitmap import WORD_LOG
-from mrcnic_hw.responder.core import Responder
-from mrcnic_hw.responder.datapath import VERDICT_DEPTH
+from mrcnic_hw.transports.mrc.responder.admission import Admission
+from mrcnic_hw.transports.mrc.responder.core import Responder
+from mrcnic_hw.transports.mrc.responder.datapath import VERDICT_DEPTH
 from tests.formal.harness import SMALLEST, Harness, mutated
 from tests.formal.owners import FollowedQp
 from tests.formal.solver import prove, reach, refute

@@ -5,13 +5,13 @@ The harness claims that of every stream. These blocks are here for that claim al
 
 import pytest
 
-from mrcnic_hw.dispatch import Dispatch
-from mrcnic_hw.edge.queue import FrameQueue
-from mrcnic_hw.edge.tags import Tagger
+from mrcnic_hw.engine.dispatch import Dispatch
 from mrcnic_hw.host.reader import WqeReader
 from mrcnic_hw.lanes.reader import PayloadReader
+from mrcnic_hw.lanes.wire.sealer import Sealer
+from mrcnic_hw.link.queue import FrameQueue
+from mrcnic_hw.link.tags import Tagger
 from mrcnic_hw.switch.egress import Egress
-from mrcnic_hw.wire.sealer import Sealer
 from tests.formal.harness import SMALLEST, SMALLEST_SWITCH, Harness
 from tests.formal.solver import prove, reach
 

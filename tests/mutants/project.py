@@ -11,23 +11,9 @@ from .narrow import prepare
 from .subject import HERE, ROOT, Subject, Suite
 
 SWITCH = ("switch/", "lib/")
-NIC = (
-    *(
-        "congestion/",
-        "edge/",
-        "host/",
-        "lanes/",
-        "lib/",
-        "paths/",
-        "requester/",
-        "responder/",
-        "roce/",
-        "wire/",
-    ),
-    *("dispatch.py", "endpoint.py", "messages.py", "nic.py", "protocol.py"),
-)
+BLOCKS = ("congestion", "engine", "host", "lanes", "lib", "link", "transports")
+NIC = (*(f"{block}/" for block in BLOCKS), "messages.py", "nic.py", "protocol.py")
 LEFT_OUT = r"model|_page|_stalls|_goodput|_passthrough|at_line_rate\[[1-9]"
-BLOCKS = ("congestion", "edge", "host", "lanes", "lib", "paths", "requester", "responder", "roce", "wire")
 
 
 def designs():
@@ -62,9 +48,6 @@ SUBJECT = Subject(
         Suite("tests/hw/switch/test_top.py", SWITCH, "^(?!.*(icarus|32))", seconds=6),
         Suite("tests/hw/switch/test_top.py", SWITCH, "^(?!.*icarus).*32", seconds=20),
         *(Suite(f"tests/hw/{block}", (f"{block}/",)) for block in BLOCKS),
-        Suite("tests/hw/lanes", ("wire/",)),
-        Suite("tests/robustness/test_passthrough.py", ("edge/",), "^(?!.*model)", seconds=15),
-        Suite("tests/hw/test_dispatch.py", ("dispatch.py",)),
-        Suite("tests/hw/test_endpoint.py", ("endpoint.py",)),
+        Suite("tests/robustness/test_passthrough.py", ("link/",), "^(?!.*model)", seconds=15),
     ),
 )

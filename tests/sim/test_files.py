@@ -7,11 +7,11 @@ from unittest import mock
 
 import pytest
 
-from mrcnic import build
 from mrcnic.backends.rtl.cache import cached
+from mrcnic.build import flows
+from mrcnic.capture.pcap import PcapWriter, read_capture
 from mrcnic.cli import main
 from mrcnic.errors import InputError
-from mrcnic.pcap import PcapWriter, read_capture
 from mrcnic.run import run_plan
 from mrcnic.scenario import load_plan
 from mrcnic_boards.tools import FlowError
@@ -98,7 +98,7 @@ def test_a_full_disk_gives_one_message_and_keeps_the_earlier_files(
 
     for name in names:
         (tmp_path / name).write_bytes(b"earlier")
-    monkeypatch.setattr("mrcnic.verilog.standalone", standalone_then_full)
+    monkeypatch.setattr("mrcnic.build.verilog.standalone", standalone_then_full)
     with pytest.raises(SystemExit) as ending, ExitStack() as stack:
         if command.startswith("run"):
             stack.enter_context(room_for(500))
@@ -134,14 +134,14 @@ def test_a_build_does_not_overwrite_a_users_design(tmp_path, monkeypatch):
         (tmp_path / "design.v").write_bytes(b"the flow's")
         raise FlowError("it ran")
 
-    monkeypatch.setitem(build.TARGETS, "xilinx", lambda _: flow)
-    request = build.Request(target="xilinx", folder=tmp_path, seed=1, program=False, liberty=None)
+    monkeypatch.setitem(flows.TARGETS, "xilinx", lambda _: flow)
+    request = flows.Request(target="xilinx", folder=tmp_path, seed=1, program=False, liberty=None)
     (tmp_path / "design.v").write_bytes(b"mine")
     with pytest.raises(InputError, match=r"design\.v there would be overwritten"):
-        build.build(request)
+        flows.build(request)
     assert contents(tmp_path) == {"design.v": b"mine"}
 
     (tmp_path / "design.v").unlink()
     for _ in range(2):
         with pytest.raises(FlowError, match="it ran"):
-            build.build(request)
+            flows.build(request)

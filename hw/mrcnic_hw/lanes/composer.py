@@ -10,20 +10,7 @@ from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import ROCE_UDP_PORT
 from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lanes.peers import USID_BITS, peer_layout
-from mrcnic_hw.lib.layout import copy_fields, layout_of
-from mrcnic_hw.protocol import (
-    CNP_SYNDROME,
-    ENDPOINT_QP,
-    RC_OPENING,
-    RC_OPERATION_BITS,
-    TIMESTAMP_BITS,
-    EndpointOp,
-    NackReason,
-    Opcode,
-    RcOpcode,
-)
-from mrcnic_hw.roce.messages import registers
-from mrcnic_hw.wire.headers import (
+from mrcnic_hw.lanes.wire.headers import (
     CNP_KIND,
     ECN_ECT0,
     ETHERTYPE_IPV4,
@@ -42,6 +29,19 @@ from mrcnic_hw.wire.headers import (
     is_write,
     words_of,
 )
+from mrcnic_hw.lib.layout import copy_fields, layout_of
+from mrcnic_hw.protocol import (
+    CNP_SYNDROME,
+    ENDPOINT_QP,
+    RC_OPENING,
+    RC_OPERATION_BITS,
+    TIMESTAMP_BITS,
+    EndpointOp,
+    NackReason,
+    Opcode,
+    RcOpcode,
+)
+from mrcnic_hw.transports.rc.messages import registers
 
 REGISTERS = ("control", "dscp", "address", "fabric")
 STRANGER_PKEY = 0xFFFF

@@ -5,9 +5,9 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.lanes.descriptors import ParsedPacket
+from mrcnic_hw.lanes.wire.fields import Fields, parsed_beat
+from mrcnic_hw.lanes.wire.headers import FTYPE_TIMESTAMP, HEADERS
 from mrcnic_hw.protocol import Opcode
-from mrcnic_hw.wire.fields import Fields, parsed_beat
-from mrcnic_hw.wire.headers import FTYPE_TIMESTAMP, HEADERS
 
 
 class Describer(wiring.Component):

@@ -10,7 +10,7 @@ from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.messages import Command, argument
-from mrcnic_hw.roce.messages import registers
+from mrcnic_hw.transports.rc.messages import registers
 
 USID_BITS = EV.fields["usids"].bits
 _KEPT = (

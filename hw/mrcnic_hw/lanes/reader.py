@@ -6,9 +6,9 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.lanes.bursts import Bursts, extent, packet_beats, page_beats
+from mrcnic_hw.lanes.wire.builder import row
 from mrcnic_hw.lib.axi import RESPONSE_OKAY, AxiRead
 from mrcnic_hw.lib.fifo import Fifo, forward, queued
-from mrcnic_hw.wire.builder import row
 
 
 class PayloadReader(wiring.Component):

@@ -10,13 +10,13 @@ from mrcnic_hw.lanes.buffer import ReceiveBuffer
 from mrcnic_hw.lanes.describer import Describer
 from mrcnic_hw.lanes.descriptors import ParsedPacket, verdict
 from mrcnic_hw.lanes.screen import Finding, Screen
+from mrcnic_hw.lanes.wire.parser import FrameParser
 from mrcnic_hw.lanes.writer import PayloadWriter
 from mrcnic_hw.lib.axi import AxiWrite, Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS
-from mrcnic_hw.wire.parser import FrameParser
 
 _REGISTERS = ("control", "dscp", "address")
 _COUNTERS = ("rx_frames", "rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_overrun")

@@ -10,12 +10,9 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import ROCE_UDP_PORT
 from mrcnic_hw.lanes.descriptors import LENGTH_BITS
-from mrcnic_hw.lib.bits import saturate
-from mrcnic_hw.lib.layout import layout_of
-from mrcnic_hw.protocol import RcOpcode
-from mrcnic_hw.wire.beats import Grid
-from mrcnic_hw.wire.fields import WORD_INDEX_BITS, Fields, parsed_beat
-from mrcnic_hw.wire.headers import (
+from mrcnic_hw.lanes.wire.beats import Grid
+from mrcnic_hw.lanes.wire.fields import WORD_INDEX_BITS, Fields, parsed_beat
+from mrcnic_hw.lanes.wire.headers import (
     ECN_CE,
     IP_WORD,
     MAX_HEADER_WORDS,
@@ -24,7 +21,10 @@ from mrcnic_hw.wire.headers import (
     planned,
     words_of,
 )
-from mrcnic_hw.wire.unwrapper import ORIGIN, POSITION_BITS
+from mrcnic_hw.lanes.wire.unwrapper import ORIGIN, POSITION_BITS
+from mrcnic_hw.lib.bits import saturate
+from mrcnic_hw.lib.layout import layout_of
+from mrcnic_hw.protocol import RcOpcode
 
 _MRC_OPCODES = "110-----"
 _RC_OPCODES = ("000-----", RcOpcode.CNP)

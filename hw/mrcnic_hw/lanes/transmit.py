@@ -15,15 +15,15 @@ from mrcnic_hw.lanes.composer import REGISTERS, Choice, Composer
 from mrcnic_hw.lanes.pausing import PauseGate, lane_pauses
 from mrcnic_hw.lanes.peers import Peers
 from mrcnic_hw.lanes.reader import PayloadReader
+from mrcnic_hw.lanes.wire.builder import FrameBuilder
+from mrcnic_hw.lanes.wire.headers import Kind, kind_of
 from mrcnic_hw.lib.axi import AxiRead, Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS, Command, argument
 from mrcnic_hw.protocol import Opcode
-from mrcnic_hw.roce.messages import registers
-from mrcnic_hw.wire.builder import FrameBuilder
-from mrcnic_hw.wire.headers import Kind, kind_of
+from mrcnic_hw.transports.rc.messages import registers
 
 _SOURCES = SOURCES["transmit"]
 _COUNTERS = ("tx_frames", "tx_stale", "read_errors")

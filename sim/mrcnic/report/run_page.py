@@ -5,7 +5,7 @@ from itertools import islice
 
 from rich import filesize
 
-from mrcnic.console import heading, offer_in_words, stop_in_words, tail_in_words
+from mrcnic.cli.console import heading, offer_in_words, stop_in_words, tail_in_words
 from mrcnic.report import plots
 from mrcnic.report.chart import COLOURS, LETTER, WIDTH, document, label, svg
 from mrcnic.report.findings import findings

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from mrcnic.backends.base import Simulation
+from mrcnic.capture.pcap import capture_path
 from mrcnic.congestion import Factory, QpInfo
 from mrcnic.errors import DesignError, InputError
 from mrcnic.files import drafting, prepare_folder
 from mrcnic.garbage import collecting_seldom
-from mrcnic.pcap import capture_path
 from mrcnic.run import series, verdict
 from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
 from mrcnic.run.counters import record_counters

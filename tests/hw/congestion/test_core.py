@@ -5,7 +5,8 @@ import cocotb
 from mrcnic_hw.abi.commands import CC_PROFILE, UNIT_BYTES, Op
 from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.messages import SignalKind
-from mrcnic_model import nic as model
+from mrcnic_model import messages as model
+from mrcnic_model.congestion.nscc import Nscc
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
 from tests.hw.owners import CONFIG, Handlers
@@ -123,7 +124,7 @@ async def windows_and_pauses_around_one_packet_equal_the_models(dut, packet_byte
     small = {"packet_bytes": packet_bytes, "min_cwnd": 16, "max_cwnd": 2 * packet_bytes, "adjust_units": 4}
     bench, handlers, signals, windows = await start(dut, packet_bytes, **small)
     profile = SimpleNamespace(**CC_PROFILE.unpack(CC_PROFILE.pack(**PROFILE | small)))
-    nscc, random, expected = model.Nscc(packet_bytes, profile, START), bench.random, []
+    nscc, random, expected = Nscc(packet_bytes, profile, START), bench.random, []
     for now in range(NOW, 300 * NOW, NOW):
         kind = random.choice([*SignalKind, SignalKind.SACK])
         units, inflight_units = random.choice([0, 1, 17]), random.choice([0, 0, 17])

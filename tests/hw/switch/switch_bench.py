@@ -5,7 +5,7 @@ from collections import deque
 import cocotb
 from cocotb.triggers import FallingEdge
 
-from mrcnic.equivalence.switch import SwitchChecker
+from mrcnic.checks.lockstep.switch import SwitchChecker
 from mrcnic_firmware.switch import SwitchDriver
 from mrcnic_hw.abi.switch import ROUTE, SHARED_REGISTERS, SWITCH_COUNTERS, port_register, switch_registers
 from tests.bench import Bench, parameters

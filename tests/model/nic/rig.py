@@ -8,7 +8,7 @@ from mrcnic_hw.abi.commands import CC_PROFILE, CQ_CONTEXT, EV, QP_CONTEXT, QP_TU
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, SEND_WQE, Event, WorkOpcode
-from mrcnic_model.nic import RunningNic
+from mrcnic_model.running import RunningNic
 from mrcnic_model.wire import (
     Bth,
     Ecn,

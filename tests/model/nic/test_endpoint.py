@@ -4,7 +4,7 @@ import pytest
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.rings import Event
-from mrcnic_model.nic import Sampled
+from mrcnic_model.lib.owner import Sampled
 from mrcnic_model.wire import EndpointRequest, EndpointResponse, Opcode, Timestamp, Write, decode
 
 from .rig import DELAY_TICKS, PMTU, QP, Host, converse, ev_of, frame, perfect, wqe

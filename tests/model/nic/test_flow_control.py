@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mrcnic_hw.abi.commands import QP_TUNING, Op
-from mrcnic_model.nic import RunningNic
+from mrcnic_model.running import RunningNic
 from mrcnic_model.wire import Nack, Sack
 
 from .rig import (

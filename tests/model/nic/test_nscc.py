@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from mrcnic_hw.abi.commands import CC_PROFILE
-from mrcnic_model.nic import Nscc, Signal, SignalKind
+from mrcnic_model.congestion.nscc import Nscc
+from mrcnic_model.messages import Signal, SignalKind
 
 TICK_US = 0.128
 RATE, PACKET, R0, TARGET = 12_500, 4352, 73 * TICK_US, 55 * TICK_US

@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from mrcnic_model.nic import Nscc, Signal, SignalKind
+from mrcnic_model.congestion.nscc import Nscc
+from mrcnic_model.messages import Signal, SignalKind
 
 from .test_nscc import LOSS, PACKET, SACK, TRIM, profile
 

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from mrcnic_hw.abi.commands import Balancer, Op
-from mrcnic_model.nic import Sampled
-from mrcnic_model.nic.messages import Feedback
+from mrcnic_model.lib.owner import Sampled
+from mrcnic_model.messages import Feedback
 
 from .rig import PMTU, QP, Host, ev_of, wqe, write_frame
 from .test_requester import nack, sack, sending

@@ -3,7 +3,7 @@
 import pytest
 
 from mrcnic_hw.abi.commands import Op, QpState
-from mrcnic_model.nic import Sampled
+from mrcnic_model.lib.owner import Sampled
 from mrcnic_model.wire import Ack, Ecn, Invalid, Nack, Opcode, Probe, Sack, Timestamp, Write
 
 from .rig import BUFFER_BYTES, KEY, PMTU, QP, SINK, VIRTUAL, Host, bodies, frame, trimmed, write_frame

@@ -4,7 +4,7 @@ import pytest
 
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, Balancer, Op, QpState
 from mrcnic_hw.abi.rings import Status
-from mrcnic_model.nic import RunningNic
+from mrcnic_model.running import RunningNic
 from mrcnic_model.wire import Ack, Opcode, Write, decode
 
 from .rig import (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mrcnic.console import print_summary
+from mrcnic.cli.console import print_summary
 from mrcnic.errors import InputError
 from mrcnic.run import run_plan
 from tests.sim.run.test_arrivals import plan_of

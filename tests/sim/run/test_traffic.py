@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from mrcnic.capture.pcap import read_capture
 from mrcnic.errors import InputError
-from mrcnic.pcap import read_capture
 from mrcnic_hw.abi.switch import port_register
 from mrcnic_model import wire
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mrcnic.cli.fabric import describe
 from mrcnic.errors import InputError
-from mrcnic.fabric import describe
 from mrcnic.scenario import ideal_us
 from mrcnic.scenario.paths import Paths
 from tests.sim.scenario.helpers import ROOT, plan_of, refusal, write

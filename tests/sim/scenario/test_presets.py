@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
+from mrcnic.cli.fabric import describe
 from mrcnic.errors import InputError
-from mrcnic.fabric import describe
 from mrcnic.scenario.census import FIGURES
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.presets import PRESETS, Published

@@ -6,10 +6,11 @@ from functools import partial
 from math import inf
 
 from mrcnic.backends.base import OutsideMemory, Setup, SinkReport
-from mrcnic.pcap import PcapWriter
+from mrcnic.capture.pcap import PcapWriter
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_model.nic import Access, RunningNic
-from mrcnic_model.nic.nscc import Nscc
+from mrcnic_model.congestion.nscc import Nscc
+from mrcnic_model.host.memory import Access
+from mrcnic_model.running import RunningNic
 
 from .custom import Custom
 from .memory import Memory

@@ -13,8 +13,8 @@ from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_model import wire
-from mrcnic_model.nic.path_state import Health
-from mrcnic_model.nic.serial import PSN_MASK, signed
+from mrcnic_model.engine.path_state import Health
+from mrcnic_model.lib.serial import PSN_MASK, signed
 from mrcnic_model.wire.bodies import WRITE_OPCODES
 from mrcnic_model.wire.roce import RC_WRITE_OPCODES
 

@@ -9,8 +9,8 @@ from typing import cast
 from mrcnic.backends.absent import ABSENT
 from mrcnic.backends.base import Setup, Statistics
 from mrcnic.backends.recording import Track
+from mrcnic.capture.pcap import PcapWriter, capture_path
 from mrcnic.network import Endpoint
-from mrcnic.pcap import PcapWriter, capture_path
 
 from .host import TRANSMIT_CYCLES, TimedHost
 from .plug import ModelPlug

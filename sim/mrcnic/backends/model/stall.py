@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_model.nic import RunningNic
+from mrcnic_model.running import RunningNic
 
 from .scheduler import Scheduler
 

@@ -20,8 +20,8 @@ from mrcnic.backends.rtl.plug import RtlPlug
 from mrcnic.backends.rtl.recorder import add_recorder, take_tracks
 from mrcnic.backends.rtl.tools import BuildError, find_verilator, processors
 from mrcnic.backends.rtl.trace import Kind, checker_for, feed, pin_levels, records
+from mrcnic.capture.pcap import PcapWriter, capture_path
 from mrcnic.network import Endpoint, FaultKind
-from mrcnic.pcap import PcapWriter, capture_path
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.switch import SwitchConfig

@@ -34,8 +34,8 @@ def records(trace: bytes) -> Iterator[tuple[int, int, bool, int, int, bytes]]:
 
 
 def checker_for(name: str, config: NicConfig | SwitchConfig, pinout: Pinout) -> Any:
-    from mrcnic.equivalence.nic import NicChecker
-    from mrcnic.equivalence.switch import SwitchChecker
+    from mrcnic.checks.lockstep.nic import NicChecker
+    from mrcnic.checks.lockstep.switch import SwitchChecker
 
     layouts = {tap: channel.layout for tap, channel in pinout.taps.items()}
     if isinstance(config, NicConfig):

@@ -5,8 +5,8 @@ import pytest
 from mrcnic.backends.base import Setup, SinkReport
 from mrcnic.backends.model import ModelSimulation
 from mrcnic.backends.model.host import PACKET_CYCLES
+from mrcnic.capture.pcap import read_capture
 from mrcnic.network import Endpoint, Fault, FaultKind, Link, Network, Switch
-from mrcnic.pcap import read_capture
 from mrcnic_firmware import Congestion, Nic, QpOptions, Status, Write
 from mrcnic_firmware.switch import SwitchDriver
 from mrcnic_hw.abi.config import NicConfig

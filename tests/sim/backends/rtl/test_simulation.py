@@ -9,8 +9,8 @@ import pytest
 
 from mrcnic.backends.base import SinkReport
 from mrcnic.backends.model.memory import pattern
+from mrcnic.capture.pcap import capture_path, read_capture
 from mrcnic.network import Fault, FaultKind
-from mrcnic.pcap import capture_path, read_capture
 from mrcnic.run.devices import open_nic
 from mrcnic_firmware import QpOptions, Status, Write
 from mrcnic_hw.abi.commands import TICK_NS

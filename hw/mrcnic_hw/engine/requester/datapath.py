@@ -1,0 +1,364 @@
+"""The registers, RAMs and shared steps that the requester's handlers work with."""
+
+from enum import Enum
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
+from amaranth.lib import wiring
+from amaranth.utils import exact_log2
+
+from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, UNIT_BYTES, UNIT_LOG, QpState
+from mrcnic_hw.abi.config import MPR_UNIT, NicConfig
+from mrcnic_hw.abi.rings import STATUS_BITS, Status
+from mrcnic_hw.engine.requester.arrivals import Arrivals
+from mrcnic_hw.engine.requester.round_trip import probe_delay
+from mrcnic_hw.engine.requester.scoreboard import Scoreboard
+from mrcnic_hw.engine.requester.state import INFLIGHT_BITS, Outline, PacketRecord, Sweep
+from mrcnic_hw.lib.bits import add_with_carry, floor_at_zero, minimum, ones_below, saturate, shuffle
+from mrcnic_hw.lib.fifo import Fifo
+from mrcnic_hw.lib.owner import Owner
+from mrcnic_hw.lib.ram import Ram
+from mrcnic_hw.lib.rota import Rota
+from mrcnic_hw.lib.serial import between, distance
+from mrcnic_hw.messages import PAUSE_BITS, TIME_BITS, UNITS_BITS, Messages, PathNews, SignalKind
+from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
+
+QUEUE_DEPTH = 16
+MOST_DOUBLINGS = 10
+JITTER_BITS = 5
+
+
+class Purpose(Enum):
+    """Why a packet is being looked up. Each names the state that follows."""
+
+    RESEND = 0
+    NUDGE = 1
+    SCAN_STEP = 2
+    NACK = 3
+    TIMEOUT = 4
+
+
+class Datapath:
+    """Each step of docs/engine.md is a method, to be called inside a state of the requester's machine.
+
+    The records and the resend queue are written in a handler's last cycles and read in a later handler.
+    An outline is written before its WQE is posted, and used only afterwards.
+    """
+
+    def __init__(self, m: Module, config: NicConfig, owner: Owner, count: wiring.PureInterface) -> None:
+        self.m, self.config, self.owner, self.count = m, config, owner, count
+        self.qp, self.state, self.settings = owner.row, owner.state, owner.settings
+        self.ready = self.state.status == QpState.READY
+        messages = Messages(config)
+
+        m.submodules.records = self._records = Ram(PacketRecord, config.qps * config.mpr)
+        m.submodules.resends = self.resends = Ram(range(config.mpr), config.qps * config.mpr)
+        m.submodules.outlines = self.outlines = Ram(Outline, config.qps * config.wqes)
+        m.submodules.scoreboard = self.scoreboard = Scoreboard(config)
+        m.submodules.arrivals = self.arrivals = Arrivals(config)
+        m.submodules.turns = self.turns = Rota(messages.qp, config.qps)
+        m.submodules.scans = self.scans = Fifo(messages.qp, config.qps)
+        m.submodules.failures = self.failures = Fifo(messages.qp, config.qps)
+        m.submodules.packets = self.packets = Fifo(messages.packet, QUEUE_DEPTH)
+        m.submodules.feedback = self.feedback = Fifo(messages.feedback, QUEUE_DEPTH)
+        m.submodules.signals = self.signals = Fifo(messages.signal, QUEUE_DEPTH)
+        m.submodules.retirements = self.retirements = Fifo(messages.retire, QUEUE_DEPTH)
+
+        def register(shape: object, name: str) -> Signal:
+            return Signal(shape, name=name, reset_less=True)
+
+        self.time = register(TIME_BITS, "time")
+        self.now = self.time[:TIMESTAMP_BITS]
+        self.psn = register(PSN_BITS, "psn")
+        """The packet in hand."""
+        self.behind = register(self.state.outstanding.shape(), "behind")
+        self._locating = Signal(name="locating")
+        self.located = self.state.next_psn - Mux(self._locating, self.behind, 0)
+        """`next_psn`, but in the state `LOCATE`. One source for `psn` spares it a multiplexer."""
+        self.purpose = register(Purpose, "purpose")
+        self.record = register(PacketRecord, "record")
+        self.stored_record = self._records.read_data
+        self.size = Cat(Const(0, 2), self.record.size_words)
+        self.newer = register(PSN_BITS, "newer")
+        """How many PSNs were sent after the one in hand, a cycle later."""
+        self.is_outstanding = register(1, "is_outstanding")
+        self.is_oldest = register(1, "is_oldest")
+        self.is_beyond_mpr = register(1, "is_beyond_mpr")
+        self.mpr = self.state.mpr.shift_left(exact_log2(MPR_UNIT))
+        self.outcome = register(STATUS_BITS, "outcome")
+        """The status with which the state `FAIL` fails the QP."""
+        self.exhausted = register(1, "exhausted")
+        self.waiting = Signal(name="waiting")
+        self.timing = Signal(name="timing")
+        """The ACK timer runs."""
+        self.may_probe = self.settings.learn_probe | self.settings.probe_ticks.any()
+        self.paced = Signal(name="paced")
+        self.probe_delay = Signal(TIMESTAMP_BITS + 1, name="probe_delay")
+        self.pause = register(PAUSE_BITS, "pause")
+        """The least wait that the state `SET_ALARM` sets. Jitter adds up to twice as much."""
+        self._doublings = register(range(MOST_DOUBLINGS + 1), "doublings")
+        self._holds_back = Signal(name="holds_back")
+        self._restarting, self._releasing = Signal(name="restarting"), Signal(name="releasing")
+        self.exponent = Signal(5, name="exponent")
+        self.moved_bytes = Signal(INFLIGHT_BITS, name="moved_bytes")
+        """What `move_inflight` moves: the size of the packet in hand, unless a state drives it."""
+        self.sending = Signal(name="sending")
+        """High throughout the states that add to `inflight`, so that no late condition reaches its adder."""
+        self._moving = Signal(name="moving")
+        self._signal_kind = register(SignalKind, "signal_kind")
+        self._signal_units = register(UNITS_BITS, "signal_units")
+        self._wire()
+
+    def _wire(self) -> None:
+        m, state, settings = self.m, self.state, self.settings
+        upcoming, upcoming_qp = self.owner.next_state, self.owner.next_row
+        place = self.place(self.psn)
+        m.d.comb += [
+            self._records.read_address.eq(place),
+            self._records.write_address.eq(place),
+            self._records.write_data.eq(self.record),
+            self.resends.read_address.eq(self.place(upcoming.resend_head, upcoming_qp)),
+            self.resends.write_address.eq(self.place(state.resend_tail)),
+            self.resends.write_data.eq(self.psn),
+            self.outlines.read_address.eq(Cat(upcoming.send_msn[: self.slot_bits], upcoming_qp)),
+            self.scoreboard.qp.eq(self.qp),
+            self.scoreboard.psn.eq(self.psn),
+            self.arrivals.words.p.qp.eq(self.qp),
+            self.arrivals.words.p.epoch.eq(settings.epoch),
+            self.arrivals.words.p.psn.eq(self.scoreboard.news_word),
+            self.arrivals.words.p.bits.eq(self.scoreboard.news),
+            self.waiting.eq((state.outstanding != 0) | (state.acked_msn != state.send_msn)),
+            self.timing.eq(self.ready & self.waiting & ~state.streaming & ~state.holding),
+            self.paced.eq(~(state.cwnd[UNIT_LOG:] & ~ones_below(settings.pmtu_log, 16)).any()),
+            self.probe_delay.eq(probe_delay(state.round_trip, settings)),
+            self.moved_bytes.eq(self.size),
+            self.packets.i.p.paced.eq(self.paced),
+            self.exponent.eq(minimum(settings.timeout + state.backoff, MAX_TIMEOUT_EXPONENT)),
+            self.packets.i.p.epoch.eq(settings.epoch),
+            self.packets.i.p.psn.eq(self.psn),
+            self.packets.i.p.msn.eq(self.record.msn),
+            self.feedback.i.p.psn.eq(self.psn),
+            self.retirements.i.p.cq.eq(settings.send_cq),
+            self.retirements.i.p.first.eq(state.acked_msn),
+            self.signals.i.p.kind.eq(self._signal_kind),
+            self.signals.i.p.units.eq(self._signal_units),
+            self.signals.i.p.inflight_units.eq(saturate(floor_at_zero(state.inflight)[UNIT_LOG:], 16)),
+        ]
+        for queue in (
+            self.turns,
+            self.scans,
+            self.failures,
+            self.packets,
+            self.feedback,
+            self.signals,
+            self.retirements,
+        ):
+            m.d.comb += queue.i.p.qp.eq(self.qp)
+        retry_limit = settings.retry_linear + settings.retry_exponential
+        with m.If(self.owner.busy):
+            m.d.sync += [
+                self.newer.eq(self.newer_than(self.psn)),
+                self.is_outstanding.eq(self.newer < state.outstanding),
+                self.is_oldest.eq(self.newer[: len(self.behind)] + 1 == state.outstanding),
+                self.exhausted.eq(
+                    (settings.retry_exponential < RETRY_FOR_EVER) & (state.retries >= retry_limit)
+                ),
+            ]
+
+    def shared_steps(self) -> None:
+        """Call after the state machine, for the reason that `Owner.dispatch` gives."""
+        m, state = self.m, self.state
+        with m.If(self._moving):
+            change = Mux(self.sending, self.moved_bytes, ~self.moved_bytes)
+            m.d.sync += state.inflight.eq(add_with_carry(state.inflight, change, ~self.sending))
+        with m.If(self.signals.i.valid):
+            m.d.sync += state.deciding.eq(self.paced)
+        with m.If(self._restarting):
+            m.d.sync += [state.timer_start.eq(self.time), state.probes.eq(0)]
+            with m.If(~state.holding | self._releasing):
+                m.d.sync += state.alarm.eq(self.time + self.probe_delay)
+
+    @property
+    def slot_bits(self) -> int:
+        return (self.config.wqes - 1).bit_length()
+
+    @property
+    def place_bits(self) -> int:
+        return (self.config.mpr - 1).bit_length()
+
+    def place(self, position: Value, qp: Value | None = None) -> Value:
+        """The row of a RAM that has one for each PSN of each QP's window."""
+        return Cat(position[: self.place_bits], self.qp if qp is None else qp)
+
+    def newer_than(self, psn: Value) -> Value:
+        """How many PSNs were sent after `psn`. The top bit is set if it was never sent."""
+        return between(self.state.next_psn, psn)
+
+    def look_up(self, behind: ValueLike, purpose: Purpose) -> None:
+        """Take `next_psn - behind` in hand with its record, and go on to the state `purpose`."""
+        self.m.d.sync += [self.behind.eq(behind), self.purpose.eq(purpose)]
+        self.m.next = "LOCATE"
+
+    def shared_states(self) -> None:
+        m, state = self.m, self.state
+        with m.State("LOCATE"):
+            m.d.comb += self._locating.eq(1)
+            m.d.sync += self.psn.eq(self.located)
+            m.d.sync += self.is_beyond_mpr.eq(distance(state.outstanding, self.behind) >= self.mpr)
+            m.next = "READ_RECORD"
+        with m.State("READ_RECORD"):
+            m.next = "HOLD_RECORD"
+        with m.State("HOLD_RECORD"):
+            m.d.sync += self.record.eq(self.stored_record)
+            with m.If(self.purpose == Purpose.RESEND):
+                m.d.sync += self.record.sent.eq(self.now)
+            for purpose in Purpose:
+                with m.If(self.purpose == purpose):
+                    m.next = purpose.name
+        with m.State("SIGNAL"):
+            m.d.comb += self.signals.i.valid.eq(1)
+            m.next = "IDLE"
+            with m.If(self._holds_back):
+                m.next = "DOUBLE"
+        self._alarm_states()
+        with m.State("FAIL"):
+            with m.If(self.ready):
+                self.flush()
+                m.d.comb += self.failures.i.valid.eq(1)
+                m.d.sync += [
+                    state.status.eq(QpState.ERROR),
+                    state.outstanding.eq(0),
+                    state.unscanned.eq(0),
+                ]
+            m.next = "IDLE"
+
+    def _alarm_states(self) -> None:
+        m, state, pause = self.m, self.state, self.pause
+        draws = Signal(JITTER_BITS, reset_less=True)
+        with m.State("DOUBLE"):
+            m.d.sync += [self._holds_back.eq(0), self._doublings.eq(self._doublings - 1)]
+            with m.If(self._doublings == 0):
+                m.next = "SET_ALARM"
+            with m.Else():
+                m.d.sync += pause.eq(Mux(pause[-1], -1, pause << 1))
+        with m.State("SET_ALARM"):
+            lfsr = shuffle(state.lfsr) ^ self.time[:8]
+            m.d.sync += [state.lfsr.eq(lfsr), draws.eq(lfsr), state.alarm.eq(self.time + pause)]
+            m.next = "JITTER"
+        with m.State("JITTER"):
+            m.d.sync += [pause.eq(pause >> 1), draws.eq(draws >> 1)]
+            with m.If(draws[0]):
+                m.d.sync += state.alarm.eq(state.alarm + pause)
+            with m.If(draws[1:] == 0):
+                m.next = "IDLE"
+
+    def prepare_alarm(self, ticks: Value, doublings: Value) -> None:
+        """For the state `DOUBLE`."""
+        self.m.d.sync += [self.pause.eq(ticks), self._doublings.eq(minimum(doublings, MOST_DOUBLINGS))]
+
+    def prepare_back_off(self, doublings: Value) -> None:
+        self.prepare_alarm(self.probe_delay[3:] | 1, doublings)
+
+    def retry_oldest(self, *, excused: ValueLike = 0) -> None:
+        """It was refused, or its resend lost. If that keeps happening, the QP holds back."""
+        m, state = self.m, self.state
+        self.count_retry()
+        self.prepare_back_off(floor_at_zero(state.retries - 1))
+        m.d.sync += state.backoff.eq(0)
+        with m.If(state.retries.any() & ~(self.paced | excused)):
+            m.d.sync += [state.holding.eq(1), self._holds_back.eq(1)]
+
+    def sweep(self, kind: Sweep | Value) -> None:
+        """Judge every outstanding packet again. With none, only the transport ACK can be missing."""
+        m, state = self.m, self.state
+        with m.If(state.outstanding != 0):
+            m.d.sync += [state.sweep.eq(kind), state.unscanned.eq(state.outstanding), state.ripening.eq(0)]
+            self.start_scan()
+        with m.Else():
+            m.d.sync += (state.answered if kind is Sweep.PROBE else state.nudge).eq(self.waiting)
+
+    def release(self) -> None:
+        """One in 64 leaves the alarm ringing. Otherwise short pauses could put off the probe for ever."""
+        state = self.state
+        self.m.d.sync += state.holding.eq(0)
+        self.restart()
+        self.wake()
+        all_queued = distance(state.resend_tail, state.resend_head) == state.outstanding
+        with self.m.If(state.lfsr[-6:].any() | all_queued):
+            self.m.d.comb += self._releasing.eq(1)
+            self.queue_up()
+
+    def queue_up(self) -> None:
+        """Wake. With only resends to wait for, the time until its turn is no silence of the peer's."""
+        state = self.state
+        with self.m.If(
+            (state.resend_head != state.resend_tail) & (state.inflight[-1] | (state.inflight == 0))
+        ):
+            self.m.d.sync += state.streaming.eq(1)
+        self.wake()
+
+    def wake(self) -> None:
+        self.m.d.comb += self.turns.i.valid.eq(~self.state.listed)
+        self.m.d.sync += self.state.listed.eq(1)
+
+    def start_scan(self) -> None:
+        self.m.d.comb += self.scans.i.valid.eq(~self.state.scanning)
+        self.m.d.sync += self.state.scanning.eq(1)
+
+    def restart(self) -> None:
+        self.m.d.comb += self._restarting.eq(1)
+
+    def progress(self) -> None:
+        self.restart()
+        for name in ("retries", "backoff", "nudge", "answered", "silent"):
+            self.m.d.sync += self.state[name].eq(0)
+
+    def count_retry(self) -> None:
+        with self.m.If(~self.state.retries.all()):
+            self.m.d.sync += self.state.retries.eq(self.state.retries + 1)
+
+    def move_inflight(self) -> None:
+        """Add `moved_bytes` to `inflight` if `sending`, or else take them from it."""
+        self.m.d.comb += self._moving.eq(1)
+
+    def store_record(self, **changes: ValueLike) -> None:
+        self.m.d.comb += [self._records.write_data[name].eq(value) for name, value in changes.items()]
+        self.m.d.comb += self._records.write_enable.eq(1)
+
+    def send(self, *, ack_request: ValueLike = 0, rtx: int = 0, probe: int = 0) -> None:
+        packet = self.packets.i
+        self.m.d.comb += [packet.valid.eq(1), packet.p.ack_request.eq(ack_request)]
+        self.m.d.comb += [packet.p.rtx.eq(rtx), packet.p.probe.eq(probe)]
+
+    def requeue(self, kind: ValueLike) -> None:
+        """Queue the packet in hand for resending, and go on to signal that as `kind`."""
+        self.store_record(queued=1)
+        self.move_inflight()
+        self.append_resend()
+        self.prepare_signal(kind, (self.size + UNIT_BYTES - 1)[UNIT_LOG:])
+        self.m.next = "SIGNAL"
+
+    def append_resend(self) -> None:
+        self.m.d.comb += self.resends.write_enable.eq(1)
+        self.m.d.sync += self.state.resend_tail.eq(self.state.resend_tail + 1)
+
+    def prepare_signal(self, kind: ValueLike, units: Value) -> None:
+        self.m.d.sync += [self._signal_kind.eq(kind), self._signal_units.eq(units)]
+
+    def tell_paths(self, news: PathNews | Value) -> None:
+        self.m.d.comb += [self.feedback.i.valid.eq(1), self.feedback.i.p.news.eq(news)]
+
+    def retire(self, end: Value, status: ValueLike, *, any_left: Value) -> None:
+        """`any_left` says that `end` is not `acked_msn`."""
+        entry = self.retirements.i
+        self.m.d.comb += [entry.valid.eq(any_left), entry.p.end.eq(end), entry.p.status.eq(status)]
+        self.m.d.sync += self.state.acked_msn.eq(end)
+
+    def flush(self) -> None:
+        """Retire every WQE that has been fetched, the first with the status `outcome`."""
+        state = self.state
+        self.retire(state.posted_msn, self.outcome, any_left=state.posted_msn != state.acked_msn)
+        self.m.d.sync += state.send_msn.eq(state.posted_msn)
+
+    def fail(self, status: Status | Value) -> None:
+        self.m.d.sync += self.outcome.eq(status)
+        self.m.next = "FAIL"

@@ -1,0 +1,166 @@
+"""Finding lost packets: from SACKs (MRC 7.4.5), by a probe (7.4.6) and by timeout (7.4.1, 7.4.2)."""
+
+from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.utils import exact_log2
+
+from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
+from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
+from mrcnic_hw.engine.requester.state import ALARM_BITS, Sweep
+from mrcnic_hw.engine.requester.timers import SHORTEST_TIMEOUT_TICKS
+from mrcnic_hw.lib.bits import ones_below
+from mrcnic_hw.lib.serial import before, distance
+from mrcnic_hw.messages import TIME_BITS, PathNews, SignalKind
+
+LONGEST_TIMED_EXPONENT = 10
+"""After a longer timeout, timestamps may have wrapped and no longer tell a packet's age."""
+PROBES_PER_DOUBLING_LOG = 2
+PROBES_BEFORE_NUDGING_LOG = 3
+
+
+def scan_states(m: Module, d: Datapath) -> None:
+    """Five to seven cycles for one step of the walk, and up to 17 more if the QP then holds back."""
+    state, record = d.state, d.record
+    sweeping = state.sweep != Sweep.NONE
+
+    oldest_spared = Signal.like(d.now, reset_less=True)
+
+    with m.State("SCAN"):
+        m.d.sync += [state.scanning.eq(0), oldest_spared.eq(d.now - state.horizon)]
+        with m.If(~d.ready):
+            m.next = "IDLE"
+        with m.Elif(state.unscanned == 0):
+            m.d.sync += state.sweep.eq(Sweep.NONE)
+            m.next = "IDLE"
+        with m.Else():
+            d.look_up(state.unscanned, Purpose.SCAN_STEP)
+
+    def pass_over(packets: Value | int) -> None:
+        m.d.sync += state.unscanned.eq(state.unscanned - packets)
+        d.start_scan()
+        m.next = "IDLE"
+
+    with m.State("SCAN_STEP"):
+        swept = (state.sweep >= Sweep.TIMEOUT) | (state.sweep == Sweep.FIRST_TIMEOUT) & d.is_oldest
+        with m.If(d.scoreboard.sacked):
+            m.next = "PASS_SACKED"
+        with m.Elif(record.queued | record.resent & ~sweeping):
+            m.next = "PASS"
+        with m.Elif(swept | (distance(d.now, record.sent) > oldest_spared)):
+            m.next = "LOSE"
+        with m.Elif(record.resent):
+            m.next = "PASS"
+        with m.Else():
+            m.d.sync += state.sweep.eq(Sweep.NONE)
+            m.next = "IDLE"
+
+    with m.State("PASS"):
+        pass_over(1)
+    with m.State("PASS_SACKED"):
+        pass_over(d.scoreboard.run)
+
+    with m.State("LOSE"):
+        # A timeout has counted its own retry.
+        counts = d.is_oldest & record.resent & state.sweep.matches(Sweep.PROBE, Sweep.CARRIER)
+        with m.If(counts & d.exhausted):
+            m.d.sync += state.sweep.eq(Sweep.NONE)
+            d.fail(Status.RETRY_EXCEEDED)
+        with m.Else():
+            pass_over(1)
+            d.requeue(SignalKind.LOSS)
+            m.d.comb += d.count.losses.eq(1)
+            with m.If(counts):
+                d.retry_oldest(excused=state.sweep == Sweep.CARRIER)
+            with m.If(state.sweep == Sweep.CARRIER):
+                m.next = "EXCUSE"
+            with m.Else():
+                d.tell_paths(PathNews.LOST)
+
+    with m.State("EXCUSE"):
+        d.wake()
+        m.next = "IDLE"
+
+    with m.State("RETURNED"):
+        with m.If(d.ready & state.silent):
+            m.d.sync += state.silent.eq(0)
+            d.sweep(Sweep.CARRIER)
+            d.wake()
+            # A nudge spends no retry, so its timer must run on however often the carrier changes.
+            with m.If(state.outstanding != 0):
+                m.d.sync += state.backoff.eq(0)
+                d.release()
+        m.next = "IDLE"
+
+
+def timer_states(m: Module, d: Datapath, room: Value) -> None:
+    """Three cycles for a visit, seven for a timeout, and six to 19 for a probe."""
+    state, settings = d.state, d.settings
+    elapsed = Signal(TIME_BITS, reset_less=True)
+    exponent, spared = Signal.like(d.exponent, reset_less=True), Signal.like(d.now, reset_less=True)
+    expired, rings, ripe = Signal(), Signal(), Signal()
+
+    with m.State("TIMER"):
+        m.d.sync += [
+            elapsed.eq(d.time - state.timer_start),
+            exponent.eq(d.exponent),
+            spared.eq(SHORTEST_TIMEOUT_TICKS // 2 << settings.timeout),
+            rings.eq(~before(d.time[:ALARM_BITS], state.alarm)),
+            ripe.eq(state.ripening & ~before(d.time[:ALARM_BITS], state.ripe_at)),
+        ]
+        m.next = "IDLE"
+        with m.If(d.timing | d.ready & state.holding):
+            m.next = "READ_CLOCK"
+
+    with m.State("READ_CLOCK"):
+        periods = elapsed[exact_log2(SHORTEST_TIMEOUT_TICKS) :]
+        m.d.sync += expired.eq((periods & ~ones_below(exponent, len(periods))).any())
+        m.next = "VISIT"
+
+    with m.State("VISIT"):
+        m.next = "IDLE"
+        with m.If(state.holding):
+            with m.If(rings):
+                d.release()
+        with m.Elif(expired):
+            m.d.comb += d.count.timeouts.eq(1)
+            with m.If(d.exhausted):
+                d.fail(Status.RETRY_EXCEEDED)
+            with m.Else():
+                d.count_retry()
+                d.look_up(state.outstanding, Purpose.TIMEOUT)
+        with m.Elif(ripe):
+            m.d.sync += state.ripening.eq(0)
+            with m.If(state.sweep == Sweep.NONE):
+                m.d.sync += state.horizon.eq(state.horizon + state.round_trip.reorder)
+                d.start_scan()
+        with m.Elif(rings & d.may_probe):
+            _probe(m, d, room)
+
+    with m.State("TIMEOUT"):
+        with m.If((state.retries > settings.retry_linear) & (state.backoff < MAX_TIMEOUT_EXPONENT)):
+            m.d.sync += state.backoff.eq(state.backoff + 1)
+        with m.If(state.outstanding != 0):
+            m.d.sync += state.force.eq(state.force | d.paced | d.record.queued)
+        first_and_short = (state.retries == 1) & (settings.timeout <= LONGEST_TIMED_EXPONENT)
+        m.d.sync += [state.horizon.eq(d.now - spared), state.silent.eq(1)]
+        d.sweep(Mux(first_and_short, Sweep.FIRST_TIMEOUT, Sweep.TIMEOUT))
+        d.restart()
+        d.wake()
+        m.next = "IDLE"
+
+
+def _probe(m: Module, d: Datapath, room: Value) -> None:
+    state = d.state
+    m.d.sync += state.silent.eq(1)
+    with m.If(state.answered & (state.outstanding == 0) & state.probes[PROBES_BEFORE_NUDGING_LOG:].any()):
+        m.d.sync += [state.answered.eq(0), state.nudge.eq(1)]
+        d.wake()
+    with m.Elif(room):
+        d.send(probe=1)
+        m.d.comb += d.count.probes.eq(1)
+        with m.If((state.probes == 0) | ~state.probing | before(d.now, state.probed_at)):
+            m.d.sync += [state.probing.eq(1), state.probed_at.eq(d.now)]
+    with m.If(~state.probes.all()):
+        m.d.sync += state.probes.eq(state.probes + 1)
+    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:])
+    m.next = "DOUBLE"

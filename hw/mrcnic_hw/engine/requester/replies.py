@@ -1,0 +1,231 @@
+"""SACKs, NACKs and transport ACKs at the requester (MRC 7.4.4, 8.4, 8.5)."""
+
+from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.lib import data
+
+from mrcnic_hw.abi.commands import UNIT_LOG, Balancer
+from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
+from mrcnic_hw.engine.requester.round_trip import Estimator
+from mrcnic_hw.engine.requester.state import Sweep
+from mrcnic_hw.lib.bits import minimum, saturate
+from mrcnic_hw.lib.serial import before, distance
+from mrcnic_hw.messages import EV_NUMBER_BITS, UNITS_BITS, PathNews, SignalKind
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, NackReason, Opcode, Syndrome
+
+CREDIBLE_UNITS_BITS = 17
+"""No window holds more units than this, so a larger growth of `rcvd_bytes` is a stale count."""
+ALWAYS_SKIP = 2
+RECYCLED_SIZE_LOG = 10
+"""Packets smaller than this come too fast for the paths to hear of each."""
+
+_NAK_STATUS = {
+    Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
+    Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
+    Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
+}
+
+
+class ReplyHandler:
+    """Eight cycles for a SACK, five for a NACK and four for an ACK.
+
+    A SACK that only moves `cack_psn`, and whose news the paths are not told, takes five.
+    A NACK that makes the QP hold back takes up to 17 more.
+    """
+
+    def __init__(self, m: Module, d: Datapath, reply: data.View, room: Value) -> None:
+        """`room` is the sampled room for a SACK's news."""
+        self.m, self.d, self.reply, self._room = m, d, reply, room
+        self._above_cack = Signal(PSN_BITS, name="above_cack", reset_less=True)
+        self._ghost = self._above_cack[-1]
+        self._advances = Signal(name="advances")
+        self._completes = Signal(name="completes", reset_less=True)
+        self._new_units = Signal(24, name="new_units", reset_less=True)
+        self._msn_end = Signal(MSN_BITS, name="msn_end", reset_less=True)
+        self._estimator = Estimator(m, d.state.round_trip, d.settings)
+
+        sack = reply.body.sack
+        m.d.comb += [
+            d.scoreboard.bitmap.eq(sack.bitmap),
+            d.scoreboard.outstanding.eq(d.state.outstanding),
+            d.signals.i.p.timestamp.eq(reply.timestamp),
+            d.signals.i.p.marked.eq(sack.m != 0),
+            d.signals.i.p.penalty.eq(sack.rcv_cwnd_pen),
+            d.signals.i.p.restore.eq(sack.restore_cwnd),
+        ]
+
+    def states(self) -> None:
+        m, d, reply, state = self.m, self.d, self.reply, self.d.state
+        sack = reply.body.sack
+        with m.State("REPLY"):
+            is_sack = reply.opcode == Opcode.SACK
+            m.d.sync += [
+                self._above_cack.eq(d.newer_than(reply.psn)),
+                self._new_units.eq(sack.rcvd_bytes - state.rcvd_units),
+                self._msn_end.eq(reply.body.ack.msn + 1),
+                d.psn.eq(reply.psn + Mux(is_sack, sack.ack_psn_offset.as_signed(), 0)),
+                d.scoreboard.base.eq(reply.psn + sack.sack_offset.as_signed()),
+                d.scoreboard.fill.eq(sack.sack_offset == 0),
+                d.scoreboard.newest.eq(state.next_psn - 1),
+            ]
+            self._estimator.measure(d.now, reply.timestamp)
+            m.next = "SORT_REPLY"
+            with m.If(~d.ready):
+                m.next = "IDLE"
+
+        gain, unacked = Signal(MSN_BITS, reset_less=True), Signal(MSN_BITS, reset_less=True)
+        with m.State("SORT_REPLY"):
+            m.d.sync += [
+                self._advances.eq(self._above_cack < state.outstanding),
+                gain.eq(self._msn_end - state.acked_msn),
+                unacked.eq(distance(state.send_msn, state.acked_msn)),
+                d.purpose.eq(Purpose.NACK),
+            ]
+            with m.If(self._ghost):
+                m.d.comb += d.count.ghost_replies.eq(1)
+                m.next = "IDLE"
+            with m.Elif(reply.opcode == Opcode.SACK):
+                m.d.comb += d.scoreboard.merge.eq(1)
+                self._estimator.smooth()
+                m.next = "SACK"
+            with m.Elif(reply.opcode == Opcode.ACK):
+                m.next = "CHECK_ACK"
+            with m.Elif(reply.body.nack.reason == NackReason.UNEXPECTED_EVENT):
+                d.fail(Status.REMOTE_OPERATION_ERROR)
+            with m.Else():
+                m.next = "HOLD_RECORD"
+
+        with m.State("CHECK_ACK"):
+            m.d.comb += d.count.ghost_replies.eq(~gain[-1] & (gain > unacked))
+            m.d.sync += self._completes.eq(gain != 0)
+            m.next = "ACK"
+            with m.If(gain > unacked):
+                m.next = "IDLE"
+        self._ack_state()
+        self._sack_states()
+        self._nack_state()
+
+    def _advance(self) -> None:
+        m, state = self.m, self.d.state
+        with m.If(self._advances):
+            left = self._above_cack[: len(state.outstanding)]
+            m.d.sync += [state.outstanding.eq(left), state.unscanned.eq(minimum(state.unscanned, left))]
+            self.d.progress()
+
+    def _ack_state(self) -> None:
+        m, d, syndrome = self.m, self.d, self.reply.body.ack.syndrome
+        with m.State("ACK"):
+            self._advance()
+            with m.If(self._completes):
+                d.progress()
+            d.retire(self._msn_end, Status.OK, any_left=self._completes)
+            with m.Switch(syndrome):
+                with m.Case("000-----"):
+                    d.wake()
+                    m.next = "IDLE"
+                for nak, status in _NAK_STATUS.items():
+                    with m.Case(nak):
+                        d.fail(status)
+                with m.Default():
+                    d.fail(Status.BAD_RESPONSE)
+
+    def _sack_states(self) -> None:
+        m, d, state, sack = self.m, self.d, self.d.state, self.reply.body.sack
+        sent = Signal(TIMESTAMP_BITS, reset_less=True)
+        answers = Signal(reset_less=True)
+        timely, resending = Signal(reset_less=True), Signal(reset_less=True)
+        recycles, only_advances = Signal(reset_less=True), Signal(reset_less=True)
+        alone = Signal(reset_less=True)
+        m.d.comb += d.arrivals.words.valid.eq(timely & recycles)
+
+        with m.State("SACK"):
+            fresh = ~sack.pr & (d.newer < state.outstanding)
+            rtx, timestamp = self.reply.rtx, self.reply.timestamp
+            of_earlier_resend = rtx & before(timestamp, d.stored_record.sent)
+            current = state.probing & ~before(timestamp, state.probed_at)
+            self._estimator.widen()
+            m.d.sync += [
+                d.scoreboard.fresh.eq(fresh),
+                timely.eq(fresh & (d.stored_record.resent == rtx) & ~of_earlier_resend),
+                answers.eq(sack.pr & current & ~sack.ack_psn_offset[0] & (state.sweep == Sweep.NONE)),
+                resending.eq(state.resend_head != state.resend_tail),
+                sent.eq(Mux(sack.pr, state.probed_at, d.stored_record.sent)),
+                recycles.eq(
+                    (d.settings.balancer == Balancer.RECYCLE)
+                    & d.stored_record.size_words[RECYCLED_SIZE_LOG - 2 :].any()
+                    & self._room
+                ),
+                alone.eq(self._new_units < d.stored_record.size_words[UNIT_LOG - 3 :]),  # Under two packets.
+                only_advances.eq(d.scoreboard.fill & (sack.bitmap[1:] == 0) & (sack.ack_psn_offset == 0)),
+            ]
+            with m.If(self._new_units[CREDIBLE_UNITS_BITS:].any()):
+                m.d.sync += self._new_units.eq(0)
+            with m.Else():
+                m.d.sync += state.rcvd_units.eq(sack.rcvd_bytes)
+            m.next = "APPLY_SACK"
+
+        with m.State("APPLY_SACK"):
+            units = self._new_units[:CREDIBLE_UNITS_BITS]
+            self._advance()
+            m.d.comb += d.moved_bytes.eq(units.shift_left(UNIT_LOG))
+            d.move_inflight()
+            with m.If(units.any()):
+                m.d.sync += state.retries.eq(0)
+            d.prepare_signal(
+                Mux(sack.pr, SignalKind.PROBE_ANSWER, SignalKind.SACK), saturate(units, UNITS_BITS)
+            )
+            with m.If(timely):
+                mark = Mux(alone, PathNews.MARKED_AGAIN, PathNews.MARKED)
+                bad_news = Mux(sack.m == ALWAYS_SKIP, PathNews.CONDEMNED, mark)
+                d.tell_paths(Mux(sack.m == 0, PathNews.GOOD, bad_news))
+                with m.If(resending):
+                    d.restart()
+            self._adopt_mpr()
+            m.d.comb += d.scoreboard.stop.eq(only_advances & ~d.arrivals.words.valid)
+            with m.If(sack.pr & (sack.m != ALWAYS_SKIP)):
+                d.tell_paths(Mux(sack.m == 0, PathNews.ANSWERED, PathNews.ANSWERED_MARKED))
+                m.d.comb += d.feedback.i.p.psn[:EV_NUMBER_BITS].eq(sack.ack_psn_offset[1:])
+            reorder, judges = state.round_trip.reorder, timely & (state.sweep == Sweep.NONE)
+            with m.If(judges | answers):
+                m.d.sync += state.horizon.eq(sent - reorder)
+            with m.If(judges):
+                m.d.sync += [state.ripening.eq(sack.ooo_count != 0), state.ripe_at.eq(d.time + reorder)]
+                with m.If(sack.ooo_count != 0):
+                    d.start_scan()
+            m.next = "MERGE_SACK"
+
+        with m.State("MERGE_SACK"), m.If(~d.scoreboard.merging):
+            m.d.comb += d.signals.i.valid.eq(1)
+            with m.If(answers):
+                m.d.sync += state.probing.eq(0)
+                d.sweep(Sweep.PROBE)
+            m.next = "IDLE"
+
+    def _adopt_mpr(self) -> None:
+        """MRC 7.5.4."""
+        m, d, mpr = self.m, self.d, self.reply.body.sack.mpr
+        with m.If(d.settings.dynamic_mpr):
+            with m.If(mpr == 0):
+                m.d.comb += d.count.zero_mprs.eq(1)
+            with m.Elif(self._advances):
+                m.d.sync += d.state.mpr.eq(minimum(mpr, d.config.mpr // MPR_UNIT))
+
+    def _nack_state(self) -> None:
+        m, d, reason = self.m, self.d, self.reply.body.nack.reason
+        with m.State("NACK"):
+            about_latest = self.reply.rtx | ~d.record.resent
+            with m.If(~d.is_outstanding | d.scoreboard.sacked | d.record.queued | ~about_latest):
+                m.next = "IDLE"
+            with m.Elif(d.is_oldest & d.exhausted):
+                d.fail(Status.RETRY_EXCEEDED)
+            with m.Else():
+                with m.If(d.is_oldest):
+                    d.retry_oldest()
+                on_the_way, last_hop = reason == NackReason.TRIMMED, reason == NackReason.TRIMMED_LAST_HOP
+                with m.If(on_the_way):
+                    d.tell_paths(PathNews.TRIMMED)
+                d.requeue(
+                    Mux(on_the_way, SignalKind.TRIM, Mux(last_hop, SignalKind.LAST_HOP_TRIM, SignalKind.NACK))
+                )
+                m.d.comb += d.count.nacks.eq(1)

@@ -1,0 +1,119 @@
+"""What the requester keeps for each QP and for each outstanding packet."""
+
+from enum import IntEnum
+
+from amaranth.hdl import signed
+from amaranth.lib import data
+
+from mrcnic_hw.abi.commands import QP_CONTEXT
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.rings import STATUS_BITS
+from mrcnic_hw.engine.requester.round_trip import RoundTrip
+from mrcnic_hw.lib.layout import subset
+from mrcnic_hw.messages import CWND_BITS, SIZE_BITS, TIME_BITS
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
+
+INFLIGHT_BITS = 26
+ALARM_BITS = 18
+"""Of a time that is less than 16 ms away."""
+
+
+class Sweep(IntEnum):
+    """What a scan of all outstanding packets follows. After the last two, every one is lost."""
+
+    NONE = 0
+    PROBE = 1
+    FIRST_TIMEOUT = 2
+    TIMEOUT = 3
+    CARRIER = 4
+
+
+Settings = data.StructLayout(
+    subset(
+        QP_CONTEXT,
+        "pmtu_log",
+        "send_cq",
+        "epoch",
+        "dynamic_mpr",
+        "balancer",
+        "asking_units",
+        "timeout",
+        "retry_linear",
+        "retry_exponential",
+        "reorder_ticks",
+        "probe_ticks",
+        "learn_reorder",
+        "learn_probe",
+    )
+)
+
+# Sizes are multiples of 4, so they are stored in words.
+PacketRecord = data.StructLayout(
+    {"msn": MSN_BITS, "size_words": SIZE_BITS - 2, "sent": TIMESTAMP_BITS, "resent": 1, "queued": 1}
+)
+
+Outline = data.StructLayout(
+    {"last_psn": PSN_BITS, "last_size": SIZE_BITS, "status": STATUS_BITS, "signaled": 1}
+)
+
+
+def state(config: NicConfig) -> data.StructLayout:
+    packets, place = range(config.mpr + 1), range(2 * config.mpr)
+    return data.StructLayout(
+        {
+            "status": 2,
+            "next_psn": PSN_BITS,
+            "outstanding": packets,
+            "unscanned": packets,
+            "acked_msn": MSN_BITS,
+            "send_msn": MSN_BITS,
+            "posted_msn": MSN_BITS,
+            "cwnd": CWND_BITS,
+            "inflight": signed(INFLIGHT_BITS),
+            "mpr": QP_CONTEXT.fields["send_mpr"].bits,
+            "rcvd_units": 24,
+            "resend_head": place,
+            "resend_tail": place,
+            "horizon": TIMESTAMP_BITS,
+            "sweep": Sweep,
+            "timer_start": TIME_BITS,
+            "round_trip": RoundTrip,
+            "alarm": ALARM_BITS,
+            "probes": 5,
+            "probed_at": TIMESTAMP_BITS,
+            "probing": 1,
+            "answered": 1,
+            "ripening": 1,
+            "ripe_at": ALARM_BITS,
+            "holding": 1,
+            "deciding": 1,
+            "silent": 1,
+            "lfsr": 16,
+            "unasked": 5,
+            "faulty": 1,
+            "streaming": 1,
+            "retries": 6,
+            "backoff": 5,
+            "force": 1,
+            "nudge": 1,
+            "listed": 1,
+            "scanning": 1,
+        }
+    )
+
+
+Report = data.StructLayout(
+    {
+        "next_psn": PSN_BITS,
+        "send_state": 2,
+        "retries": 6,
+        "cwnd": CWND_BITS,
+        "listed": 1,
+        "inflight": 32,
+        "outstanding": 16,
+        "resends": 16,
+        "acked_msn": MSN_BITS,
+        "send_msn": MSN_BITS,
+        "posted_msn": MSN_BITS,
+    }
+)

@@ -1,0 +1,91 @@
+"""The ACK timers (MRC 7.4.1), and the alarms for probes, pacing and the reorder window."""
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.engine.requester.state import ALARM_BITS
+from mrcnic_hw.lib.ram import Ram
+from mrcnic_hw.lib.serial import before
+from mrcnic_hw.messages import TIME_BITS, Messages
+
+SHORTEST_TIMEOUT_TICKS = 8
+
+
+class Timers(wiring.Component):
+    """A timeout and an alarm per QP, scanned at one a cycle whatever the load.
+
+    A deadline that has passed is offered as a visit within one round of the QPs. The scan waits while a visit
+    is refused. It reads a row again if that was being written, which is never so two cycles running.
+
+    Members
+    -------
+    updates : In
+        If `timed`, a QP's timer runs from `start` for 8 << `exponent` ticks. It is also due at `alarm` if
+        `alarmed`, and at `ripe_at` if `ripening`.
+    visits : Out
+    running : Out
+        Some timer may be armed. Falls within two rounds and three cycles after the last is stopped.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._qps = config.qps
+        update = data.StructLayout(
+            {"qp": range(config.qps), "timed": 1, "start": TIME_BITS, "exponent": 5}
+            | {"alarmed": 1, "alarm": ALARM_BITS, "ripening": 1, "ripe_at": ALARM_BITS}
+        )
+        super().__init__(
+            {
+                "enabled": In(1),
+                "time": In(TIME_BITS),
+                "updates": In(stream.Signature(update, always_ready=True)),
+                "visits": Out(stream.Signature(Messages(config).qp)),
+                "running": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        deadline = data.StructLayout({"timed": 1, "at": TIME_BITS, "alarmed": 1, "alarm": ALARM_BITS})
+        m.submodules.deadlines = deadlines = Ram(deadline, self._qps)
+        found, written = deadlines.read_data, deadlines.write_data
+
+        update, updating = Signal.like(self.updates.payload, reset_less=True), Signal()
+        m.d.sync += [updating.eq(self.updates.valid), deadlines.write_enable.eq(updating)]
+        with m.If(self.updates.valid):
+            m.d.sync += update.eq(self.updates.payload)
+        with m.If(updating):
+            timeout = (SHORTEST_TIMEOUT_TICKS << update.exponent)[:TIME_BITS]
+            ripens_first = update.ripening & (~update.alarmed | before(update.ripe_at, update.alarm))
+            m.d.sync += [
+                deadlines.write_address.eq(update.qp),
+                written.timed.eq(update.timed),
+                written.at.eq(update.start + timeout),
+                written.alarmed.eq(update.alarmed | update.ripening),
+                written.alarm.eq(Mux(ripens_first, update.ripe_at, update.alarm)),
+            ]
+
+        row, read_row, read, armed_in_round = (
+            Signal(range(self._qps)),
+            Signal(range(self._qps)),
+            Signal(),
+            Signal(),
+        )
+        clash = deadlines.write_enable & (deadlines.write_address == row)
+        m.d.comb += [deadlines.read_address.eq(row), deadlines.read_enable.eq(~self.visits.valid)]
+        with m.If(self.visits.valid):
+            m.d.sync += self.visits.valid.eq(~self.visits.ready)
+        with m.Else():
+            m.d.sync += [read.eq(self.enabled & ~clash), read_row.eq(row), self.visits.p.qp.eq(read_row)]
+            with m.If(~clash):
+                m.d.sync += row.eq(row + 1)
+                with m.If(row == 0):
+                    m.d.sync += [self.running.eq(armed_in_round), armed_in_round.eq(0)]
+            with m.If(read & (found.timed | found.alarmed)):
+                m.d.sync += [armed_in_round.eq(1), self.running.eq(1)]
+                rings = found.alarmed & ~before(self.time[:ALARM_BITS], found.alarm)
+                m.d.sync += self.visits.valid.eq(rings | found.timed & ~before(self.time, found.at))
+        with m.If(deadlines.write_enable & (written.timed | written.alarmed)):
+            m.d.sync += [armed_in_round.eq(1), self.running.eq(1)]
+        return m

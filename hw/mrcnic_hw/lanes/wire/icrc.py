@@ -1,0 +1,144 @@
+"""The invariant CRC: CRC-32 over eight bytes of ones and the IP packet, with its variant fields as ones.
+
+The first four of those bytes cancel the initial value, and zeros leave a state of zero alone. So the sum
+starts at zero in the beat that has the word before the IP header. It reads that word as ones, and any before
+it as zeros.
+"""
+
+from collections.abc import Sequence
+from functools import cache, reduce
+from operator import or_, xor
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from mrcnic_hw.lanes.wire.beats import Grid, words_in
+from mrcnic_hw.lanes.wire.headers import IP_WORD, PLANS, WORD_BITS, Plan, field_bits
+
+_POLYNOMIAL = 0xEDB88320
+_ONES = (1 << WORD_BITS) - 1
+_CHUNK_BITS = 64
+"""Verilator computes with signals of up to this width as whole numbers."""
+_VARIANT_FIELDS = {
+    "ipv4": ("dscp", "ecn", "hop_limit", "checksum"),
+    "ipv6": ("dscp", "ecn", "flow_label", "hop_limit"),
+    "udp": ("checksum",),
+    "bth": ("variant",),
+}
+
+
+def _forward(state: int, bits: int) -> int:
+    """The state after that many zero bits."""
+    for _ in range(bits):
+        state = state >> 1 ^ (_POLYNOMIAL if state & 1 else 0)
+    return state
+
+
+def _backward(state: int, bits: int) -> int:
+    for _ in range(bits):
+        state = (state ^ _POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1
+    return state
+
+
+def _multiply(chunks: Sequence[Value], columns: Sequence[int]) -> Value:
+    """The XOR of the columns whose bit is set in `chunks`, which are equally wide."""
+    width, bits = len(chunks[0]), []
+    for row in range(WORD_BITS):
+        mask = sum((column >> row & 1) << bit for bit, column in enumerate(columns))
+        terms = (chunk & Const(mask >> width * index, width) for index, chunk in enumerate(chunks))
+        bits.append(reduce(xor, terms).xor())
+    return Cat(bits)
+
+
+@cache
+def _beat_columns(data_bits: int) -> list[int]:
+    return [_forward(1, data_bits - bit) for bit in range(data_bits)]
+
+
+def _read_as_ones(plan: Plan) -> int:
+    mask = _ONES << WORD_BITS * (IP_WORD - 1)
+    for name in (plan.ip, "udp", "bth"):
+        mask |= field_bits(name, *_VARIANT_FIELDS[name]) << WORD_BITS * plan.starts[name]
+    return mask
+
+
+def unwind(state: Value, words: int) -> Value:
+    """The state before that many words of zeros."""
+    return _multiply([state], [_backward(1 << bit, WORD_BITS * words) for bit in range(WORD_BITS)])
+
+
+def residue(words: int) -> int:
+    """The state after a packet, its correct iCRC and that many words of zeros."""
+    return _forward(_ONES, WORD_BITS * (words + 1))
+
+
+class IcrcSum(wiring.Component):
+    """The running CRC of a frame, one beat a cycle. `state` includes a beat two cycles after it is given.
+
+    Members
+    -------
+    advance : In
+        Nothing moves while this is low.
+    data, at, ipv6 : In
+        A beat, which of the header's beats it is, and the frame's IP version.
+    turned : In
+        The frame lies in the grid's `turned`. Only if the sum is `turnable`.
+    counted : In
+        The beat's words that belong to the sum. The others count as zeros, but a beat with none is left out.
+    state : Out
+    """
+
+    def __init__(self, grid: Grid, *, turnable: bool) -> None:
+        self._grid = grid
+        self._grids = [grid, grid.turned] if turnable and grid.turned != grid else [grid]
+        super().__init__(
+            {
+                "advance": In(1, init=1),
+                "data": In(grid.data_bits),
+                "at": In(self._grids[-1].header_beats),
+                "turned": In(1),
+                "ipv6": In(1),
+                "counted": In(grid.words),
+                "state": Out(WORD_BITS),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        bits = self._grid.data_bits
+        width = min(bits, _CHUNK_BITS)
+        masked = [Signal(width, name=f"masked{index}", reset_less=True) for index in range(bits // width)]
+        valid, first, leading = Signal(), Signal(), Signal(width)
+        m.d.comb += leading.eq(masked[0] ^ Mux(first, 0, self.state))
+        with m.If(self.advance):
+            m.d.sync += [
+                valid.eq(self.counted[0]),
+                first.eq(reduce(or_, (at[grid.locate(IP_WORD - 1)[0]] for grid, at in self._ats()))),
+            ]
+            with m.If(self.counted[0]):
+                words, count = self._masked(), width // WORD_BITS
+                for index, chunk in enumerate(masked):
+                    m.d.sync += chunk.eq(Cat(words[index * count : (index + 1) * count]))
+            with m.If(valid):
+                m.d.sync += self.state.eq(_multiply([leading, *masked[1:]], _beat_columns(bits)))
+        return m
+
+    def _ats(self) -> list[tuple[Grid, Value]]:
+        """For each grid, `at` if the frame lies in it."""
+        if len(self._grids) == 1:
+            return [(self._grid, self.at)]
+        return [(grid, Mux(self.turned == index, self.at, 0)) for index, grid in enumerate(self._grids)]
+
+    def _masked(self) -> list[Value]:
+        words = words_in(self.data)
+        masks = [_read_as_ones(plan) for plan in PLANS[:2]]
+        for grid, at in self._ats():
+            beat, first_slot = grid.locate(IP_WORD - 1)
+            words[:first_slot] = [Mux(at[beat], 0, word) for word in words[:first_slot]]
+            for word in range(IP_WORD - 1, PLANS[1].end):
+                beat, slot = grid.locate(word)
+                in_ipv4, in_ipv6 = (mask >> WORD_BITS * word & _ONES for mask in masks)
+                if in_ipv4 or in_ipv6:
+                    words[slot] |= Mux(at[beat], Mux(self.ipv6, in_ipv6, in_ipv4), 0)
+        return [Mux(counted, word, 0) for counted, word in zip(self.counted, words, strict=True)]

@@ -1,0 +1,145 @@
+"""From a frame to its form and rows of payload."""
+
+from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out, PureInterface
+
+from mrcnic_hw.lanes.wire.beats import Grid
+from mrcnic_hw.lanes.wire.fields import Fields, parsed_beat
+from mrcnic_hw.lanes.wire.headers import IP_WORD, WORD_BITS, is_write, kind_of, planned, rc_kind_of, words_of
+from mrcnic_hw.lanes.wire.icrc import IcrcSum, residue
+from mrcnic_hw.lanes.wire.unwrapper import ORIGIN, Unwrapper
+from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.protocol import RC_OPENING, is_rc
+
+_UNWRAPPED = ("data", "last", "at", "index", "link", "last_byte")
+_PARSED = (*_UNWRAPPED, "form", "icrc_word")
+
+
+def _copy(target: PureInterface, source: PureInterface | Unwrapper, names: tuple[str, ...]) -> list:
+    return [getattr(target, name).eq(getattr(source, name)) for name in names]
+
+
+class FrameParser(wiring.Component):
+    """Find the headers, payload and iCRC of each frame. It judges nothing, and never stalls.
+
+    Members
+    -------
+    frames : In(stream.Signature(Beat))
+        Of any length, with or without gaps.
+    mac, member : In
+        For the `Unwrapper`.
+    early, late : Out(parsed_beat)
+        The same beats, one cycle apart. A frame's last is `early` three cycles after it arrives.
+    row : Out
+        The data of `late`, a cycle later.
+    row_valid : Out
+        It holds payload of a write. In the cycle after a last row, only one of RC can.
+    intact : Out
+        With the last row: the iCRC is right.
+    busy : Out
+    """
+
+    def __init__(self, data_bits: int, roce: int = 0) -> None:
+        self._roce = roce
+        self._grid = Grid(data_bits, ORIGIN)
+        super().__init__(
+            {
+                "frames": In(stream.Signature(Beat(data_bits))),
+                "mac": In(48),
+                "member": In(1, init=1),
+                "early": Out(parsed_beat(data_bits, roce)),
+                "late": Out(parsed_beat(data_bits, roce)),
+                "intact": Out(1),
+                "row_valid": Out(1),
+                "row": Out(data_bits),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.unwrapper = unwrapper = Unwrapper(self._grid.data_bits)
+        wiring.connect(m, wiring.flipped(self.frames), unwrapper.frames)
+        m.d.comb += [unwrapper.mac.eq(self.mac), unwrapper.member.eq(self.member)]
+        aligned = parsed_beat(self._grid.data_bits, self._roce).create(path=("aligned",))
+        m.d.comb += [
+            *_copy(aligned, unwrapper, ("valid", *_UNWRAPPED)),
+            aligned.form.ipv6.eq(unwrapper.link.ipv6),
+        ]
+
+        formed = self._stage(m, "formed", aligned, _UNWRAPPED)
+        self._find_form(m, aligned, formed)
+        summed = self._stage(m, "summed", formed, _PARSED)
+        self._pick_rows(m, summed, self._check_icrc(m, formed, summed))
+        m.d.comb += [
+            *_copy(self.early, formed, ("valid", *_PARSED)),
+            *_copy(self.late, summed, ("valid", *_PARSED)),
+            self.busy.eq(unwrapper.busy | formed.valid | summed.valid),
+        ]
+        return m
+
+    def _stage(self, m: Module, name: str, earlier: PureInterface, copied: tuple[str, ...]) -> PureInterface:
+        stage = earlier.signature.create(path=(name,))
+        for member in _PARSED:
+            # Any first `form` would do, but an unknown one spreads in a four-state simulator.
+            held = Signal.like(getattr(stage, member), name=f"{name}_{member}", reset_less=member != "form")
+            setattr(stage, member, held)
+        m.d.sync += stage.valid.eq(earlier.valid)
+        with m.If(earlier.valid):
+            m.d.sync += _copy(stage, earlier, copied)
+        return stage
+
+    def _find_form(self, m: Module, aligned: PureInterface, formed: PureInterface) -> None:
+        fields = Fields(m, aligned)
+        with m.If(aligned.valid):
+            m.d.sync += formed.form.ipv6.eq(aligned.form.ipv6)
+            with m.If(aligned.at[0]):
+                m.d.sync += formed.icrc_word.eq(-1)
+        for name, uncounted in (("ipv4", IP_WORD), ("ipv6", IP_WORD + words_of("ipv6"))):
+            for length in fields.passing(name, "length"):
+                m.d.sync += formed.icrc_word.eq(length[2:] + (uncounted - 1 - ORIGIN))
+        for opcode in fields.passing("bth", "opcode"):
+            m.d.sync += formed.form.kind.eq(kind_of(opcode))
+            if self._roce:
+                m.d.sync += [
+                    formed.form.rc.eq(is_rc(opcode)),
+                    formed.form.reth.eq(opcode.matches(*RC_OPENING)),
+                ]
+                with m.If(is_rc(opcode)):
+                    m.d.sync += formed.form.kind.eq(rc_kind_of(opcode))
+        fields.capture(formed.form.ts, "bth", "ts")
+
+    def _check_icrc(self, m: Module, formed: PureInterface, summed: PureInterface) -> Signal:
+        """Returns whether `summed` has a word that precedes the iCRC."""
+        grid, low = self._grid, self._grid.slot_bits
+        m.submodules.icrc = icrc = IcrcSum(grid, turnable=False)
+        m.d.comb += [
+            icrc.data.eq(formed.data),
+            icrc.at.eq(formed.at),
+            icrc.ipv6.eq(formed.form.ipv6),
+        ]
+        icrc_beat, icrc_slot = formed.icrc_word[low:], formed.icrc_word[:low]
+        passed, before_icrc = Signal(), Signal()
+        arrived = formed.index == icrc_beat
+        m.d.sync += before_icrc.eq(0)
+        with m.If(formed.valid):
+            m.d.sync += passed.eq((passed | arrived) & ~formed.last)
+            with m.If(~passed):
+                m.d.comb += icrc.counted.eq(Mux(arrived, (2 << icrc_slot) - 1, -1))
+                m.d.sync += before_icrc.eq(~arrived | (icrc_slot != 0))
+
+        residues = Array(Const(residue(grid.words - 1 - slot), WORD_BITS) for slot in range(grid.words))
+        final_slot = Signal(low)
+        m.d.sync += final_slot.eq(summed.icrc_word)
+        m.d.comb += self.intact.eq(icrc.state == residues[final_slot])
+        return before_icrc
+
+    def _pick_rows(self, m: Module, summed: PureInterface, before_icrc: Value) -> None:
+        started, row = Signal(), Signal.like(self.row, reset_less=True)
+        first_beat = planned(summed.form, lambda plan: self._grid.locate(plan.end)[0])
+        starting = is_write(summed.form.kind) & summed.at.bit_select(first_beat, 1)
+        m.d.sync += self.row_valid.eq(before_icrc & (started | starting))
+        with m.If(summed.valid):
+            m.d.sync += [started.eq((started | starting) & ~summed.last), row.eq(summed.data)]
+        m.d.comb += self.row.eq(row)

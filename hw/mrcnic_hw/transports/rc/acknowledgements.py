@@ -1,0 +1,109 @@
+"""ACKs, NAKs and CNPs at an RC sender."""
+
+from amaranth.hdl import Module, Signal
+from amaranth.lib import data
+
+from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.abi.roce import RNR_FOR_EVER
+from mrcnic_hw.lib.bits import floor_at_zero
+from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, SEQUENCE_NAK, RcOpcode, Syndrome
+from mrcnic_hw.transports.rc.steps import Steps
+
+_ACK, _RNR_NAK = "000-----", "001-----"
+_NAK_STATUS = {
+    Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
+    Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
+    Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
+}
+
+
+def reply_states(m: Module, s: Steps, reply: data.View) -> None:
+    """One cycle for a CNP. Five for an ACK of anything new, and two more for each WQE that it ends."""
+    state, syndrome = s.state, reply.body.ack.syndrome
+    covered, first_msn = Signal(PSN_BITS, reset_less=True), Signal(MSN_BITS, reset_less=True)
+    is_ack = syndrome.matches(_ACK)
+
+    with m.State("REPLY"):
+        m.d.sync += [covered.eq(reply.psn + is_ack - state.acked_psn), first_msn.eq(state.acked_msn)]
+        m.next = "IDLE"
+        with m.If(s.ready), m.Switch(reply.opcode):
+            with m.Case(RcOpcode.CNP):
+                m.d.comb += s.count.cnps_received.eq(1)
+                with m.If(s.settings.dcqcn):
+                    s.signal(cnp=1)
+            with m.Case(RcOpcode.ACK):
+                m.next = "SORT_REPLY"
+            with m.Default():
+                m.d.comb += s.count.ghost_replies.eq(1)
+
+    with m.State("SORT_REPLY"):
+        s.look_up(state.acked_msn)
+        with m.If(covered + ~is_ack > state.outstanding):
+            m.d.comb += s.count.ghost_replies.eq(~covered[-1])
+            m.next = "IDLE"
+        with m.Elif(covered == 0):
+            m.next = "OBEY"
+        with m.Else():
+            m.next = "WALK"
+
+    with m.State("READ_OUTLINE"):
+        s.look_up(state.acked_msn)
+        m.next = "WALK"
+    with m.State("WALK"):
+        m.next = "ADVANCE"
+        with m.If(state.acked_msn != state.posted_msn):
+            with m.If(distance(s.outline.last_psn, state.acked_psn) < covered):
+                m.d.sync += state.acked_msn.eq(state.acked_msn + 1)
+                m.next = "READ_OUTLINE"
+
+    with m.State("ADVANCE"):
+        s.retire(first_msn, state.acked_msn, Status.OK)
+        m.d.sync += [
+            state.acked_psn.eq(state.acked_psn + covered),
+            *(
+                state[name].eq(floor_at_zero(state[name] - covered))
+                for name in ("outstanding", "sent", "asked")
+            ),
+            *(state[name].eq(0) for name in ("retries", "backoff", "rnr_retries", "holding")),
+            state.timer_start.eq(s.time),
+        ]
+        with m.If(covered >= state.sent):
+            m.d.sync += state.send_msn.eq(state.acked_msn)
+        s.wake()
+        m.next = "OBEY"
+
+    with m.State("OBEY"):
+        m.next = "IDLE"
+        with m.Switch(syndrome):
+            with m.Case(_ACK):
+                pass
+            with m.Case(_RNR_NAK), m.If(~state.holding):
+                _hold(m, s, syndrome[: len(state.rnr_timer)])
+            with m.Case(SEQUENCE_NAK), m.If(~state.holding):
+                m.d.comb += s.count.sequence_naks.eq(1)
+                m.next = "GO_BACK"
+                with m.If(covered == 0):
+                    m.next = "RETRY"
+            for nak, status in _NAK_STATUS.items():
+                with m.Case(nak):
+                    s.fail(status)
+            with m.Default():
+                s.fail(Status.BAD_RESPONSE)
+
+
+def _hold(m: Module, s: Steps, timer: Signal) -> None:
+    state, limit = s.state, s.settings.rnr_retry
+    m.d.comb += s.count.rnr_naks.eq(1)
+    with m.If((limit != RNR_FOR_EVER) & (state.rnr_retries >= limit)):
+        s.fail(Status.RNR_RETRY_EXCEEDED)
+    with m.Else():
+        s.go_back()
+        m.d.sync += [
+            state.rnr_retries.eq(state.rnr_retries + ~state.rnr_retries.all()),
+            state.retries.eq(0),
+            state.backoff.eq(0),
+            state.holding.eq(1),
+            state.rnr_timer.eq(timer),
+            state.timer_start.eq(s.time),
+        ]

@@ -1,0 +1,1 @@
+"""Verilog, bitstreams, synthesis reports and the C library."""

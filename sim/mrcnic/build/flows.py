@@ -1,0 +1,94 @@
+"""`mrcnic build`: run a target's flow, and write its report."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from mrcnic.errors import InputError
+from mrcnic.files import claim_folder, prepare_folder, write_whole
+from mrcnic_boards import tools
+from mrcnic_boards.report import REPORT_FILE, Report
+from mrcnic_boards.tools import SetupError
+
+_WORKING_FILES = (
+    *("design.v", "design.json", "design.lpf", "design.config", "script.ys", "yosys.log", "nextpnr.json"),
+    *("cells.json", "cells.lib", "inverter.v", "mapping.abc", "mapping.constr", "timed.v", "timing.tcl"),
+    "sta.log",
+)
+"""What the flows write beside their results."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The command's arguments."""
+
+    target: str
+    folder: Path
+    seed: int
+    program: bool
+    liberty: Path | None
+    profile: str | None = None
+    overrides: Sequence[str] = ()
+
+
+Flow = Callable[[], Report]
+
+
+def _technology(request: Request) -> Flow:
+    from mrcnic.build.technology import plan_measurement
+
+    return plan_measurement(request)
+
+
+def _board(request: Request) -> Flow:
+    if not find_spec("amaranth_boards"):
+        raise SetupError(f"amaranth-boards is not installed; {tools.INSTALL_REMEDY}")
+    from mrcnic_boards import bitstream, ecp5
+
+    for tool in ecp5.TOOLS:
+        tools.find_yowasp(tool)
+    if request.program:
+        bitstream.find_loader()
+    return lambda: bitstream.build_bitstream(request.target, request.folder, request.seed)
+
+
+TARGETS: dict[str, Callable[[Request], Flow]] = {
+    "versa-nic": _board,
+    "ecpix5-nic": _board,
+    "colorlight-switch": _board,
+    "xilinx": _technology,
+    "asic": _technology,
+}
+"""Each checks its inputs and tools and touches no file, then returns the work to be done."""
+
+
+def build(request: Request) -> Report:
+    """Raises `FlowError` if a tool fails. Once the work starts, an earlier report is gone."""
+    if request.target not in TARGETS:
+        raise InputError(f"there is no target {request.target}; use one of {', '.join(TARGETS)}")
+    if request.liberty and request.target != "asic":
+        raise InputError(f"--liberty is for the target asic; leave it out for {request.target}")
+    if request.program and request.target in ("xilinx", "asic"):
+        raise InputError(f"--program is for a board; leave it out for {request.target}")
+    if (request.profile is not None or request.overrides) and request.target not in ("xilinx", "asic"):
+        raise InputError(f"--profile and --set are for xilinx and asic; {request.target} has its own sizes")
+    try:
+        flow = TARGETS[request.target](request)
+        prepare_folder(request.folder, REPORT_FILE)
+        claim_folder(request.folder, *_WORKING_FILES)
+        (request.folder / REPORT_FILE).unlink(missing_ok=True)
+        report = flow()
+    except SetupError as error:
+        raise InputError(str(error)) from error
+    except OSError as error:
+        raise InputError(f"{error.filename or request.folder}: {error.strerror}") from error
+    write_whole(request.folder / REPORT_FILE, report.to_json())
+    return report
+
+
+def program_board(request: Request) -> None:
+    """Load the bitstream that `build` has made."""
+    from mrcnic_boards.bitstream import load
+
+    load(request.target, request.folder)

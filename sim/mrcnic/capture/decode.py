@@ -1,0 +1,130 @@
+"""A capture as text: a line, or a JSON object, for each MRC, RoCE or PFC frame."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from os.path import commonprefix
+from pathlib import Path
+from typing import Any
+
+from mrcnic.capture.pcap import Record, read_records
+from mrcnic.capture.unwrap import UNKNOWN_MAC
+from mrcnic_model import wire
+from mrcnic_model.wire.infiniband import ROCE_NAMES
+from mrcnic_model.wire.roce import PFC_ETHERTYPE, PFC_OPCODE, RNR_NAK
+
+Fields = dict[str, Any]
+
+_SHOWN = (
+    *("msn", "va", "dma_len", "imm", "aeth_msn", "cack_psn", "ack_psn_offset", "sack_offset", "sack_bitmap"),
+    *("ooo_count", "m", "probe_id", "endpoint_op", "port_status_mask", "class_enable", "pause_quanta"),
+    *("src_qp", "xrc_srq", "swap_or_add", "compare", "original", "invalidated_r_key"),
+)
+_SHOWN_IN_HEX = {"va", "imm", "sack_bitmap", "port_status_mask", "class_enable", "invalidated_r_key"}
+# The low five bits of an ACK's syndrome are its credits, and of an RNR NAK's its timer.
+_NAMED = {
+    "syndrome": dict.fromkeys(range(RNR_NAK), "ack")
+    | dict.fromkeys(range(RNR_NAK, 2 * RNR_NAK), "rnr_nak")
+    | {each.value: each.name.lower() for each in wire.Syndrome},
+    "nack_reason": {each.value: each.name.lower() for each in wire.NackReason},
+}
+_FILLERS = [bytes([byte]) * (1 << 17) for byte in (0, 0xFF)]
+"""Longer than any IP packet."""
+
+
+def decode(path: Path, as_json: bool) -> Iterator[str]:
+    """A line for each frame that decodes. The others are counted, and the count goes to standard error."""
+    passed_over: Counter[wire.Reject] = Counter()
+    for number, record in enumerate(read_records(path), 1):
+        time_ns, fields = record.time_ns, _record_fields(record)
+        if isinstance(fields, wire.Reject):
+            passed_over[fields] += 1
+        elif as_json:
+            yield json.dumps(fields)
+        else:
+            yield f"{number:6} {time_ns // 10**9}.{time_ns % 10**9:09} {_summary(fields)}"
+    for reason, count in passed_over.items():
+        print(f"Passed over {count} frame{'s' * (count > 1)}: {reason.value}.", file=sys.stderr)
+
+
+def _record_fields(record: Record) -> Fields | wire.Reject:
+    frame, outer_vlan = record.unwrapped()
+    fields = _fields(frame)
+    if fields is wire.Reject.TRUNCATED:
+        fields = _cut_fields(frame)
+    if isinstance(fields, wire.Reject):
+        return fields
+    if record.snapped and fields.get("trimmed"):
+        fields["cut"] = True
+    if outer_vlan is not None:
+        fields["outer_vlan_id"] = outer_vlan
+    return fields | {key: None for key in ("eth_dst", "eth_src") if fields[key] == UNKNOWN_MAC.hex(":")}
+
+
+def _fields(frame: bytes) -> Fields | wire.Reject:
+    if pause := wire.Pause.unpack(frame):
+        return _pfc_fields(pause)
+    packet = wire.decode(frame)
+    if isinstance(packet, wire.Packet) and packet.icrc is None and packet.bth.opcode in ROCE_NAMES:
+        packet = wire.decode(frame, trimmed_dscps=())  # To RoCE those code points mean nothing.
+    if isinstance(packet, wire.Reject):
+        return packet
+    return wire.describe(packet) | {"icrc_ok": packet.icrc_ok}
+
+
+def _cut_fields(frame: bytes) -> Fields | wire.Reject:
+    """The fields that are the same whether the lost bytes were all zeros or all ones. It must have a BTH."""
+    low, high = (_fields(frame + filler) for filler in _FILLERS)
+    if isinstance(low, wire.Reject) or isinstance(high, wire.Reject) or low["psn"] != high["psn"]:
+        return wire.Reject.TRUNCATED
+    fields = {name: value for name, value in low.items() if high.get(name) == value}
+    for name in low.keys() & {"payload", "bytes_after_bth"}:
+        fields[name] = commonprefix([low[name], high[name]])  # noqa: RUF071, for these are no paths
+    if "payload" in fields:
+        fields["payload_bytes"] = len(low["payload"]) // 2
+    return fields | {"icrc": None, "icrc_ok": None, "cut": True}
+
+
+def _pfc_fields(pause: wire.Pause) -> Fields:
+    return {
+        "kind": "pfc",
+        "eth_dst": pause.destination.hex(":"),
+        "eth_src": pause.source.hex(":"),
+        "ethertype": PFC_ETHERTYPE,
+        "mac_control_opcode": PFC_OPCODE,
+        "class_enable": pause.enabled,
+        "pause_quanta": list(pause.quanta),
+        "icrc_ok": None,
+    }
+
+
+def _summary(fields: Fields) -> str:
+    layer = "ip" if "ip_src" in fields else "eth"
+    words = [fields[f"{layer}_src"] or "?", ">", fields[f"{layer}_dst"] or "?", fields["kind"]]
+    if fields["kind"] == "unknown":
+        words.append(f"opcode={fields['opcode']:#04x}")
+    if "vlan_id" in fields:
+        words += [f"vlan={fields['vlan_id']}", f"pcp={fields['vlan_pcp']}"]
+    if "psn" in fields:
+        words += [f"qp={fields['dest_qp']}", f"psn={fields['psn']}", f"sport={fields['udp_sport']}"]
+    for name, known in _NAMED.items():
+        if name in fields:
+            words.append(f"{name}={known.get(fields[name], hex(fields[name]))}")
+    for name in _SHOWN:
+        if name in fields:
+            words.append(f"{name}={fields[name]:#x}" if name in _SHOWN_IN_HEX else f"{name}={fields[name]}")
+    if "payload" in fields:
+        words.append(f"bytes={fields.get('payload_bytes', len(fields['payload']) // 2)}")
+    flags = {
+        "ack_req": fields.get("ack_req"),
+        "rtx": fields.get("rtx"),
+        "CE": fields.get("outer_ecn", fields.get("ecn")) == wire.Ecn.CE,
+        "TRIMMED": fields.get("trimmed"),
+        "CUT": fields.get("cut"),
+        "BAD_LENGTH": "bytes_after_bth" in fields
+        and not fields.get("trimmed")
+        and fields["kind"] != "unknown",
+        "BAD_ICRC": fields["icrc_ok"] is False,
+    }
+    return " ".join(words + [name for name, is_set in flags.items() if is_set])

@@ -1,0 +1,196 @@
+"""Holds one RTL NIC against the golden model."""
+
+from collections import deque
+from collections.abc import Callable, Sized
+from dataclasses import fields
+from functools import lru_cache, partial
+
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_model.lib.owner import NotPending, Sampled
+from mrcnic_model.mismatch import Mismatch
+from mrcnic_model.nic import Nic
+from mrcnic_model.wire import first_difference
+
+from .nic_memory import ExpectedBursts, WrongBurst
+from .nic_states import ExpectedStates, UnknownField
+from .taps import TapLayout, TapLayouts, unpacker
+
+_STATE = "_state"
+_WITHOUT_MESSAGE = ("timer", "carrier", "start", "stall")
+_SAMPLED = frozenset(field.name for field in fields(Sampled))
+
+TapHandler = Callable[[int, int], None]
+
+
+class NicChecker:
+    """Gives the model the inputs that the RTL took, in its order, and raises `Mismatch` where they differ.
+
+    Within a cycle, call it first with the inputs (`frame_in`, `memory_read`, `memory_write`), then with the
+    taps, an owner's `_state` tap before its own, and then with `frame_out`. A `master` is a lane, or None for
+    the ring bus. Only what is in flight is kept, however long the run.
+    """
+
+    def __init__(self, name: str, config: NicConfig, tap_layouts: TapLayouts) -> None:
+        self.name = name
+        self.events = 0
+        """Inputs given to the model's owners and registers."""
+        self._model = Nic(config)
+        self._cycle = 0
+        self._states = {
+            tap.removesuffix(_STATE): ExpectedStates(layout)
+            for tap, layout in tap_layouts.items()
+            if tap.endswith(_STATE)
+        }
+        self._healths: deque[dict[str, int]] = deque()
+        self._lane_ports, self._beat_bytes = config.lane_ports, config.data_bytes
+        masters = (None, *range(len(config.lanes)))
+        buses = {master: "ring" if master is None else f"lane{master}" for master in masters}
+        self._reads = {master: ExpectedBursts(f"{bus} read", config) for master, bus in buses.items()}
+        self._writes = {master: ExpectedBursts(f"{bus} write", config) for master, bus in buses.items()}
+        self._handlers = {tap: self._handler(tap, layout) for tap, layout in tap_layouts.items()}
+
+    def tap(self, cycle: int, name: str, value: int) -> None:
+        self._cycle = cycle
+        self._handlers[name](cycle, value)
+
+    def frame_in(self, cycle: int, port: int, frame: bytes) -> None:
+        """A whole frame, at its first beat."""
+        self._cycle = cycle
+        self._model.receive(port, bytes(frame))
+
+    def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
+        """A whole frame, at its last beat."""
+        self._cycle = cycle
+        frames = self._model.outlets[port].frames
+        if not frames:
+            raise Mismatch(self.name, cycle, f"frame on port {port}", bytes(frame), None)
+        qp, expected, cut = frames.popleft()
+        if cut:
+            beats = max(len(frame) // self._beat_bytes, 1) * self._beat_bytes
+            expected = expected[:beats] + frame[-1:]
+        if frame != expected:
+            field, rtl, model = first_difference(bytes(frame), expected)
+            raise Mismatch(self.name, cycle, f"{field} of the frame on port {port}", rtl, model, qp)
+
+    def pass_in(self, cycle: int, port: int, frame: bytes) -> None:
+        """A whole frame from the host on the pass-through port, by its last beat."""
+        self._cycle = cycle
+        self._model.pass_ins[port].offer(bytes(frame))
+
+    def pass_out(self, cycle: int, port: int, frame: bytes) -> None:
+        """A whole frame for the host, at its last beat. Those that it never takes may stay in the queue."""
+        self._cycle = cycle
+        frames = self._model.pass_outs[port].frames
+        expected = frames.popleft() if frames else None
+        if frame != expected:
+            raise Mismatch(self.name, cycle, f"frame passed through from port {port}", bytes(frame), expected)
+
+    def memory_read(self, cycle: int, master: int | None, address: int, data: bytes, error: bool) -> None:
+        """A whole burst of full beats, as the first is offered."""
+        self._burst(cycle, self._reads[master].read, address, data, error)
+
+    def memory_write(self, cycle: int, master: int | None, address: int, data: bytes, error: bool) -> None:
+        """The strobed bytes of one burst, as its response is offered."""
+        self._burst(cycle, self._writes[master].write, address, data, error)
+
+    def finish(self) -> None:
+        """The RTL has come to rest, so the model must have nothing left to do or to see."""
+        self._sort_accesses()
+        awaited: dict[str, Sized] = {
+            **{owner + _STATE: states.rows for owner, states in self._states.items()},
+            **{bus.name: bus.accesses for bus in (*self._reads.values(), *self._writes.values())},
+            **{f"frame from {lane.name}": lane.frames for lane in self._model.transmitters},
+            **{f"frame from {port.name}": port.owed for port in self._model.outlets},
+            "health": self._healths,
+        }
+        pending = [f"{len(queue)} x {what}" for what, queue in awaited.items() if queue]
+        if pending := pending + self._model.pending():
+            raise Mismatch(self.name, self._cycle, "work left at the end", None, ", ".join(pending))
+
+    def _burst(
+        self, cycle: int, match: Callable[[int, bytes, bool], None], address: int, data: bytes, error: bool
+    ) -> None:
+        self._cycle = cycle
+        self._sort_accesses()
+        try:
+            match(address, bytes(data), error)
+        except WrongBurst as wrong:
+            raise Mismatch(self.name, cycle, *wrong.args) from None
+
+    def _sort_accesses(self) -> None:
+        accesses = self._model.accesses
+        while accesses:
+            access = accesses.popleft()
+            master = None if access.master is None else access.master // self._lane_ports
+            (self._reads if access.data is None else self._writes)[master].accesses.append(access)
+
+    def _handler(self, tap: str, layout: TapLayout) -> TapHandler:
+        if tap.endswith(_STATE):
+            return partial(self._compare_state, tap.removesuffix(_STATE))
+        if tap == "registers":
+            return partial(self._write_register, unpacker(layout))
+        if tap == "health":
+            return partial(self._compare_health, unpacker(layout))
+        if tap not in self._model.owners:
+            raise ValueError(f"the RTL has a tap named {tap}, and the model no such owner")
+        return self._stepper(tap, layout)
+
+    def _stepper(self, name: str, layout: TapLayout) -> TapHandler:
+        """What to do when the RTL reports that this owner took an input."""
+        owner, states, paths = self._model.owners[name], self._states.get(name), self._model.paths
+        sources = dict(enumerate(owner.sources))
+        source_offset, source_bits, _ = layout.get("source", (0, 0, False))
+        source_mask = (1 << source_bits) - 1
+        sample = unpacker({field: place for field, place in layout.items() if field in _SAMPLED})
+        unpack = unpacker(layout)
+
+        @lru_cache(maxsize=64)  # An owner reports the same few records until the time moves on.
+        def decode(value: int) -> tuple[str, Sampled]:
+            number = value >> source_offset & source_mask
+            return sources.get(number, f"source {number}"), Sampled(**sample(value))
+
+        def step(cycle: int, value: int) -> None:
+            self.events += 1
+            source, sampled = decode(value)
+            if source in _WITHOUT_MESSAGE:
+                owner.inputs[source][0].append(unpack(value).get("qp"))
+            try:
+                state = owner.step(source, sampled)
+                if states and state:
+                    states.expect(state)
+            except NotPending as reason:
+                raise Mismatch(
+                    self.name, cycle, f"the {source} input of {name}", "taken", str(reason)
+                ) from None
+            except UnknownField as field:
+                raise Mismatch(self.name, cycle, f"{name}{_STATE}.{field}", "present", None) from None
+            while paths.written:
+                qp, ev, health = paths.written.popleft()
+                self._healths.append({"qp": qp, "ev": ev, **health._asdict()})
+
+        return step
+
+    def _write_register(self, unpack: Callable[[int], dict[str, int]], _: int, value: int) -> None:
+        self.events += 1
+        write = unpack(value)
+        self._model.write_register(write["address"], write["data"])
+
+    def _compare_state(self, owner: str, cycle: int, value: int) -> None:
+        states = self._states[owner]
+        if not states.rows:
+            raise Mismatch(self.name, cycle, owner + _STATE, "shown", None)
+        if difference := states.difference(value):
+            row, field, rtl, model = difference
+            field = f"{owner}.{field.removeprefix('state.')}"
+            if owner == "completions":
+                raise Mismatch(self.name, cycle, f"{field} of CQ {row}", rtl, model)
+            raise Mismatch(self.name, cycle, field, rtl, model, row)
+
+    def _compare_health(self, unpack: Callable[[int], dict[str, int]], cycle: int, value: int) -> None:
+        shown = unpack(value)
+        if not self._healths:
+            raise Mismatch(self.name, cycle, f"the health of EV {shown['ev']}", "written", None, shown["qp"])
+        expected = self._healths.popleft()
+        for field, model in expected.items():
+            if shown[field] != model:
+                raise Mismatch(self.name, cycle, f"health.{field}", shown[field], int(model), expected["qp"])

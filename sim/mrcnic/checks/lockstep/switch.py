@@ -1,0 +1,143 @@
+"""Holds one RTL switch, or one switch port, against the model."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import inf
+
+from mrcnic.checks.lockstep.taps import TapLayouts, unpacker
+from mrcnic_hw.abi.switch import DETOUR, ROUTE, ROUTE_SETTLE_CYCLES, SETTLE_CYCLES, SwitchConfig
+from mrcnic_model.mismatch import Mismatch
+from mrcnic_model.switch import Pause, Queued, SwitchModel
+from mrcnic_model.wire import first_difference
+
+
+class SwitchChecker:
+    """Takes the taps of `docs/switch.md` and the frames at the ports, in the order of their cycles.
+
+    Raises `Mismatch` at the first difference. It keeps only the frames that are inside the switch.
+    """
+
+    def __init__(self, name: str, config: SwitchConfig, tap_layouts: TapLayouts) -> None:
+        self.name = name
+        self.model = SwitchModel(config)
+        self.events = 0
+        """Inputs given to the model."""
+        self._cycle = 0
+        self._unpackers = {tap: unpacker(layout) for tap, layout in tap_layouts.items()}
+        self._steps = {
+            "admit": self._admit,
+            "store": self._store,
+            "depart": self._depart,
+            "pause": self._pause,
+        }
+        self._received: list[deque[bytes]] = [deque() for _ in range(config.ports)]
+        self._admitted: list[deque[Queued]] = [deque() for _ in range(config.ports)]
+        self._departed: list[deque[bytes]] = [deque() for _ in range(config.ports)]
+        self._settling: deque[tuple[int, Callable[[], None]]] = deque()
+        self._route_writes: deque[tuple[int, int, int]] = deque()
+
+    def tap(self, cycle: int, name: str, value: int) -> None:
+        self._cycle = cycle
+        self._settle(cycle)
+        fields = self._unpackers[name](value)
+        if name == "registers":
+            self.events += 1
+            self._write_register(fields["address"], fields["data"])
+            return
+        if name == "carrier":
+            self.events += 1
+            self._later(partial(setattr, self.model, "links_up", fields["ports"]))
+            return
+        step = self._steps[name]
+        for port in _set_bits(fields["ports"]):
+            self.events += 1
+            step(port)
+
+    def frame_in(self, cycle: int, port: int, frame: bytes) -> None:
+        """A whole frame, at its first beat."""
+        self._cycle = cycle
+        self._received[port].append(frame)
+
+    def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
+        """A whole frame, at its last beat."""
+        self._cycle = cycle
+        if not self._departed[port]:
+            raise self._mismatch(f"the frame out of port {port}", frame, None)
+        expected = self._departed[port].popleft()
+        if frame != expected:
+            field, rtl, model = first_difference(frame, expected)
+            raise self._mismatch(f"{field} of the frame out of port {port}", rtl, model)
+
+    def finish(self) -> None:
+        """The RTL is idle, so the model must be."""
+        self._settle(self._cycle + SETTLE_CYCLES)
+        self.model.advance(inf)
+        for port, output in enumerate(self.model.outputs):
+            for waiting, count in (
+                ("to be admitted", len(self._received[port])),
+                ("to be stored", len(self._admitted[port])),
+                ("to depart", sum(len(queue.frames) for queue in output.queues)),
+                ("to be sent as pauses", int(self.model.pause_due(port, inf))),
+                ("to come out", len(self._departed[port])),
+            ):
+                if count:
+                    raise self._mismatch(f"the number of frames yet {waiting} at port {port}", 0, count)
+
+    def _write_register(self, address: int, value: int) -> None:
+        if self.model.is_port_register(address):
+            self._later(partial(self.model.write_register, address, value))
+        elif address == ROUTE.offset or address in DETOUR.addresses:
+            self._route_writes.append((self._cycle + ROUTE_SETTLE_CYCLES, address, value))
+        else:
+            self.model.write_register(address, value)
+
+    def _admit(self, port: int) -> None:
+        if not self._received[port]:
+            raise self._mismatch(f"a frame to admit at port {port}", "present", None)
+        admitted = self.model.admit(port, self._received[port].popleft())
+        if isinstance(admitted, Pause):
+            self._later(partial(admitted.apply, self._cycle + SETTLE_CYCLES))
+        elif admitted:
+            self._admitted[port].append(admitted)
+            self._later(admitted.charge)
+
+    def _store(self, port: int) -> None:
+        if not self._admitted[port]:
+            raise self._mismatch(f"a frame to store at port {port}", "present", None)
+        self._later(self._admitted[port].popleft().store)
+
+    def _depart(self, port: int) -> None:
+        if self.model.pause_due(port, self._cycle):
+            raise self._mismatch(f"the next frame out of port {port}", "a queued frame", "a pause frame")
+        queued = self.model.depart(port, self._cycle)
+        if queued is None:
+            raise self._mismatch(f"a frame to depart at port {port}", "present", None)
+        self._departed[port].append(queued.frame)
+        self._later(queued.release)
+
+    def _pause(self, port: int) -> None:
+        if not self.model.pause_due(port, self._cycle):
+            raise self._mismatch(f"a pause frame to begin at port {port}", "present", None)
+        self._departed[port].append(self.model.pause(port, self._cycle))
+
+    def _later(self, effect: Callable[[], None]) -> None:
+        self._settling.append((self._cycle + SETTLE_CYCLES, effect))
+
+    def _settle(self, cycle: int) -> None:
+        settling = self._settling
+        while settling and settling[0][0] <= cycle:
+            settling.popleft()[1]()
+        while self._route_writes and self._route_writes[0][0] <= cycle:
+            self.model.write_register(*self._route_writes.popleft()[1:])
+
+    def _mismatch(self, field: str, rtl: object, model: object) -> Mismatch:
+        return Mismatch(self.name, self._cycle, field, rtl, model)
+
+
+def _set_bits(mask: int) -> Iterator[int]:
+    """Lowest first."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest

@@ -1,0 +1,123 @@
+"""What a NIC as a whole has to show and to set: QPs, counters, ports, congestion profiles and events."""
+
+import time
+from collections.abc import Iterator, Sequence
+from ipaddress import IPv4Address, IPv6Address
+from typing import Any
+
+from mrcnic.addresses import parse_whole
+from mrcnic.errors import InputError
+from mrcnic.frontends.ctl.targets import Fields, Target
+from mrcnic.scenario.text import suggest
+from mrcnic_firmware.hardware import ports_of
+from mrcnic_hw.abi.commands import CC_PROFILE, TICK_NS, UNIT_BYTES, Op, QpState
+from mrcnic_hw.abi.nic import nic_registers
+from mrcnic_hw.abi.rings import Event
+
+_POLL_S = 0.05
+_REPORTED = ("next_psn", "outstanding", "resends", "retries", "cwnd", "cack_psn", "ooo_count")
+
+
+def qps(target: Target) -> list[dict[str, Any]]:
+    return [_qp(index, report, target.tables.get(index)) for index, report in target.reports().items()]
+
+
+def _qp(index: int, report: Fields, table: dict[str, Any] | None) -> dict[str, Any]:
+    known: dict[str, Any] = dict.fromkeys(("number", "peer", "peer_number", "cc_profile"))
+    if table:
+        context = table["context"]
+        peer = (
+            IPv6Address(context["remote_ip"])
+            if context["ipv6"]
+            else IPv4Address(context["remote_ip"] % 2**32)
+        )
+        values = context["local_qpn"], str(peer), context["remote_qpn"], context["cc_profile"]
+        known = dict(zip(known, values, strict=True))
+    states = {side: QpState(report[f"{side}_state"]).name.lower() for side in ("send", "receive")}
+    return {"qp": index, **known, **states, **{name: report[name] for name in _REPORTED}}
+
+
+def reset(target: Target, indices: Sequence[int]) -> None:
+    used = target.reports()
+    for index in indices:
+        if index not in used:
+            raise InputError(f"QP {index} is not in use; name one from the first column of `mrcnic ctl qps`")
+    for index in indices:
+        target.reset(index)
+
+
+def counters(target: Target) -> Fields:
+    return {
+        name: target.hardware.counter(name) for name in nic_registers(target.hardware.sizes["roce"]).counters
+    }
+
+
+def denied_ports(target: Target, ports: Sequence[int], denied: bool) -> int:
+    """The mask that would result."""
+    count = target.hardware.sizes["ports"]
+    for port in ports:
+        if port not in range(count):
+            raise InputError(f"--port {port}: this NIC has the ports 0 to {count - 1}")
+    before, chosen = target.hardware.read("fabric")["denied_ports"], sum(1 << port for port in set(ports))
+    mask = before | chosen if denied else before & ~chosen
+    if ports and mask.bit_count() == count:
+        raise InputError("that would deny every port; allow another first")
+    return mask
+
+
+def set_profile(target: Target, slot: int, base: Fields | None, settings: Sequence[str]) -> Fields:
+    """Load `base`, or else what the slot holds, with these changes. With neither, only return the latter."""
+    changes = {}
+    for name, _, text in (setting.partition("=") for setting in settings):
+        if name not in CC_PROFILE.fields:
+            raise InputError(
+                f"a congestion profile has no field {name!r}; {suggest(name, CC_PROFILE.fields)}"
+            )
+        changes[name] = parse_whole(name, text, CC_PROFILE.fields[name].bits)
+    if (fields := base or target.profiles.get(slot)) is None:
+        why = f"slot {slot} has not been set" if target.profiles else "a board's profiles cannot be read back"
+        raise InputError(f"{why}; give a whole profile with --scenario")
+    fields = CC_PROFILE.unpack(CC_PROFILE.pack(**fields | changes))
+    if base or changes:
+        _check_windows(fields)
+        target.command(Op.SET_CC_PROFILE, slot, "cc_profile", **fields)
+    return fields
+
+
+def _check_windows(fields: Fields) -> None:
+    """The NIC divides by a window's whole units, unless the window is paced."""
+    lowest, highest, packet = fields["min_cwnd"], fields["max_cwnd"], fields["packet_bytes"]
+    if 0 < packet < UNIT_BYTES:
+        raise InputError(f"packet_bytes must be 0 or at least {UNIT_BYTES}, not {packet}")
+    if highest < UNIT_BYTES:
+        raise InputError(f"max_cwnd must be at least {UNIT_BYTES}, not {highest}")
+    if not (floor := 1 if packet else UNIT_BYTES) <= lowest <= highest:
+        raise InputError(f"min_cwnd must be from {floor} to max_cwnd ({highest}), not {lowest}")
+
+
+def follow(target: Target, seconds: float) -> Iterator[dict[str, Any]]:
+    start = time.monotonic()
+    while True:
+        elapsed = time.monotonic() - start
+        for entry in target.events():
+            kind = Event(entry["event"])
+            details = _details(kind, entry["qp"], entry["immediate"], target.hardware.evs_per_port)
+            yield {"wall_s": round(elapsed, 3), "kind": kind.name.lower(), **details}
+        if elapsed >= seconds:
+            return
+        time.sleep(_POLL_S)
+
+
+def _details(kind: Event, qp: int, data: int, evs_per_port: int) -> dict[str, Any]:
+    match kind:
+        case Event.EV_BAD | Event.EV_GOOD:
+            return {"qp": qp, "port": data // evs_per_port, "k": data % evs_per_port}
+        case Event.QP_FAILED:
+            return {"qp": qp, "syndrome": data}
+        case Event.PEER_PORTS:
+            return {"qp": qp, "ports": list(ports_of(data))}
+        case Event.PORTS:
+            return {"ports": list(ports_of(data))}
+        case Event.EV_PROBE_ANSWER:
+            return {"probe_id": data & 0xFFFF, "round_trip_ns": (data >> 16) * TICK_NS}
+    return {"cq": data}

@@ -1,0 +1,159 @@
+"""Our NIC as the responder of one connection after another. Each request is dealt with before the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mrcnic.backends.base import Simulation
+from mrcnic.errors import DesignError
+from mrcnic.frontends.replay.connections import Connection, Region, Seen, target_of
+from mrcnic_firmware import Fabric, QpOptions
+from mrcnic_firmware.defaults import with_defaults
+from mrcnic_firmware.hardware import Hardware
+from mrcnic_firmware.options import own_context, transport_context
+from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
+from mrcnic_firmware.roce import roce_settings
+from mrcnic_firmware.takeover import clear
+from mrcnic_hw.abi.commands import QP_CONTEXT, REGION, Op
+from mrcnic_hw.abi.rings import MIN_RING_ENTRIES, Status
+from mrcnic_hw.abi.roce import QP_TRANSPORT
+
+VERDICTS = (
+    *("rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_unknown_qp", "rx_not_ready", "rx_out_of_window"),
+    *("rx_trimmed", "rx_duplicates", "rx_refused", "endpoint_dropped"),
+)
+"""The counters that say why a request was not taken."""
+RC_VERDICTS = ("rx_out_of_sequence",)
+_RECEIVES = 64
+"""More than the immediates that one packet can deliver."""
+_PATIENCE_NS = 100_000
+
+
+class Reply(NamedTuple):
+    time_ns: int
+    frame: bytes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    request: Seen
+    verdict: str | None
+    """One of `VERDICTS` or `RC_VERDICTS`, or None if it was taken."""
+    placed_bytes: int
+    immediates: int
+    """How many it delivered."""
+    replies: list[Reply]
+
+
+class Responder:
+    """Also the NIC's `OutsideMemory`, which counts the payload and keeps none."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation, self._host, self._plug = simulation, simulation.hosts[0], simulation.plugs[0]
+        self._hardware = hardware = Hardware(self._host)
+        clear(hardware, MIN_RING_ENTRIES)
+        hardware.write("events", enabled=0)
+        self._cq = CompletionRing(hardware, 2 * _RECEIVES)
+        self._counts = dict.fromkeys(VERDICTS + RC_VERDICTS * hardware.sizes["roce"], 0)
+        if hardware.sizes["roce"]:
+            for register, fields in roce_settings(None, None, None).items():
+                hardware.write(register, **fields)
+        self._settings: dict[str, dict[str, int]] = {}
+        self._keys: dict[int, int] = {}
+        self._placed_bytes = self._posted = 0
+        self._host.attach(self)
+        simulation.start()
+
+    def read(self, address: int, length: int) -> tuple[bytes, int]:
+        return bytes(length), 0
+
+    def write(self, address: int, data: bytes) -> int:
+        self._placed_bytes += len(data)
+        return len(data)
+
+    def replay(
+        self, connection: Connection, settings: Mapping[str, int], regions: Mapping[int, Region]
+    ) -> list[Outcome]:
+        hardware = self._hardware
+        index = connection.qp % hardware.sizes["qps"]
+        self._set("fabric", control_pkey=settings.get("control_pkey", 0))
+        if not connection.is_endpoint:
+            self._open(index, connection, settings)
+        outcomes = []
+        for request in connection.requests:
+            envelope, target = request.packet.envelope, target_of(request.packet)
+            own = {f"ipv{connection.responder.version}": int(connection.responder)}
+            self._set("address", mac=int.from_bytes(envelope.eth_dst), **own)
+            self._set("control", enabled=1, udp_port=envelope.udp_dport)
+            if target and target.r_key in regions:
+                self._offer(target.r_key, regions[target.r_key])
+            outcomes.append(self._feed(index, request))
+        hardware.load(Op.SET_QP, index, QP_CONTEXT, enabled=0)
+        while self._keys:
+            hardware.load(Op.SET_REGION, self._keys.popitem()[0], REGION, enabled=0)
+        return outcomes
+
+    def _open(self, index: int, connection: Connection, settings: Mapping[str, int]) -> None:
+        options = QpOptions(
+            ip=connection.requester.version,
+            transport=connection.transport,
+            pmtu=settings["pmtu"],
+            mpr=settings.get("mpr"),
+            pkey=settings["pkey"],
+            sack_bytes=settings.get("sack_bytes", QpOptions.sack_bytes),
+        )
+        rqmsn, sizes = settings.get("rqmsn", 1), self._hardware.sizes
+        self._posted = rqmsn + _RECEIVES & INDEX_MASK
+        context = own_context(with_defaults(options, sizes, Fabric()), sizes) | {
+            "enabled": 1,
+            "send_side": 0,
+            "dynamic_mpr": settings.get("dynamic_mpr", 0),
+            "local_qpn": connection.qp,
+            "remote_qpn": settings["peer_qp"],
+            "remote_mac": int.from_bytes(connection.requests[0].packet.envelope.eth_src),
+            "remote_ip": int(connection.requester),
+            "receive_cq": self._cq.index,
+            "receive_psn": settings["psn"],
+            "receive_msn": settings["msn"],
+            "receive_rqmsn": rqmsn,
+            "receives_posted": self._posted,
+        }
+        if self._hardware.sizes["roce"]:
+            self._hardware.stage(QP_TRANSPORT, **transport_context(options, self._hardware.sizes))
+        self._hardware.load(Op.SET_QP, index, QP_CONTEXT, **context)
+
+    def _set(self, register: str, **fields: int) -> None:
+        if self._settings.get(register) != fields:
+            self._settings[register] = fields
+            self._hardware.write(register, **fields)
+
+    def _offer(self, key: int, region: Region) -> None:
+        """Another NIC's keys may share a row of our table, so each is loaded when it is wanted."""
+        row = key % self._hardware.sizes["regions"]
+        if self._keys.get(row) != key:
+            self._keys[row] = key
+            place = {"start": region.address, "size": region.bytes, "bus_address": self._host.memory.stop}
+            self._hardware.load(Op.SET_REGION, row, REGION, enabled=1, remote_write=1, key=key, **place)
+
+    def _feed(self, index: int, request: Seen) -> Outcome:
+        self._settle()
+        began_ns, self._placed_bytes = self._simulation.now_ns, 0
+        self._plug.send(request.frame)
+        self._settle()
+        replies = [Reply(request.time_ns + round(ns - began_ns), frame) for ns, frame in self._plug.take()]
+        completions = list(self._cq.take())
+        delivered = sum(entry["status"] == Status.OK for entry in completions)
+        if completions:
+            self._cq.announce()
+        if delivered:
+            self._posted = self._posted + delivered & INDEX_MASK
+            self._hardware.write("receive_doorbell", queue=index, index=self._posted)
+        verdict = None
+        if not self._placed_bytes:
+            before, self._counts = self._counts, {name: self._hardware.counter(name) for name in self._counts}
+            verdict = next((name for name in before if self._counts[name] != before[name]), None)
+        return Outcome(request, verdict, self._placed_bytes, delivered, replies)
+
+    def _settle(self) -> None:
+        if not self._simulation.settle(_PATIENCE_NS):
+            raise DesignError("the responder did not come to rest")

@@ -1,0 +1,140 @@
+"""What became of one connection's requests, as data and as text."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mrcnic.frontends.replay.comparison import differences, nak_name, replies_of
+from mrcnic.frontends.replay.connections import Connection, Region, target_of
+from mrcnic.frontends.replay.responder import Outcome
+from mrcnic_model.wire import ENDPOINT_QP, Ack, Packet, RcWrite, Syndrome, Write, describe
+
+_REASONS = {
+    "rx_foreign": "dropped: not a frame that the NIC takes for its own",
+    "rx_malformed": "dropped: the lengths, the version or the opcode are wrong",
+    "rx_bad_icrc": "dropped: the iCRC is wrong",
+    "rx_unknown_qp": "dropped: the P_Key is not the QP's",
+    "rx_not_ready": "dropped: the QP had failed",
+    "rx_out_of_window": "dropped: the PSN is beyond the MPR",
+    "rx_out_of_sequence": "dropped: an earlier PSN had not come",
+    "rx_trimmed": "trimmed on the way",
+    "rx_duplicates": "a duplicate",
+    "endpoint_dropped": "dropped: an unknown endpoint operation",
+}
+_HARMLESS = ("rx_trimmed", "rx_duplicates")
+
+
+def summarize(
+    connection: Connection,
+    settings: Mapping[str, int],
+    regions: Mapping[int, Region],
+    outcomes: Sequence[Outcome],
+) -> dict[str, Any]:
+    not_taken: dict[str, dict[str, Any]] = {}
+    for outcome in outcomes:
+        if outcome.verdict:
+            first = {"first_frame": outcome.request.number, "first_psn": outcome.request.packet.bth.psn}
+            why = _REASONS.get(outcome.verdict) or _refusal(outcome, settings, regions)
+            entry = {"counter": outcome.verdict, "why": why, "count": 0, **first}
+            not_taken.setdefault(outcome.verdict, entry)["count"] += 1
+    msns_before = settings["msn"] - 1 if connection.transport == "rc" else 0  # Ours always counts from 0.
+    unlike = None
+    if connection.replies:
+        unlike = list(differences(outcomes, connection.replies, settings["psn"], msns_before))
+    replies = Counter(_kind(reply) for each in outcomes for reply in replies_of(each))
+    return {
+        "requester": str(connection.requester),
+        "responder": str(connection.responder),
+        "qp": connection.qp,
+        "transport": connection.transport,
+        "ok": not unlike and _all_harmless(outcomes),
+        "settings": dict(settings),
+        "requests": len(outcomes),
+        "taken": sum(outcome.verdict is None for outcome in outcomes),
+        "placed_bytes": sum(outcome.placed_bytes for outcome in outcomes),
+        "placed": _extents(outcomes),
+        "immediates": sum(outcome.immediates for outcome in outcomes),
+        "not_taken": list(not_taken.values()),
+        "replies": dict(replies),
+        "differences": unlike,
+    }
+
+
+def _kind(packet: Packet) -> str:
+    kind = describe(packet)["kind"]
+    return hex(packet.bth.opcode) if kind == "unknown" else kind
+
+
+def _all_harmless(outcomes: Sequence[Outcome]) -> bool:
+    """An RC packet that follows a loss is dropped, which is no fault if it is taken when it comes again."""
+    taken = {each.request.packet.bth.psn for each in outcomes if each.verdict is None}
+    return all(
+        each.verdict in _HARMLESS
+        or (each.verdict == "rx_out_of_sequence" and each.request.packet.bth.psn in taken)
+        for each in outcomes
+        if each.verdict
+    )
+
+
+def _refusal(outcome: Outcome, settings: Mapping[str, int], regions: Mapping[int, Region]) -> str:
+    """The NAK gives the kind of fault. The rest is what the request and the set-up hold that bears on it."""
+    packet = outcome.request.packet
+    write, kind, target = packet.body, _kind(packet), target_of(packet)
+    syndrome = next((reply.body.syndrome for reply in replies_of(outcome) if isinstance(reply.body, Ack)), 0)
+    start = f"refused with a NAK ({nak_name(syndrome)})"
+    if not isinstance(write, Write | RcWrite):
+        return f"{start}: the opcode {kind} is no request here, where only writes are taken"
+    if syndrome == Syndrome.REMOTE_ACCESS and target:
+        region = regions.get(target.r_key)
+        has = f"{region.bytes:,} bytes from {region.address:#x}" if region else "no region"
+        return f"{start}: {target.dma_len:,} bytes at {target.va:#x}, and the key {target.r_key:#x} has {has}"
+    whole = write if isinstance(write, Write) else write.reth
+    lengths = f"{len(write.payload):,} bytes" + (f" of {whole.dma_len:,}" if whole else "")
+    words = f"{start}: a {kind} with {lengths} at a PMTU of {settings['pmtu']}"
+    return (
+        f"{words}, and RQMSN {write.rqmsn}" if isinstance(write, Write) and write.imm is not None else words
+    )
+
+
+def _extents(outcomes: Sequence[Outcome]) -> list[dict[str, int]]:
+    """The unbroken stretches that were written. An RC packet that names no place follows the one before."""
+    pieces, key, address = [], 0, 0
+    for outcome in outcomes:
+        if outcome.placed_bytes:
+            if target := target_of(outcome.request.packet):
+                key, address = target.r_key, target.va
+            pieces.append((key, address, outcome.placed_bytes))
+            address += outcome.placed_bytes
+    extents: list[dict[str, int]] = []
+    for key, address, length in sorted(pieces):
+        if extents and (last := extents[-1])["key"] == key and address <= last["address"] + last["bytes"]:
+            last["bytes"] = max(last["bytes"], address + length - last["address"])
+        else:
+            extents.append({"key": key, "address": address, "bytes": length})
+    return extents
+
+
+def lines(summary: Mapping[str, Any], most_extents: int = 4) -> Iterator[str]:
+    is_rc = summary["transport"] == "rc"
+    is_endpoint = summary["qp"] == ENDPOINT_QP and not is_rc
+    what = "endpoint requests" if is_endpoint else "RC " * is_rc + f"QP {summary['qp']}"
+    yield f"{summary['requester']} > {summary['responder']}, {what}: {'OK' if summary['ok'] else 'FAILED'}"
+    if not is_endpoint:
+        yield "  Set up with " + " ".join(f"{name}={value:d}" for name, value in summary["settings"].items())
+    yield (
+        f"  Took {summary['taken']:,} of {summary['requests']:,} requests: "
+        f"{summary['placed_bytes']:,} bytes and {summary['immediates']:,} immediates"
+    )
+    for extent in summary["placed"][:most_extents]:
+        yield f"    {extent['bytes']:,} bytes at {extent['address']:#x} with the key {extent['key']:#x}"
+    if more := summary["placed"][most_extents:]:
+        yield f"    and {len(more):,} more stretches"
+    for each in summary["not_taken"]:
+        yield f"  {each['count']:,} from frame {each['first_frame']} (PSN {each['first_psn']}): {each['why']}"
+    yield "  Replied: " + (
+        ", ".join(f"{kind} {count:,}" for kind, count in summary["replies"].items()) or "nothing"
+    )
+    if summary["differences"] == []:
+        yield "  The captured replies agree with ours."
+    for difference in summary["differences"] or ():
+        yield f"  Differs: {difference}"

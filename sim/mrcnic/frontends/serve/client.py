@@ -1,0 +1,148 @@
+"""One connection to a served host. It never blocks, so no client can hold up another."""
+
+import errno
+import json
+import os
+import socket
+import struct
+from collections import deque
+
+from mrcnic.frontends.serve.errors import Malformed, Refusal
+from mrcnic.frontends.serve.fabric import ServedFabric
+from mrcnic.frontends.serve.host import KEPT_EVENTS, ServedHost
+from mrcnic.frontends.serve.registers import View
+from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request, layout_checksum
+from mrcnic_hw.abi.records import WORD_BYTES
+
+_RECEIVE_BYTES = 256 * REQUEST.size
+
+
+class Client:
+    def __init__(self, connection: socket.socket, fabric: ServedFabric, host: ServedHost) -> None:
+        connection.setblocking(False)
+        self.socket = connection
+        self._fabric, self._host = fabric, host
+        self._view = View()
+        self._greeted = self._is_program = False
+        self._input = bytearray()
+        self._output = bytearray()
+        self._files: list[int] = []
+        host.listeners[self] = deque(maxlen=KEPT_EVENTS)
+
+    @property
+    def has_output(self) -> bool:
+        """No request is taken until the last reply has been."""
+        return bool(self._output)
+
+    def serve(self) -> bool:
+        """Do what can be done now, and return whether the connection lives on."""
+        try:
+            if self._output:
+                self._flush()
+            elif not self._receive():
+                return False
+            while len(self._input) >= REQUEST.size and not self._output:
+                request = REQUEST.unpack_from(self._input)
+                del self._input[: REQUEST.size]
+                try:
+                    self._handle(*request)
+                except Refusal as refusal:
+                    self._reply(error=refusal.code)
+        except Malformed as error:
+            self._fabric.say(f"{self._host.name}: closed a connection, because {error}.")
+            return False
+        except ConnectionError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self.socket.close()
+        for file in self._files:
+            os.close(file)
+        del self._host.listeners[self]
+        if self._is_program:
+            self._fabric.release(self._host)
+
+    def _receive(self) -> bool:
+        try:
+            data, files, _, _ = socket.recv_fds(self.socket, _RECEIVE_BYTES, 1)
+        except BlockingIOError:
+            return True
+        self._input += data
+        self._files += files
+        if len(self._files) > 1:
+            raise Malformed("it sent a file that no request takes")
+        return bool(data)
+
+    def _handle(self, request: int, a: int, b: int, c: int) -> None:
+        fabric, host = self._fabric, self._host
+        if not self._greeted and request != Request.HELLO:
+            raise Malformed("it did not begin with HELLO")
+        match request:
+            case Request.HELLO:
+                if (a, b) != (VERSION, layout_checksum()):
+                    raise Refusal(errno.EPROTONOSUPPORT)
+                self._greeted = True
+                self._reply(payload=fabric.routes.gid(host.number) + fabric.routes.defaults())
+            case Request.READ:
+                fabric.at_rest = False
+                words = [host.registers.read(self._view, at) for at in range(a, a + b, WORD_BYTES)]
+                self._reply(payload=struct.pack(f"<{len(words)}I", *words))
+            case Request.WRITE:
+                fabric.at_rest = False
+                host.write_register(self._view, a, b)
+            case Request.CLAIM:
+                self._claim()
+            case Request.MAP | Request.UNMAP if not self._is_program:
+                raise Refusal(errno.EPERM)
+            case Request.MAP:
+                self._reply(host.memory.map(b, c, writable=bool(a)))
+            case Request.UNMAP:
+                host.memory.unmap(b)
+                self._reply()
+            case Request.ROUTE:
+                self._reply(payload=fabric.routes.route(host.number, struct.pack("<QQ", b, c), a))
+            case Request.DESCRIBE:
+                self._reply(payload=json.dumps(fabric.describe(host)).encode())
+            case Request.STATUS:
+                self._reply(payload=json.dumps(fabric.status(host)).encode())
+            case Request.EVENTS:
+                self._reply(payload=b"".join(host.listeners[self]))
+                host.listeners[self].clear()
+            case Request.PROBE:
+                fabric.at_rest = False
+                probe_id = next(host.probe_ids)
+                host.registers.probe(self._view, probe_id)
+                self._reply(probe_id)
+            case Request.WAIT:
+                if b > MAX_WAIT_NS:
+                    raise Refusal(errno.EINVAL)
+                self._reply(fabric.let_pass(b))
+            case _:
+                raise Malformed(f"there is no request {request}")
+
+    def _claim(self) -> None:
+        if not self._files:
+            raise Malformed("its CLAIM came without a file")
+        file = self._files.pop()
+        try:
+            earlier_claims, interrupts = self._host.claim(file)
+        except Refusal:
+            os.close(file)
+            raise
+        self._is_program = True
+        with interrupts:
+            try:
+                socket.send_fds(self.socket, [REPLY.pack(0, 0, earlier_claims)], [interrupts.fileno()])
+            except BlockingIOError:
+                raise Malformed("it sent CLAIM with earlier replies unread") from None
+
+    def _reply(self, value: int = 0, payload: bytes = b"", *, error: int = 0) -> None:
+        self._output += REPLY.pack(error, len(payload), value) + payload
+        self._flush()
+
+    def _flush(self) -> None:
+        try:
+            del self._output[: self.socket.send(self._output)]
+        except BlockingIOError:
+            return

@@ -1,0 +1,166 @@
+"""One NIC's registers, shared by its clients so that none disturbs another's command."""
+
+import errno
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from mrcnic.frontends.serve.errors import Malformed, Refusal
+from mrcnic_firmware.device import RegisterBus
+from mrcnic_hw.abi.commands import (
+    CC_PROFILE,
+    CC_PROFILES,
+    CQ_CONTEXT,
+    EV,
+    MAX_TIMEOUT_EXPONENT,
+    QP_CONTEXT,
+    REGION,
+    RETRY_FOR_EVER,
+    Balancer,
+    Op,
+)
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, NicConfig
+from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
+from mrcnic_hw.abi.records import ADDRESS_BITS, WORD_BYTES, Access, Register
+from mrcnic_hw.abi.rings import CQE
+from mrcnic_hw.abi.roce import QP_TRANSPORT
+
+Fields = dict[str, int]
+
+_ADDRESSES = range(0, 1 << ADDRESS_BITS, WORD_BYTES)
+_REPORTS = {Op.QUERY_QP: ("report", "roce_report"), Op.QUERY_EV: ("ev_report",)}
+_EV_OPS = (Op.SET_EV, Op.DENY_EV, Op.QUERY_EV, Op.PROBE_EV)
+
+
+@dataclass
+class View:
+    """One client's own copy of the commands' arguments, and of the reports to its queries."""
+
+    arguments: dict[int, int] = field(default_factory=dict)
+    reports: dict[int, int] = field(default_factory=dict)
+
+    def fields(self, record: Register) -> Fields:
+        words = (self.arguments.get(address, 0) for address in record.addresses)
+        return record.unpack(sum(word << 32 * place for place, word in enumerate(words)))
+
+
+class SharedRegisters:
+    """An argument reaches the NIC only with its command. Tables cannot be read, so they are noted."""
+
+    def __init__(self, bus: RegisterBus, config: NicConfig) -> None:
+        self._bus, self._config = bus, config
+        self._register_at = {at: each for each in nic_registers(config.roce) for at in each.addresses}
+        # A client that knows nothing of RoCE gets MRC QPs, whatever another has left in that argument.
+        self._defaults = _words(QP_TRANSPORT, {}) if config.roce else {}
+        self._arguments: dict[int, int] = {}
+        self.qps: dict[int, Fields] = {}
+        self.evs: defaultdict[int, dict[tuple[int, int], Fields]] = defaultdict(dict)
+        self.regions: dict[int, Fields] = {}
+        self.cc_profiles: dict[int, Fields] = {}
+        self.cq_rings: dict[int, range] = {}
+
+    def read(self, view: View, address: int) -> int:
+        if address not in _ADDRESSES:
+            raise Malformed(f"no register can be read at {address:#x}")
+        return view.reports[address] if address in view.reports else self._bus.read_register(address)
+
+    def write(self, view: View, address: int, value: int) -> None:
+        register = self._register_at.get(address)
+        if register is None or register.access is Access.READ or value >> 32:
+            raise Malformed(f"no register takes {value:#x} at {address:#x}")
+        if register.access is Access.WRITE:
+            view.arguments[address] = value
+        elif register.name == "command":
+            fields = register.unpack(value)
+            if fields["op"] not in list(Op):
+                raise Malformed(f"there is no command {fields['op']}")
+            self.command(view, Op(fields["op"]), fields["index"])
+        else:
+            self._bus.write_register(address, value)
+
+    def load(self, op: Op, index: int, record: Register, fields: Fields) -> None:
+        """A command of the server's own."""
+        self.command(View(_words(record, fields)), op, index)
+
+    def probe(self, view: View, probe_id: int) -> None:
+        """A QP in reset can probe. Nothing comes between these commands, so a program may take it any time.
+
+        The spare QPs take turns, because a lane reads the addresses only as the probe leaves.
+        """
+        spare = [qp for qp in range(self._config.qps) if qp not in self.qps and not self.evs.get(qp)]
+        if not spare:
+            raise Refusal(errno.ENOSPC)
+        qp, ev = spare[probe_id % len(spare)], view.fields(EV) | {"id": probe_id}
+        self.load(Op.SET_QP, qp, QP_CONTEXT, view.fields(QP_CONTEXT) | {"enabled": 0})
+        self.load(Op.SET_EV, qp, EV, ev)
+        self.load(Op.PROBE_EV, qp, EV, ev)
+        del self.evs[qp]
+
+    def command(self, view: View, op: Op, index: int) -> None:
+        self._check(view, op)
+        for address, word in (self._defaults | view.arguments).items():
+            if self._arguments.get(address) != word:
+                self._arguments[address] = word
+                self._bus.write_register(address, word)
+        command = NIC_REGISTERS["command"]
+        self._bus.write_register(command.offset, command.pack(op=op, index=index))
+        if op in _REPORTS:
+            reports = [at for at, register in self._register_at.items() if register.name in _REPORTS[op]]
+            view.reports |= {address: self._bus.read_register(address) for address in reports}
+        self._note(view, op, index)
+
+    def _check(self, view: View, op: Op) -> None:
+        """The NIC trusts its driver to keep within the sizes that it was built with."""
+        config = self._config
+        if op in _EV_OPS:
+            fields, highest = view.fields(EV), {"port": config.ports - 1}
+        elif op is Op.SET_QP and (fields := view.fields(QP_CONTEXT))["enabled"]:
+            fields["port"] = view.fields(QP_TRANSPORT)["port"]
+            highest = {
+                "port": config.ports - 1,
+                "ports": (1 << config.ports) - 1,
+                "evs_log": config.evs_per_port.bit_length() - 1,
+                "pmtu_log": (config.pmtu // MIN_PMTU).bit_length() - 1,
+                "send_mpr": config.mpr // MPR_UNIT,
+                "receive_mpr": config.mpr // MPR_UNIT,
+                "immediates": config.immediates,
+                "balancer": max(Balancer),
+                "timeout": MAX_TIMEOUT_EXPONENT,
+                "retry_exponential": RETRY_FOR_EVER,
+            }
+        else:
+            return
+        for name, limit in highest.items():
+            if fields[name] > limit:
+                raise Malformed(f"its {op.name} has {name} {fields[name]}, above the NIC's {limit:d}")
+
+    def _note(self, view: View, op: Op, index: int) -> None:
+        qp = index % self._config.qps
+        match op:
+            case Op.SET_QP:
+                _keep_if_enabled(self.qps, qp, view.fields(QP_CONTEXT))
+                if qp not in self.qps:
+                    self.evs.pop(qp, None)
+            case Op.SET_EV:
+                ev = view.fields(EV)
+                path = {name: ev[name] for name in ("port", "k", "entropy", "usids", "srh_usids")}
+                self.evs[qp][ev["port"], ev["k"]] = path
+            case Op.SET_REGION:
+                _keep_if_enabled(self.regions, index % self._config.regions, view.fields(REGION))
+            case Op.SET_CC_PROFILE:
+                self.cc_profiles[index % CC_PROFILES] = view.fields(CC_PROFILE)
+            case Op.SET_CQ:
+                cq = view.fields(CQ_CONTEXT)
+                stop = cq["address"] + (CQE.size_bytes << cq["size_log"])
+                self.cq_rings[index % self._config.cqs] = range(cq["address"], stop)
+
+
+def _words(record: Register, fields: Fields) -> dict[int, int]:
+    packed = record.pack(**fields)
+    return {address: packed >> 32 * place & 0xFFFFFFFF for place, address in enumerate(record.addresses)}
+
+
+def _keep_if_enabled(table: dict[int, Fields], index: int, fields: Fields) -> None:
+    if fields["enabled"]:
+        table[index] = fields
+    else:
+        table.pop(index, None)

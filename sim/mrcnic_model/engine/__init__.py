@@ -1,0 +1,1 @@
+"""What all transports share: dispatch, the reliability core, path choice, the segmenter and the ledger."""

@@ -1,0 +1,125 @@
+"""One QP's EVs: the health of each, and the walk over them (MRC 9.3.1)."""
+
+from typing import NamedTuple
+
+from mrcnic_hw.abi.commands import Balancer
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_model.host.settings import Fields
+from mrcnic_model.lib.serial import shuffle
+
+RECYCLED_EVS = 32
+REUSED_EVS = 8
+
+
+class Health(NamedTuple):
+    penalty: int = 0
+    bad: bool = False
+    denied: bool = False
+    doubt: int = 0
+    """1 after a loss, and one more for each probe since, up to 3."""
+
+    @property
+    def active(self) -> bool:
+        return not (self.doubt or self.denied)
+
+
+_GOOD = Health()
+
+
+class PathState:
+    """The fields are those of `docs/engine.md`."""
+
+    __slots__ = (
+        *("row", "context", "ports", "lfsr", "next_port", "next_psn", "counter", "key"),
+        *("active", "doubted_evs", "peer_ports", "proven", "has_proven"),
+        *("recycled", "recycle_head", "recycle_tail", "remembered", "reused"),
+        *("cursor", "probed_at", "probes", "_mask", "_evs_per_port", "_health"),
+    )
+
+    def __init__(self, row: int, context: Fields, config: NicConfig) -> None:
+        self.row = row
+        self.context = context
+        self._mask: int = (1 << context.evs_log) - 1
+        self._evs_per_port = config.evs_per_port
+        self._health: dict[int, Health] = {}
+        self.peer_ports = (1 << config.ports) - 1
+        self.ports: int = context.ports & self.peer_ports
+        self.lfsr: int = context.seed
+        self.next_psn: int = context.send_psn
+        self.counter = [0] * config.ports
+        self.key: list[int] = [context.seed & self._mask] * config.ports
+        self.active = [(self.ports >> port & 1) * (self._mask + 1) for port in range(config.ports)]
+        self.next_port = self.doubted_evs = self.proven = 0
+        self.recycle_head = self.recycle_tail = self.remembered = self.reused = 0
+        self.cursor = self.probed_at = self.probes = 0
+        self.has_proven = False
+        self.recycled = [0] * RECYCLED_EVS
+
+    @property
+    def recycling(self) -> bool:
+        return self.context.balancer == Balancer.RECYCLE
+
+    def recycle(self, ev: int) -> None:
+        if self.recycling and (self.recycle_tail - self.recycle_head) % (2 * RECYCLED_EVS) < RECYCLED_EVS:
+            self.recycled[self.recycle_tail % RECYCLED_EVS] = ev
+            self.recycle_tail = (self.recycle_tail + 1) % (2 * RECYCLED_EVS)
+            self.remembered = min(self.remembered + 1, REUSED_EVS)
+
+    @property
+    def reach(self) -> int:
+        """The ports that its packets take while all have carrier."""
+        return self.active_ports & self.peer_ports or self.active_ports
+
+    @property
+    def active_ports(self) -> int:
+        return sum(1 << port for port, evs in enumerate(self.active) if evs)
+
+    def owns(self, ev: int) -> bool:
+        port, k = divmod(ev, self._evs_per_port)
+        return bool(self.ports >> port & 1) and k <= self._mask
+
+    def health(self, ev: int) -> Health:
+        return self._health.get(ev, _GOOD)
+
+    def set_health(self, ev: int, new: Health) -> None:
+        old, self._health[ev] = self.health(ev), new
+        self.active[ev // self._evs_per_port] += new.active - old.active
+        self.doubted_evs += bool(new.doubt) - bool(old.doubt)
+
+    def take_known_good(self, *, probe: bool, draws_answer: bool) -> tuple[int | None, bool]:
+        """An EV that has just worked, if there is one for this packet; and whether to look for new ones."""
+        if not probe and self.recycle_head != self.recycle_tail:
+            ev = self.recycled[self.recycle_head % RECYCLED_EVS]
+            self.recycle_head = (self.recycle_head + 1) % (2 * RECYCLED_EVS)
+            return ev, False
+        if (probe or draws_answer) and self.has_proven:
+            self.has_proven = self.doubted_evs > 0 and not probe
+            return self.proven, False
+        if (self.probes & 1 if probe else self.doubted_evs) and self.remembered:
+            ev = self.recycled[(self.recycle_tail - 1 - self.reused) % RECYCLED_EVS]
+            self.reused = (self.reused + 1) % self.remembered
+            return ev, self.reused == 0 and not probe
+        return None, False
+
+    def walk(self, port: int) -> int:
+        """The next of a port's active EVs; failing that of its doubted ones, or else of its denied ones."""
+        denied_in_a_row = 0
+        while True:
+            self.lfsr = shuffle(self.lfsr)
+            ev = port * self._evs_per_port + (self.counter[port] ^ self.key[port])
+            self.counter[port] = self.counter[port] + 1 & self._mask
+            if self.counter[port] == 0:
+                self.key[port] = self.lfsr & self._mask
+            health = self.health(ev)
+            denied_in_a_row = denied_in_a_row + 1 if health.denied else 0
+            if health.denied and denied_in_a_row <= 2 * self._evs_per_port:
+                continue
+            if not health.doubt or not self.active[port]:
+                return ev
+
+    def take_cursor(self, doubted_ports: int) -> int:
+        ev = self.cursor
+        port, k = divmod(ev, self._evs_per_port)
+        stays = k < self._mask and doubted_ports >> port & 1
+        self.cursor = ev + 1 if stays else (port + 1) % len(self.active) * self._evs_per_port
+        return ev

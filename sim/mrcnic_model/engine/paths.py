@@ -1,0 +1,222 @@
+"""Chooses each packet's port and entropy value, and judges each path by what it carries (MRC 9.3)."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from mrcnic_hw.abi.commands import Balancer, Op
+from mrcnic_hw.abi.rings import Event
+from mrcnic_model.host.settings import QpTable
+from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, before
+from mrcnic_model.messages import Command, Feedback, Notice, Request
+
+from .path_state import Health, PathState
+
+MAX_PENALTY = 15
+_PENALTIES = {Feedback.MARKED: 1, Feedback.MARKED_AGAIN: 1, Feedback.TRIMMED: 4}
+_LAST_DOUBT = 3
+_MOST_PASSED_OVER = 8
+_PROBE_COUNT_MASK = 127
+
+
+class Paths(Owner):
+    KIND = "paths"
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self.qps = QpTable(partial(PathState, config=shared.config))
+        self.written: deque[tuple[int, int, Health]] = deque(maxlen=2)
+        """The QP, the EV and the health of the last writes. One input makes at most two."""
+        self.watch: Callable[[int, Health, Health], None] = lambda qp, old, new: None
+        """Is told of each health that is written."""
+        self._evs_per_port = shared.config.evs_per_port
+        self._entropies: dict[tuple[int, int], int] = {}
+        self._used: dict[tuple[int, int], int] = {}
+        """The EV last used for each QP and PSN, modulo the MPR. Late feedback reads it after a `SET_QP`."""
+        self._to_segmenter = shared.queues["segmenter", "packet"]
+        self._events = shared.queues["completions", "paths"]
+
+    def on_command(self, command: Command, _: Sampled) -> PathState:
+        argument = command.argument
+        if command.op is Op.SET_QP:
+            return self.qps.load(command.index, argument)
+        state = self.qps[command.index]
+        ev = argument.port * self._evs_per_port + argument.k % self._evs_per_port
+        if command.op is Op.SET_EV:
+            self._entropies[state.row, ev] = argument.entropy
+        elif command.op is Op.QUERY_EV:
+            whole = {"peer_ports": state.peer_ports, "active_evs": sum(state.active)}
+            self._shared.ev_report = state.health(ev)._asdict() | whole
+        elif state.owns(ev):
+            self._write(state, ev, state.health(ev)._replace(denied=bool(argument.denied)))
+        return state
+
+    def on_peer(self, message: tuple[int, int], _: Sampled) -> PathState:
+        qp, ports = message
+        state = self.qps[qp]
+        state.peer_ports = ports
+        return state
+
+    # Health
+
+    def on_feedback(self, message: tuple[int, int, Feedback], _: Sampled) -> PathState:
+        qp, subject, feedback = message
+        state = self.qps[qp]
+        if feedback in (Feedback.ANSWERED, Feedback.ANSWERED_MARKED):
+            if state.owns(subject):
+                self._revive(state, subject, marked=feedback is Feedback.ANSWERED_MARKED)
+        elif before(subject, state.next_psn, PSN_MASK):
+            ev = self._used.get((state.row, subject % self._config.mpr), 0)
+            if feedback is Feedback.GOOD:
+                state.proven, state.has_proven = ev, True
+                state.recycle(ev)
+            elif feedback is Feedback.MARKED_AGAIN and state.recycling:
+                state.recycle(ev)
+            elif feedback not in _PENALTIES:
+                self._doubt(state, ev, condemned=feedback is Feedback.CONDEMNED)
+            elif feedback is not Feedback.MARKED or not state.recycling:
+                health = state.health(ev)
+                penalty = min(health.penalty + _PENALTIES[feedback], MAX_PENALTY)
+                self._write(state, ev, health._replace(penalty=penalty))
+        return state
+
+    def on_arrived(self, message: tuple[int, int, int], _: Sampled) -> PathState:
+        qp, epoch, psn = message
+        state, mpr = self.qps[qp], self._config.mpr
+        if (
+            state.context.enabled
+            and epoch == state.context.epoch
+            and before(psn, state.next_psn, 2 * mpr - 1)
+        ):
+            state.recycle(self._used.get((state.row, psn % mpr), 0))
+        return state
+
+    def _doubt(self, state: PathState, ev: int, *, condemned: bool) -> None:
+        health, context = state.health(ev)._replace(penalty=MAX_PENALTY), state.context
+        state.recycle_head = state.recycle_tail
+        if health.active and context.path_probe_ticks and sum(state.active) > context.min_active_evs:
+            health = health._replace(doubt=1)
+        elif not health.doubt:
+            # It cannot be spared, so at least it must not be a favourite.
+            state.has_proven &= state.proven != ev
+            state.remembered = state.reused = 0
+        if condemned and health.doubt:
+            health = self._retire(state, ev, health)
+        self._write(state, ev, health)
+
+    def _retire(self, state: PathState, ev: int, health: Health) -> Health:
+        if not health.bad:
+            self._counters["evs_retired"] += 1
+            self._events.append(Notice(Event.EV_BAD, state.row, ev))
+        return health._replace(bad=True, doubt=_LAST_DOUBT)
+
+    def _revive(self, state: PathState, ev: int, *, marked: bool) -> None:
+        state.peer_ports |= 1 << ev // self._evs_per_port
+        state.proven, state.has_proven = ev, True
+        if not marked:
+            state.recycle(ev)
+        if (health := state.health(ev)).doubt:
+            self._write(state, ev, health._replace(penalty=int(marked), bad=False, doubt=0))
+        if health.bad:
+            self._counters["evs_revived"] += 1
+            self._events.append(Notice(Event.EV_GOOD, state.row, ev))
+
+    def _write(self, state: PathState, ev: int, health: Health) -> None:
+        self.watch(state.row, state.health(ev), health)
+        state.set_health(ev, health)
+        self.written.append((state.row, ev, health))
+
+    # Choice
+
+    def is_stale(self, request: Request) -> bool:
+        context = self.qps[request.qp].context
+        return not context.enabled or request.epoch != context.epoch
+
+    def on_packet(self, request: Request, sampled: Sampled) -> PathState:
+        state, slot = self.qps[request.qp], request.psn % self._config.mpr
+        if self.is_stale(request):
+            self._counters["tx_stale"] += 1
+            return state
+        candidates = state.ports
+        for wanted in (sampled.up, state.peer_ports, state.active_ports, ~sampled.overfilled, sampled.room):
+            candidates = candidates & wanted or candidates
+        avoided = self._used.get((state.row, slot)) if request.rtx else None
+
+        probe = request.probe_id is not None
+        ev, explores = state.take_known_good(probe=probe, draws_answer=request.ack_request)
+        # While paths are dying, one that has trimmed a packet is better than one that is untried.
+        shunned = ev == avoided and not state.doubted_evs
+        if ev is None or shunned or not self._may_use(state, ev, candidates):
+            ev = self._pick(state, self._next_port(state, candidates), avoided)
+        if probe:
+            request.probe_id = self._probe_id(state, ev)
+        else:
+            self._used[state.row, slot] = ev
+            if not request.rtx:
+                state.next_psn = request.psn + 1 & PSN_MASK
+        self._send(state, request, ev)
+        state.next_port = (request.port + 1) % self._config.ports
+        if not explores:
+            self._probe_a_path(state, sampled, paced=request.paced)
+        elif state.health(ev := state.walk(self._next_port(state, candidates))).active:
+            self._send_probe(state, ev)
+        return state
+
+    def _may_use(self, state: PathState, ev: int, candidates: int) -> bool:
+        return state.health(ev).active and bool(candidates >> ev // self._evs_per_port & 1)
+
+    def _next_port(self, state: PathState, candidates: int) -> int:
+        ports = self._config.ports
+        for turn in range(state.next_port, state.next_port + ports):
+            if candidates >> turn % ports & 1:
+                return turn % ports
+        return state.next_port
+
+    def _pick(self, state: PathState, port: int, avoided: int | None) -> int:
+        oblivious, lowered = state.context.balancer == Balancer.OBLIVIOUS, False
+        for _ in range(_MOST_PASSED_OVER):
+            ev = state.walk(port)
+            health = state.health(ev)
+            skipped = health.penalty and not oblivious
+            if ev != avoided and not skipped:
+                return ev
+            if skipped and not lowered:
+                self._write(state, ev, health._replace(penalty=health.penalty - 1))
+                lowered = True
+        return state.walk(port)
+
+    def _probe_a_path(self, state: PathState, sampled: Sampled, *, paced: bool) -> None:
+        """One step of a round over the EVs, which probes each that is out of use."""
+        period, now = state.context.path_probe_ticks, sampled.time & STAMP_MASK
+        usable = state.ports & sampled.up
+        unreached = usable & ~state.peer_ports
+        rests = state.cursor == 0 and now - state.probed_at & STAMP_MASK < period
+        if not period or not (state.doubted_evs or unreached) or rests:
+            return
+        ev = state.take_cursor(usable if state.doubted_evs else unreached)
+        health, port_bit = state.health(ev), 1 << ev // self._evs_per_port
+        state.probed_at = now
+        if usable & port_bit and not health.denied and (health.doubt or unreached & port_bit):
+            self._send_probe(state, ev)
+            if health.doubt == _LAST_DOUBT and not paced and not health.bad:
+                self._write(state, ev, self._retire(state, ev, health))
+            elif 0 < health.doubt < _LAST_DOUBT and not paced:
+                self._write(state, ev, health._replace(doubt=health.doubt + 1))
+
+    def _send_probe(self, state: PathState, ev: int) -> None:
+        probe = Request(state.row, state.context.epoch, 0, probe_id=self._probe_id(state, ev) | 1)
+        self._send(state, probe, ev)
+        self._counters["path_probes"] += 1
+
+    def _probe_id(self, state: PathState, ev: int) -> int:
+        number, state.probes = state.probes, state.probes + 1 & _PROBE_COUNT_MASK
+        return number << 9 | ev << 1
+
+    def _send(self, state: PathState, request: Request, ev: int) -> None:
+        context = state.context
+        request.port = ev // self._evs_per_port
+        request.entropy = (
+            self._entropies.get((state.row, ev), 0) if context.explicit_evs else context.entropy ^ ev
+        )
+        self._to_segmenter.append(request)

@@ -1,0 +1,21 @@
+"""Hands replies to the lanes without ever holding up the receive side."""
+
+from mrcnic_model.lib.owner import Owner, Sampled, Shared, lowest_port
+from mrcnic_model.messages import Reply
+
+
+class Replies(Owner):
+    KIND = "replies"
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._lanes = [shared.queues[f"transmit{port}", "reply"] for port in range(shared.config.ports)]
+
+    def on_responder(self, reply: Reply, sampled: Sampled) -> None:
+        if sampled.room:
+            stays = sampled.up >> reply.port & 1 or not sampled.up
+            self._lanes[reply.port if stays else lowest_port(sampled.up)].append(reply)
+        else:
+            self._counters["replies_dropped"] += 1
+
+    on_ledger = on_dispatch = on_responder

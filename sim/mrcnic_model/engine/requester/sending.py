@@ -1,0 +1,102 @@
+"""A turn: which packet a QP sends next, if any (MRC 7.4.4, 8.3)."""
+
+from mrcnic_hw.abi.commands import UNIT_BYTES
+from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.abi.rings import Status
+from mrcnic_model.lib.owner import Shared
+from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, STAMP_MASK
+from mrcnic_model.messages import NOMINAL_HEADER_BYTES, Request, Wqe
+
+from .state import SendState, SentPacket
+from .steps import Steps
+
+_WRITE_OVERHEAD_BYTES = 8 + 12 + 4 + 4 + 16 + 4
+"""UDP, BTH, METH, TSETH, RETH and iCRC."""
+_IMMEDIATE_BYTES = 4
+_SHORT_QUEUE_MESSAGES = 8
+_SMALL_BYTES = 256
+_MOST_UNASKED_PACKETS = 19
+
+
+def _packet_size(wqe: Wqe, psn: int) -> int:
+    body = wqe.pmtu
+    if psn == wqe.last_psn:
+        payload = wqe.length - (psn - wqe.first_psn & PSN_MASK) * wqe.pmtu
+        body = payload + -payload % 4 + _IMMEDIATE_BYTES * wqe.has_immediate
+    return NOMINAL_HEADER_BYTES + _WRITE_OVERHEAD_BYTES + body
+
+
+class Sending:
+    def __init__(self, shared: Shared, steps: Steps) -> None:
+        self._steps = steps
+        self._counters = shared.counters
+        self._packets = shared.queues["paths", "packet"]
+
+    def take_turn(self, state: SendState, time: int) -> None:
+        if state.holding or (state.deciding and not state.force):
+            return
+        if state.resends and not state.yields:
+            self._resend(state, time)
+        elif state.nudge:
+            state.nudge = False
+            self._send_again(state, state.next_psn - 1 & PSN_MASK)
+        elif state.send_msn != state.posted_msn:
+            self._send_new(state, time)
+
+    def _resend(self, state: SendState, time: int) -> None:
+        if not state.pass_over_resends():
+            return
+        psn = state.resends[0]
+        if not state.unacknowledged(psn):
+            state.take_resend()
+            self._steps.wake(state)
+        elif state.window_open:
+            record = state.take_resend()
+            record.sent, record.resent, record.queued = time & STAMP_MASK, True, False
+            if state.position(psn) == 0:
+                self._steps.restart(state, time)
+            self._send_again(state, psn)
+
+    def _send_again(self, state: SendState, psn: int) -> None:
+        self._counters["retransmits"] += 1
+        self._send(state, psn, rtx=True, ack_request=True)
+
+    def _send_new(self, state: SendState, time: int) -> None:
+        psn, msn, mpr = state.next_psn, state.send_msn, MPR_UNIT * state.mpr
+        wqe = self._steps.wqe(state, msn)
+        if wqe.status != Status.OK:
+            if state.acked_msn == msn:
+                self._steps.fail(state, wqe.status)
+        elif state.window_open and state.outstanding < mpr:
+            if not state.waiting:
+                state.ripening = False
+                self._steps.restart(state, time)
+            # What else counts as in flight may then have arrived long ago, and draw no more SACKs.
+            exempt = state.force or state.outstanding == 0
+            state.add_packet(SentPacket(msn, _packet_size(wqe, psn), time & STAMP_MASK))
+            if psn == wqe.last_psn:
+                state.send_msn = msn + 1 & MSN_MASK
+            small = state.cwnd // UNIT_BYTES <= state.context.asking_units
+            fills = state.inflight >= state.cwnd and (small or exempt)
+            pausing = state.send_msn == state.posted_msn or fills or state.outstanding == mpr
+            state.streaming = not pausing and not state.retries and state.unscanned == state.outstanding
+            self._counters["data_packets"] += 1
+            self._send(state, psn, rtx=False, ack_request=self._asks(state, wqe, psn, pausing))
+
+    def _asks(self, state: SendState, wqe: Wqe, psn: int, pausing: bool) -> bool:
+        """A message that software waits for asks for an ACK; but if they come fast, one for many."""
+        ends, owed = psn == wqe.last_psn, state.unasked > 0
+        awaited = ends and wqe.fields.signaled
+        few_wait = state.posted_msn - state.send_msn & MSN_MASK < _SHORT_QUEUE_MESSAGES
+        urgent = awaited and few_wait and _packet_size(wqe, psn) >= _SMALL_BYTES
+        overdue = state.unasked == _MOST_UNASKED_PACKETS
+        asks = bool(pausing or overdue or urgent or (ends and state.faulty))
+        state.unasked = 0 if asks else state.unasked + bool(owed or awaited)
+        return asks
+
+    def _send(self, state: SendState, psn: int, *, rtx: bool, ack_request: bool) -> None:
+        msn = state.record(psn).msn
+        request = Request(state.row, state.context.epoch, psn, msn, rtx, ack_request, paced=state.paced)
+        self._packets.append(request)
+        state.force = False
+        self._steps.wake(state)

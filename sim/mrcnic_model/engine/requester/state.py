@@ -1,0 +1,209 @@
+"""The requester's state for one QP, and the steps that touch nothing else."""
+
+from collections import deque
+from dataclasses import dataclass
+from enum import IntEnum
+
+from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, UNIT_BYTES, QpState
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
+from mrcnic_model.host.settings import Fields
+from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, before, signed
+
+from .round_trip import RoundTrip
+
+TIMEOUT_UNIT_TICKS = 8
+"""1.024 us (MRC table 7-1)."""
+_INFLIGHT_MASK = (1 << 26) - 1
+_STALE_UNITS = 1 << 17
+_FEW_PACKETS = 64
+ALARM_MASK = (1 << 18) - 1
+
+
+class Sweep(IntEnum):
+    """What a scan of all outstanding packets follows."""
+
+    NONE = 0
+    PROBE = 1
+    FIRST_TIMEOUT = 2
+    TIMEOUT = 3
+    CARRIER = 4
+
+
+def ticks_until(alarm: int, time: int) -> int:
+    return max(signed(alarm - time, ALARM_MASK), 0)
+
+
+@dataclass(slots=True)
+class SentPacket:
+    msn: int
+    size: int
+    sent: int
+    resent: bool = False
+    queued: bool = False
+
+    @property
+    def units(self) -> int:
+        return -(-self.size // UNIT_BYTES)
+
+    def is_echoed(self, rtx: int, timestamp: int) -> bool:
+        """Whether a reply is to this packet's latest transmission."""
+        return rtx == self.resent and not (rtx and before(timestamp, self.sent, STAMP_MASK))
+
+
+class SendState:
+    """The fields are those of `docs/engine.md`. Bit 0 of `sacked` stands for the oldest outstanding PSN."""
+
+    __slots__ = (
+        *("row", "context", "status", "next_psn", "outstanding", "unscanned", "sacked"),
+        *("acked_msn", "send_msn", "posted_msn", "cwnd", "inflight", "mpr", "rcvd_units"),
+        *("resends", "resend_head", "horizon", "sweep", "timer_start", "retries", "backoff"),
+        *("round_trip", "alarm", "probes", "probed_at", "probing", "answered", "ripening", "ripe_at"),
+        *("holding", "deciding", "silent", "lfsr", "unasked", "faulty"),
+        *("streaming", "force", "nudge", "listed", "scanning", "_places", "_records"),
+    )
+
+    def __init__(self, row: int, context: Fields, places: int) -> None:
+        self.row = row
+        self.context = context
+        self.status = QpState.READY if context.enabled else QpState.RESET
+        self.next_psn: int = context.send_psn
+        self.outstanding = self.unscanned = self.sacked = 0
+        self.acked_msn = self.send_msn = self.posted_msn = int(context.send_msn)
+        self.cwnd: int = context.initial_cwnd
+        self.mpr: int = context.send_mpr
+        self.inflight = self.rcvd_units = 0
+        self.resends: deque[int] = deque()
+        self.resend_head = self.horizon = self.timer_start = self.retries = self.backoff = 0
+        self.sweep = Sweep.NONE
+        self.round_trip = RoundTrip(context)
+        self.lfsr: int = context.seed
+        self.alarm = self.probes = self.probed_at = self.ripe_at = self.unasked = 0
+        self.probing = self.answered = self.ripening = self.holding = self.deciding = self.faulty = False
+        self.streaming = self.force = self.nudge = self.listed = self.scanning = self.silent = False
+        self._places = places
+        self._records: dict[int, SentPacket] = {}
+
+    @property
+    def resend_tail(self) -> int:
+        return (self.resend_head + len(self.resends)) % (2 * self._places)
+
+    @property
+    def waiting(self) -> bool:
+        return self.outstanding > 0 or self.acked_msn != self.send_msn
+
+    @property
+    def window_open(self) -> bool:
+        return self.cwnd > self.inflight or self.outstanding == 0 or self.force
+
+    @property
+    def has_packets(self) -> bool:
+        return bool(self.resends) or self.nudge or self.send_msn != self.posted_msn
+
+    @property
+    def paced(self) -> bool:
+        return self.cwnd < MIN_PMTU << self.context.pmtu_log
+
+    @property
+    def yields(self) -> bool:
+        """A lone packet that keeps being refused lets a new one share its tries."""
+        stuck = self.paced and self.retries > 1 and len(self.resends) == 1 and self.outstanding < _FEW_PACKETS
+        return stuck and self.send_msn != self.posted_msn and not (self.force or self.faulty)
+
+    @property
+    def may_probe(self) -> bool:
+        return bool(self.context.learn_probe or self.context.probe_ticks)
+
+    @property
+    def inflight_units(self) -> int:
+        return max(0, min(self.inflight // UNIT_BYTES, 0xFFFF))
+
+    @property
+    def timeout_ticks(self) -> int:
+        return TIMEOUT_UNIT_TICKS << min(self.context.timeout + self.backoff, MAX_TIMEOUT_EXPONENT)
+
+    def ticks_until_visit(self, time: int) -> int | None:
+        """How long until the timer has something to do; None while it does not run."""
+        if self.status != QpState.READY:
+            return None
+        if self.holding:
+            return ticks_until(self.alarm, time)
+        if not self.waiting or self.streaming:
+            return None
+        ticks = max(self.timeout_ticks - (time - self.timer_start & TIME_MASK), 0)
+        if self.may_probe:
+            ticks = min(ticks, ticks_until(self.alarm, time))
+        return min(ticks, ticks_until(self.ripe_at, time)) if self.ripening else ticks
+
+    def position(self, psn: int) -> int | None:
+        """How far a PSN lies above the oldest; None if it is not outstanding."""
+        behind = self.next_psn - psn & PSN_MASK
+        return self.outstanding - behind if 1 <= behind <= self.outstanding else None
+
+    def unacknowledged(self, psn: int) -> bool:
+        position = self.position(psn)
+        return position is not None and not self.sacked >> position & 1
+
+    def record(self, psn: int) -> SentPacket:
+        return self._records[psn % self._places]
+
+    def add_inflight(self, size: int) -> None:
+        self.inflight = signed(self.inflight + size, _INFLIGHT_MASK)
+
+    def count_received(self, rcvd_units: int) -> int:
+        """Take what a SACK newly reports out of `inflight`, and return it in units (MRC 8.4)."""
+        units = rcvd_units - self.rcvd_units & PSN_MASK
+        if units >= _STALE_UNITS:
+            return 0
+        self.rcvd_units = rcvd_units
+        self.add_inflight(-UNIT_BYTES * units)
+        return units
+
+    def add_packet(self, record: SentPacket) -> None:
+        self._records[self.next_psn % self._places] = record
+        self.next_psn = self.next_psn + 1 & PSN_MASK
+        self.outstanding += 1
+        self.unscanned += 1
+        self.add_inflight(record.size)
+
+    def mark_sacked(self, first_psn: int, bitmap: int) -> int:
+        """Return the bits of `sacked` that were clear until now."""
+        shift = signed(first_psn - self.next_psn + self.outstanding, PSN_MASK)
+        if shift >= self.outstanding:
+            return 0
+        aligned = bitmap << shift if shift >= 0 else bitmap >> -shift
+        news = aligned & (1 << self.outstanding) - 1 & ~self.sacked
+        self.sacked |= news
+        return news
+
+    def advance(self, cack_psn: int) -> bool:
+        """Forget the PSNs up to `cack_psn`, and say whether there were any."""
+        remaining = (self.next_psn - cack_psn & PSN_MASK) - 1
+        if remaining >= self.outstanding:
+            return False
+        self.sacked >>= self.outstanding - remaining
+        self.outstanding = remaining
+        self.unscanned = min(self.unscanned, remaining)
+        return True
+
+    def requeue(self, psn: int) -> None:
+        record = self.record(psn)
+        record.queued = True
+        self.resends.append(psn)
+        self.add_inflight(-record.size)
+
+    def pass_over_resends(self) -> bool:
+        """Move wanted packets beyond the MPR from the head to the tail (MRC 7.5.4). False if all are."""
+        for _ in range(len(self.resends)):
+            psn = self.resends[0]
+            if not self.unacknowledged(psn) or (self.position(psn) or 0) < MPR_UNIT * self.mpr:
+                return True
+            self.resends.rotate(-1)
+            self.resend_head = (self.resend_head + 1) % (2 * self._places)
+        return False
+
+    def take_resend(self) -> SentPacket:
+        """Remove the head of the resend queue. It is in flight again, or a SACK has paid for it twice."""
+        record = self.record(self.resends.popleft())
+        self.resend_head = (self.resend_head + 1) % (2 * self._places)
+        self.add_inflight(record.size)
+        return record

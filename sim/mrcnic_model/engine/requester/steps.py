@@ -1,0 +1,144 @@
+"""The steps that sending, replies and loss detection share, and that reach beyond one QP's state."""
+
+from mrcnic_hw.abi.commands import RETRY_FOR_EVER, QpState
+from mrcnic_hw.abi.rings import Status
+from mrcnic_model.lib.owner import Shared
+from mrcnic_model.lib.serial import MSN_MASK, shuffle
+from mrcnic_model.messages import MAX_PAUSE_TICKS, Completion, Feedback, Signal, SignalKind, Wqe
+
+from .state import ALARM_MASK, SendState, Sweep
+
+_MAX_RETRIES = 63
+_JITTER_BITS = 5
+_GENTLE_RETRIES = 6
+_MOST_DOUBLINGS = 10
+_RINGING_DRAWS = 1 << 10
+
+
+class Steps:
+    def __init__(self, shared: Shared) -> None:
+        self.rearmed: set[int] = set()
+        """QPs whose timer may now be due sooner. Whoever makes the visits empties it."""
+        self._shared = shared
+        self._config = shared.config
+        self._turns = shared.queues["requester", "turn"]
+        self._scans = shared.queues["requester", "scan"]
+        self._feedback = shared.queues["paths", "feedback"]
+        self._signals = shared.queues["congestion", "signal"]
+
+    def wake(self, state: SendState) -> None:
+        if not state.listed:
+            state.listed = True
+            self._turns.append(state.row)
+
+    def start_scan(self, state: SendState) -> None:
+        if not state.scanning:
+            state.scanning = True
+            self._scans.append(state.row)
+
+    def sweep(self, state: SendState, kind: Sweep) -> None:
+        """Judge every outstanding packet again. With none, only the transport ACK can be missing."""
+        if state.outstanding:
+            state.sweep, state.unscanned, state.ripening = kind, state.outstanding, False
+            self.start_scan(state)
+        elif kind == Sweep.PROBE:
+            state.answered = state.waiting
+        else:
+            state.nudge = state.waiting
+
+    def restart(self, state: SendState, time: int) -> None:
+        state.timer_start = time
+        state.probes = 0
+        if not state.holding:
+            state.alarm = time + state.round_trip.probe_delay & ALARM_MASK
+        self.rearmed.add(state.row)
+
+    def set_alarm(self, state: SendState, time: int, ticks: int, doublings: int) -> None:
+        """For at least that long, doubled so often, and at random up to three times as long."""
+        ticks = min(ticks << min(max(doublings, 0), _MOST_DOUBLINGS), MAX_PAUSE_TICKS)
+        state.lfsr = shuffle(state.lfsr) ^ time & 0xFF
+        jitter = sum(ticks >> bit for bit in range(_JITTER_BITS) if state.lfsr >> bit & 1)
+        state.alarm = time + ticks + jitter & ALARM_MASK
+        self.rearmed.add(state.row)
+
+    def back_off(self, state: SendState, time: int, doublings: int) -> None:
+        self.set_alarm(state, time, state.round_trip.probe_delay >> 3 | 1, doublings)
+
+    def pause(self, state: SendState, time: int, ticks: int) -> None:
+        """A window shrinks gently. So that the retries last until it fits, the last ones double the pause."""
+        state.holding = True
+        self.set_alarm(state, time, ticks, state.retries - _GENTLE_RETRIES)
+
+    def release(self, state: SendState, time: int) -> None:
+        """One in 64 leaves the alarm ringing. Otherwise short pauses could put off the probe for ever."""
+        if state.lfsr < _RINGING_DRAWS and len(state.resends) != state.outstanding:
+            self.restart(state, time)
+            state.holding = False
+            self.wake(state)
+        else:
+            state.holding = False
+            self.restart(state, time)
+            self.queue_up(state)
+
+    def queue_up(self, state: SendState) -> None:
+        """Wake. With only resends to wait for, the time until its turn is no silence of the peer's."""
+        state.streaming |= bool(state.resends) and state.inflight <= 0
+        self.wake(state)
+
+    def progress(self, state: SendState, time: int) -> None:
+        self.restart(state, time)
+        state.retries = state.backoff = 0
+        state.nudge = state.answered = state.silent = False
+
+    def retry(self, state: SendState) -> bool:
+        """Use up one retry, or fail the QP and return False."""
+        linear, exponential = state.context.retry_linear, state.context.retry_exponential
+        if exponential < RETRY_FOR_EVER and state.retries >= linear + exponential:
+            self.fail(state, Status.RETRY_EXCEEDED)
+            return False
+        state.retries = min(state.retries + 1, _MAX_RETRIES)
+        return True
+
+    def retry_oldest(self, state: SendState, time: int, *, excused: bool = False) -> bool:
+        """The oldest packet was refused, or its resend lost. If that keeps happening, the QP holds back."""
+        if not self.retry(state):
+            return False
+        state.backoff = 0
+        self.rearmed.add(state.row)
+        if state.retries > 1 and not (state.paced or excused):
+            state.holding = True
+            self.back_off(state, time, state.retries - 2)
+        return True
+
+    def signal(self, state: SendState, kind: SignalKind, units: int, timestamp: int = 0) -> Signal:
+        signal = Signal(state.row, kind, units, state.inflight_units, timestamp)
+        state.deciding = state.paced
+        self._signals.append(signal)
+        return signal
+
+    def tell_paths(self, state: SendState, subject: int, feedback: Feedback) -> None:
+        self._feedback.append((state.row, subject, feedback))
+
+    def wqe(self, state: SendState, msn: int) -> Wqe:
+        return self._shared.known_wqes[state.row, msn % self._config.wqes]
+
+    def retire(self, state: SendState, end: int, status: Status) -> None:
+        if end == state.acked_msn:
+            return
+        queues, cq = self._shared.queues, state.context.send_cq % self._config.cqs
+        while (msn := state.acked_msn) != end:
+            if status != Status.OK or self.wqe(state, msn).fields.signaled:
+                queues["completions", "send"].append(Completion(cq, state.row, msn, status))
+            if status != Status.OK:
+                status = Status.FLUSHED
+            state.acked_msn = msn + 1 & MSN_MASK
+        queues["fetcher", "freed"].append((state.row, end))
+
+    def fail(self, state: SendState, status: Status) -> SendState:
+        if state.status == QpState.READY:
+            state.status = QpState.ERROR
+            self.retire(state, state.posted_msn, status)
+            state.send_msn = state.posted_msn
+            state.outstanding = state.unscanned = state.sacked = 0
+            self._shared.queues["responder", "failed"].append(state.row)
+        return state

@@ -1,0 +1,1 @@
+"""Registers, the send and completion rings, and memory regions."""

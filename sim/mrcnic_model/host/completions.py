@@ -1,0 +1,107 @@
+"""Writes the completion rings, events among them, and raises the interrupt."""
+
+from dataclasses import dataclass
+
+from mrcnic_hw.abi.commands import CQ_CONTEXT
+from mrcnic_hw.abi.rings import CQE, Event
+from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.serial import MSN_MASK
+from mrcnic_model.messages import Command, Completion, Notice
+
+from .memory import Access
+from .settings import Fields, reset_fields
+
+
+@dataclass(slots=True)
+class CqState:
+    row: int
+    context: Fields
+    produced: int = 0
+    consumed: int = 0
+    armed: bool = False
+    broken: bool = False
+
+
+class Completions(Owner):
+    KIND = "completions"
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._cqs: dict[int, CqState] = {}
+        self._last_write: Access | None = None
+
+    def on_command(self, command: Command, _: Sampled) -> CqState:
+        state = self._cqs[command.index] = CqState(command.index, command.argument)
+        return state
+
+    def on_doorbell(self, message: tuple[int, int, int], _: Sampled) -> CqState:
+        cq, consumed, arm = message
+        state = self._state(cq)
+        state.consumed = consumed
+        if arm and state.produced != consumed:
+            self._raise_interrupt()
+        elif arm:
+            state.armed = True
+        return state
+
+    def on_send(self, completion: Completion, sampled: Sampled) -> CqState:
+        state = self._state(completion.cq)
+        written = self._write(
+            state,
+            qp=completion.qp,
+            index=completion.index,
+            length=completion.length,
+            immediate=completion.immediate,
+            status=completion.status,
+            receive=completion.receive,
+        )
+        if not written:
+            if sampled.room:
+                self._shared.queues["responder", "overflow"].append(completion.qp)
+            if not state.broken:
+                state.broken = True
+                self._shared.queues[self.name, "overflow"].append(Notice(Event.CQ_OVERFLOW, 0, state.row))
+        return state
+
+    def on_receive(self, entry: Completion | Notice, sampled: Sampled) -> CqState | None:
+        return self._on_event(entry, sampled) if isinstance(entry, Notice) else self.on_send(entry, sampled)
+
+    def _on_event(self, notice: Notice, _: Sampled) -> CqState | None:
+        events = self._shared.events
+        if not events.enabled:
+            return None
+        state = self._state(events.cq % self._config.cqs)
+        self._write(state, qp=notice.qp, event=notice.event, immediate=notice.data)
+        return state
+
+    on_overflow = on_endpoint = on_paths = _on_event
+
+    def _write(self, state: CqState, **fields: int) -> bool:
+        """Add an entry, or count it as dropped and return False."""
+        entries = 1 << state.context.size_log
+        if state.broken or state.produced - state.consumed & MSN_MASK >= entries:
+            self._counters["cq_overflows"] += 1
+            return False
+        passes, place = divmod(state.produced, entries)
+        cqe = CQE.to_bytes(**fields, phase=1 - passes % 2)
+        address = state.context.address + place * len(cqe)
+        self._last_write = self._shared.access(None, fields["qp"], address, len(cqe), cqe)
+        state.produced = state.produced + 1 & MSN_MASK
+        if state.armed:
+            state.armed = False
+            self._raise_interrupt()
+        return True
+
+    def _raise_interrupt(self) -> None:
+        if self._last_write is None or self._last_write.answered:
+            self._shared.interrupt = True
+        else:
+            self._last_write.then = self._interrupt_after
+
+    def _interrupt_after(self, _: Access) -> None:
+        self._shared.interrupt = True
+
+    def _state(self, cq: int) -> CqState:
+        if cq not in self._cqs:
+            self._cqs[cq] = CqState(cq, reset_fields(CQ_CONTEXT))
+        return self._cqs[cq]

@@ -1,0 +1,1 @@
+"""What the model's blocks are made of."""

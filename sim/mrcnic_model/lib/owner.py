@@ -1,0 +1,129 @@
+"""What all state owners have in common."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS, nic_registers
+from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_model.host.memory import Access
+from mrcnic_model.host.settings import Fields, reset_fields
+from mrcnic_model.messages import Wqe
+
+Queue = deque[Any]
+
+
+@dataclass(slots=True)
+class Sampled:
+    """What an owner saw as it took an input. Each looks only at the fields that its tap has."""
+
+    time: int = 0
+    """In ticks, 32 bits."""
+    room: int = 0
+    """For the paths a mask of ports. For the others, whether the next queue has room."""
+    up: int = 0
+    """The usable ports. For the endpoint, those with carrier."""
+    port: int = 0
+    """Which lane's queue, when the source is `lane`."""
+    overrun: int = 0
+    no_buffer: int = 0
+    crowded: int = 0
+    dark: int = 0
+    """The port has no carrier."""
+    overfilled: int = 0
+    """For the paths, the ports that were given a packet without having room, and have had none since."""
+
+
+def lowest_port(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+class NotPending(Exception):
+    """An owner was told to take an input that it does not have, or cannot take yet. The argument says why."""
+
+
+class Shared:
+    """The queues between one NIC's owners, and the little else that more than one of them sees."""
+
+    def __init__(self, config: NicConfig) -> None:
+        self.config = config
+        self.control = reset_fields(NIC_REGISTERS["control"])
+        self.dscp = reset_fields(NIC_REGISTERS["dscp"])
+        self.address = reset_fields(NIC_REGISTERS["address"])
+        self.vlan = reset_fields(NIC_REGISTERS["vlan"])
+        self.backlog = reset_fields(NIC_REGISTERS["backlog"])
+        self.flow_control = reset_fields(NIC_REGISTERS["flow_control"])
+        self.fabric = reset_fields(NIC_REGISTERS["fabric"])
+        self.events = reset_fields(NIC_REGISTERS["events"])
+        self.stall = reset_fields(NIC_REGISTERS["stall"])
+        self.roce = reset_fields(ROCE_NIC_REGISTERS["roce"])
+        self.dcqcn = reset_fields(ROCE_NIC_REGISTERS["dcqcn"])
+        self.pfc = reset_fields(ROCE_NIC_REGISTERS["pfc"])
+        self.pfc_quanta = reset_fields(ROCE_NIC_REGISTERS["pfc_quanta"])
+        self.rc_qps: set[int] = set()
+        """Those that were last enabled as RC."""
+        self.paused = [0] * config.ports
+        """For each port, a mask of priorities."""
+        self.reported_rate = 0
+        self.report: dict[str, int] = {}
+        self.ev_report: dict[str, int] = {}
+        self.interrupt = False
+        self.counters = dict.fromkeys(nic_registers(config.roce).counters, 0)
+        self.accesses: deque[Access] = deque()
+        self.known_wqes: dict[tuple[int, int], Wqe] = {}
+        """By QP and place: written by the intake and read by the requester."""
+        self.queues: dict[tuple[str, str], Queue] = defaultdict(deque)
+        """By the name of the owner that takes from it, and the source."""
+
+    @property
+    def tag(self) -> int | None:
+        """The control bits of the NIC's VLAN tag, if it is on a VLAN."""
+        vlan = self.vlan
+        return vlan.priority << 13 | vlan.id if vlan.enabled and self.config.vlan else None
+
+    def is_paused(self, context: Fields, port: int) -> bool:
+        """Whether that QP's requests must wait on that port."""
+        mask = self.paused[port]
+        return bool(mask and context.pausable and mask >> context.priority & 1)
+
+    def access(self, master: int | None, qp: int, address: int, length: int, data: bytes | None) -> Access:
+        """Start a read, or with `data` a write."""
+        access = Access(master, qp, address % (1 << self.config.address_bits), length, data)
+        self.accesses.append(access)
+        return access
+
+
+class Owner:
+    """Takes one input at a time, from one queue for each source.
+
+    The method `on_SOURCE(message, sampled)` handles an input. If the owner shows its state, the method
+    returns the row that it worked on. A source named `lane` has a queue for each port: `lane0` and so on.
+    """
+
+    KIND: ClassVar[str]
+
+    def __init__(self, shared: Shared, port: int | str | None = None) -> None:
+        self.name = self.KIND if port is None else f"{self.KIND}{port}"
+        self.inputs: dict[str, tuple[Queue, Callable[[Any, Sampled], Any]]] = {}
+        self._shared = shared
+        self._config = shared.config
+        self._counters = shared.counters
+        for source in self.sources:
+            lanes = [f"lane{lane}" for lane in range(shared.config.ports)]
+            for name in lanes if source == "lane" else [source]:
+                self.inputs[name] = shared.queues[self.name, name], getattr(self, f"on_{source}")
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return SOURCES[self.KIND]
+
+    def step(self, source: str, sampled: Sampled) -> Any:
+        """Take the next input from that source, and return the row to show, if any."""
+        if source == "lane":
+            source = f"lane{sampled.port}"
+        queue, take = self.inputs.get(source, (None, None))
+        if not queue or take is None:
+            raise NotPending("empty")
+        return take(queue.popleft(), sampled)

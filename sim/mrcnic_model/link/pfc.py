@@ -1,0 +1,78 @@
+"""Priority flow control (IEEE 802.1Qbb) on one port."""
+
+from mrcnic_hw.abi.roce import PRIORITIES, QUANTUM_FRACTION_BITS
+from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
+from mrcnic_model.lib.serial import TIME_MASK, before
+from mrcnic_model.wire import Pause
+from mrcnic_model.wire.roce import PFC_DESTINATION
+
+_FOR_EVER_TICKS = 1 << 30
+
+
+class PauseIn(Owner):
+    """Keeps `shared.paused` for its port. It is its own one row of state."""
+
+    KIND = "pause_in"
+    row, context = 0, None
+
+    def __init__(self, shared: Shared, port: int) -> None:
+        super().__init__(shared, port)
+        self.ends: dict[int, int] = {}
+        """For each paused priority, the time at which it no longer is."""
+        self._port = port
+
+    @property
+    def paused(self) -> int:
+        return self._shared.paused[self._port]
+
+    def watch(self, frame: bytes) -> None:
+        if (pause := Pause.unpack(frame)) and pause.destination == PFC_DESTINATION:
+            self.inputs["frame"][0].append(pause)
+
+    def on_frame(self, pause: Pause, sampled: Sampled) -> "PauseIn":
+        pfc, pausing = self._shared.pfc, False
+        for priority, quanta in enumerate(pause.quanta):
+            if (pause.enabled & pfc.obeyed) >> priority & 1:
+                per_tick = pfc.quanta_per_tick
+                ticks = -(-(quanta << QUANTUM_FRACTION_BITS) // per_tick) if per_tick else _FOR_EVER_TICKS
+                self.ends[priority] = sampled.time + (quanta and ticks + 1) & TIME_MASK
+                pausing |= quanta > 0
+        self._counters["pauses_received"] += pausing
+        return self.on_timer(None, sampled)
+
+    def on_timer(self, _: None, sampled: Sampled) -> "PauseIn":
+        ends = {} if sampled.dark else self.ends
+        self.ends = {priority: end for priority, end in ends.items() if before(sampled.time, end, TIME_MASK)}
+        self._shared.paused[self._port] = sum(1 << priority for priority in self.ends)
+        return self
+
+
+class PauseOut(Owner):
+    """Leaves its frames in the `pause` queue of its port's transmitter."""
+
+    KIND = "pause_out"
+
+    def __init__(self, shared: Shared, port: int) -> None:
+        super().__init__(shared, port)
+        self.pausing = False
+        self._told_at = 0
+        self._frames = shared.queues[f"transmit{port}", "pause"]
+
+    def is_due(self, crowded: bool, time: int) -> bool:
+        pfc = self._shared.pfc
+        stale = self.pausing and time - self._told_at & TIME_MASK >= pfc.refresh_ticks
+        return bool(pfc.sent) and (crowded != self.pausing or stale)
+
+    def on_timer(self, _: None, sampled: Sampled) -> None:
+        shared, crowded = self._shared, bool(sampled.crowded)
+        if not self.is_due(crowded, sampled.time):
+            raise NotPending("not due")
+        self.pausing, self._told_at = crowded, sampled.time
+        quanta = tuple(
+            getattr(shared.pfc_quanta, f"priority{priority}")
+            if crowded and shared.pfc.sent >> priority & 1
+            else 0
+            for priority in range(PRIORITIES)
+        )
+        self._frames.append(Pause(shared.address.mac.to_bytes(6), shared.pfc.sent, quanta).pack())
+        self._counters["pauses_sent"] += crowded

@@ -1,0 +1,204 @@
+"""What the owners send each other. A message that is just a QP or a few numbers has no class."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.rings import Event, Status
+from mrcnic_model.wire import Ack, Cnp, EndpointRequest, EndpointResponse, Envelope, Nack, Packet, Sack
+
+from .host.memory import Access
+from .host.settings import Fields
+from .lib.serial import STAMP_MASK
+
+NOMINAL_HEADER_BYTES = 40
+"""A packet's size is its UDP length plus this (MRC 8.3.1)."""
+MAX_PAUSE_TICKS = (1 << 15) - 1
+
+
+@dataclass(slots=True)
+class Command:
+    op: Op
+    index: int
+    argument: Fields
+
+
+@dataclass(slots=True, kw_only=True)
+class Wqe:
+    """A send WQE. The fetcher makes it; `send_regions` and the intake fill in the rest."""
+
+    qp: int
+    msn: int
+    pd: int
+    fields: Fields
+    ends_burst: bool
+    status: Status
+    bus_address: int = 0
+    length: int = 0
+    has_immediate: bool = False
+    pmtu: int = 0
+    rqmsn: int = 0
+    first_psn: int = 0
+    last_psn: int = 0
+
+
+@dataclass(slots=True)
+class Request:
+    """A write packet or a probe on its way to a lane."""
+
+    qp: int
+    epoch: int
+    psn: int
+    msn: int = 0
+    rtx: bool = False
+    ack_request: bool = False
+    probe_id: int | None = None
+    """The paths give a probe its id."""
+    paced: bool = False
+    """Its QP's window is below one packet."""
+    port: int = 0
+    entropy: int = 0
+    wqe: Wqe | None = None
+    offset: int = 0
+    """Of its payload within the message."""
+    read: Access | None = None
+    """Fetches its payload, if it has any."""
+    lap: int = 0
+    phase: int = 0
+
+
+@dataclass(slots=True)
+class Returned:
+    """An RC request that was not sent: its payload was `unreadable`, or else its priority was paused."""
+
+    request: Request
+    unreadable: bool
+
+
+class SignalKind(Enum):
+    SACK = auto()
+    PROBE_ANSWER = auto()
+    TRIM = auto()
+    LAST_HOP_TRIM = auto()
+    NACK = auto()
+    LOSS = auto()
+
+
+@dataclass(slots=True)
+class Signal:
+    """What the requester tells congestion control. A unit is 256 bytes."""
+
+    qp: int
+    kind: SignalKind
+    units: int
+    inflight_units: int
+    timestamp: int = 0
+    marked: bool = False
+    rcv_cwnd_pen: int = 0
+    restore_cwnd: int = 0
+
+
+class Feedback(Enum):
+    """What became of a packet, named by its PSN, or of a probe, named by its EV."""
+
+    GOOD = auto()
+    MARKED = auto()
+    MARKED_AGAIN = auto()
+    TRIMMED = auto()
+    LOST = auto()
+    ANSWERED = auto()
+    ANSWERED_MARKED = auto()
+    CONDEMNED = auto()
+    """The responder says that the path is always to be skipped."""
+
+
+@dataclass(slots=True)
+class Arrival:
+    """A packet that a receive lane has passed. The dispatch fills in the fields from `qp` on."""
+
+    port: int
+    packet: Packet
+    entropy: int
+    marked: bool
+    timestamp: int
+    tsr: int
+    arrived: int
+    crowded: bool
+    trim_reason: int = 0
+    """The reason for a NACK if the packet was trimmed, otherwise 0."""
+    no_buffer: bool = False
+    qp: int = 0
+    known: bool = False
+    bus_address: int | None = None
+    """Where a write's payload belongs; None if it is not permitted."""
+
+    def echo(self, service_time: int) -> tuple[int, bool]:
+        """The timestamp for a reply, and whether the lane adds the time of sending to it (MRC 7.5.5.8)."""
+        if service_time and not self.tsr:
+            return self.timestamp - self.arrived & STAMP_MASK, True
+        return self.timestamp, False
+
+
+@dataclass(slots=True)
+class Reply:
+    """An ACK, NAK, SACK, NACK or CNP on its way to a lane."""
+
+    qp: int
+    epoch: int
+    port: int
+    entropy: int
+    psn: int
+    body: Ack | Sack | Nack | Cnp
+    rtx: int = 0
+    udp_length: int | None = None
+    """Stands in for the true one in a trim NACK."""
+    add_time: bool = False
+
+
+@dataclass(slots=True)
+class EndpointPacket:
+    """An endpoint request or response on its way to a lane."""
+
+    to: int | Envelope
+    """The QP whose peer gets it, or the headers of a stranger's request."""
+    identifier: int
+    entropy: int
+    body: EndpointRequest | EndpointResponse
+    add_time: bool = False
+    trimmable: bool = False
+
+
+@dataclass(slots=True)
+class Notice:
+    """An asynchronous event on its way to the event CQ."""
+
+    event: Event
+    qp: int
+    data: int
+
+
+@dataclass(slots=True)
+class Completion:
+    cq: int
+    qp: int
+    index: int
+    status: Status
+    receive: bool = False
+    length: int = 0
+    immediate: int = 0
+
+
+@dataclass(slots=True)
+class Placed:
+    """A ledger entry that waits for a payload to reach memory."""
+
+    write: Access
+    nak: Reply
+    """Sent if the memory refuses."""
+
+
+@dataclass(slots=True)
+class Reset:
+    """The ledger entry of a QP that starts afresh."""
+
+    qp: int

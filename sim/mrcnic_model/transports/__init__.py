@@ -1,0 +1,1 @@
+"""Each transport's headers, requester and responder."""

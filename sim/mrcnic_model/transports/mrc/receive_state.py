@@ -1,0 +1,78 @@
+"""The responder's state for one QP: which PSNs have arrived, and which have been reported (MRC 7.5)."""
+
+from typing import NamedTuple
+
+from mrcnic_hw.abi.commands import QpState
+from mrcnic_model.host.settings import Fields
+from mrcnic_model.lib.serial import PSN_MASK
+
+SACK_BITS = 64
+_MIN_ACK_PACKET_BYTES = 1024
+_RCVD_BYTES_MASK = (1 << 32) - 1
+
+
+class Immediate(NamedTuple):
+    psn: int
+    value: int
+    length: int
+
+
+class ReceiveState:
+    """The fields are those of `docs/engine.md`.
+
+    Bit `i` of `received` and of `ends` stands for `cack_psn + i`; `ends` marks the last packets of messages.
+    """
+
+    __slots__ = (
+        *("row", "context", "status", "cack_psn", "span", "unsacked", "received", "ends"),
+        *("rcvd_bytes", "unsacked_bytes", "prev_ar", "msn", "ack_due", "rqmsn", "rq_posted", "immediates"),
+        *("mpr", "flow_control", "refused"),
+    )
+
+    def __init__(self, row: int, context: Fields) -> None:
+        self.row = row
+        self.context = context
+        self.status = QpState.READY if context.enabled else QpState.RESET
+        self.cack_psn: int = context.receive_psn - 1 & PSN_MASK
+        self.received = 1
+        self.span = self.unsacked = self.ends = self.rcvd_bytes = self.unsacked_bytes = 0
+        self.msn: int = context.receive_msn - 1 & PSN_MASK
+        self.prev_ar = self.ack_due = self.refused = False
+        self.rqmsn: int = context.receive_rqmsn
+        self.rq_posted: int = context.receives_posted
+        self.mpr: int = context.receive_mpr
+        self.flow_control: int = context.flow_control
+        self.immediates: dict[int, Immediate] = {}
+
+    @property
+    def ooo_count(self) -> int:
+        return self.received.bit_count() - 1
+
+    @property
+    def stashed(self) -> int:
+        return sum(1 << place for place in self.immediates)
+
+    def accept(self, offset: int, *, size: int, length: int, ends_message: bool) -> None:
+        """Note a new packet at `cack_psn + offset`, and move `cack_psn` as far as it can go."""
+        self.rcvd_bytes = self.rcvd_bytes + size & _RCVD_BYTES_MASK
+        self.unsacked_bytes += max(length, _MIN_ACK_PACKET_BYTES)
+        self.span = max(self.span, offset)
+        self.received |= 1 << offset
+        self.ends |= ends_message << offset
+        if offset != 1:
+            return
+        run = self.received & ~(self.received + 1)
+        passed, messages = run.bit_length() - 1, (self.ends & run).bit_count()
+        self.received >>= passed
+        self.ends = (self.ends & ~run) >> passed
+        self.cack_psn = self.cack_psn + passed & PSN_MASK
+        self.span -= passed
+        self.unsacked = max(self.unsacked - passed, 0)
+        self.msn = self.msn + messages & PSN_MASK
+        self.ack_due |= messages > 0
+
+    def report(self) -> tuple[int, int]:
+        """The offset and the bitmap of a SACK that is being sent (MRC 7.5.2.2)."""
+        offset = min(self.unsacked, max(self.span - SACK_BITS, 0))
+        self.unsacked, self.unsacked_bytes = offset + SACK_BITS, 0
+        return offset, self.received >> offset & (1 << SACK_BITS) - 1

@@ -1,0 +1,246 @@
+"""Accepts requests, places their payload and answers them (MRC 6.3 and 7.5)."""
+
+from dataclasses import replace
+
+from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
+from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
+from mrcnic_model.engine.ledger import Repeat
+from mrcnic_model.host.settings import QpTable
+from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
+from mrcnic_model.messages import (
+    NOMINAL_HEADER_BYTES,
+    Arrival,
+    Command,
+    Completion,
+    Notice,
+    Placed,
+    Reply,
+    Reset,
+)
+from mrcnic_model.wire import Ack, Nack, NackReason, Opcode, Probe, Sack, Syndrome, Write
+from mrcnic_model.wire.bodies import WRITE_OPCODES
+
+from .receive_state import Immediate, ReceiveState
+
+_OLDEST_DUPLICATE_OFFSET = (1 << 23) + 2
+_HALF_MASK = 0xFFFF
+_FULL_OPCODES = (Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE)
+_TRIM_REASONS = (NackReason.TRIMMED, NackReason.TRIMMED_LAST_HOP)
+_ONLY_OPCODES = (Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM)
+
+
+def _length_fits(opcode: int, write: Write, pmtu: int) -> bool:
+    length, total = len(write.payload), write.dma_len
+    if opcode in _ONLY_OPCODES:
+        return length == total <= pmtu
+    expected = pmtu if opcode in _FULL_OPCODES else (total - 1) % pmtu + 1
+    return pmtu < total <= MAX_MESSAGE_BYTES and length == expected
+
+
+def _reply(state: ReceiveState, request: Arrival, psn: int, body: Ack | Sack | Nack) -> Reply:
+    return Reply(state.row, state.context.epoch, request.port, request.entropy, psn, body)
+
+
+def _nak(state: ReceiveState, request: Arrival, syndrome: Syndrome) -> Reply:
+    return _reply(state, request, request.packet.bth.psn, Ack(syndrome, state.msn))
+
+
+class Responder(Owner):
+    KIND = "responder"
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self.qps = QpTable(ReceiveState)
+        self._ledger = shared.queues["ledger", "entry"]
+        self._replies = shared.queues["replies", "responder"]
+
+    def on_command(self, command: Command, sampled: Sampled) -> ReceiveState:
+        if command.op is Op.SET_QP:
+            self._ledger.append(Reset(command.index))
+            return self.qps.load(command.index, command.argument)
+        if command.op is Op.FAIL_QP:
+            return self.on_failed(command.index, sampled)
+        state = self.qps[command.index]
+        if command.op is Op.TUNE_QP:
+            state.mpr, state.flow_control = command.argument.mpr, command.argument.flow_control
+        else:
+            self._shared.report.update(
+                ooo_count=state.ooo_count, cack_psn=state.cack_psn, receive_state=state.status
+            )
+        return state
+
+    def on_failed(self, qp: int, _: Sampled) -> ReceiveState:
+        state = self.qps[qp]
+        self._fail(state)
+        return state
+
+    on_overflow = on_failed
+
+    def on_unplaced(self, qp: int, _: Sampled) -> ReceiveState:
+        state = self.qps[qp]
+        self._fail(state, Syndrome.REMOTE_OPERATION)
+        return state
+
+    def on_doorbell(self, message: tuple[int, int], _: Sampled) -> ReceiveState:
+        qp, posted = message
+        state = self.qps[qp]
+        if state.status != QpState.RESET:
+            state.rq_posted = posted
+        if state.status == QpState.ERROR:
+            self._flush(state)
+        return state
+
+    def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
+        state = self.qps[request.qp]
+        if not request.known:
+            return state
+        offset = request.packet.bth.psn - state.cack_psn & PSN_MASK
+        window = MPR_UNIT * state.context.receive_mpr
+        if state.status != QpState.READY:
+            self._counters["rx_not_ready"] += 1
+            if state.refused:
+                self._ledger.append(Repeat(state.row, request.port, request.entropy))
+            elif state.status == QpState.ERROR and request.packet.bth.opcode in WRITE_OPCODES:
+                self._nack(state, request, NackReason.UNEXPECTED_EVENT)
+        elif isinstance(request.packet.body, Probe):
+            self._sack(state, request)
+            self._ack(state, request)
+        elif window < offset < _OLDEST_DUPLICATE_OFFSET:
+            self._counters["rx_out_of_window"] += 1
+            if state.context.window_nacks:
+                self._nack(state, request, NackReason.PSN_OUT_OF_WINDOW)
+        elif request.trim_reason:
+            self._counters["rx_trimmed"] += 1
+            if state.context.trim_nacks:
+                self._nack(state, request, request.trim_reason)
+        elif offset > window or state.received >> offset & 1:
+            self._counters["rx_duplicates"] += 1
+            self._sack(state, request)
+            self._ack(state, request)
+        else:
+            self._validate(state, request, offset, sampled)
+        return state
+
+    def _validate(self, state: ReceiveState, request: Arrival, offset: int, sampled: Sampled) -> None:
+        context, opcode, write = state.context, request.packet.bth.opcode, request.packet.body
+        if not isinstance(write, Write) or not _length_fits(opcode, write, MIN_PMTU << context.pmtu_log):
+            self._refuse(state, _nak(state, request, Syndrome.INVALID_REQUEST))
+        elif write.payload and request.bus_address is None:
+            self._refuse(state, _nak(state, request, Syndrome.REMOTE_ACCESS))
+        elif write.imm is not None and write.rqmsn - state.rqmsn & MSN_MASK >= context.immediates:
+            self._refuse(state, _nak(state, request, Syndrome.INVALID_REQUEST))
+        elif offset > MPR_UNIT * state.mpr:
+            self._counters["rx_no_bitmap"] += 1
+            self._nack(state, request, NackReason.NO_BITMAP)
+        elif request.no_buffer:
+            self._counters["rx_no_buffer"] += 1
+            self._nack(state, request, NackReason.NO_PACKET_BUFFER)
+        elif not sampled.room:
+            self._counters["rx_no_resource"] += 1
+            self._nack(state, request, NackReason.NO_RESOURCE)
+        else:
+            self._accept(state, request, write, offset)
+
+    def _accept(self, state: ReceiveState, request: Arrival, write: Write, offset: int) -> None:
+        bth, length = request.packet.bth, len(write.payload)
+        nak = _nak(state, request, Syndrome.REMOTE_OPERATION)
+        if request.bus_address is not None:
+            access = self._shared.access(request.port, state.row, request.bus_address, length, write.payload)
+            self._ledger.append(Placed(access, nak))
+        if write.imm is not None:
+            place = write.rqmsn % self._config.immediates
+            state.immediates[place] = Immediate(bth.psn, write.imm, write.dma_len)
+        size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
+        state.accept(offset, size=size, length=length, ends_message=bth.opcode not in _FULL_OPCODES)
+        if stranded := self._deliver(state):
+            self._refuse(state, replace(nak, psn=stranded.psn))
+        else:
+            self._acknowledge(state, request, offset)
+
+    def _deliver(self, state: ReceiveState) -> Immediate | None:
+        """Complete the immediates that nothing holds back (MRC 6.3.2). Return one that finds no receive."""
+        while kept := state.immediates.get(place := state.rqmsn % self._config.immediates):
+            if before(state.cack_psn, kept.psn, PSN_MASK):
+                break
+            if state.rqmsn == state.rq_posted:
+                return kept
+            del state.immediates[place]
+            self._complete(state, Status.OK, kept.length, kept.value)
+        return None
+
+    def _acknowledge(self, state: ReceiveState, request: Arrival, offset: int) -> None:
+        bth = request.packet.bth
+        closed = state.prev_ar and state.span == 0
+        state.prev_ar = bool(state.prev_ar or bth.ack_req) and state.span > 0
+        enough = state.unsacked_bytes > state.context.sack_bytes
+        if bth.ack_req or request.marked or bth.rtx or enough or closed:
+            self._sack(state, request)
+            if (bth.ack_req and offset == 1) or closed or state.ack_due:
+                self._ack(state, request)
+        elif offset > 1:
+            state.unsacked = min(state.unsacked, offset)
+
+    def _sack(self, state: ReceiveState, request: Arrival) -> None:
+        bth, body = request.packet.bth, request.packet.body
+        sack_offset, bitmap = state.report()
+        cause = body.probe_id if isinstance(body, Probe) else bth.psn - state.cack_psn
+        sack = Sack(
+            m=request.marked,
+            pr=isinstance(body, Probe),
+            ack_psn_offset=signed(cause, _HALF_MASK),
+            entropy=request.entropy,
+            spdcid=state.context.remote_qpn & _HALF_MASK,
+            dpdcid=state.context.local_qpn & _HALF_MASK,
+            cack_psn=state.cack_psn,
+            mpr=state.mpr if state.context.dynamic_mpr else 0,
+            sack_offset=sack_offset,
+            sack_bitmap=bitmap,
+            ooo_count=state.ooo_count,
+            rcvd_bytes=-(-state.rcvd_bytes // UNIT_BYTES) & PSN_MASK,
+        )
+        if state.flow_control:
+            sack.restore_cwnd = state.context.restore_cwnd
+            sack.rcv_cwnd_pen = self._shared.flow_control.penalty if request.crowded else 0
+        self._echo(state, request, 0 if sack.pr else state.cack_psn, sack)
+
+    def _nack(self, state: ReceiveState, request: Arrival, reason: int) -> None:
+        context, psn = state.context, request.packet.bth.psn
+        ends = context.remote_qpn & _HALF_MASK, context.local_qpn & _HALF_MASK
+        self._echo(state, request, psn, Nack(reason, request.entropy, *ends, psn))
+
+    def _echo(self, state: ReceiveState, request: Arrival, psn: int, body: Sack | Nack) -> None:
+        """Send a SACK or NACK with what it repeats of its request (MRC 7.5.2.1)."""
+        reply = _reply(state, request, psn, body)
+        reply.rtx = request.packet.bth.rtx
+        body.tx_timestamp, reply.add_time = request.echo(state.context.service_time)
+        if isinstance(body, Nack) and body.nack_reason in _TRIM_REASONS:
+            reply.udp_length = request.packet.envelope.udp_length
+        self._replies.append(reply)
+
+    def _ack(self, state: ReceiveState, request: Arrival) -> None:
+        state.ack_due = False
+        self._ledger.append(_reply(state, request, state.cack_psn, Ack(Syndrome.ACK, state.msn)))
+
+    def _refuse(self, state: ReceiveState, nak: Reply) -> None:
+        self._counters["rx_refused"] += 1
+        self._ledger.append(nak)
+        assert isinstance(nak.body, Ack)
+        self._fail(state, nak.body.syndrome)
+
+    def _fail(self, state: ReceiveState, nak_syndrome: int = 0) -> None:
+        if state.status == QpState.READY:
+            state.status, state.refused = QpState.ERROR, nak_syndrome != 0
+            self._shared.queues["requester", "failed"].append(state.row)
+            self._flush(state)
+            self._ledger.append(Notice(Event.QP_FAILED, state.row, nak_syndrome))
+
+    def _flush(self, state: ReceiveState) -> None:
+        while state.rqmsn != state.rq_posted:
+            self._complete(state, Status.FLUSHED)
+
+    def _complete(self, state: ReceiveState, status: Status, length: int = 0, immediate: int = 0) -> None:
+        cq = state.context.receive_cq % self._config.cqs
+        self._ledger.append(Completion(cq, state.row, state.rqmsn, status, True, length, immediate))
+        state.rqmsn = state.rqmsn + 1 & MSN_MASK

@@ -1,0 +1,70 @@
+import cocotb
+
+from mrcnic_hw.engine.replies import Replies
+from tests.bench import Bench, simulate
+from tests.hw.host.support import counter, gaps, settle
+from tests.hw.owners import CONFIG, hold
+
+PORTS = range(CONFIG.ports)
+
+
+async def start(dut):
+    bench = await Bench.start(dut)
+    return bench, bench.source("responder"), [bench.sink(f"lanes{port}") for port in PORTS]
+
+
+def psns(lane):
+    return [reply["psn"] for reply in lane.items]
+
+
+@cocotb.test()
+async def the_sources_alternate_every_two_cycles_with_two_of_latency(dut):
+    bench, responder, lanes = await start(dut)
+    ledger = bench.source("ledger")
+    ledger.send(*({"reply.psn": psn} for psn in (0, 2, 4)))
+    responder.send(*({"reply.psn": psn} for psn in (1, 3, 5, 6, 7)))
+    await settle(bench, responder, ledger)
+    assert psns(lanes[0]) == list(range(8))
+    assert lanes[0].cycles == [cycle + 2 for cycle in sorted(responder.cycles + ledger.cycles)]
+    assert gaps(lanes[0].cycles) == {2}
+
+
+@cocotb.test()
+async def a_reply_for_an_unusable_port_takes_the_lowest_usable_one(dut):
+    bench, responder, lanes = await start(dut)
+    for up in range(1 << CONFIG.ports):
+        await hold(bench, 1, up=up)
+        usable = [port for port in PORTS if up >> port & 1]
+        for port in PORTS:
+            responder.send({"port": port, "reply.psn": 8 * up + port})
+            await settle(bench, responder)
+            taken = [number for number in PORTS if 8 * up + port in psns(lanes[number])]
+            assert taken == [usable[0] if usable and port not in usable else port]
+
+
+@cocotb.test()
+async def a_full_lane_drops_its_replies_and_delays_no_other(dut):
+    bench, responder, lanes = await start(dut)
+    dropped = counter(bench, "replies_dropped")
+    lanes[1].stall = 1
+    responder.send(*({"port": psn % 3, "reply.psn": psn} for psn in range(6)))
+    await settle(bench, responder)
+    assert ([psns(lane) for lane in lanes], len(dropped)) == ([[0, 3], [], [2, 5]], 2)
+    assert gaps(responder.cycles) == {2}
+
+
+@cocotb.test()
+async def a_crowded_lane_drops_only_the_replies_of_the_qp_that_overfilled_it(dut):
+    bench, responder, lanes = await start(dut)
+    lanes[1].stall = 1
+    responder.send({"port": 1, "reply.qp": 2})
+    await settle(bench, responder)
+    lanes[1].stall = 0
+    await hold(bench, 1, crowded=0b10)
+    responder.send(*({"port": port, "reply.qp": qp, "reply.psn": qp} for port in (0, 1) for qp in (1, 2, 3)))
+    await settle(bench, responder)
+    assert [psns(lane) for lane in lanes[:2]] == [[1, 2, 3], [1, 3]]
+
+
+def test_replies():
+    simulate(Replies(CONFIG), __name__)

@@ -1,0 +1,77 @@
+"""What the RC sender does with inputs that a whole NIC gives it only in a race."""
+
+from dataclasses import replace
+
+import cocotb
+
+from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.transports.rc.sender import RcSender
+from tests.bench import Bench, simulate
+from tests.hw.host.support import carry_out, command
+from tests.hw.owners import CONFIG, psn
+
+SETTLE_CYCLES = 30
+
+
+class Rig:
+    @classmethod
+    async def start(cls, dut):
+        rig = cls()
+        rig.bench = bench = await Bench.start(dut)
+        for name in ("command", "limits", "outlines", "posted"):
+            setattr(rig, name, bench.source(name))
+        rig.packets = bench.sink("packets")
+        for qp in range(CONFIG.qps):
+            await rig.set_qp(enabled=1, qp=qp)
+        return rig
+
+    async def set_qp(self, *, enabled, qp=0):
+        await carry_out(self.command, command(Op.SET_QP, qp, enabled=enabled, send_psn=psn(0), send_msn=0))
+        await self.bench.cycles(SETTLE_CYCLES)
+
+    async def post(self):
+        self.outlines.send({"slot": 0, "last_psn": psn(0), "last_size": 344})
+        await self.outlines.drained()
+        self.posted.send({"index": 1})
+        await self.bench.cycles(SETTLE_CYCLES)
+
+    async def give_room(self):
+        self.bench.set("room", 1)
+        await self.bench.cycles(SETTLE_CYCLES)
+
+
+@cocotb.test()
+async def a_turn_waits_for_room_on_its_port(dut):
+    rig = await Rig.start(dut)
+    rig.bench.set("room", 0b110)
+    await rig.post()
+    assert not rig.packets.items
+    await rig.give_room()
+    assert [packet["psn"] for packet in rig.packets.items] == [psn(0)]
+
+
+@cocotb.test()
+async def a_turn_that_outlives_its_qp_sends_nothing(dut):
+    rig = await Rig.start(dut)
+    await rig.post()
+    await rig.set_qp(enabled=0)
+    await rig.post()
+    await rig.give_room()
+    assert not rig.packets.items and not rig.bench.get("busy")
+
+
+@cocotb.test()
+@cocotb.parametrize(enabled=[0, 1])
+async def a_limit_is_taken_only_by_a_qp_that_is_ready(dut, enabled):
+    rig = await Rig.start(dut)
+    await rig.set_qp(enabled=enabled)
+    assert not rig.bench.get("busy")
+    rig.limits.send({"rate": 500, "gap": 1})
+    await rig.limits.drained()
+    assert rig.bench.get("busy"), "while it handles the input"
+    await carry_out(rig.command, command(Op.QUERY_QP, 0))
+    assert rig.bench.get("rate") == 500 * enabled
+
+
+def test_rc_sender():
+    simulate(RcSender(replace(CONFIG, roce=1)), __name__)
