@@ -4,12 +4,12 @@ from enum import Enum
 
 from amaranth.lib import data, wiring
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import ARGUMENTS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.records import Record
 from mrcnic_hw.abi.rings import EVENT_BITS, INDEX_BITS, STATUS_BITS
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.layout import layout_of, subset
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
 

@@ -7,9 +7,9 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.rings import Event, Status
 from mrcnic_model.wire import Ack, Cnp, EndpointRequest, EndpointResponse, Envelope, Nack, Packet, Sack
 
-from .host.memory import Access
-from .host.settings import Fields
+from .lib.memory import Access
 from .lib.serial import STAMP_MASK
+from .lib.settings import Fields
 
 NOMINAL_HEADER_BYTES = 40
 """A packet's size is its UDP length plus this (MRC 8.3.1)."""

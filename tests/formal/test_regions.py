@@ -7,8 +7,8 @@ from amaranth.hdl import Cat
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import REGION
+from mrcnic_hw.descriptors import LENGTH_BITS
 from mrcnic_hw.host.regions import RegionCheck
-from mrcnic_hw.lanes.descriptors import LENGTH_BITS
 from mrcnic_hw.lib.layout import layout_of, subset
 from mrcnic_hw.messages import argument
 from tests.formal.harness import SMALLEST, Harness, mutated

@@ -9,7 +9,7 @@ from mrcnic_firmware import Dcqcn
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
 from mrcnic_model.congestion.dcqcn import RateSignal, RateState
-from mrcnic_model.host.settings import fields_of
+from mrcnic_model.lib.settings import fields_of
 
 from .rig import ROCE, writes
 

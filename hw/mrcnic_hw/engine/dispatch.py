@@ -9,8 +9,8 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
 from mrcnic_hw.host.regions import RegionCheck
-from mrcnic_hw.lanes.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
 from mrcnic_hw.lanes.discards import Fate
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.ram import Ram

@@ -4,9 +4,9 @@ from amaranth.hdl import Array, Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Messages, counters

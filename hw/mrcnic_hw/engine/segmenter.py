@@ -5,10 +5,10 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.host.pmtu import Pmtu
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.stage import Stage

@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lanes.descriptors import LENGTH_BITS
+from mrcnic_hw.descriptors import LENGTH_BITS
 from mrcnic_hw.lib.axi import BURST_BOUNDARY_BYTES, MAX_BURST_BEATS, AxiRead
 from mrcnic_hw.lib.fifo import Fifo
 

@@ -4,11 +4,11 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import ROCE_UDP_PORT
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lanes.peers import USID_BITS, peer_layout
 from mrcnic_hw.lanes.wire.headers import (
     CNP_KIND,

@@ -4,7 +4,7 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.lanes.descriptors import ParsedPacket
+from mrcnic_hw.descriptors import ParsedPacket
 from mrcnic_hw.lanes.wire.fields import Fields, parsed_beat
 from mrcnic_hw.lanes.wire.headers import FTYPE_TIMESTAMP, HEADERS
 from mrcnic_hw.protocol import Opcode

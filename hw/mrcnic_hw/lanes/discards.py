@@ -5,7 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lanes.descriptors import verdict
+from mrcnic_hw.descriptors import verdict
 from mrcnic_hw.lanes.writer import narrow_depth
 from mrcnic_hw.lib.fifo import Fifo, forward
 

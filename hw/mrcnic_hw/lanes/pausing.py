@@ -4,9 +4,9 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.roce import PRIORITIES
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lanes.peers import peer_layout
 from mrcnic_hw.lib.layout import copy_fields
 

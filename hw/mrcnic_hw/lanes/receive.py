@@ -6,9 +6,9 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.descriptors import ParsedPacket, verdict
 from mrcnic_hw.lanes.buffer import ReceiveBuffer
 from mrcnic_hw.lanes.describer import Describer
-from mrcnic_hw.lanes.descriptors import ParsedPacket, verdict
 from mrcnic_hw.lanes.screen import Finding, Screen
 from mrcnic_hw.lanes.wire.parser import FrameParser
 from mrcnic_hw.lanes.writer import PayloadWriter

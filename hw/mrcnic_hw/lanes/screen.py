@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import ROCE_UDP_PORT
-from mrcnic_hw.lanes.descriptors import LENGTH_BITS
+from mrcnic_hw.descriptors import LENGTH_BITS
 from mrcnic_hw.lanes.wire.beats import Grid
 from mrcnic_hw.lanes.wire.fields import WORD_INDEX_BITS, Fields, parsed_beat
 from mrcnic_hw.lanes.wire.headers import (

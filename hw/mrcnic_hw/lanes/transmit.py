@@ -5,11 +5,11 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import EV, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lanes.allowance import Allowance, reply_depth
 from mrcnic_hw.lanes.composer import REGISTERS, Choice, Composer
 from mrcnic_hw.lanes.pausing import PauseGate, lane_pauses

@@ -5,8 +5,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.descriptors import verdict
 from mrcnic_hw.lanes.bursts import Bursts, packet_beats, page_beats
-from mrcnic_hw.lanes.descriptors import verdict
 from mrcnic_hw.lanes.wire.beats import Grid, funnel
 from mrcnic_hw.lib.axi import RESPONSE_OKAY, AxiWrite
 from mrcnic_hw.lib.fifo import Fifo, forward, queued

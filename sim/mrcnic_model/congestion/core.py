@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mrcnic_hw.abi.commands import CC_PROFILE, CC_PROFILES, Op
-from mrcnic_model.host.settings import Fields, reset_fields
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.messages import Command, Signal
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_model.host.settings import Fields, QpTable
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import TIME_MASK
+from mrcnic_model.lib.settings import Fields, QpTable
 from mrcnic_model.messages import Command
 
 _ALPHA_MASK = 0xFFFF

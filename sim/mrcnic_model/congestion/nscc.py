@@ -1,8 +1,8 @@
 """NSCC (MRC 8.2) in fixed point. Times are ticks, and a unit is 256 bytes."""
 
 from mrcnic_hw.abi.commands import UNIT_BYTES
-from mrcnic_model.host.settings import Fields
 from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import MAX_PAUSE_TICKS, Signal, SignalKind
 
 _MAX_SUM_UNITS = 0xFFFF

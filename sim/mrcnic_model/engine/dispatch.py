@@ -2,8 +2,8 @@
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.host.regions import RegionTable
-from mrcnic_model.host.settings import UNUSED_QP, Fields, peer_address
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.settings import UNUSED_QP, Fields, peer_address
 from mrcnic_model.messages import Arrival, Command, Reply
 from mrcnic_model.wire import (
     ENDPOINT_QP,

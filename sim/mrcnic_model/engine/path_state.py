@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import Balancer
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_model.host.settings import Fields
 from mrcnic_model.lib.serial import shuffle
+from mrcnic_model.lib.settings import Fields
 
 RECYCLED_EVS = 32
 REUSED_EVS = 8

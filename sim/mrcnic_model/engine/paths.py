@@ -6,9 +6,9 @@ from functools import partial
 
 from mrcnic_hw.abi.commands import Balancer, Op
 from mrcnic_hw.abi.rings import Event
-from mrcnic_model.host.settings import QpTable
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, before
+from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import Command, Feedback, Notice, Request
 
 from .path_state import Health, PathState

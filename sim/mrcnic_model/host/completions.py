@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from mrcnic_hw.abi.commands import CQ_CONTEXT
 from mrcnic_hw.abi.rings import CQE, Event
+from mrcnic_model.lib.memory import Access
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK
+from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.messages import Command, Completion, Notice
-
-from .memory import Access
-from .settings import Fields, reset_fields
 
 
 @dataclass(slots=True)

@@ -4,12 +4,11 @@ from functools import partial
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.rings import SEND_WQE, Status
+from mrcnic_model.lib.memory import Access
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK
+from mrcnic_model.lib.settings import Fields, QpTable
 from mrcnic_model.messages import Command, Wqe
-
-from .memory import Access
-from .settings import Fields, QpTable
 
 BURST_WQES = 8
 

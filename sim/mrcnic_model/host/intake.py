@@ -4,9 +4,8 @@ from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.rings import Status, WorkOpcode
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK
+from mrcnic_model.lib.settings import Fields, QpTable
 from mrcnic_model.messages import Command, Wqe
-
-from .settings import Fields, QpTable
 
 
 class IntakeState:

@@ -2,9 +2,8 @@
 
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status, WorkOpcode
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Command, Wqe
-
-from .settings import Fields
 
 
 class RegionTable:

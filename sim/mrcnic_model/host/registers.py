@@ -6,9 +6,8 @@ from mrcnic_hw.abi.commands import CC_PROFILE, CC_PROFILES, CQ_CONTEXT, EV, QP_C
 from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS, identity_of, nic_registers
 from mrcnic_hw.abi.records import Access, Register
 from mrcnic_model.lib.owner import Shared
+from mrcnic_model.lib.settings import Fields, fields_of, qp_fields
 from mrcnic_model.messages import Command
-
-from .settings import Fields, fields_of, qp_fields
 
 _WORD_MASK = (1 << 32) - 1
 _SEND_SIDE = ["fetcher", "intake", "requester", "congestion", "paths"]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from mrcnic_hw.abi.commands import Encapsulation, Op
 from mrcnic_hw.abi.roce import ROCE_UDP_PORT
-from mrcnic_model.host.settings import UNUSED_EV, UNUSED_QP, Fields, peer_address
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
 from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.lib.settings import UNUSED_EV, UNUSED_QP, Fields, peer_address
 from mrcnic_model.messages import Command, EndpointPacket, Reply, Request, Returned, Wqe
 from mrcnic_model.wire import (
     ENDPOINT_QP,

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_model.host.memory import Access
-from mrcnic_model.host.settings import Fields, reset_fields
+from mrcnic_model.lib.memory import Access
+from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.messages import Wqe
 
 Queue = deque[Any]

@@ -6,12 +6,12 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Op
 from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.ram import Ram

@@ -4,8 +4,8 @@ from amaranth.hdl import Cat, Module, Mux, ShapeLike, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.tap import Tap
 

@@ -4,11 +4,11 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.owner import Owner

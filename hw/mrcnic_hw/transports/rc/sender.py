@@ -4,13 +4,13 @@ from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RATE_BITS
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.bits import saturate
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.layout import copy_fields, subset

@@ -8,7 +8,7 @@ from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, QP_CONTEXT, RETRY_FOR_E
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import STATUS_BITS, Status
 from mrcnic_hw.abi.roce import QP_TRANSPORT, RATE_BITS, RNR_TICKS
-from mrcnic_hw.lanes.descriptors import LAP_BITS
+from mrcnic_hw.descriptors import LAP_BITS
 from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.layout import subset

@@ -6,8 +6,8 @@ from numbers import Real
 from mrcnic.congestion import MAX_CWND_BYTES, CongestionControl, Factory, Feedback, QpInfo
 from mrcnic.errors import InputError
 from mrcnic_hw.abi.commands import TICK_NS, UNIT_BYTES
-from mrcnic_model.host.settings import Fields
 from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Signal, SignalKind
 
 from .scheduler import Scheduler

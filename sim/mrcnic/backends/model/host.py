@@ -9,7 +9,7 @@ from mrcnic.backends.base import OutsideMemory, Setup, SinkReport
 from mrcnic.capture.pcap import PcapWriter
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_model.congestion.nscc import Nscc
-from mrcnic_model.host.memory import Access
+from mrcnic_model.lib.memory import Access
 from mrcnic_model.running import RunningNic
 
 from .custom import Custom

@@ -3,7 +3,7 @@
 from collections import deque
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_model.host.memory import Access
+from mrcnic_model.lib.memory import Access
 
 
 class WrongBurst(Exception):

@@ -4,8 +4,8 @@ from functools import partial
 
 from mrcnic_hw.abi.commands import Op, QpState
 from mrcnic_hw.abi.rings import Status
-from mrcnic_model.host.settings import QpTable
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import Arrival, Command
 
 from .acknowledgements import Acknowledgements

@@ -1,7 +1,7 @@
 """What a QP has learnt of its round trip, and the waits that follow from it."""
 
-from mrcnic_model.host.settings import Fields
 from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.lib.settings import Fields
 
 FRACTION_BITS = 3
 _LONGEST_TICKS = STAMP_MASK >> 1

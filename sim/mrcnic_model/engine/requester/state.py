@@ -6,8 +6,8 @@ from enum import IntEnum
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, UNIT_BYTES, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
-from mrcnic_model.host.settings import Fields
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, before, signed
+from mrcnic_model.lib.settings import Fields
 
 from .round_trip import RoundTrip
 

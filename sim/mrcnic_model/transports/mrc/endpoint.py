@@ -2,9 +2,9 @@
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.rings import Event
-from mrcnic_model.host.settings import Fields, peer_address
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared, lowest_port
 from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.lib.settings import Fields, peer_address
 from mrcnic_model.messages import Arrival, Command, EndpointPacket, Notice
 from mrcnic_model.wire import EndpointOp, EndpointRequest, EndpointResponse
 

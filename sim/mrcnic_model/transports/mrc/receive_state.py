@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import QpState
-from mrcnic_model.host.settings import Fields
 from mrcnic_model.lib.serial import PSN_MASK
+from mrcnic_model.lib.settings import Fields
 
 SACK_BITS = 64
 _MIN_ACK_PACKET_BYTES = 1024

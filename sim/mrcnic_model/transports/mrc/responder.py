@@ -6,9 +6,9 @@ from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
 from mrcnic_model.engine.ledger import Repeat
-from mrcnic_model.host.settings import QpTable
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
+from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import (
     NOMINAL_HEADER_BYTES,
     Arrival,

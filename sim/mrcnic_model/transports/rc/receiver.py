@@ -5,9 +5,9 @@ from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
 from mrcnic_model.engine.ledger import Repeat
 from mrcnic_model.host.regions import RegionTable
-from mrcnic_model.host.settings import Fields, QpTable
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, TIME_MASK, before
+from mrcnic_model.lib.settings import Fields, QpTable
 from mrcnic_model.messages import Arrival, Command, Completion, Notice, Placed, Reply, Reset
 from mrcnic_model.wire import Ack, Cnp, RcOpcode, RcWrite, Reth, Syndrome
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK

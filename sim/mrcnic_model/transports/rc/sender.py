@@ -4,9 +4,9 @@ from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, Op, QpS
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RNR_FOR_EVER, pacing_slack_ticks
 from mrcnic_model.congestion.dcqcn import Limit, RateSignal
-from mrcnic_model.host.settings import QpTable
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK
+from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import Arrival, Command, Completion, Request, Returned, Wqe
 from mrcnic_model.wire import Ack, RcOpcode, Syndrome
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK

@@ -2,8 +2,8 @@
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, QpState
 from mrcnic_hw.abi.roce import RNR_TICKS
-from mrcnic_model.host.settings import Fields
 from mrcnic_model.lib.serial import PSN_MASK, TIME_MASK, signed
+from mrcnic_model.lib.settings import Fields
 
 _TIMEOUT_UNIT_TICKS = 8
 _LAPS = 4

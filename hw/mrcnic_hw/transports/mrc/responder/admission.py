@@ -7,7 +7,7 @@ from amaranth.utils import exact_log2
 from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES
-from mrcnic_hw.lanes.descriptors import LENGTH_BITS
+from mrcnic_hw.descriptors import LENGTH_BITS
 from mrcnic_hw.lib.bits import floor_at_zero, ones_below
 from mrcnic_hw.lib.serial import before, between, distance
 from mrcnic_hw.protocol import (

@@ -4,10 +4,10 @@ from enum import Enum
 
 from amaranth.lib import data
 
+from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import QP_CONTEXT, QP_TUNING
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import INDEX_BITS
-from mrcnic_hw.lanes import descriptors
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, SACK_BITMAP_BITS
 
