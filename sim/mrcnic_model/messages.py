@@ -94,8 +94,8 @@ class Signal:
     inflight_units: int
     timestamp: int = 0
     marked: bool = False
-    rcv_cwnd_pen: int = 0
-    restore_cwnd: int = 0
+    penalty: int = 0
+    restore: int = 0
 
 
 class Feedback(Enum):

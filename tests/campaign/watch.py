@@ -29,65 +29,60 @@ def counting_nscc(bins):
         bins["NSCC", name] += bool(taken)
 
     class CountingNscc(Nscc):
-        __slots__ = ()
-
-        def on_signal(self, signal, profile, now):
+        def take(self, signal, settings, now):
+            if not settings.enabled:
+                return super().take(signal, settings, now)
             count(f"signal {signal.kind.name}")
-            count("penalty", signal.rcv_cwnd_pen)
-            count("restore", signal.restore_cwnd and self.saved and not signal.rcv_cwnd_pen)
-            pause = super().on_signal(signal, profile, now)
-            count("far below a packet", 8 * self.cwnd < profile.packet_bytes)
-            count("at the least window", self.cwnd == profile.min_cwnd)
+            count("penalty", signal.penalty)
+            count("restore", signal.restore and self.saved and not signal.penalty)
+            base_rtt, answer = self.base_rtt, super().take(signal, settings, now)
+            count("invalid sample", signal.kind.name == "SACK" and not self.timed)
+            count("lower base RTT", self.base_rtt < base_rtt)
+            count("learnt longer RTT", self.base_rtt > base_rtt)
+            count("learnt target", self.target > settings.target_delay)
+            count("far below a packet", 8 * self.cwnd < settings.packet_bytes)
+            count("at the least window", self.cwnd == settings.min_cwnd)
             count("at the largest window", self.cwnd == self.max_cwnd)
-            return pause
+            return answer
 
-        def _shrink(self, signal, profile):
+        def shrink(self, signal):
             before = self.cwnd
-            super()._shrink(signal, profile)
-            paced = self.cwnd < before <= profile.packet_bytes
-            count("cut below a packet", paced)
+            super().shrink(signal)
+            count("cut below a packet", self.cwnd < before <= self.settings.packet_bytes)
 
-        def _follow_delay(self, signal, delay, profile):
+        def follow_delay(self, signal):
             before = self.cwnd
-            super()._follow_delay(signal, delay, profile)
+            super().follow_delay(signal)
             count("paced increase", self.cwnd > before)
             count("paced decrease", self.cwnd < before)
 
-        def _on_trim(self, signal, profile, now):
+        def _on_trim(self, signal):
             before = self.cwnd
-            super()._on_trim(signal, profile, now)
-            count("flooded", before > 2 * self.cwnd and self.cwnd == profile.packet_bytes // 8)
+            super()._on_trim(signal)
+            count("flooded", before > 2 * self.cwnd and self.cwnd == self.settings.packet_bytes // 8)
 
-        def _sample(self, signal, profile, now):
-            before, delay = self.base_rtt, super()._sample(signal, profile, now)
-            count("invalid sample", delay is None)
-            count("lower base RTT", self.base_rtt < before)
-            count("learnt longer RTT", self.base_rtt > before)
-            count("learnt target", self.target > profile.target_delay)
-            return delay
-
-        def _quick_adapt(self, signal, profile, now, *, congested, delay):
+        def _quick_adapt(self, signal, *, congested):
             ignoring, armed = congested and self.ignore > 0, self.armed
-            handled = super()._quick_adapt(signal, profile, now, congested=congested, delay=delay)
+            handled = super()._quick_adapt(signal, congested=congested)
             if handled:
                 count("ignored" if ignoring else "quick adapt by trim" if armed else "quick adapt by delay")
-            elif signal.kind.name == "SACK" and (congested or not signal.rcv_cwnd_pen):
-                side = "below" if delay < self.target else "above"
+            elif signal.kind.name == "SACK" and (congested or not signal.penalty):
+                side = "below" if self.queueing < self.target else "above"
                 count(f"{'marked' if congested else 'unmarked'} {side} target")
             return handled
 
-        def _fast_or_proportional_increase(self, units, delay, profile):
-            super()._fast_or_proportional_increase(units, delay, profile)
+        def _fast_or_proportional_increase(self, units):
+            super()._fast_or_proportional_increase(units)
             count("fast increase" if self.fast else "proportional increase")
 
-        def _decrease(self, profile, now):
+        def _decrease(self):
             before = self.cwnd
-            super()._decrease(profile, now)
+            super()._decrease()
             count("decrease", self.cwnd < before)
 
-        def _fulfil(self, profile, now):
+        def _fulfil(self):
             before = self.adjusted
-            super()._fulfil(profile, now)
+            super()._fulfil()
             count("periodic increase", self.adjusted != before)
 
     return CountingNscc

@@ -4,7 +4,7 @@ import pytest
 
 from mrcnic_hw.abi.commands import CC_PROFILES, Op
 from mrcnic_hw.congestion.core import Congestion
-from mrcnic_hw.congestion.nscc import Nscc
+from mrcnic_hw.congestion.window import WindowController
 from mrcnic_hw.messages import CWND_BITS
 from tests.formal.harness import SMALLEST, Harness, mutated
 from tests.formal.owners import FollowedQp
@@ -15,7 +15,7 @@ def congestion():
     """For any `low` and `high`: if the initial window and the profile's limits lie between, so does cwnd."""
     block = Congestion(SMALLEST)
     h = Harness(block)
-    qp, profiles = FollowedQp(h, block), h.inside(block).profiles
+    qp, profiles = FollowedQp(h, block), block._profiles
     low, high, number = h.constant(CWND_BITS), h.constant(CWND_BITS), h.constant(range(CC_PROFILES))
 
     def between(cwnd):
@@ -45,6 +45,8 @@ def congestion():
     h.lemma("ceiling", qp.state.max_cwnd <= high, when=bound & ~(qp.in_hand & qp.in_state("CAP_BASE")))
     working = ~qp.in_state("IDLE", "COMMAND", "START", "SIGNAL")
     h.lemma("profile_in_hand", suits(profiles.read_data), when=bound & qp.in_hand & working)
+    signalled = qp.in_hand & ~qp.in_state("COMMAND", "START")
+    h.lemma("settings_in_hand", block._owner.settings.cc_profile == number, when=bound & signalled)
     h.lemma("commanding", qp.commanding == qp.in_state("COMMAND", "START"), when=~qp.in_state("IDLE"))
     return h
 
@@ -60,5 +62,5 @@ def test_congestion_is_covered(tmp_path):
 
 @pytest.mark.signoff
 def test_a_clamp_without_a_floor_is_caught(tmp_path):
-    with mutated(Nscc, "_clamp", "(window < low) | (high < low)", "high < low"):
+    with mutated(WindowController, "clamp", "below(window, low) | (high < low)", "high < low"):
         refute(congestion(), tmp_path, "window_in_bounds", depth=20)

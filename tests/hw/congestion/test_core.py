@@ -6,10 +6,10 @@ from mrcnic_hw.abi.commands import CC_PROFILE, UNIT_BYTES, Op
 from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.messages import SignalKind
 from mrcnic_model import messages as model
-from mrcnic_model.congestion.nscc import Nscc
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
 from tests.hw.owners import CONFIG, Handlers
+from tests.model.nic.test_nscc import started
 
 CWND, BASE_RTT, TARGET = 100 * UNIT_BYTES, 50, 20
 START, NOW = 0xFFF0, 100
@@ -38,7 +38,7 @@ CASES = {
     "loss": ({}, [signal(SignalKind.LOSS)], 8, CWND - 4 * UNIT_BYTES),
     "trim": ({}, [signal(SignalKind.TRIM)], 10, CWND - 4 * UNIT_BYTES),
     "quick_trim": ({}, [signal(SignalKind.TRIM, delay=-1)], 10, CWND - 4 * UNIT_BYTES),
-    "quick_last_hop_trim": ({}, [signal(SignalKind.LAST_HOP_TRIM, delay=-1)], 10 + 4, CWND - 4 * UNIT_BYTES),
+    "quick_last_hop_trim": ({}, [signal(SignalKind.LAST_HOP_TRIM, delay=-1)], 10 + 5, CWND - 4 * UNIT_BYTES),
     "marked": ({}, [signal(delay=10, marked=1)], 8, CWND),
     "fair": ({}, [signal()], 10, CWND),
     "gradual": ({}, [signal(delay=10)], 11, CWND),
@@ -49,9 +49,9 @@ CASES = {
     "increase": ({}, [signal(delay=10, units=201)], 14 + 32, CWND + 201 * (160 * (TARGET - 10) >> 4) // 100),
     "no_cut": ({}, [signal(delay=30, marked=1)], 10, CWND),
     "decrease": ({}, [signal(delay=16 * 41, marked=1)], 10 + 35, CWND - 100 * (205 * (41 - TARGET) // 41)),
-    "least_rtt": ({}, [signal(delay=-1)], 11 + 4, CWND),
-    "penalty": ({}, [signal(penalty=64, inflight_units=500)], 8 + 5, CWND - 2 * 64 * 4),
-    "restore": ({}, [signal(penalty=64), signal(restore=1)], 10 + 3, CWND),
+    "least_rtt": ({}, [signal(delay=-1)], 11 + 5, CWND),
+    "penalty": ({}, [signal(penalty=64, inflight_units=500)], 8 + 6, CWND - 2 * 64 * 4),
+    "restore": ({}, [signal(penalty=64), signal(restore=1)], 10 + 4, CWND),
     "pause": ({"max_cwnd": 512, "packet_bytes": 1024}, [signal(SignalKind.NACK)], 6 + 34, 512),
 }
 
@@ -124,14 +124,14 @@ async def windows_and_pauses_around_one_packet_equal_the_models(dut, packet_byte
     small = {"packet_bytes": packet_bytes, "min_cwnd": 16, "max_cwnd": 2 * packet_bytes, "adjust_units": 4}
     bench, handlers, signals, windows = await start(dut, packet_bytes, **small)
     profile = SimpleNamespace(**CC_PROFILE.unpack(CC_PROFILE.pack(**PROFILE | small)))
-    nscc, random, expected = Nscc(packet_bytes, profile, START), bench.random, []
+    nscc, random, expected = started(packet_bytes, profile, START), bench.random, []
     for now in range(NOW, 300 * NOW, NOW):
         kind = random.choice([*SignalKind, SignalKind.SACK])
         units, inflight_units = random.choice([0, 1, 17]), random.choice([0, 0, 17])
         timestamp = (now - BASE_RTT - random.choice([0, 9, 15, 30, 900])) % (1 << 16)
         sent = {"units": units, "inflight_units": inflight_units, "timestamp": timestamp}
         sent["marked"] = random.getrandbits(1)
-        pause = nscc.on_signal(model.Signal(0, model.SignalKind[kind.name], **sent), profile, now)
+        _, _, pause = nscc.take(model.Signal(0, model.SignalKind[kind.name], **sent), profile, now)
         expected.append({"qp": 0, "cwnd": nscc.cwnd, "pause": pause})
         bench.set("time_in", now)
         await handlers.after(signals, {"kind": kind, **sent})

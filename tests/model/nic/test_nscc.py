@@ -124,6 +124,10 @@ def profile(**changes):
     return SimpleNamespace(**CC_PROFILE.unpack(CC_PROFILE.pack(**PROFILE | changes)))
 
 
+def started(cwnd, settings, now):
+    return Nscc(0, SimpleNamespace(initial_cwnd=cwnd), settings, now)
+
+
 def signals(kind, number, *, delay_ticks=0, marked=False, gap_ticks=10, packets=4):
     return [(kind, gap_ticks, packets * PACKET, 73 + delay_ticks, marked)] * number
 
@@ -149,12 +153,12 @@ def test_each_case_stays_within_three_percent_of_floating_point(case, start_tick
     """The largest error is in the decrease, which reads the average delay in whole ticks."""
     window, steps = CASES[case]
     gains, inflight, tick = profile(), 20 * PACKET, 0
-    fixed, exact = Nscc(window, gains, start_tick), Reference(window)
+    fixed, exact = started(window, gains, start_tick), Reference(window)
     for kind, gap_ticks, size, rtt_ticks, marked in steps:
         tick += gap_ticks
         now = start_tick + tick
         signal = Signal(0, kind, size // 256, inflight // 256, (now - rtt_ticks) % 65536, marked)
-        fixed.on_signal(signal, gains, now % 65536)
+        fixed.take(signal, gains, now % 65536)
         getattr(exact, kind.name.lower())(tick * TICK_US, size, rtt_ticks * TICK_US, marked, inflight)
         assert fixed.cwnd == pytest.approx(exact.window, rel=0.03)
     assert case in exact.cases
@@ -162,25 +166,25 @@ def test_each_case_stays_within_three_percent_of_floating_point(case, start_tick
 
 
 def test_one_decrease_takes_at_most_half():
-    nscc = Nscc(102_400, profile(), 0)
+    nscc = started(102_400, profile(), 0)
     nscc.delay = 1000 << 8
-    nscc.on_signal(Signal(0, SACK, 1, 0, 0, marked=True), profile(eta=0), 1073)
+    nscc.take(Signal(0, SACK, 1, 0, 0, marked=True), profile(eta=0), 1073)
     assert nscc.cwnd == 51_200
 
 
 def test_a_decrease_to_below_one_unit_divides_by_one():
     gains = profile(packet_bytes=344, min_cwnd=16, eta=0)
-    nscc = Nscc(344, gains, 0)
+    nscc = started(344, gains, 0)
     nscc.delay, nscc.increase = 1000 << 8, 10
-    nscc.on_signal(Signal(0, SACK, 1, 0, 0, marked=True), gains, 1073)
+    nscc.take(Signal(0, SACK, 1, 0, 0, marked=True), gains, 1073)
     assert nscc.cwnd == 344 - 128 + 10
 
 
 def test_quick_adapt_can_be_turned_off():
     gains = profile(disable_qa=1)
-    nscc = Nscc(170_000, gains, 0)
+    nscc = started(170_000, gains, 0)
     for now in (100, 300, 500):
-        nscc.on_signal(Signal(0, TRIM, 17, 0, now - 73), gains, now)
+        nscc.take(Signal(0, TRIM, 17, 0, now - 73), gains, now)
     assert nscc.cwnd == 170_000 - 3 * PACKET
 
 
@@ -188,14 +192,14 @@ def test_quick_adapt_can_be_turned_off():
     ("kind", "timestamp"), [(SignalKind.NACK, 0), (SignalKind.PROBE_ANSWER, 0), (SACK, 101)]
 )
 def test_other_nacks_probe_answers_and_timestamps_from_the_future_leave_the_window(kind, timestamp):
-    nscc = Nscc(40_000, profile(), 0)
-    nscc.on_signal(Signal(0, kind, 200, 0, timestamp), profile(), 100)
+    nscc = started(40_000, profile(), 0)
+    nscc.take(Signal(0, kind, 200, 0, timestamp), profile(), 100)
     assert (nscc.cwnd, nscc.base_rtt) == (40_000, 73)
 
 
 @pytest.mark.parametrize(("learn_rtt", "target"), [(0, 40), (1, 55)])
 def test_a_running_qp_follows_a_new_target_unless_it_learns_its_own(learn_rtt, target):
-    nscc = Nscc(40_000, profile(learn_rtt=learn_rtt), 0)
-    nscc.on_signal(Signal(0, SACK, 17, 0, 0), profile(learn_rtt=learn_rtt), 73)
-    nscc.on_signal(Signal(0, SACK, 17, 0, 100), profile(learn_rtt=learn_rtt, target_delay=40), 180)
+    nscc = started(40_000, profile(learn_rtt=learn_rtt), 0)
+    nscc.take(Signal(0, SACK, 17, 0, 0), profile(learn_rtt=learn_rtt), 73)
+    nscc.take(Signal(0, SACK, 17, 0, 100), profile(learn_rtt=learn_rtt, target_delay=40), 180)
     assert nscc.target == target

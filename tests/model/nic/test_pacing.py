@@ -4,10 +4,9 @@ from itertools import pairwise
 
 import pytest
 
-from mrcnic_model.congestion.nscc import Nscc
 from mrcnic_model.messages import Signal, SignalKind
 
-from .test_nscc import LOSS, PACKET, SACK, TRIM, profile
+from .test_nscc import LOSS, PACKET, SACK, TRIM, profile, started
 
 BASE_TICKS, TARGET_TICKS, NOW = 73, 55, 1000
 GAINS = profile(packet_bytes=PACKET, min_cwnd=16)
@@ -20,8 +19,8 @@ def signal(kind, delay_ticks=0, *, units=PACKET // 256, inflight_units=0):
 
 def after(cwnd, *signals, gains=GAINS):
     """The window and the last pause."""
-    nscc = Nscc(cwnd, gains, NOW)
-    pauses = [nscc.on_signal(each, gains, NOW) for each in signals]
+    nscc = started(cwnd, gains, NOW)
+    pauses = [nscc.take(each, gains, NOW)[2] for each in signals]
     return nscc.cwnd, pauses[-1]
 
 
@@ -76,7 +75,7 @@ def test_a_pause_fits_its_15_bits():
 @pytest.mark.parametrize(("learns", "base_ticks"), [(0, BASE_TICKS), (1, 400)])
 def test_a_longer_round_trip_than_was_assumed_is_learnt_only_if_asked(learns, base_ticks):
     gains = profile(learn_rtt=learns)
-    nscc = Nscc(40_000, gains, NOW)
+    nscc = started(40_000, gains, NOW)
     for ticks in (500, 400, 450):
-        nscc.on_signal(signal(SACK, ticks - BASE_TICKS), gains, NOW)
+        nscc.take(signal(SACK, ticks - BASE_TICKS), gains, NOW)
     assert (nscc.base_rtt, nscc.target > TARGET_TICKS) == (base_ticks, learns)

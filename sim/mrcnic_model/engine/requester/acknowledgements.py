@@ -80,7 +80,7 @@ class Acknowledgements:
         kind = SignalKind.PROBE_ANSWER if sack.pr else SignalKind.SACK
         signal = self._steps.signal(state, kind, min(units, _MAX_SIGNAL_UNITS), sack.tx_timestamp)
         signal.marked = sack.m != 0
-        signal.rcv_cwnd_pen, signal.restore_cwnd = sack.rcv_cwnd_pen, sack.restore_cwnd
+        signal.penalty, signal.restore = sack.rcv_cwnd_pen, sack.restore_cwnd
 
     def _take_answer(self, state: SendState, sack: Sack) -> None:
         """A probe's id holds its EV, and is even if it asks what has arrived (MRC 7.4.6)."""

@@ -1,0 +1,108 @@
+"""What all controllers of a window share: its bounds, the round trip, flow control and pacing."""
+
+from mrcnic_hw.abi.commands import UNIT_BYTES
+from mrcnic_model.congestion.controller import Controller
+from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.messages import MAX_PAUSE_TICKS, Signal, SignalKind
+
+_MAX_RTT_TICKS = (1 << 15) - 1
+_PENALTY_FRACTION_BITS = 7
+_MOST_PACED_INCREASE_BYTES = 64
+_LEAST_PACED_INCREASE_BYTES = 4
+_ACKNOWLEDGEMENTS = (SignalKind.SACK, SignalKind.PROBE_ANSWER)
+# A packet trimmed earlier crosses the remaining links faster than any whole one can.
+_SAMPLES = (SignalKind.SACK, SignalKind.LAST_HOP_TRIM, SignalKind.NACK)
+
+
+class WindowController(Controller):
+    """Answers every signal with a window, and below one packet with a pause.
+
+    The rule moves `cwnd`, which is clamped afterwards. `rtt` is the signal's round trip if `timed`, and
+    `queueing` is its excess over the least.
+    """
+
+    rtt = queueing = 0
+    timed = False
+
+    @property
+    def stamp(self) -> int:
+        """The time, in the width of a packet's timestamp."""
+        return self.now & STAMP_MASK
+
+    @property
+    def paced(self) -> bool:
+        return bool(self.cwnd < self.settings.packet_bytes)
+
+    def clamp(self) -> None:
+        self.cwnd: int = max(self.settings.min_cwnd, min(self.max_cwnd, self.cwnd))
+
+    def shrink(self, signal: Signal) -> None:
+        """By the packet, down to a window of one. Below that by an eighth, once for each flight."""
+        size, inflight = UNIT_BYTES * signal.units, UNIT_BYTES * signal.inflight_units
+        packet_bytes = self.settings.packet_bytes
+        if self.cwnd > packet_bytes:
+            self.cwnd -= size
+            if signal.kind is not SignalKind.LOSS and packet_bytes:
+                # A window that is not in use would let each trimmed packet be resent at once.
+                self.cwnd = min(self.cwnd, inflight + size)
+            self.cwnd = max(self.cwnd, packet_bytes)
+        elif inflight < self.cwnd:
+            self.cwnd -= self.cwnd >> 3
+
+    def follow_delay(self, signal: Signal) -> None:
+        """A paced QP has few samples. Each moves its window a little towards the others', and by a share."""
+        if not signal.units or signal.penalty:
+            return
+        eighth = self.cwnd >> 3
+        if self.queueing < self.settings.near_zero:
+            change = 3 * self.cwnd
+        elif self.queueing < self.target >> 1:
+            change = self.cwnd >> 1
+        else:
+            change = eighth if self.queueing < self.target else -eighth
+        self.cwnd += change + min(eighth, _MOST_PACED_INCREASE_BYTES) + _LEAST_PACED_INCREASE_BYTES
+
+    def _start(self) -> None:
+        self.cwnd, self.saved = self.context.initial_cwnd, 0
+        self.max_cwnd: int = self.settings.max_cwnd
+        self.base_rtt: int = self.settings.base_rtt
+        self.target: int = self.settings.target_delay
+        self.measured = not self.settings.learn_rtt
+
+    def _answer(self, signal: Signal) -> tuple[int, int, int]:
+        if not self.settings.enabled:
+            return self.row, self.cwnd, 0
+        if signal.kind in _ACKNOWLEDGEMENTS:
+            self._obey_responder(signal)
+        self._sample(signal)
+        self.react(signal)
+        self.clamp()
+        excess = min(UNIT_BYTES * signal.units, self.settings.packet_bytes) - self.cwnd
+        pause = (self.base_rtt + self.target) * excess // self.cwnd >> 1 if excess > 0 else 0
+        return self.row, self.cwnd, min(pause, MAX_PAUSE_TICKS)
+
+    def _obey_responder(self, signal: Signal) -> None:
+        """MRC 7.5.1: a rcv_cwnd_pen of 128 would take all that was acknowledged."""
+        if signal.penalty:
+            self.saved = self.saved or self.cwnd
+            self.cwnd = min(self.cwnd, UNIT_BYTES * (signal.inflight_units + signal.units))
+            self.cwnd -= UNIT_BYTES * signal.units * signal.penalty >> _PENALTY_FRACTION_BITS
+            self.clamp()
+        elif signal.restore and self.saved:
+            self.cwnd, self.saved = self.saved, 0
+            self.clamp()
+
+    def _sample(self, signal: Signal) -> None:
+        """The target and the largest window follow the least round trip."""
+        settings = self.settings
+        rtt = self.rtt = self.now - signal.timestamp & STAMP_MASK
+        self.timed = rtt <= _MAX_RTT_TICKS
+        if not settings.learn_rtt:
+            self.target = settings.target_delay
+        if self.timed and signal.kind in _SAMPLES and (rtt < self.base_rtt or not self.measured):
+            self.base_rtt, self.measured = rtt, True
+            if settings.learn_rtt:
+                self.target = max(settings.target_delay, rtt - (rtt >> 2))
+            limit = rtt * settings.cwnd_per_tick + UNIT_BYTES * settings.headroom_units
+            self.max_cwnd = min(settings.max_cwnd, limit)
+        self.queueing = max(rtt - self.base_rtt, 0) if self.timed else 0
