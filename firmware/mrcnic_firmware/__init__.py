@@ -2,8 +2,6 @@
 
 from mrcnic_firmware.board import Board
 from mrcnic_firmware.completions import Completion, CompletionQueue
-from mrcnic_firmware.congestion import Congestion
-from mrcnic_firmware.defaults import Fabric
 from mrcnic_firmware.device import Device
 from mrcnic_firmware.errors import DriverError, QueueFull
 from mrcnic_firmware.ev_profile import EvProfile, EvState
@@ -21,14 +19,18 @@ from mrcnic_firmware.events import (
 from mrcnic_firmware.evs import Ev, EvField, generate_evs
 from mrcnic_firmware.link import LinkError
 from mrcnic_firmware.nic import Nic
-from mrcnic_firmware.options import QpAttributes, QpOptions
+from mrcnic_firmware.options import QpAttributes
 from mrcnic_firmware.qp import QueuePair, State
 from mrcnic_firmware.region import MemoryRegion
-from mrcnic_firmware.roce import Dcqcn, Pfc
+from mrcnic_firmware.roce import Pfc
 from mrcnic_firmware.send_ring import Write
 from mrcnic_firmware.serial_port import SerialPort
 from mrcnic_firmware.served import ServedDevice
 from mrcnic_hw.abi.commands import Encapsulation
+from mrcnic_hw.abi.dcqcn import Dcqcn
+from mrcnic_hw.abi.fabric import Fabric
+from mrcnic_hw.abi.nscc import Congestion
+from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.rings import Status
 
 __all__ = [

@@ -11,9 +11,9 @@ from random import Random
 from typing import NamedTuple
 
 from mrcnic_firmware.evs import Ev
-from mrcnic_firmware.nic import DEFAULT_LOCATOR
 from mrcnic_firmware.switch import SwitchDriver
 from mrcnic_hw.abi.commands import Encapsulation
+from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.switch import port_usid
 
 __all__ = ["Controller", "PairPaths", "Routing", "Srh", "Topology"]
@@ -92,7 +92,7 @@ class Controller:
         *,
         srh: Srh = Srh.NONE,
         ip: int = 6,
-        locator: int = DEFAULT_LOCATOR,
+        locator: int = NicOptions.srv6_locator,
     ) -> None:
         if routing is Routing.SRV6 and ip != 6:
             raise ValueError(f"ip must be 6 under SRv6, not {ip}")

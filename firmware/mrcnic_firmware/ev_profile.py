@@ -9,8 +9,8 @@ from mrcnic_firmware.defaults import default_min_active_evs
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.evs import Ev, container
 from mrcnic_firmware.hardware import Hardware, port_mask, ports_of, within
-from mrcnic_firmware.options import SINGLE_PATH, QpOptions
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Encapsulation, Op
+from mrcnic_hw.abi.options import SINGLE_PATH, QpOptions
 
 _ROW_BITS = (1 << EV.fields["k"].bits) - 1
 

@@ -3,27 +3,28 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from ipaddress import IPv4Address, IPv6Address
+from typing import Any
 
 from mrcnic_firmware.completions import CompletionQueue
 from mrcnic_firmware.congestion import Profiles
-from mrcnic_firmware.defaults import Fabric, default_backlog_bytes, with_defaults
+from mrcnic_firmware.defaults import given, with_defaults
 from mrcnic_firmware.device import Device
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.ev_profile import EvProfile
 from mrcnic_firmware.events import AsyncEvent
 from mrcnic_firmware.evs import Ev
-from mrcnic_firmware.hardware import Hardware, port_mask, ports_of, ring_entries, within
-from mrcnic_firmware.options import QpOptions
+from mrcnic_firmware.hardware import Hardware, port_mask, ports_of, ring_entries
 from mrcnic_firmware.qp import QueuePair
 from mrcnic_firmware.region import MemoryRegion
-from mrcnic_firmware.roce import Dcqcn, Pfc, roce_settings
+from mrcnic_firmware.roce import Pfc, roce_settings
 from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import Encapsulation
+from mrcnic_hw.abi.dcqcn import Dcqcn
+from mrcnic_hw.abi.fabric import Fabric, Path
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
+from mrcnic_hw.abi.options import NicOptions, QpOptions
 
 BUFFER_ALIGNMENT = 64
-DEFAULT_LOCATOR = 0xFCBB_BB00
-MAX_VLAN = 4094
 
 
 class Nic:
@@ -31,7 +32,7 @@ class Nic:
 
     `sizes` holds what the NIC was built with, under the names of `NicConfig`. One of its CQs holds events.
     On a `vlan` it tags its frames and takes no other VLAN's. VLAN 0 gives them a priority tag.
-    The defaults of its QPs follow from `fabric`.
+    The defaults of its QPs follow from `fabric`. `options` are those of `NicOptions`.
     """
 
     def __init__(
@@ -41,62 +42,35 @@ class Nic:
         mac: int,
         ipv4: IPv4Address | str,
         ipv6: IPv6Address | str,
-        vlan: int | None = None,
-        vlan_priority: int = 0,
         fabric: Fabric | None = None,
-        backlog_bytes: int | None = None,
-        udp_port: int = NIC_REGISTERS["control"].fields["udp_port"].reset,
-        service_time: bool = False,
-        swap_entropy: bool = False,
-        first_port_bit: int = 0,
-        control_pkey: int = 0,
-        srv6_locator: int = DEFAULT_LOCATOR,
-        crowded_bytes: int = NIC_REGISTERS["flow_control"].fields["crowded_bytes"].reset,
-        crowded_penalty: int = NIC_REGISTERS["flow_control"].fields["penalty"].reset,
-        event_entries: int = 256,
         dcqcn: Dcqcn | None = None,
         pfc: Pfc | None = None,
-        ack_dscp: int | None = None,
+        **options: Any,
     ) -> None:
         self.mac, self.ipv4, self.ipv6 = mac, IPv4Address(ipv4), IPv6Address(ipv6)
-        if vlan is None and vlan_priority:
+        self.fabric, own = fabric or Fabric(), NicOptions(**options)
+        if own.vlan is None and own.vlan_priority:
             raise ValueError("vlan_priority needs a vlan; give vlan=0 for a priority tag alone")
-        self._fabric = {"srv6_locator": srv6_locator, "control_pkey": control_pkey}
-        settings: dict[str, dict[str, int]] = {
-            "address": {"mac": mac, "ipv4": int(self.ipv4), "ipv6": int(self.ipv6)},
-            "vlan": {
-                "id": within("vlan", vlan or 0, 0, MAX_VLAN),
-                "priority": vlan_priority,
-                "enabled": vlan is not None,
-            },
-            "backlog": {"bytes": backlog_bytes or 0},
-            "flow_control": {"crowded_bytes": crowded_bytes, "penalty": crowded_penalty},
-            "fabric": self._fabric,
-            "control": {
-                "enabled": 1,
-                "udp_port": udp_port,
-                "service_time": service_time,
-                "swap_entropy": swap_entropy,
-                "first_port_bit": first_port_bit,
-            },
-        }
-        for name, fields in settings.items():
-            NIC_REGISTERS[name].pack(**fields)
-        event_entries = ring_entries("event_entries", event_entries)
-        of_roce = roce_settings(dcqcn, pfc, ack_dscp)
+        address = {"mac": mac, "ipv4": int(self.ipv4), "ipv6": int(self.ipv6)}
+        NIC_REGISTERS["address"].pack(**address)
+        event_entries = ring_entries("event_entries", own.event_entries)
 
         self._hardware = hardware = Hardware(device)
-        if hardware.sizes["roce"]:
-            settings = of_roce | settings
-        elif dcqcn or pfc or ack_dscp is not None:
+        if not hardware.sizes["roce"] and (dcqcn or pfc or own.ack_dscp is not None):
             raise ValueError("dcqcn, pfc and ack_dscp need a NIC that is built with roce=1")
-        if vlan is not None and not hardware.sizes["vlan"]:
+        if own.vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
-        self.fabric = fabric or Fabric()
-        if backlog_bytes is None:
-            backlog_bytes = settings["backlog"]["bytes"] = default_backlog_bytes(hardware.sizes, self.fabric)
+        own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
+        self._fabric = own.fields("fabric")
+        settings = {
+            **(roce_settings(dcqcn, pfc, own) if hardware.sizes["roce"] else {}),
+            "address": address,
+            "vlan": own.fields("vlan") | {"enabled": own.vlan is not None},
+            **{name: own.fields(name) for name in ("backlog", "flow_control", "fabric")},
+            "control": own.fields("control") | {"enabled": 1},
+        }
         # Profiles are few, so all QPs without their own share one, whatever their PMTU.
-        bare = with_defaults(QpOptions(), hardware.sizes, self.fabric, backlog_bytes=backlog_bytes)
+        bare = with_defaults(QpOptions(), hardware.sizes, self.fabric, backlog_bytes=own.backlog_bytes)
         self._congestion = bare.congestion
         self._profiles = Profiles(hardware)
         self.sizes = hardware.sizes

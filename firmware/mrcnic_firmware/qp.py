@@ -12,7 +12,6 @@ from mrcnic_firmware.events import EventQueue
 from mrcnic_firmware.hardware import Hardware, ring_entries, wait_for
 from mrcnic_firmware.options import (
     QpAttributes,
-    QpOptions,
     mpr_units,
     own_context,
     peer_context,
@@ -22,6 +21,7 @@ from mrcnic_firmware.send_ring import SendRing, Write
 from mrcnic_firmware.takeover import stop_qp
 from mrcnic_hw.abi.commands import QP_CONTEXT, QP_TUNING, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
+from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 
 _EPOCHS = 1 << QP_CONTEXT.fields["epoch"].bits

@@ -1,16 +1,22 @@
-"""`docs/registers.md`, from the declarations in `mrcnic_hw.abi`. Run this module to print it."""
+"""`docs/registers.md`, from the declarations in `mrcnic_hw.abi`. Run this module to print it.
 
-import ast
-import inspect
+With the argument `settings` it prints `docs/settings.md`.
+"""
+
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import MISSING
 from enum import IntEnum
-from itertools import pairwise
 
 from mrcnic_hw.abi import board, commands, rings
+from mrcnic_hw.abi.controllers import CONTROLLERS
 from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.records import ADDRESS_BITS, Record, Register, RegisterMap
 from mrcnic_hw.abi.roce import ROCE_COUNTERS, ROCE_REGISTERS
+from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import EVERY_OPTION, SWITCH_COUNTERS, port_register, register_summary
+from mrcnic_hw.export.docstrings import attribute_docs
 
 _INTRODUCTION = f"""\
 # Registers and descriptors
@@ -28,6 +34,24 @@ Write a command's argument, then `command`. An argument keeps its value, so only
 differ need writing. Times are in ticks of {commands.TICK_NS} ns, and a field that ends in `_units` counts \
 {commands.UNIT_BYTES} bytes.
 An argument's reset value is what the driver writes when it is given none."""
+
+_SETTINGS = """\
+# Settings
+
+Generated from `mrcnic_hw.abi` by `python -m mrcnic.reference settings > docs/settings.md`.
+
+Each row is an option of the [Python driver](api.md#mrcnic_firmware), most are a field of a \
+[register](registers.md), and some are a
+key of a [scenario](scenarios.md). That page defines [the symbols](scenarios.md#keys) C, R0, L, M, s and a. \
+A default that exceeds its field is cut to fit.
+Where a second default follows "alone", it is that of an object which a program makes itself.
+
+To add a setting, declare it in its class in `hw/mrcnic_hw/abi`, read its field in the RTL and the model, \
+and print these two pages again.
+`Setting` in `abi/settings.py` has the arguments. The C header, the C library and `resolved` follow too.
+
+    patience_ns: float | None = setting("How long to wait.", bits=12, step=TICK_NS, \
+derive=lambda path, own: 2 * path.rtt_ns, shown="2 R0")"""
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -47,19 +71,11 @@ def _record(record: Record) -> Iterator[str]:
     yield _table(("Bits", "Field", "Reset", "Meaning"), rows)
 
 
-def _member_docs(enumeration: type[IntEnum]) -> Iterator[tuple[str, str]]:
-    """Python discards the string after an assignment, so it is read from the source."""
-    for statements in pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(enumeration)).body[0])):
-        match statements:
-            case ast.Assign([ast.Name(name)]), ast.Expr(ast.Constant(str(doc))):
-                yield name, " ".join(doc.split())
-
-
 def _values(enumeration: type[IntEnum]) -> Iterator[str]:
     yield f"### `{enumeration.__name__}`"
     if enumeration.__doc__:
         yield enumeration.__doc__
-    docs = dict(_member_docs(enumeration))
+    docs = attribute_docs(enumeration)
     rows = ((member.value, f"`{member.name}`", docs.get(member.name, "")) for member in enumeration)
     yield _table(("Value", "Name", "Meaning"), rows)
 
@@ -130,5 +146,29 @@ def register_reference() -> str:
     return "\n\n".join(_paragraphs()) + "\n"
 
 
+def _default(setting: Setting) -> str:
+    value = setting.default
+    if value is None or value is MISSING:
+        return setting.shown or "none"
+    typed = f'`"{value}"`' if isinstance(value, str) else f"`{str(value).lower()}`"
+    return f"{setting.shown or 'derived'}; alone {typed}" if setting.derive else typed
+
+
+def _settings(table: str, settings: type[Settings]) -> Iterator[str]:
+    keys = {each.name: f"`{key}`" for key, each in settings.scenario_keys(table).items()}
+    yield f"## `{settings.__name__}`"
+    yield settings.__doc__ or ""
+    rows = []
+    for name, each in settings.declared.items():
+        field = f"`{each.field or name}`" if each.bits else ""
+        rows.append((f"`{name}`", keys.get(name, ""), _default(each), each.legal, field, each.doc))
+    yield _table(("Option", "Scenario key", "Default", "Range", "Field", "Meaning"), rows)
+
+
+def settings_reference() -> str:
+    classes = [("nic", QpOptions), ("nic", NicOptions), *CONTROLLERS.items()]
+    return "\n\n".join([_SETTINGS, *(part for each in classes for part in _settings(*each))]) + "\n"
+
+
 if __name__ == "__main__":
-    print(register_reference(), end="")
+    print(settings_reference() if sys.argv[1:] == ["settings"] else register_reference(), end="")

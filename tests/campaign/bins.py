@@ -5,10 +5,10 @@ from itertools import groupby, permutations
 from mrcnic.network import FaultKind
 from mrcnic_firmware import Status
 from mrcnic_firmware.controller import Routing
-from mrcnic_firmware.options import BALANCERS
 from mrcnic_hw.abi.classes import class_counters
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.options import BALANCERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.switch import SWITCH_COUNTERS
 from mrcnic_model.messages import SignalKind

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from mrcnic.scenario.limits import MAX_DELAY_NS, MAX_GBPS, MIN_GBPS
 from mrcnic_firmware import Congestion, Fabric, Nic, QpOptions
-from mrcnic_firmware.defaults import default_backlog_bytes, with_defaults
-from mrcnic_firmware.options import TRANSPORTS, own_context
+from mrcnic_firmware.defaults import path_of, with_defaults
+from mrcnic_firmware.options import own_context
 from mrcnic_hw.abi.commands import CC_PROFILE, QP_CONTEXT, TICK_NS, Balancer, Op
 from mrcnic_hw.abi.config import MAX_PORTS, PROFILES, NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.options import TRANSPORTS
 
 from .test_nic import Recorder, context_for
 
@@ -134,7 +135,7 @@ OPTIONS = st.builds(
 def test_any_fabric_of_a_scenario_gives_settings_that_fit_the_registers(fabric, config, options, enabled):
     sizes = asdict(config)
     options = with_defaults(options, sizes, fabric, nscc={"enabled": enabled})
-    NIC_REGISTERS["backlog"].pack(bytes=default_backlog_bytes(sizes, fabric, options.pmtu))
+    NIC_REGISTERS["backlog"].pack(bytes=path_of(options, sizes, fabric).backlog_bytes)
     context, profile = own_context(options, sizes), options.congestion.fields()
     QP_CONTEXT.pack(**context)
     CC_PROFILE.pack(**profile)

@@ -82,7 +82,7 @@ class Reference:
 def test_the_fixed_point_rate_follows_the_reference(gains, record_property):
     """Congestion comes and goes, and the clock wraps."""
     register = ROCE_NIC_REGISTERS["dcqcn"]
-    fields = fields_of(register, register.pack(**gains.registers()["dcqcn"]))
+    fields = fields_of(register, register.pack(**gains.fields()))
     state, reference, random = RateState(0, None), Reference(gains), Random(1)
     tick, worst, rates = (1 << 32) - 5000, 0, []
     for step in range(60_000):

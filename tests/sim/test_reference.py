@@ -8,12 +8,12 @@ import pytest
 import typer
 
 from mrcnic.cli import app
-from mrcnic.reference import register_reference
+from mrcnic.reference import register_reference, settings_reference
 from mrcnic.run import run_plan
 from mrcnic.run.backend import setup_for, start_backend
 from mrcnic.run.devices import Switches
 from mrcnic.scenario import load_plan
-from mrcnic_firmware import QpOptions, Status
+from mrcnic_firmware import Status
 from mrcnic_firmware.switch import SWITCH_PROFILES
 from mrcnic_model import wire
 from mrcnic_model.switch import SwitchModel
@@ -50,10 +50,9 @@ def test_the_api_page_lists_the_public_names(package):
     assert names_in_first_column(text) == set(importlib.import_module(package).__all__)
 
 
-def test_the_api_page_lists_every_option_of_a_qp():
-    names = names_in_first_column(API.split("### QP options")[1].split("###")[0])
-    of_rc = set(re.findall(r"`(\w+)`", API.split("### RC and PFC")[1].split("###")[0]))
-    assert names <= set(vars(QpOptions())) <= names | of_rc
+def test_the_settings_page_is_current():
+    remedy = "run: python -m mrcnic.reference settings > docs/settings.md"
+    assert (DOCS / "settings.md").read_text() == settings_reference(), remedy
 
 
 def test_the_api_page_lists_every_option():

@@ -2,6 +2,7 @@
 
 from mrcnic_hw.abi.commands import ARGUMENTS
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.records import Access, Field, Register, RegisterMap, reserved
 from mrcnic_hw.abi.roce import ROCE_COUNTERS, ROCE_REGISTERS
 
@@ -42,12 +43,8 @@ _REGISTERS = [
         Access.READ_WRITE,
         "Tables hold anything at power-up: set every profile, QP and region before enabling.",
         Field("enabled", 1, "Receive frames and run the timers."),
-        Field("service_time", 1, "Leave this NIC's own delay out of its answers to endpoint requests."),
-        Field("swap_entropy", 1, "In SACKs and NACKs echo the source port above the flow label."),
-        Field("first_port_bit", 1, "The bit of a port status update's mask that stands for port 0."),
-        reserved(4),
         Field("hop_limit", 8, "The hop limit or TTL of frames sent.", 64),
-        Field("udp_port", 16, "The UDP destination port, sent and accepted.", 4971),
+        *NicOptions.register_fields("control"),
     ),
     Register(
         "links",
@@ -85,36 +82,30 @@ _REGISTERS = [
         0x03C,
         Access.READ_WRITE,
         "The 802.1Q VLAN of every port. While it is off, frames of any VLAN are taken and none is tagged.",
-        Field("id", 12, "The only VLAN taken. 0 is that of frames with no tag or a priority tag."),
-        reserved(1),
-        Field("priority", 3, "The PCP of frames sent."),
+        *NicOptions.register_fields("vlan"),
         Field("enabled", 1, "Tag the NIC's own frames, and treat those of other VLANs as foreign."),
     ),
     Register(
         "backlog",
         0x040,
         Access.READ_WRITE,
-        "Enough to hide the memory's latency. More only adds to the delay.",
-        Field("bytes", 20, "A port has room while less payload than this waits in its lane.", 20480),
+        "Enough to hide the memory's latency.",
+        *NicOptions.register_fields("backlog"),
     ),
     Register(
         "flow_control",
         0x044,
         Access.READ_WRITE,
         "For the QPs that use responder flow control.",
-        Field(
-            "crowded_bytes", 20, "A lane is crowded while more received payload than this waits in it.", 24576
-        ),
-        Field("penalty", 7, "The rcv_cwnd_pen for a packet that finds it so.", 64),
+        *NicOptions.register_fields("flow_control"),
     ),
     Register(
         "fabric",
         0x048,
         Access.READ_WRITE,
         "What the operator has provisioned.",
-        Field("srv6_locator", 32, "The first 32 bits of every uSID container."),
-        Field("control_pkey", 16, "The P_Key of SACKs, NACKs, probes and endpoint packets. 0 means none."),
         Field("denied_ports", 8, "Send no request or reply on these ports while another is up."),
+        *NicOptions.register_fields("fabric"),
     ),
     _doorbell(
         "send_doorbell", 0x050, "Send WQEs have been posted.", "The next index that software will fill."

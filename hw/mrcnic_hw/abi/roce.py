@@ -1,13 +1,13 @@
 """The registers and counters that a NIC has only if it is built with `roce`. docs/roce.md has the rules."""
 
-from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.records import Access, Field, Register, reserved
+from mrcnic_hw.abi.dcqcn import RATE_BITS, Dcqcn
+from mrcnic_hw.abi.options import TRANSPORT, NicOptions, QpOptions
+from mrcnic_hw.abi.records import Access, Field, Register
+from mrcnic_hw.abi.units import PRIORITIES, TICK_NS
+from mrcnic_hw.abi.units import RNR_FOR_EVER as RNR_FOR_EVER
 
 ROCE_UDP_PORT = 4791
-PRIORITIES = 8
-RATE_BITS = 21
-RNR_FOR_EVER = 7
 QUANTUM_BITS = 512
 QUANTUM_FRACTION_BITS = 12
 
@@ -20,16 +20,10 @@ QP_TRANSPORT = Register(
     0x400,
     Access.WRITE,
     "A second argument of `SET_QP`, beside `qp_context`.",
-    Field("rc", 1, "The QP speaks RoCEv2 RC, not MRC."),
     Field("own_dscp", 1, "Send its writes and probes with `dscp`, as an RC QP always does."),
-    Field("dscp", 6, "Their code point."),
     Field("pausable", 1, "A pause of `priority` stops its requests."),
-    Field("priority", 3, "Its PFC priority."),
     Field("port", 3, "RC: the port of its requests, which must exist."),
-    Field("dcqcn", 1, "RC: slow down on CNPs."),
-    Field("ack_packets", 8, "RC: ask for an ACK after this many packets.", 4),
-    Field("rnr_retry", 3, "RC: RNR NAKs in a row that are tried again. 7 means for ever.", RNR_FOR_EVER),
-    Field("rnr_timer", 5, "RC: the timer code of the RNR NAKs that it sends.", 1),
+    *QpOptions.register_fields(TRANSPORT),
 )
 
 ROCE_REGISTERS = [
@@ -47,29 +41,17 @@ ROCE_REGISTERS = [
         0x408,
         Access.READ_WRITE,
         "What RC QPs put in their frames, and how often they send CNPs.",
-        Field("ack_dscp", 6, "The code point of ACKs and NAKs.", 48),
-        Field("cnp_dscp", 6, "That of CNPs.", 48),
+        Field("cnp_dscp", 6, "The code point of CNPs.", 48),
         Field("mig_req", 1, "MigReq in all but CNPs. InfiniBand sets it without an alternate path.", 1),
-        reserved(3),
-        Field("cnp_ticks", 16, "The least time between two CNPs of one QP.", 31),
+        *NicOptions.register_fields("roce"),
+        *Dcqcn.register_fields("roce"),
     ),
     Register(
         "dcqcn",
         0x410,
         Access.READ_WRITE,
         "The gains of DCQCN. Rates are in Mb/s. Change them only while no CNP arrives and no QP is limited.",
-        Field("line_rate", RATE_BITS, "Where a limit starts, and where it is lifted.", 100_000),
-        Field("min_rate", RATE_BITS, "No cut goes below this.", 100),
-        Field("additive", 16, "The step of additive increase."),
-        Field("hyper", 16, "The step of hyper increase."),
-        Field("initial_alpha", 16, "Alpha at the first CNP, in 65536ths.", 0xFFFF),
-        Field("g_log", 4, "Alpha's gain is 2^-g_log.", 8),
-        Field("threshold", 8, "The increases of each kind that count as fast recovery."),
-        Field("clamp", 1, "Every cut sets the target, not only one that follows an increase."),
-        Field("alpha_ticks", 16, "Alpha decays this often."),
-        Field("cut_ticks", 16, "The least time between two cuts."),
-        Field("increase_ticks", 20, "The rate increases this often,"),
-        Field("increase_bytes", 26, "and after this much has been sent."),
+        *Dcqcn.register_fields(),
     ),
     Register(
         "pfc",

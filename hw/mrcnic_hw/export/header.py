@@ -8,7 +8,7 @@ from enum import IntEnum
 from importlib import resources
 from types import ModuleType
 
-from mrcnic_hw.abi import commands, rings
+from mrcnic_hw.abi import commands, rings, units
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import MAGIC, ROCE_NIC_REGISTERS
 from mrcnic_hw.abi.records import Field, Record, Register, RegisterMap
@@ -35,7 +35,7 @@ def _nic() -> Iterator[str]:
     for register in ROCE_NIC_REGISTERS:
         yield _register("mrcnic", register)
     yield _counters("mrcnic", ROCE_NIC_REGISTERS)
-    for module in (commands, rings):
+    for module in (units, commands, rings):
         yield from _declarations(module)
 
 
@@ -59,7 +59,7 @@ def _declarations(module: ModuleType) -> Iterator[str]:
     yield "\n".join(
         _comment(docs.get(name)) + _defines({f"MRCNIC_{name}": value})
         for name, value in public.items()
-        if type(value) is int
+        if type(value) is int and (module is units or name not in vars(units))
     )
     for value in public.values():
         if type(value) is Record:

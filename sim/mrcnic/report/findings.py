@@ -68,8 +68,9 @@ def _silence(view: View) -> Iterator[str]:
         yield f"Nothing arrived anywhere for {figure(length_us)} us from {figure(start_us)} us."
     if timeouts := view.results.totals["timeouts"]:
         plan = view.plan
-        of = {"mrc": plan.qp, "rc": plan.roce or plan.qp}
-        each_us = figure(1.024 * 2 ** min(of[each.transport].ack_timeout for each in plan.connections))
+        each_us = figure(
+            1.024 * 2 ** min(plan.options_for(each.transport).timeout or 0 for each in plan.connections)
+        )
         yield f"Senders waited out {count(timeouts, 'timeout')} of {each_us} us or more."
 
 

@@ -11,7 +11,7 @@ from mrcnic.run.classes import set_classes
 from mrcnic.run.rerouting import Rerouting
 from mrcnic.scenario.plan import Plan, PortSettings
 from mrcnic.scenario.routing import controller_for
-from mrcnic_firmware import Nic, QpOptions
+from mrcnic_firmware import Nic
 from mrcnic_firmware.switch import SwitchDriver
 
 MAC_BASE = 0x02_00_00_00_00_00
@@ -26,9 +26,7 @@ def open_nic(plan: Plan, simulation: Simulation, host: int) -> Nic:
         mac=MAC_BASE + host + 1,
         ipv4=IPV4_BASE + host + 1,
         ipv6=IPV6_BASE + host + 1,
-        backlog_bytes=plan.qp.tx_backlog_bytes,
-        service_time=plan.qp.options.service_time,
-        **_roce_arguments(plan, host),
+        **vars(plan.qp.nic) | _roce_arguments(plan, host),
     )
     nic.deny_ports(plan.qp.denied_ports)
     return nic
@@ -43,24 +41,6 @@ def _roce_arguments(plan: Plan, host: int) -> dict[str, Any]:
     if roce.pfc is None:
         return {"dcqcn": dcqcn}
     return {"dcqcn": dcqcn, "pfc": replace(roce.pfc, link_gbps=gbps), "crowded_bytes": roce.crowded_bytes}
-
-
-def for_transport(options: QpOptions, plan: Plan, transport: str) -> QpOptions:
-    """The plan's options for a QP of that transport."""
-    if transport == "mrc" or (roce := plan.roce) is None:
-        return options
-    return replace(
-        options,
-        transport=transport,
-        timeout=roce.ack_timeout,
-        probe_delay_ns=0,
-        retry_linear=roce.retry_count,
-        retry_exponential=roce.retry_exponential,
-        rnr_retry=roce.rnr_retry,
-        rnr_timer=roce.rnr_timer,
-        ack_packets=roce.ack_packets,
-        dcqcn=roce.reacts,
-    )
 
 
 def draw_entropy(random: Random) -> int:

@@ -9,7 +9,7 @@ from mrcnic.run.buffers import Buffers
 from mrcnic.run.channel import Channel
 from mrcnic.run.classes import for_class
 from mrcnic.run.collectives import Collectives
-from mrcnic.run.devices import draw_entropy, for_transport, open_nic
+from mrcnic.run.devices import draw_entropy, open_nic
 from mrcnic.run.routes import Routes
 from mrcnic.run.transfer import Transfer, immediate_count
 from mrcnic.scenario.plan import Plan
@@ -30,7 +30,6 @@ class Hosts:
     def __init__(self, plan: Plan, simulation: Simulation) -> None:
         self._plan = plan
         self._random = Random(f"{plan.seed}/hosts")
-        self._options = plan.qp.options
         self.routes = Routes(plan)
         self.nics = {host: open_nic(plan, simulation, host) for host in plan.network.present_hosts}
         self.collectives = Collectives(plan)
@@ -86,7 +85,7 @@ class Hosts:
         self.cqs[host] = send_cq, receive_cq
         for end, send_entries, receive_entries in zip(ends, sends, receives, strict=True):
             connection = self._plan.connections[end[0]]
-            options = for_transport(self._options, self._plan, connection.transport)
+            options = self._plan.options_for(connection.transport)
             options = replace(
                 for_class(options, self._plan, connection.traffic_class),
                 send_entries=send_entries,

@@ -5,27 +5,37 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from mrcnic.scenario.plan import Plan, PortSettings, SwitchPlan
+from mrcnic.scenario.schema import NIC_KEYS, RC_KEYS
 from mrcnic.scenario.summary import plain
+from mrcnic_hw.abi.options import QpOptions
+from mrcnic_hw.abi.settings import Setting
 
 _OF_EACH_QP = ("send_entries", "receive_entries", "entropy", "seed", "ports", "evs_per_port", "pd")
-_OF_ITS_CLASS = ("transport", "dscp", "priority")
-_OF_RC = ("dcqcn", "ack_packets", "rnr_retry", "rnr_timer")
 
 
 def resolved(plan: Plan) -> dict[str, Any]:
-    qp = asdict(plan.qp)
-    left_out = {"congestion", *_OF_EACH_QP, *_OF_ITS_CLASS, *_OF_RC}
+    qp, roce = asdict(plan.qp), plan.roce and asdict(plan.roce)
+    left_out = {"congestion", *_OF_EACH_QP, *(n for n, each in QpOptions.declared.items() if each.register)}
     options = {name: value for name, value in qp.pop("options").items() if name not in left_out}
+    options |= _by_key(qp.pop("nic"), NIC_KEYS)
+    if roce:
+        of_rc = roce.pop("options")
+        roce |= _by_key(of_rc, RC_KEYS) | {"reacts": of_rc["dcqcn"]}
     tables = {
         "nic": asdict(plan.nic),
         "qp": options | qp,
         "nscc": asdict(plan.nscc),
-        "roce": plan.roce and asdict(plan.roce),
+        **{name: vars(each) for name, each in plan.controllers.items()},
+        "roce": roce,
         "classes": [asdict(each) for each in plan.classes],
         "trim_bytes": plan.trim_bytes,
         "switches": _switches(plan),
     }
     return plain(tables)
+
+
+def _by_key(values: dict[str, Any], keys: dict[str, Setting]) -> dict[str, Any]:
+    return {key: values[each.name] for key, each in keys.items()}
 
 
 def _switches(plan: Plan) -> list[dict[str, Any]]:

@@ -91,7 +91,7 @@ def gather(
         for name in ("cwnd_bytes", "rtt_us", "evs_bad", "evs_skipped"):
             del arrays[name]
     is_rc = numpy.array([[plan.connections[index].transport == "rc"] for index, _ in ends])
-    if plan.roce and plan.roce.reacts and is_rc.any():
+    if plan.roce and plan.roce.options.dcqcn and is_rc.any():
         unlimited = (1 - grid.levels(Measure.LIMITED, qps)) * plan.roce.dcqcn.line_gbps
         rates = (unlimited + grid.levels(Measure.LIMIT_MBPS, qps) / 1000).round(3)
         arrays["dcqcn_gbps"] = (qps, numpy.where(is_rc, rates, numpy.nan) * busy)

@@ -8,6 +8,7 @@ from mrcnic.run.traffic import Traffic
 from mrcnic.scenario.plan import Plan
 from mrcnic_firmware import QueuePair
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, TICK_NS, QpState
+from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.roce import RNR_TICKS
 
 FOR_EVER_DOUBLINGS = 7
@@ -31,15 +32,16 @@ def patience_ns(plan: Plan) -> float:
     for as long as they last.
     """
     qp, roce = plan.qp, plan.roce
-    of_mrc = _patience_ns(plan, qp.ack_timeout, qp.options.retry_linear, qp.options.retry_exponential)
+    of_mrc = _patience_ns(plan, qp.options)
     if roce is None:
         return of_mrc
     slowest_packet_ns = 8 * qp.pmtu / roce.dcqcn.min_gbps
-    of_rc = _patience_ns(plan, roce.ack_timeout, roce.retry_count, roce.retry_exponential)
-    return max(of_mrc, of_rc + 2 * (slowest_packet_ns + RNR_TICKS[roce.rnr_timer] * TICK_NS))
+    of_rc = _patience_ns(plan, roce.options)
+    return max(of_mrc, of_rc + 2 * (slowest_packet_ns + RNR_TICKS[roce.options.rnr_timer] * TICK_NS))
 
 
-def _patience_ns(plan: Plan, timeout: int, linear: int, exponential: int) -> float:
+def _patience_ns(plan: Plan, options: QpOptions) -> float:
+    timeout, linear, exponential = options.timeout or 0, options.retry_linear, options.retry_exponential
     faults, for_ever = plan.network.faults, exponential == RETRY_FOR_EVER
     doublings = range(1, (FOR_EVER_DOUBLINGS if for_ever else exponential) + 1)
     schedule_ns = (linear + 1) * (1024 << timeout) + sum(

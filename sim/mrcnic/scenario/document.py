@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from mrcnic.errors import InputError
 from mrcnic.scenario.kinds import KIND_KEYS, POSTING_KEYS, keys_of_other_faults, keys_of_other_kinds
 from mrcnic.scenario.overrides import LISTED_TABLES, set_key
-from mrcnic.scenario.schema import FORMAT, SHAPE_KEYS, BadKeyError, Scenario, all_keys
+from mrcnic.scenario.schema import FORMAT, SHAPE_KEYS, BadKeyError, Scenario, all_keys, scenario_model
 from mrcnic.scenario.text import did_you_mean, read_text, with_words
 
 _PATH_KEYS = ("fabric.topo", "workload.file", "workload.cdf_file", "job.cdf_file")
@@ -114,7 +114,7 @@ def validate(document: dict[str, Any]) -> Scenario:
     if isinstance(version, int) and version > FORMAT:
         raise BadKeyError("format", f"{version} is newer than the format {FORMAT} read here; upgrade mrcnic")
     try:
-        return Scenario.model_validate(document)
+        return scenario_model().model_validate(document)
     except ValidationError as error:
         problem = error.errors()[0]
     key = ".".join(map(str, problem["loc"]))

@@ -7,11 +7,12 @@ from typing import Literal
 
 from mrcnic.network import Endpoint, FaultKind, Network
 from mrcnic.scenario.trace import Trace
-from mrcnic_firmware import Congestion, QpOptions
+from mrcnic_firmware import Congestion, Dcqcn, Pfc, QpOptions
 from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
-from mrcnic_firmware.roce import Dcqcn, Pfc
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.options import NicOptions
+from mrcnic_hw.abi.settings import Settings
 from mrcnic_hw.abi.switch import CELL_BYTES, SwitchConfig, cells
 
 MAX_WRITE_BYTES = 1 << 31
@@ -145,8 +146,7 @@ class QpSettings:
     """Entropy values in use, on all ports together: a multiple of the number of planes."""
     min_active_evs: int
     denied_ports: tuple[int, ...]
-    tx_backlog_bytes: int
-    """Payload that may wait in one lane between the scheduler and the wire."""
+    nic: NicOptions
 
     @property
     def ack_timeout(self) -> int:
@@ -181,14 +181,8 @@ class ClassSettings:
 class RoceSettings:
     """For NICs that are built with `roce`."""
 
-    ack_timeout: int
-    retry_count: int
-    retry_exponential: int
-    rnr_retry: int
-    rnr_timer: int
-    ack_packets: int
-    reacts: bool
-    """RC's senders slow down on CNPs."""
+    options: QpOptions
+    """Of RC, with every default filled in."""
     dcqcn: Dcqcn
     pfc: Pfc | None
     crowded_bytes: int
@@ -243,6 +237,8 @@ class Plan:
     nic: NicConfig
     qp: QpSettings
     nscc: Congestion
+    controllers: Mapping[str, Settings] = field(default_factory=dict, hash=False)
+    """The settings of the plug-in that `nic.cc` names, if it names one."""
     classes: tuple[TrafficClass, ...]
     """In the order of their numbers in the switches."""
     pfc_watchdog_ns: float
@@ -254,6 +250,9 @@ class Plan:
     """When the run stops, whatever is left."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the input was read."""
+
+    def options_for(self, transport: str) -> QpOptions:
+        return self.roce.options if self.roce and transport == "rc" else self.qp.options
 
     def port_settings(self, port: Endpoint, time_ns: float) -> PortSettings:
         """A switch port's settings at a time: a slow fault scales them with its link while it lasts."""

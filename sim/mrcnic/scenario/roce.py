@@ -7,12 +7,9 @@ from math import ceil
 from mrcnic.network import Network
 from mrcnic.scenario.plan import Flow, QpSettings, RoceSettings, TrafficClass
 from mrcnic.scenario.schema import BadKeyError, Scenario
-from mrcnic_firmware.roce import Dcqcn, Pfc
+from mrcnic.scenario.settings import Settings
+from mrcnic_firmware.roce import Pfc
 from mrcnic_hw.abi.config import NicConfig
-
-_REFERENCE_GBPS = 100
-_SCALED_GAINS = ("min_gbps", "additive_gbps", "hyper_gbps")
-_LARGEST_STEP_GBPS = 65
 
 
 def with_roce(
@@ -30,37 +27,21 @@ def with_roce(
 
 
 def roce_settings(
-    scenario: Scenario,
+    settings: Settings,
     network: Network,
     config: NicConfig,
     qp: QpSettings,
     classes: Sequence[TrafficClass],
-    timeout: int,
 ) -> RoceSettings | None:
     if not config.roce:
         return None
-    table, link = scenario.rc, network.links[0]
+    link = network.links[0]
     # What arrives between the decision to pause and its effect: a round trip, and a frame at each end.
     headroom_bytes = ceil(2 * link.delay_ns * link.gbps / 8) + 2 * qp.pmtu
     lossless = tuple(each.priority for each in classes if each.priority is not None)
     return RoceSettings(
-        **table.model_dump(exclude={"ack_timeout"}),
-        ack_timeout=timeout,
-        reacts=scenario.nic.cc != "none",
-        dcqcn=_dcqcn(scenario, link.gbps),
+        options=settings.rc_options(qp),
+        dcqcn=settings.controller("dcqcn", line_gbps=link.gbps),
         pfc=Pfc(link_gbps=link.gbps, sent=lossless) if lossless else None,
         crowded_bytes=max(config.lane_bytes - headroom_bytes, min(3 * qp.pmtu, config.lane_bytes // 2)),
     )
-
-
-def _dcqcn(scenario: Scenario, gbps: float) -> Dcqcn:
-    """The rates of the defaults are for 100 Gb/s, and follow the link's."""
-    scaled = {
-        name: min(getattr(Dcqcn, name) * gbps / _REFERENCE_GBPS, _LARGEST_STEP_GBPS) for name in _SCALED_GAINS
-    }
-    given = scenario.dcqcn.model_dump(exclude_none=True, exclude={"cnp_delay_ns"})
-    try:
-        return Dcqcn(**{"line_gbps": gbps, **scaled, **given})
-    except ValueError as error:
-        name, _, message = str(error).partition(" ")
-        raise BadKeyError(f"dcqcn.{name}", message) from None

@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import fields
+from functools import cache
+from math import inf
 from numbers import Integral
 from typing import Annotated, Any, get_args
 
@@ -10,23 +12,20 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from mrcnic.network import FaultKind
 from mrcnic.scenario import limits
 from mrcnic.scenario.kinds import KEYS_OF_KIND
-from mrcnic.scenario.plan import ELEMENT_BYTES, MAX_WRITE_BYTES, Balancer
+from mrcnic.scenario.plan import ELEMENT_BYTES, MAX_WRITE_BYTES
 from mrcnic.scenario.presets import PRESETS
 from mrcnic.scenario.text import parse_number, parse_size, suggest
 from mrcnic_firmware.controller import Routing, Srh
 from mrcnic_hw.abi.classes import MAX_CLASSES
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, QP_CONTEXT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.config import MAX_PORTS, MPR_UNIT, PROFILES, NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.controllers import CONTROLLERS
+from mrcnic_hw.abi.options import TRANSPORTS, NicOptions, QpOptions
+from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES, QUEUEING
+from mrcnic_hw.abi.units import TICK_NS
 
 FORMAT = 1
-MAX_REORDER_WINDOW_NS = ((1 << QP_CONTEXT.fields["reorder_ticks"].bits) - 1) * TICK_NS
-MAX_PROBE_DELAY_NS = ((1 << QP_CONTEXT.fields["probe_ticks"].bits) - 1) * TICK_NS
-MAX_PATH_PROBE_NS = ((1 << QP_CONTEXT.fields["path_probe_ticks"].bits) - 1) * TICK_NS
-MAX_BACKLOG_BYTES = (1 << NIC_REGISTERS["backlog"].fields["bytes"].bits) - 1
 MAX_TRIM_BYTES = (1 << QUEUEING.fields["trim_bytes"].bits) - 1
-_MAX_SACK_BYTES = (1 << QP_CONTEXT.fields["sack_bytes"].bits) - 1
 
 
 class BadKeyError(Exception):
@@ -61,7 +60,7 @@ def _fits_64_bits(value: int) -> int:
 
 def _one_of(*choices: str | int | bool) -> BeforeValidator:
     """Takes any letter case."""
-    names = {str(choice).lower(): choice for choice in choices}
+    names = {str(choice).lower().replace("_", "-"): choice for choice in choices}
 
     def choose(value: Any) -> Any:
         name = str(value).strip().lower().replace("_", "-")
@@ -92,11 +91,10 @@ Gbps = Annotated[Real, Field(ge=limits.MIN_GBPS, le=limits.MAX_GBPS)]
 Oversubscription = Annotated[Real, Field(ge=0.01, le=1000), BeforeValidator(_down_to_up)]
 DelayNs = Annotated[Real, Field(le=limits.MAX_DELAY_NS)]
 TimeUs = Annotated[Real, Field(le=limits.MAX_TIME_US)]
-SpanNs = Annotated[Real, Field(ge=TICK_NS, le=1000 * limits.MAX_TIME_US)]
 FlowBytes = Annotated[Size, Field(le=limits.MAX_ENDLESS_BYTES)]
 MessageBytes = Annotated[Size, Field(ge=1, le=MAX_WRITE_BYTES)]
 QueueBytes = Annotated[Size, Field(le=MAX_QUEUE_BYTES)]
-Transport = Annotated[str, _one_of("mrc", "rc")]
+Transport = Annotated[str, _one_of(*TRANSPORTS)]
 
 
 class Table(BaseModel):
@@ -105,6 +103,54 @@ class Table(BaseModel):
     def given(self) -> dict[str, Any]:
         """The keys that the scenario sets, with their values."""
         return {name: value for name, value in self if name in self.model_fields_set}
+
+    def chosen(self, keys: dict[str, Setting]) -> dict[str, Any]:
+        """Those of them that are among `keys`, by the names of their settings."""
+        return {keys[key].name: value for key, value in self.given().items() if key in keys}
+
+
+_SPAN = Field(ge=TICK_NS, le=1000 * limits.MAX_TIME_US)
+_FURTHER_CHECKS = {
+    "nic.pmtu": BeforeValidator(_size),
+    "nic.mpr": Field(multiple_of=MPR_UNIT),
+    **dict.fromkeys(("nic.sack_bytes", "nic.tx_backlog_bytes"), Field(ge=1)),
+    **dict.fromkeys(("nscc.base_rtt_ns", "nscc.target_ns"), _SPAN),
+}
+
+
+def keys_in(table: str, settings: type[Settings], home: str | None = None) -> dict[str, Setting]:
+    """The keys that a table has from a class of settings, whose own table is `home` if not that one."""
+    keys = settings.scenario_keys(home or table).items()
+    return {key.removeprefix(f"{table}."): each for key, each in keys if key.startswith(f"{table}.")}
+
+
+def _declared(table: str, keys: dict[str, Setting], *, bounded: bool = True) -> Any:
+    """A table of declared settings. Unless it is `bounded`, their own class says what does not fit."""
+    members: dict[str, Any] = {}
+    for key, each in keys.items():
+        kind: Any = Size if key.endswith("_bytes") else {int: Whole, float: Real}.get(each.kind, each.kind)
+        if each.choices:
+            kind = Annotated[each.kind, _one_of(*each.choices)]
+        elif each.default == inf:
+            kind = Annotated[float, BeforeValidator(_number), Field(ge=0)]
+        elif each.legal and (bounded or each.highest is not None):
+            kind = Annotated[kind, Field(ge=each.lowest or None, le=each.largest)]
+        if check := _FURTHER_CHECKS.get(f"{table}.{key}"):
+            kind = Annotated[kind, check]
+        members[key] = (kind | None, None) if each.derive or each.default is None else (kind, each.default)
+    return create_model(f"{table.title()}Settings", __base__=Table, **members)
+
+
+def _of_controller(name: str, settings: type[Settings]) -> Any:
+    return _declared(name, keys_in(name, settings), bounded=False)
+
+
+QP_KEYS, NIC_KEYS = keys_in("nic", QpOptions), keys_in("nic", NicOptions)
+RC_KEYS = {
+    "ack_timeout": QpOptions.declared["timeout"],
+    "retry_count": QpOptions.declared["retry_linear"],
+    "retry_exponential": QpOptions.declared["retry_exponential"],
+} | keys_in("rc", QpOptions, "nic")
 
 
 SHAPE_KEYS = (
@@ -166,81 +212,33 @@ def _ports(value: Any) -> Any:
     return value
 
 
-class NicTable(Table):
+def _controller(value: Any) -> Any:
+    return _one_of(*CONTROLLERS, "none").func(value)  # type: ignore[call-arg]
+
+
+class NicTable(_declared("nic", QP_KEYS | NIC_KEYS)):  # type: ignore[misc]
     transport: Transport = "mrc"
     tuned: bool = True
-    cc: Annotated[str, _one_of("nscc", "dcqcn", "none")] | None = None
+    cc: Annotated[str, BeforeValidator(_controller)] | None = None
     profile: Annotated[str, _one_of(*PROFILES)] = "100g"
     config: ConfigTable = ConfigTable()  # type: ignore[valid-type]
     clock_mhz: Annotated[Real, Field(ge=10, le=100_000)] | None = None
-    ip: Annotated[int, _one_of(4, 6)] = 6
-    pmtu: Annotated[int, _one_of(256, 512, 1024, 2048, 4096), BeforeValidator(_size)] | None = None
-    mpr: Annotated[Whole, Field(ge=MPR_UNIT, le=4096, multiple_of=MPR_UNIT)] | None = None
-    initial_psn: Annotated[Whole, Field(le=0xFFFFFF)] = 0
-    first_msn: Annotated[Whole, Field(le=0xFFFF)] = 1
-    balancer: Annotated[Balancer, _one_of(*get_args(Balancer))] = "recycle"
     evs: Annotated[Whole, Field(ge=1, le=256)] | None = None
     min_active_evs: Annotated[Whole, Field(ge=1, le=255)] | None = None
-    path_probe_ns: Annotated[Real, Field(le=MAX_PATH_PROBE_NS)] | None = None
-    denied_ports: Annotated[list[Whole], BeforeValidator(_ports)] = []
-    dynamic_mpr: bool = False
-    service_time: bool = False
-    flow_control: bool = False
+    denied_ports: Annotated[list[Whole], BeforeValidator(_ports)] = []  # noqa: RUF012
     qps_per_pair: Annotated[Count, Field(ge=1)] = 1
     split_flows: bool = False
-    sack_bytes: Annotated[Size, Field(ge=1, le=_MAX_SACK_BYTES)] = 20000
-    ack_timeout: Annotated[Whole, Field(le=MAX_TIMEOUT_EXPONENT)] | None = None
-    retry_linear: Annotated[Whole, Field(le=7)] = 7
-    retry_exponential: Annotated[Whole, Field(le=RETRY_FOR_EVER)] = 7
-    reorder_window_ns: Annotated[Real, Field(le=MAX_REORDER_WINDOW_NS)] | None = None
-    probe_delay_ns: Annotated[Real, Field(le=MAX_PROBE_DELAY_NS)] | None = None
-    tx_backlog_bytes: Annotated[Size, Field(ge=1, le=MAX_BACKLOG_BYTES)] | None = None
 
 
-class NsccTable(Table):
-    base_rtt_ns: SpanNs | None = None
-    target_ns: SpanNs | None = None
-    initial_cwnd_bytes: Size | None = None
-    max_cwnd_bytes: Size | None = None
-    min_cwnd_bytes: Size | None = None
-    cwnd_bytes_per_ns: Real | None = None
-    headroom_bytes: Size | None = None
-    alpha_bytes_per_ns: Real | None = None
-    fi_bytes: Size | None = None
-    eta_bytes: Size | None = None
-    fi_scale: Real | None = None
-    gamma: Ratio = 0.8
-    max_md_jump: Ratio = 0.5
-    adjust_bytes: Size | None = None
-    adjust_period_ns: Real | None = None
-    qa_gate: Whole = 3
-    qa_threshold_ns: Annotated[float, BeforeValidator(_number), Field(ge=0)] | None = None
-    disable_qa: bool = False
-    near_zero_ns: Real | None = None
+class NsccTable(_of_controller("nscc", CONTROLLERS["nscc"])):  # type: ignore[misc]
+    pass
 
 
-class RcTable(Table):
-    ack_timeout: Annotated[Whole, Field(le=MAX_TIMEOUT_EXPONENT)] | None = None
-    retry_count: Annotated[Whole, Field(le=7)] = 7
-    retry_exponential: Annotated[Whole, Field(le=RETRY_FOR_EVER)] = 7
-    rnr_retry: Annotated[Whole, Field(le=7)] = 7
-    rnr_timer: Annotated[Whole, Field(le=31)] = 1
-    ack_packets: Annotated[Whole, Field(ge=1, le=255)] = 4
+class RcTable(_declared("rc", RC_KEYS)):  # type: ignore[misc]
+    pass
 
 
-class DcqcnTable(Table):
-    min_gbps: Real | None = None
-    additive_gbps: Real | None = None
-    hyper_gbps: Real | None = None
-    initial_alpha: Ratio | None = None
-    g: Ratio | None = None
-    fast_recovery_steps: Whole | None = None
-    clamp_target: bool | None = None
-    alpha_period_ns: Real | None = None
-    cut_period_ns: Real | None = None
-    increase_period_ns: Real | None = None
-    increase_bytes: Size | None = None
-    cnp_period_ns: Real | None = None
+class DcqcnTable(_of_controller("dcqcn", CONTROLLERS["dcqcn"])):  # type: ignore[misc]
     cnp_delay_ns: Annotated[Real, Field(le=100 * limits.MAX_DELAY_NS)] | None = None
 
 
@@ -379,10 +377,22 @@ class Scenario(Table):
         return is_wanted and self.workload.file is None
 
 
-def all_keys(table: type[Table] = Scenario) -> list[str]:
+def scenario_model() -> type[Scenario]:
+    """With a table for each controller that a plug-in has added."""
+    return _with_tables(tuple(each for each in CONTROLLERS.items() if each[0] not in Scenario.model_fields))
+
+
+@cache
+def _with_tables(controllers: tuple[tuple[str, type[Settings]], ...]) -> type[Scenario]:
+    tables = {name: _of_controller(name, settings) for name, settings in controllers}
+    members: dict[str, Any] = {name: (table, table()) for name, table in tables.items()}
+    return create_model("Scenario", __base__=Scenario, **members) if members else Scenario
+
+
+def all_keys(table: type[Table] | None = None) -> list[str]:
     """The dotted name of every key that takes a value."""
     keys = []
-    for attribute, field in table.model_fields.items():
+    for attribute, field in (table or scenario_model()).model_fields.items():
         name = field.alias or attribute
         inner = next(iter(get_args(field.annotation)), field.annotation)
         if isinstance(inner, type) and issubclass(inner, Table):

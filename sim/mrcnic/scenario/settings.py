@@ -8,24 +8,22 @@ from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Paths, one_way_ns
 from mrcnic.scenario.plan import QpSettings
 from mrcnic.scenario.queues import Queues
-from mrcnic.scenario.schema import BadKeyError, Scenario
+from mrcnic.scenario.schema import NIC_KEYS, QP_KEYS, RC_KEYS, BadKeyError, Scenario, keys_in
 from mrcnic.scenario.sizing import FULL_WIDTH_MHZ, power_of_two_above
 from mrcnic_firmware import Fabric, QpOptions
 from mrcnic_firmware.controller import encapsulation_bytes
-from mrcnic_firmware.defaults import default_backlog_bytes, default_min_active_evs, with_defaults
+from mrcnic_firmware.defaults import default_min_active_evs, path_of, with_defaults
 from mrcnic_firmware.options import own_context
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import CONTROLLERS
+from mrcnic_hw.abi.fabric import Path
+from mrcnic_hw.abi.options import NicOptions
 
 PIPELINE_NS = 100
 """Allowed for each pass through a switch or a NIC. It is longer in proportion below 250 MHz."""
 
 _DEFAULT_EVS = 64
 _PLANNED_EVS_PER_PORT = 2
-_PLAIN_KEYS = {
-    *("ip", "mpr", "balancer", "sack_bytes", "dynamic_mpr", "service_time", "flow_control"),
-    *("retry_linear", "retry_exponential", "reorder_window_ns", "probe_delay_ns", "path_probe_ns"),
-}
-"""Those of `[nic]` that are options of a QP under the same name."""
 
 
 class Settings:
@@ -52,37 +50,52 @@ class Settings:
                 trims=scenario.fabric.trim,
                 memory_latency_ns=scenario.host.latency_ns,
             )
-
-    def qp(self) -> QpSettings:
-        nic, sizes, pmtu = self._scenario.nic, asdict(self._config), self._frames.pmtu
-        backlog_bytes = nic.tx_backlog_bytes or default_backlog_bytes(sizes, self._fabric, pmtu)
-        given = QpOptions(
-            **nic.model_dump(include=_PLAIN_KEYS),
-            pmtu=pmtu,
-            psn=nic.initial_psn,
+        nic, self._sizes = scenario.nic, asdict(config)
+        self._given = replace(
+            QpOptions(**nic.chosen(QP_KEYS)),
+            pmtu=frames.pmtu,
             msn=nic.first_msn,
-            rqmsn=nic.first_msn,
-            timeout=nic.ack_timeout,
             peer_sack_bytes=nic.sack_bytes if nic.tuned else None,
         )
-        nscc = self._scenario.nscc.model_dump(exclude_none=True) | {"enabled": nic.cc != "none"}
-        if nscc.get("max_cwnd_bytes", packet_bytes := self._frames.full_window_bytes) < packet_bytes:
-            raise BadKeyError("nscc.max_cwnd_bytes", f"must be at least one packet, {packet_bytes} bytes")
+        path = Path(self._sizes, self._fabric, frames.pmtu)
+        self._nic = NicOptions.derived(path, **nic.chosen(NIC_KEYS), service_time=nic.service_time)
+
+    def controller(self, name: str, **decided: Any) -> Any:
+        """The settings of that congestion controller: its table's, those `decided`, and its defaults."""
+        settings = CONTROLLERS[name]
+        given = getattr(self._scenario, name).chosen(keys_in(name, settings))
+        path = path_of(self._given, self._sizes, self._fabric, self._nic.backlog_bytes)
+        if given.get("max_cwnd_bytes", packet_bytes := self._frames.full_window_bytes) < packet_bytes:
+            raise BadKeyError(f"{name}.max_cwnd_bytes", f"must be at least one packet, {packet_bytes} bytes")
         try:
-            options = with_defaults(given, sizes, self._fabric, backlog_bytes=backlog_bytes, nscc=nscc)
-            own_context(options, sizes)
+            return settings.derived(path, **given, **decided)
+        except ValueError as error:
+            key, _, message = str(error).partition(" ")
+            raise BadKeyError(f"{name}.{key}", message) from None
+
+    def plugged_in(self) -> dict[str, Any]:
+        name = self._scenario.nic.cc
+        is_plugin = name in CONTROLLERS and name not in Scenario.model_fields
+        return {name: self.controller(name)} if name and is_plugin else {}
+
+    def qp(self) -> QpSettings:
+        nscc = self.controller("nscc", enabled=self._scenario.nic.cc != "none")
+        options = with_defaults(replace(self._given, congestion=nscc), self._sizes, self._fabric)
+        try:
+            own_context(options, self._sizes)
         except ValueError as error:
             name, _, message = str(error).partition(" ")
-            if name == "probe_delay_ns":
-                raise BadKeyError("nic.probe_delay_ns", f"{message}; or raise nic.ack_timeout") from None
-            raise BadKeyError(f"nscc.{name}", message) from None
+            hint = "; or raise nic.ack_timeout" * (name == "probe_delay_ns")
+            raise BadKeyError(f"nic.{name}", message + hint) from None
         return QpSettings(
-            options=options, ip=nic.ip, pmtu=pmtu, tx_backlog_bytes=backlog_bytes, **self._path_health()
+            options=options, nic=self._nic, ip=options.ip, pmtu=self._frames.pmtu, **self._path_health()
         )
 
-    def rc_timeout(self, qp: QpSettings) -> int:
-        given = replace(qp.options, transport="rc", timeout=self._scenario.rc.ack_timeout)
-        return with_defaults(given, asdict(self._config), self._fabric).timeout or 0
+    def rc_options(self, qp: QpSettings) -> QpOptions:
+        own = {each.name: getattr(self._scenario.rc, key) for key, each in RC_KEYS.items()}
+        reacts = self._scenario.nic.cc != "none"
+        given = replace(qp.options, transport="rc", probe_delay_ns=0, dcqcn=reacts, **own)
+        return with_defaults(given, self._sizes, self._fabric)
 
     def _path_health(self) -> dict[str, Any]:
         nic, planes, evs = self._scenario.nic, self._network.planes, self._evs()

@@ -8,6 +8,7 @@ from mrcnic_hw.abi.commands import CC_PROFILE, CQ_CONTEXT, EV, QP_CONTEXT, QP_TU
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, SEND_WQE, Event, WorkOpcode
+from mrcnic_hw.abi.units import Balancer
 from mrcnic_model.running import RunningNic
 from mrcnic_model.wire import (
     Bth,
@@ -62,6 +63,7 @@ CONTEXT = {
     "ipv6": 1,
     "ports": 0b11,
     "evs_log": 3,
+    "balancer": Balancer.SKIP,
     "seed": 0xACE1,
     "local_qpn": QP,
     "remote_qpn": QP,

@@ -12,9 +12,11 @@ from tests.sim.scenario.helpers import DEFAULTS, ROOT, plan_of, refusal, write
 
 MANUAL = (ROOT / "docs/scenarios.md").read_text(encoding="utf-8")
 WORKLOADS = (ROOT / "docs/workloads.md").read_text(encoding="utf-8")
+SETTINGS = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
 DOCUMENTED = dict(
     re.findall(r"^\| `([a-z_.]+)` \| ([^|]*?) \|", MANUAL.partition("## htsim")[0], re.MULTILINE)
     + re.findall(r"^\| `((?:workload|job)\.[a-z_]+)` \| ([^|]*?) \|", WORKLOADS, re.MULTILINE)
+    + re.findall(r"^\| `\w+` \| `([a-z_.]+)` \| ([^|]*?) \|", SETTINGS, re.MULTILINE)
 )
 FAULT_CONTEXTS = {"fault.max_delay_ns": "reorder", "fault.period_us": "flap", "fault.ber": "bit-errors"}
 KIND_CONTEXTS = {

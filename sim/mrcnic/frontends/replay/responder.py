@@ -15,6 +15,7 @@ from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
 from mrcnic_firmware.roce import roce_settings
 from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import QP_CONTEXT, REGION, Op
+from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.rings import MIN_RING_ENTRIES, Status
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 
@@ -56,7 +57,7 @@ class Responder:
         self._cq = CompletionRing(hardware, 2 * _RECEIVES)
         self._counts = dict.fromkeys(VERDICTS + RC_VERDICTS * hardware.sizes["roce"], 0)
         if hardware.sizes["roce"]:
-            for register, fields in roce_settings(None, None, None).items():
+            for register, fields in roce_settings(None, None, NicOptions()).items():
                 hardware.write(register, **fields)
         self._settings: dict[str, dict[str, int]] = {}
         self._keys: dict[int, int] = {}

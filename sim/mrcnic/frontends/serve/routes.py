@@ -43,7 +43,6 @@ class Routes:
         own = own_context(options, asdict(plan.nic))
         self._context = own | {
             "cc_profile": CC_SLOT,
-            "dynamic_mpr": options.dynamic_mpr,
             "send_mpr": own["receive_mpr"],
             "receive_psn": options.psn,
             "receive_msn": options.msn,
