@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from mrcnic_hw.abi.congestion import RATE_BITS
 from mrcnic_hw.abi.fabric import Path
 from mrcnic_hw.abi.settings import Settings, setting
 from mrcnic_hw.abi.units import TICK_NS
 
-RATE_BITS = 21
 _MBPS = 0.001
 _LARGEST_STEP_GBPS = 65
 _G_LOGS = {2.0**-log: log for log in range(1, 11)}

@@ -4,6 +4,7 @@ import pytest
 
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, Balancer, Op, QpState
 from mrcnic_hw.abi.rings import Status
+from mrcnic_model.congestion.window import WindowController
 from mrcnic_model.running import RunningNic
 from mrcnic_model.wire import Ack, Opcode, Write, decode
 
@@ -244,11 +245,8 @@ def test_a_long_outage_is_made_good_in_one_round():
 
 
 def test_the_congestion_control_can_be_replaced():
-    class TwoPackets:
-        def __init__(self, cwnd, profile, now):
-            self.cwnd = cwnd
-
-        def on_signal(self, signal, profile, now):
+    class TwoPackets(WindowController):
+        def react(self, signal):
             self.cwnd = 2 * PACKET_SIZE
 
     a, b = Host(1, nic=RunningNic(CONFIG, TwoPackets)), Host(2)
