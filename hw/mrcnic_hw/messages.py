@@ -11,9 +11,9 @@ from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.records import Record
 from mrcnic_hw.abi.rings import EVENT_BITS, INDEX_BITS, STATUS_BITS
 from mrcnic_hw.lib.layout import layout_of, subset
+from mrcnic_hw.lib.timers import TIME_BITS as TIME_BITS
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
 
-TIME_BITS = 32
 CWND_BITS = 24
 SIZE_BITS = 13
 """Holds a packet's nominal size: its UDP length + 40."""
@@ -54,6 +54,16 @@ class PathNews(Enum):
     ANSWERED_MARKED = 5
     MARKED_AGAIN = 6
     CONDEMNED = 7
+
+
+class EntryKind(Enum):
+    PLACED = 0
+    ANSWER = 1
+    COMPLETION = 2
+    RESET = 3
+    FAILED = 4
+    REPEAT = 5
+    """Send the QP's NAK again."""
 
 
 class Messages:
@@ -115,7 +125,18 @@ class Messages:
             opcode=8, psn=PSN_BITS, rtx=1, timestamp=TIMESTAMP_BITS, body=descriptors.ReplyBody
         )
         self.received_request = about_qp(
-            port=port, known=1, permitted=1, address=config.address_bits, packet=descriptors.ReceivedPacket
+            port=port, permitted=1, address=config.address_bits, packet=descriptors.ReceivedPacket
+        )
+        stamps = {"timestamp": TIMESTAMP_BITS, "tsr": 1, "arrived": TIMESTAMP_BITS}
+        self.received_endpoint = data.StructLayout(
+            {
+                "port": port,
+                "response": 1,
+                "id": 16,
+                "entropy": 32,
+                **stamps,
+                **descriptors.EndpointFields.members,
+            }
         )
         self.overrun = about_qp(
             port=port,
@@ -128,3 +149,14 @@ class Messages:
         )
         """The NACK of a write that the dispatch has dropped."""
         self.routed_reply = data.StructLayout({"port": port, "reply": descriptors.reply(config)})
+        self.routed_verdict = data.StructLayout({"port": port, "verdict": descriptors.verdict(config)})
+        answer = data.StructLayout(
+            {"entropy": 32, "psn": PSN_BITS, "msn": 24, "syndrome": 8, "epoch": packet["epoch"], "port": port}
+        )
+        received = data.StructLayout(
+            {"immediate": 32, "length": 32, "index": INDEX_BITS, "flushed": 1, "cq": cq}
+        )
+        self.entry = about_qp(
+            kind=EntryKind, body=data.UnionLayout({"answer": answer, "completion": received})
+        )
+        """What waits in the ledger."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.rings import Event, Status
@@ -128,7 +129,6 @@ class Arrival:
     """The reason for a NACK if the packet was trimmed, otherwise 0."""
     no_buffer: bool = False
     qp: int = 0
-    known: bool = False
     bus_address: int | None = None
     """Where a write's payload belongs; None if it is not permitted."""
 
@@ -175,6 +175,16 @@ class Notice:
     event: Event
     qp: int
     data: int
+
+
+class Retirement(NamedTuple):
+    """The send WQEs from `first` up to `end`. If the first has failed, the others are flushed."""
+
+    qp: int
+    cq: int
+    first: int
+    end: int
+    status: Status
 
 
 @dataclass(slots=True)

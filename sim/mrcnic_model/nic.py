@@ -1,15 +1,15 @@
 """The owners of one NIC, joined by their queues."""
 
+from functools import partial
+
+from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 
-from .congestion.core import Algorithm, Congestion
+from .assembly import Assembly, only, receive_side, send_side
+from .congestion.core import Algorithm
 from .congestion.nscc import Nscc
-from .engine.dispatch import Dispatch
-from .engine.ledger import Ledger
-from .engine.paths import Paths
-from .engine.replies import Replies
-from .engine.requester import Requester
-from .engine.segmenter import Segmenter
+from .engine.core import Engine
+from .host.completer import Completer
 from .host.completions import Completions
 from .host.fetcher import Fetcher
 from .host.intake import Intake
@@ -17,15 +17,19 @@ from .host.regions import SendRegions
 from .host.registers import Registers
 from .lanes.receive import Receiver
 from .lanes.transmit import Transmitter
-from .lib.owner import Owner, Shared
+from .lib.owner import Shared
 from .link.outlet import Outlet
 from .link.passthrough import PassIn, PassOut
-from .transports.mrc.endpoint import Endpoint, Inbox
-from .transports.mrc.responder import Responder
-from .transports.rc import RoceOption
+from .link.pfc import Pfc
+from .messages import Command
+from .transports.table import TRANSPORT_CLASSES
 
 
-class Nic:
+def _lane_takes(port: int, command: Command) -> bool:
+    return command.argument.port == port if command.op is Op.SET_EV else receive_side()(command)
+
+
+class Nic(Assembly):
     """Nothing moves until an owner is stepped: `nic.owners[name].step(source, sampled)`.
 
     Frames come out in each transmitter's `frames`. Memory accesses come out in `accesses`, for the user to
@@ -33,47 +37,35 @@ class Nic:
     """
 
     def __init__(self, config: NicConfig, algorithm: Algorithm = Nscc) -> None:
+        super().__init__()
         shared = self._shared = Shared(config)
+        shared.algorithm = algorithm
         self.config = config
         self.counters = shared.counters
         self.accesses = shared.accesses
-        self.roce = RoceOption(shared) if config.roce else None
-        self.registers = Registers(shared)
-        self.receivers = [Receiver(shared, port) for port in range(config.ports)]
-        self.transmitters = [Transmitter(shared, port) for port in range(config.ports)]
-        self.outlets = [Outlet(shared, port, lane) for port, lane in enumerate(self.transmitters)]
-        passing = range(config.ports if config.passthrough_bytes else 0)
-        self.pass_outs = [PassOut(shared, port) for port in passing]
-        self.pass_ins = [PassIn(shared, port, self.transmitters[port]) for port in passing]
-        self.requester = Requester(shared)
-        self.congestion = Congestion(shared, algorithm)
-        self.paths = Paths(shared)
-        self.responder = Responder(shared)
-        self.ledger = Ledger(shared)
-        self.endpoint = Endpoint(shared)
-        owners: list[Owner] = [
-            Fetcher(shared),
-            SendRegions(shared),
-            Intake(shared),
-            *self.receivers,
-            Dispatch(shared),
-            Inbox(shared),
-            self.endpoint,
-            self.responder,
-            self.ledger,
-            Replies(shared),
-            self.requester,
-            self.congestion,
-            self.paths,
-            Segmenter(shared, self.transmitters),
-            *self.transmitters,
-            *self.pass_outs,
-            *self.pass_ins,
-            *self.outlets,
-            Completions(shared),
-            *(self.roce.owners if self.roce else ()),
+        self.registers = Registers(shared, self.deliver)
+        ports, passing = range(config.ports), range(config.ports if config.passthrough_bytes else 0)
+        self.add(Fetcher(shared), send_side(Op.QUERY_QP))
+        self.add(SendRegions(shared), only(Op.SET_REGION))
+        self.add(Intake(shared), send_side())
+        self.receivers = [self.add(Receiver(shared, port)) for port in ports]
+        self.transmitters = [
+            self.add(Transmitter(shared, port), partial(_lane_takes, port)) for port in ports
         ]
-        self.owners = {owner.name: owner for owner in owners}
+        self.outlets = [self.add(Outlet(shared, port, self.transmitters[port])) for port in ports]
+        self.pass_outs = [self.add(PassOut(shared, port)) for port in passing]
+        self.pass_ins = [self.add(PassIn(shared, port, self.transmitters[port])) for port in passing]
+        self.pfc = Pfc(shared)
+        self.engine = Engine(
+            shared, [TRANSPORT_CLASSES[name] for name in config.transports], self.transmitters
+        )
+        self.owners |= {owner.name: owner for owner in self.pfc.owners} | self.engine.owners
+        self.add(Completer(shared))
+        self.add(Completions(shared), only(Op.SET_CQ))
+
+    def deliver(self, command: Command) -> None:
+        super().deliver(command)
+        self.engine.deliver(command)
 
     def write_register(self, address: int, value: int) -> None:
         self.registers.write(address, value)
@@ -82,8 +74,7 @@ class Nic:
         return self.registers.read(address)
 
     def receive(self, port: int, frame: bytes) -> None:
-        if self.roce:
-            self.roce.pauses_in[port].watch(frame)
+        self.pfc.watch(port, frame)
         if len(self.config.lanes[port // self.config.lane_ports]) > 1:
             frame = frame[: self.config.shared_frame_bytes]
         self.receivers[port].frames.append(frame)
@@ -95,9 +86,9 @@ class Nic:
             for (owner, source), queue in self._shared.queues.items()
             if queue
         ]
-        if self.roce:
-            queued += self.roce.pending()
-        if not self._shared.control.enabled:
-            return queued
-        timed = [qp for qp, state in self.requester.qps.items() if state.ticks_until_visit(0) is not None]
-        return queued + [f"the timer of QP {qp}" for qp in timed]
+        timers = self._shared.timers if self._shared.control.enabled else []
+        return (
+            queued
+            + self.pfc.pending()
+            + [f"the timer of QP {qp}" for each in timers for qp in each.running()]
+        )

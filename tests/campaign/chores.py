@@ -32,7 +32,7 @@ def _evs(end):
 
 def bad_evs(end):
     """As the model has them. They are too few to meet by chance."""
-    row, stride = end.host.watch.model.paths.qps[end.qp.index], end.host.nic._hardware.evs_per_port
+    row, stride = end.host.watch.model.owners["paths"].qps[end.qp.index], end.host.nic._hardware.evs_per_port
     return (
         [(port, k) for port, k in _evs(end) if row.health(port * stride + k).bad] if row.doubted_evs else []
     )

@@ -62,7 +62,7 @@ class Connection:
     def slowness(self):
         """How many timeouts its next packet may rightly take."""
         mrc = [end for end in self.ends if end.pending and end.options.transport == "mrc"]
-        paced = any(end.host.watch.model.requester.qps[end.qp.index].paced for end in mrc)
+        paced = any(end.host.watch.model.owners["requester"].qps[end.qp.index].paced for end in mrc)
         return max(1, self._pause_ns / self.timeout_ns) if paced else 1
 
     @property

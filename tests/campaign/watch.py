@@ -94,9 +94,9 @@ class Watch(NicChecker):
     def __init__(self, name, config, tap_layouts, bins):
         super().__init__(name, config, tap_layouts)
         self.model, self._bins = self._model, bins
-        self.model.congestion._algorithm = counting_nscc(bins)
-        count_requester(self.model.requester, bins)
-        count_paths(self.model.paths, bins)
+        self.model.owners["congestion"]._algorithm = counting_nscc(bins)
+        count_requester(self.model.owners["requester"], bins)
+        count_paths(self.model.owners["paths"], bins)
         self.writable, self.rings = [], {}
         self._ev_states, self._argument = {}, {}
 

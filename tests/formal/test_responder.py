@@ -31,7 +31,7 @@ def responder():
     accepting = qp.in_state("ACCEPT") | qp.in_state("SORT") & checks.usual & checks.fits & (checks.gap == 0)
     placing = verdicts.valid & verdicts.p.verdict.place
     h.claim("placed_as_accepted", placing == accepting & request.packet.held)
-    allowed = request.known & request.permitted & ~request.packet.trimmed
+    allowed = request.permitted & ~request.packet.trimmed
     h.claim("only_permitted", allowed & (verdicts.p.verdict.address == request.address), when=placing)
 
     # The number names a new packet once cack has gone half-way round, so it is forgotten then.

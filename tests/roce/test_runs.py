@@ -174,16 +174,7 @@ def test_without_the_option_none_of_its_logic_is_built():
     def words(config):
         return set(re.findall(r"[a-z]+", exported(config).verilog))
 
-    own = {
-        "rc",
-        "roce",
-        "dcqcn",
-        "pfc",
-        "quanta",
-        "paused",
-        "merged",
-        "transport",
-    }
+    own = {"rc", "roce", "dcqcn", "pfc", "quanta"}
     assert own <= words(ROCE)
     for config in PROFILES.values():
         assert not config.roce

@@ -1,9 +1,12 @@
 """The sizes of a NIC."""
 
 from dataclasses import dataclass, fields
+from itertools import compress
 
 MAX_PORTS = 8
 MPR_UNIT = 128
+TRANSPORTS = ("mrc", "rc")
+"""`SET_QP` names a transport by its position here. Inside a NIC its number is that in `transports`."""
 MIN_PMTU = 256
 MAX_PMTU = 4096
 _HEADROOM_BYTES = 256
@@ -20,6 +23,8 @@ class NicConfig:
 
     ports: int = 1
     """Ethernet ports."""
+    mrc: int = 1
+    """0 leaves MRC out."""
     roce: int = 0
     """1 adds RoCEv2 RC, DCQCN and PFC."""
     lane_ports: int = 1
@@ -58,6 +63,8 @@ class NicConfig:
             value = getattr(self, field.name)
             if type(value) is not int or value not in _LEGAL[field.name]:
                 raise ValueError(f"{field.name} must be {self.legal(field.name)}, not {value!r}")
+        if not self.transports:
+            raise ValueError("a NIC needs a transport: set mrc or roce to 1")
         if self.lane_bytes < 2 * self.pmtu:
             raise ValueError(f"lane_bytes must hold two packets of pmtu {self.pmtu}, not {self.lane_bytes}")
         if self.passthrough_bytes and len(self.lane_port) > 1:
@@ -71,6 +78,10 @@ class NicConfig:
         if isinstance(values, list) and values[0] == 0:
             return f"{kind} from {values[1]} to {values[-1]}, or 0"
         return f"{kind} from {values[0]} to {values[-1]}"
+
+    @property
+    def transports(self) -> tuple[str, ...]:
+        return tuple(compress(TRANSPORTS, (self.mrc, self.roce)))
 
     @property
     def data_bytes(self) -> int:
@@ -100,6 +111,7 @@ class NicConfig:
 
 _LEGAL: dict[str, range | list[int]] = {
     "ports": range(1, MAX_PORTS + 1),
+    "mrc": range(2),
     "roce": range(2),
     "lane_ports": _powers_of_two(1, MAX_PORTS),
     "data_bits": _powers_of_two(32, 512),

@@ -18,7 +18,6 @@ from mrcnic_hw.lib.stage import Stage
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Command, Messages, argument, counters
 from mrcnic_hw.protocol import ENDPOINT_QP, RC_REPLIES, REPLIES, WRITES, Opcode, is_rc
-from mrcnic_hw.transports.mrc.endpoint import received_endpoint_packet
 from mrcnic_hw.transports.rc.messages import registers
 
 _PATIENCE_LOG = 4
@@ -58,11 +57,11 @@ class Dispatch(wiring.Component):
     packets : In(stream.Signature(ParsedPacket)).array(config.ports)
     brimming : In, one bit per port
     fates : Out(stream.Signature(Fate)).array(config.ports)
-        One for each packet that is `held`. Must always be ready.
+        One for each packet that is `held`; that of an unknown one is `dropped` too. Must always be ready.
     nacks : Out(stream.Signature(Messages.overrun))
     replies : Out(stream.Signature(Messages.received_reply))
     requests : Out(stream.Signature(Messages.received_request))
-    endpoint : Out(stream.Signature(received_endpoint_packet(config), always_ready=True))
+    endpoint : Out(stream.Signature(Messages.received_endpoint, always_ready=True))
     count : Out, one member per counter
     """
 
@@ -83,7 +82,7 @@ class Dispatch(wiring.Component):
                 "nacks": Out(stream.Signature(messages.overrun)),
                 "replies": Out(stream.Signature(messages.received_reply)),
                 "requests": Out(stream.Signature(messages.received_request)),
-                "endpoint": Out(stream.Signature(received_endpoint_packet(config), always_ready=True)),
+                "endpoint": Out(stream.Signature(messages.received_endpoint, always_ready=True)),
                 "count": counters("rx_unknown_qp", "rx_wrong_source", "rx_overrun"),
                 "busy": Out(1),
             }
@@ -185,7 +184,7 @@ class Dispatch(wiring.Component):
         for port, fates in enumerate(self.fates):
             m.d.sync += [
                 fates.valid.eq(arrival.valid & arrival.ready & packet.held & (arrival.p.port == port)),
-                fates.p.dropped.eq(dropping),
+                fates.p.dropped.eq(dropping | ~(found.addressed & found.from_peer)),
             ]
 
         add_time = qp.service_time & ~packet.tsr
@@ -211,7 +210,6 @@ class Dispatch(wiring.Component):
             replies.p.qp.eq(cargo.packet.dest_qp),
             *copy_fields(requests.p, cargo),
             requests.p.qp.eq(cargo.packet.dest_qp),
-            requests.p.known.eq(known),
             requests.p.permitted.eq(results.p.passed | cargo.empty),
             requests.p.address.eq(results.p.address),
             *copy_fields(endpoint.p, cargo.packet),
@@ -228,10 +226,9 @@ class Dispatch(wiring.Component):
             m.d.comb += replies.p.timestamp[-2:].eq(Cat(arrived[-2], ~arrived[-1]))
         with m.If(cargo.endpoint):
             m.d.comb += [endpoint.valid.eq(results.valid), results.ready.eq(1)]
+        with m.Elif(~known):
+            m.d.comb += results.ready.eq(1)
         with m.Elif(cargo.reply):
-            m.d.comb += [
-                replies.valid.eq(results.valid & known),
-                results.ready.eq(replies.ready | ~known),
-            ]
+            m.d.comb += [replies.valid.eq(results.valid), results.ready.eq(replies.ready)]
         with m.Else():
             m.d.comb += [requests.valid.eq(results.valid), results.ready.eq(requests.ready)]

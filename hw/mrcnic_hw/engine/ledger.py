@@ -10,10 +10,8 @@ from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import Messages, counters
+from mrcnic_hw.messages import EntryKind, Messages, counters
 from mrcnic_hw.protocol import PSN_BITS, Opcode, Syndrome
-from mrcnic_hw.transports.mrc.responder import state
-from mrcnic_hw.transports.mrc.responder.state import EntryKind
 
 _FATAL = (Syndrome.INVALID_REQUEST, Syndrome.REMOTE_ACCESS, Syndrome.REMOTE_OPERATION)
 _CODE_BITS = 2
@@ -31,7 +29,7 @@ class Ledger(wiring.Component):
     Members
     -------
     entries : In
-        From the responder, in its order.
+        From the responders, in their order.
     written : In
         For each port, whether the memory refused each packet placed.
     replies, completions : Out
@@ -42,10 +40,10 @@ class Ledger(wiring.Component):
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         messages = Messages(config)
-        self.taps = {"ledger": Tap.of({"spare": 1})}
+        self.taps = {"ledger": Tap.of({"source": 1})}
         super().__init__(
             {
-                "entries": In(stream.Signature(state.entry(config))),
+                "entries": In(stream.Signature(messages.entry)),
                 "written": In(stream.Signature(1)).array(config.ports),
                 "replies": Out(stream.Signature(messages.routed_reply)),
                 "completions": Out(stream.Signature(messages.completion)),

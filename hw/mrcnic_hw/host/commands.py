@@ -1,12 +1,12 @@
 """The delivery of each command to the owners that it concerns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-from amaranth.hdl import Cat, Module, Signal, Value
-from amaranth.lib import data, stream, wiring
+from amaranth.hdl import Cat, Module, Signal
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.lib.tap import Tap
+from mrcnic_hw.assembly import Concern
 from mrcnic_hw.messages import Command
 
 
@@ -28,14 +28,12 @@ class CommandFork(wiring.Component):
     one per owner, by its name : Out(stream.Signature(Command))
     """
 
-    def __init__(self, owners: Mapping[str, Callable[[data.View], Value]]) -> None:
+    def __init__(self, owners: Mapping[str, Concern]) -> None:
         self._owners = dict(owners)
-        self.taps: dict[str, Tap] = {}
         super().__init__(
             {
                 "command": In(stream.Signature(Command)),
                 **{name: Out(stream.Signature(Command)) for name in owners},
-                "busy": Out(1),
             }
         )
 
@@ -51,8 +49,5 @@ class CommandFork(wiring.Component):
                 m.d.sync += [output.valid.eq(1), op.eq(self.command.p.op)]
             with m.Elif(output.ready):
                 m.d.sync += output.valid.eq(0)
-        m.d.comb += [
-            self.command.ready.eq(offered & ~Cat(output.valid for output in outputs.values()).any()),
-            self.busy.eq(self.command.valid),
-        ]
+        m.d.comb += self.command.ready.eq(offered & ~Cat(output.valid for output in outputs.values()).any())
         return m

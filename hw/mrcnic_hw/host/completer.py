@@ -34,7 +34,7 @@ class Completer(wiring.Component):
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         messages = Messages(config)
-        self.taps: dict[str, Tap] = {}
+        self.taps = {"completer": Tap.of({"source": 1})}
         super().__init__(
             {
                 "outline": In(stream.Signature(messages.outline, always_ready=True)),
@@ -63,6 +63,7 @@ class Completer(wiring.Component):
             signaled.read_enable.eq(walking & moving),
         ]
         with m.If(self.retire.valid & ~walking):
+            m.d.comb += self.taps["completer"].valid.eq(1)
             m.d.sync += [rest.eq(self.retire.p), walking.eq(1)]
         with m.If(walking & moving):
             m.d.sync += [

@@ -40,8 +40,6 @@ class Dispatch(Owner):
         super().__init__(shared)
         self._contexts: dict[int, Fields] = {}
         self._regions = RegionTable(shared.config.regions)
-        self._replies = shared.queues["requester", "reply"]
-        self._requests = shared.queues["responder", "request"]
 
     def on_command(self, command: Command, _: Sampled) -> None:
         if command.op is Op.SET_QP:
@@ -61,28 +59,19 @@ class Dispatch(Owner):
             return
         if fault := self._fault(arrival, context):
             self._counters[fault] += 1
-        arrival.known = not fault
-        if bth.opcode in RC_OPCODES:
-            if arrival.known:
-                queue = (
-                    ("rc_sender", "reply") if bth.opcode in RC_REPLY_OPCODES else ("rc_receiver", "request")
-                )
-                self._shared.queues[queue].append(arrival)
-            elif bth.opcode not in RC_REPLY_OPCODES:
-                self._requests.append(arrival)
             return
+        transport = self._shared.transports[-(bth.opcode in RC_OPCODES)]
         if isinstance(body, Nack) and not body.tx_timestamp:
             body.tx_timestamp = _no_round_trip(arrival.arrived)
-        if isinstance(body, Ack | Sack | Nack):
-            if arrival.known:
-                self._replies.append(arrival)
+        if isinstance(body, Ack | Sack | Nack) or bth.opcode in RC_REPLY_OPCODES:
+            transport.requester.put("reply", arrival)
             return
         if isinstance(body, Write) and body.payload:
             length = len(body.payload)
             arrival.bus_address = self._regions.translate(
                 body.r_key, context.pd, body.va, length, remote=True
             )
-        self._requests.append(arrival)
+        transport.responder.put("request", arrival)
 
     def _fault(self, arrival: Arrival, context: Fields) -> str | None:
         """The counter for a packet that is not known."""

@@ -30,10 +30,6 @@ class Ledger(Owner):
         """For each QP that has sent one, the NAK that failed it."""
 
     @property
-    def sources(self) -> tuple[str, ...]:
-        return ("entry",)
-
-    @property
     def ready(self) -> bool:
         """There is an entry, and it does not wait for the memory."""
         entries = self._entries
@@ -68,4 +64,4 @@ class Ledger(Owner):
             self._counters["write_errors"] += 1
             if write.qp not in self._naks:
                 self._answer(entry.nak)
-                self._shared.queues["responder", "unplaced"].append(write.qp)
+                self._shared.serving[write.qp].responder.put("unplaced", write.qp)

@@ -6,7 +6,7 @@ from functools import partial
 
 from mrcnic_hw.abi.commands import Balancer, Op
 from mrcnic_hw.abi.rings import Event
-from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, before
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import Command, Feedback, Notice, Request
@@ -23,7 +23,7 @@ _PROBE_COUNT_MASK = 127
 class Paths(Owner):
     KIND = "paths"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, packets: Queue, events: Queue) -> None:
         super().__init__(shared)
         self.qps = QpTable(partial(PathState, config=shared.config))
         self.written: deque[tuple[int, int, Health]] = deque(maxlen=2)
@@ -34,8 +34,7 @@ class Paths(Owner):
         self._entropies: dict[tuple[int, int], int] = {}
         self._used: dict[tuple[int, int], int] = {}
         """The EV last used for each QP and PSN, modulo the MPR. Late feedback reads it after a `SET_QP`."""
-        self._to_segmenter = shared.queues["segmenter", "packet"]
-        self._events = shared.queues["completions", "paths"]
+        self._to_segmenter, self._events = packets, events
 
     def on_command(self, command: Command, _: Sampled) -> PathState:
         argument = command.argument

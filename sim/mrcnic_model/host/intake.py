@@ -28,7 +28,6 @@ class Intake(Owner):
         super().__init__(shared)
         self._qps = QpTable(IntakeState)
         self._to_segmenter = shared.queues["segmenter", "store"]
-        self._to_requester = shared.queues["requester", "posted"]
 
     def on_command(self, command: Command, _: Sampled) -> IntakeState:
         return self._qps.load(command.index, command.argument)
@@ -50,5 +49,6 @@ class Intake(Owner):
         self._to_segmenter.append(wqe)
         self._shared.known_wqes[wqe.qp, wqe.msn % self._config.wqes] = wqe
         if wqe.ends_burst:
-            self._to_requester.append((wqe.qp, wqe.msn + 1 & MSN_MASK, state.faulty))
+            posted = wqe.qp, wqe.msn + 1 & MSN_MASK, state.faulty
+            self._shared.serving[wqe.qp].requester.put("posted", posted)
         return state

@@ -1,5 +1,6 @@
 """The register space: settings, doorbells, commands and counters."""
 
+from collections.abc import Callable
 from functools import cache
 
 from mrcnic_hw.abi.commands import CC_PROFILE, CC_PROFILES, CQ_CONTEXT, EV, QP_CONTEXT, QP_TUNING, REGION, Op
@@ -10,15 +11,6 @@ from mrcnic_model.lib.settings import Fields, fields_of, qp_fields
 from mrcnic_model.messages import Command
 
 _WORD_MASK = (1 << 32) - 1
-_SEND_SIDE = ["fetcher", "intake", "requester", "congestion", "paths"]
-_IN_RC = {
-    "requester": "rc_sender",
-    "congestion": "dcqcn",
-    "responder": "rc_receiver",
-    "paths": "",
-    "endpoint": "",
-}
-"""MRC's own owners, and those that do their work in RC."""
 
 
 @cache
@@ -36,26 +28,22 @@ def _addresses(roce: int) -> tuple[dict[int, tuple[Register, int]], dict[int, st
 class Registers:
     """An address that holds no register, or none to read, reads as 0. Writing to one does nothing."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, deliver: Callable[[Command], None]) -> None:
         config = shared.config
         self.links_up = (1 << config.ports) - 1
         self.stalled = 0
         self._shared = shared
         self._stored = {register.name: register.pack() for register in ROCE_NIC_REGISTERS}
         self._words, self._counters = _addresses(config.roce)
-        self._lanes = [f"transmit{port}" for port in range(config.ports)]
+        self._deliver = deliver
         self._commands = {
-            Op.SET_QP: (QP_CONTEXT, config.qps, []),
-            Op.FAIL_QP: (None, config.qps, ["requester", "responder"]),
-            Op.QUERY_QP: (None, config.qps, ["fetcher", "requester", "responder"]),
-            Op.TUNE_QP: (QP_TUNING, config.qps, ["responder"]),
-            Op.SET_EV: (EV, config.qps, ["paths"]),
-            Op.DENY_EV: (EV, config.qps, ["paths"]),
-            Op.QUERY_EV: (EV, config.qps, ["paths"]),
-            Op.PROBE_EV: (EV, config.qps, ["endpoint"]),
-            Op.SET_REGION: (REGION, config.regions, ["send_regions", "dispatch"]),
-            Op.SET_CQ: (CQ_CONTEXT, config.cqs, ["completions"]),
-            Op.SET_CC_PROFILE: (CC_PROFILE, CC_PROFILES, ["congestion"]),
+            Op.SET_QP: (QP_CONTEXT, config.qps),
+            **dict.fromkeys((Op.FAIL_QP, Op.QUERY_QP), (None, config.qps)),
+            Op.TUNE_QP: (QP_TUNING, config.qps),
+            **dict.fromkeys((Op.SET_EV, Op.DENY_EV, Op.QUERY_EV, Op.PROBE_EV), (EV, config.qps)),
+            Op.SET_REGION: (REGION, config.regions),
+            Op.SET_CQ: (CQ_CONTEXT, config.cqs),
+            Op.SET_CC_PROFILE: (CC_PROFILE, CC_PROFILES),
         }
 
     def write(self, address: int, value: int) -> None:
@@ -101,38 +89,17 @@ class Registers:
             self._shared.interrupt = False
         elif name == "cq_doorbell":
             queues["completions", "doorbell"].append((fields.queue % config.cqs, fields.index, fields.arm))
+        elif name == "send_doorbell":
+            queues["fetcher", "doorbell"].append((fields.queue % config.qps, fields.index))
         else:
-            owner = "fetcher" if name == "send_doorbell" else "responder"
-            queues[owner, "doorbell"].append((fields.queue % config.qps, fields.index))
+            qp = fields.queue % config.qps
+            self._shared.serving[qp].responder.put("doorbell", (qp, fields.index))
 
     def _command(self, index: int, op: int) -> None:
         if op not in self._commands:
             return
-        record, rows, owners = self._commands[Op(op)]
+        record, rows = self._commands[Op(op)]
         argument = fields_of(record, self._stored[record.name]) if record else Fields()
         if op == Op.SET_QP:
             argument = qp_fields(self._stored["qp_context"], self._stored["qp_transport"])
-            receive_side = [*self._lanes, "dispatch", "responder", "endpoint"]
-            owners = _SEND_SIDE * argument.send_side + receive_side * argument.receive_side
-        elif op == Op.SET_EV:
-            owners = [*owners, *self._lanes[argument.port : argument.port + 1]]
-        command = Command(Op(op), index % rows, argument)
-        for owner in self._with_roce(command, owners) if self._shared.config.roce else owners:
-            self._shared.queues[owner, "command"].append(command)
-
-    def _with_roce(self, command: Command, owners: list[str]) -> list[str]:
-        """A command about a QP goes to the owners of its transport, or if it disables it to those of both."""
-        op, rc_qps = command.op, self._shared.rc_qps
-        if op is Op.SET_REGION:
-            return [*owners, "rc_receiver"]
-        if op is Op.SET_QP:
-            if not command.argument.enabled:
-                return owners + [_IN_RC[owner] for owner in owners if _IN_RC.get(owner)]
-            (rc_qps.add if command.argument.rc else rc_qps.discard)(command.index)
-        elif op is Op.QUERY_QP:
-            self._shared.reported_rate = 0
-        elif op is not Op.FAIL_QP:
-            return owners
-        if command.index not in rc_qps:
-            return owners
-        return [name for owner in owners if (name := _IN_RC.get(owner, owner))]
+        self._deliver(Command(Op(op), index % rows, argument))

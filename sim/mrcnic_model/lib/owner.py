@@ -1,16 +1,16 @@
 """What all state owners have in common."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.lib.settings import Fields, reset_fields
-from mrcnic_model.messages import Wqe
+from mrcnic_model.lib.timers import Timers
 
 Queue = deque[Any]
 
@@ -44,6 +44,16 @@ class NotPending(Exception):
     """An owner was told to take an input that it does not have, or cannot take yet. The argument says why."""
 
 
+class Ends(Protocol):
+    """As much of a transport as the other owners see."""
+
+    @property
+    def requester(self) -> "Owner": ...
+
+    @property
+    def responder(self) -> "Owner": ...
+
+
 class Shared:
     """The queues between one NIC's owners, and the little else that more than one of them sees."""
 
@@ -62,8 +72,12 @@ class Shared:
         self.dcqcn = reset_fields(ROCE_NIC_REGISTERS["dcqcn"])
         self.pfc = reset_fields(ROCE_NIC_REGISTERS["pfc"])
         self.pfc_quanta = reset_fields(ROCE_NIC_REGISTERS["pfc_quanta"])
-        self.rc_qps: set[int] = set()
-        """Those that were last enabled as RC."""
+        self.algorithm: Any = None
+        self.transports: Sequence[Ends] = ()
+        """By number."""
+        self.serving: list[Ends] = []
+        """For each QP, the transport with which it was last enabled."""
+        self.timers: list[Timers] = []
         self.paused = [0] * config.ports
         """For each port, a mask of priorities."""
         self.reported_rate = 0
@@ -72,8 +86,8 @@ class Shared:
         self.interrupt = False
         self.counters = dict.fromkeys(nic_registers(config.roce).counters, 0)
         self.accesses: deque[Access] = deque()
-        self.known_wqes: dict[tuple[int, int], Wqe] = {}
-        """By QP and place: written by the intake and read by the requester."""
+        self.known_wqes: dict[tuple[int, int], Any] = {}
+        """By QP and place, as the intake has written them."""
         self.queues: dict[tuple[str, str], Queue] = defaultdict(deque)
         """By the name of the owner that takes from it, and the source."""
 
@@ -82,6 +96,10 @@ class Shared:
         """The control bits of the NIC's VLAN tag, if it is on a VLAN."""
         vlan = self.vlan
         return vlan.priority << 13 | vlan.id if vlan.enabled and self.config.vlan else None
+
+    def wqe(self, qp: int, msn: int) -> Any:
+        """The `Wqe` in the place of that MSN."""
+        return self.known_wqes[qp, msn % self.config.wqes]
 
     def is_paused(self, context: Fields, port: int) -> bool:
         """Whether that QP's requests must wait on that port."""
@@ -118,6 +136,9 @@ class Owner:
     @property
     def sources(self) -> tuple[str, ...]:
         return SOURCES[self.KIND]
+
+    def put(self, source: str, message: Any) -> None:
+        self.inputs[source][0].append(message)
 
     def step(self, source: str, sampled: Sampled) -> Any:
         """Take the next input from that source, and return the row to show, if any."""

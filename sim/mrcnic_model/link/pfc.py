@@ -2,7 +2,7 @@
 
 from mrcnic_hw.abi.roce import PRIORITIES, QUANTUM_FRACTION_BITS
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
-from mrcnic_model.lib.serial import TIME_MASK, before
+from mrcnic_model.lib.serial import TIME_MASK, before, signed
 from mrcnic_model.wire import Pause
 from mrcnic_model.wire.roce import PFC_DESTINATION
 
@@ -76,3 +76,36 @@ class PauseOut(Owner):
         )
         self._frames.append(Pause(shared.address.mac.to_bytes(6), shared.pfc.sent, quanta).pack())
         self._counters["pauses_sent"] += crowded
+
+
+class Pfc:
+    """The owners of every port, if the NIC has any, and their part in one that runs by itself."""
+
+    def __init__(self, shared: Shared) -> None:
+        ports = range(shared.config.ports if shared.config.roce else 0)
+        self._shared = shared
+        self._ins, self._outs = [PauseIn(shared, p) for p in ports], [PauseOut(shared, p) for p in ports]
+        self.owners: list[Owner] = [*self._ins, *self._outs]
+        self.deadline: int | None = None
+        """The tick at which the next pause ends."""
+
+    def watch(self, port: int, frame: bytes) -> None:
+        if self._ins:
+            self._ins[port].watch(frame)
+
+    def pending(self) -> list[str]:
+        return [f"a pause on port {port}" for port, mask in enumerate(self._shared.paused) if mask]
+
+    def visit(self, tick: int, links_up: int, waiting_bytes: list[int]) -> None:
+        """Take the peers' pauses, end those that are over, and pause the peers of crowded lanes."""
+        time = tick & TIME_MASK
+        for port, (pauses, out, waiting) in enumerate(zip(self._ins, self._outs, waiting_bytes, strict=True)):
+            while pauses.inputs["frame"][0]:
+                pauses.step("frame", Sampled(time))
+            if pauses.ends:
+                pauses.on_timer(None, Sampled(time, dark=not links_up >> port & 1))
+            crowded = waiting > self._shared.flow_control.crowded_bytes >> out.pausing
+            if out.is_due(crowded, time):
+                out.on_timer(None, Sampled(time, crowded=crowded))
+        ends = (tick + signed(end - time, TIME_MASK) for pauses in self._ins for end in pauses.ends.values())
+        self.deadline = min(ends, default=None)

@@ -19,23 +19,23 @@ WRITE = {
     "body.write.va": START + 3,
 }
 CASES = [
-    ({}, {"known": 1, "permitted": 1, "address": BUS_ADDRESS + 3}),
-    ({"pkey": 0x0012}, {"known": 1}),
-    ({"pkey": 0x8013}, {"known": 0}),
-    ({"dest_qp": LIMITED}, {"known": 1, "permitted": 0}),
-    ({"dest_qp": LIMITED, "pkey": 0x0012}, {"known": 0}),
-    ({"dest_qp": DISABLED, "pkey": 0xFFFF}, {"known": 0}),
-    ({"dest_qp": FULL ^ 1 << 23}, {"known": 0}),
-    ({"body.write.r_key": KEY ^ 1 << 31}, {"known": 1, "permitted": 0}),
-    ({"body.write.r_key": 0, "length": 0}, {"known": 1, "permitted": 1}),
-    ({"body.write.va": START + SIZE - 64}, {"known": 1, "permitted": 1}),
-    ({"body.write.va": START + SIZE - 63}, {"known": 1, "permitted": 0}),
-    ({"opcode": Opcode.PROBE}, {"known": 1}),
-    ({"opcode": 0xC0}, {"known": 1}),
-    ({"opcode": Opcode.PROBE, "pkey": 0}, {"known": 0}),
-    ({"opcode": Opcode.ENDPOINT_REQUEST}, {"known": 1}),
-    ({"opcode": Opcode.ENDPOINT_RESPONSE, "dest_qp": ENDPOINT_QP | 1 << 23}, {"known": 0}),
-    ({"dest_qp": ENDPOINT_QP}, {"known": 0}),
+    ({}, {"permitted": 1, "address": BUS_ADDRESS + 3}),
+    ({"pkey": 0x0012}, {}),
+    ({"pkey": 0x8013}, None),
+    ({"dest_qp": LIMITED}, {"permitted": 0}),
+    ({"dest_qp": LIMITED, "pkey": 0x0012}, None),
+    ({"dest_qp": DISABLED, "pkey": 0xFFFF}, None),
+    ({"dest_qp": FULL ^ 1 << 23}, None),
+    ({"body.write.r_key": KEY ^ 1 << 31}, {"permitted": 0}),
+    ({"body.write.r_key": 0, "length": 0}, {"permitted": 1}),
+    ({"body.write.va": START + SIZE - 64}, {"permitted": 1}),
+    ({"body.write.va": START + SIZE - 63}, {"permitted": 0}),
+    ({"opcode": Opcode.PROBE}, {}),
+    ({"opcode": 0xC0}, {}),
+    ({"opcode": Opcode.PROBE, "pkey": 0}, None),
+    ({"opcode": Opcode.ENDPOINT_REQUEST}, {}),
+    ({"opcode": Opcode.ENDPOINT_RESPONSE, "dest_qp": ENDPOINT_QP | 1 << 23}, None),
+    ({"dest_qp": ENDPOINT_QP}, None),
 ]
 
 
@@ -64,19 +64,20 @@ async def start(dut, stall=0.0):
 
 
 @cocotb.test()
-async def tells_the_responder_what_is_known_and_permitted(dut):
+async def gives_the_responder_only_known_requests_and_says_which_are_permitted(dut):
     rig = await start(dut, stall=0.5)
     for port, lane in enumerate(rig.lanes):
         lane.send(*(WRITE | change | {"psn": port} for change, _ in CASES))
     await rig.settle()
     for port in range(len(rig.lanes)):
         requests = [request for request in rig.requests.items if request["packet.psn"] == port]
-        for (change, verdict), request in zip(CASES, requests, strict=True):
+        known = [(change, verdict) for change, verdict in CASES if verdict is not None]
+        for (change, verdict), request in zip(known, requests, strict=True):
             packet = WRITE | change
             expected = {f"packet.{name}": value for name, value in packet.items()}
             expected |= {"qp": packet["dest_qp"] % rig.config.qps, "port": port, **verdict}
             assert part(request, expected) == expected, change
-    assert len(rig.unknown) == len(rig.lanes) * sum(not verdict["known"] for _, verdict in CASES)
+    assert len(rig.unknown) == len(rig.lanes) * sum(verdict is None for _, verdict in CASES)
     assert not rig.replies.items and not rig.endpoint.items
 
 
@@ -110,9 +111,14 @@ async def knows_a_packet_only_from_its_qps_peer(dut):
         )
         own = peer % (1 << bits)
         sources = [(own, ipv6), (own, 1 - ipv6), *((own ^ 1 << bit, ipv6) for bit in range(bits))]
-        rig.lanes[0].send(*(WRITE | {"source": {"ip": ip, "ipv6": version}} for ip, version in sources))
+        rig.lanes[0].send(
+            *(
+                WRITE | {"psn": psn, "source": {"ip": ip, "ipv6": version}}
+                for psn, (ip, version) in enumerate(sources)
+            )
+        )
         await rig.settle()
-        assert [request["known"] for request in rig.requests.items[-len(sources) :]] == [1] + [0] * (bits + 1)
+    assert [request["packet.psn"] for request in rig.requests.items] == [0, 0]
     assert (len(wrong), len(rig.unknown)) == (129 + 33, 0)
 
 
@@ -144,7 +150,7 @@ async def admits_the_control_pkey_on_sacks_nacks_and_probes_only(dut):
     rig.lanes[0].send(*packets)
     await rig.settle()
     known = [(reply["opcode"], reply["psn"]) for reply in rig.replies.items]
-    known += [(item["packet.opcode"], item["packet.psn"]) for item in rig.requests.items if item["known"]]
+    known += [(item["packet.opcode"], item["packet.psn"]) for item in rig.requests.items]
     expected = [(opcode, 0x8077) for opcode in (Opcode.SACK, Opcode.NACK, Opcode.PROBE)]
     assert sorted(known) == sorted(expected + [(opcode, 0x8012) for opcode in opcodes])
     assert len(rig.unknown) == len(packets) - len(known)

@@ -2,8 +2,8 @@ import cocotb
 
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.engine.ledger import Ledger
+from mrcnic_hw.messages import EntryKind
 from mrcnic_hw.protocol import Syndrome
-from mrcnic_hw.transports.mrc.responder.state import EntryKind
 from tests.bench import Bench, simulate
 from tests.hw.host.support import counter, gaps, settle
 from tests.hw.owners import CONFIG

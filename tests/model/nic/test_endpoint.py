@@ -95,7 +95,7 @@ def test_an_update_reaches_every_qp_to_that_peer_and_no_other():
     for qp, remote_ip in ((0, 9), (1, 2)):
         b.command(Op.SET_QP, qp, QP_CONTEXT.pack(**b.context | {"local_qpn": qp, "remote_ip": remote_ip}))
     b.take(request(0, 0xFFFFFF06))
-    assert [b.nic.paths.qps[qp].peer_ports for qp in (0, 1, QP)] == [0b11, 0b10, 0b10]
+    assert [b.nic.owners["paths"].qps[qp].peer_ports for qp in (0, 1, QP)] == [0b11, 0b10, 0b10]
     assert b.events == [(Event.PEER_PORTS, 1, 6)]
 
 

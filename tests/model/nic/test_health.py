@@ -99,7 +99,7 @@ def test_loss_on_every_path_leaves_the_least_number_active(floor):
     a, b = pair(min_active_evs=floor)
     rng = random.Random(floor)
     changes = []
-    a.nic.paths.watch = lambda _, old, new: changes.append(new.active - old.active)
+    a.nic.owners["paths"].watch = lambda _, old, new: changes.append(new.active - old.active)
     a.post(wqe(200 * PMTU))
     converse(a, b, lambda f: [] if rng.random() < 0.3 else perfect(f))
     assert a.statuses() == [Status.OK]

@@ -26,7 +26,7 @@ def test_feedback_that_comes_after_a_reset_still_finds_its_ev():
     packet = next(packet for packet in sent if ev_of(packet))
     a.set_qp(enabled=0, send_psn=sent[-1].bth.psn + 1)
     a.run()
-    state = a.nic.paths.on_feedback((QP, packet.bth.psn, Feedback.GOOD), Sampled())
+    state = a.nic.owners["paths"].on_feedback((QP, packet.bth.psn, Feedback.GOOD), Sampled())
     assert not state.context.enabled and state.proven == ev_of(packet)
 
 
@@ -115,7 +115,7 @@ def sent_while_port_0_stalls(a):
 
 def test_packets_wait_once_one_has_shunned_a_port_with_room_for_one_without():
     a = with_room_for_one_packet()
-    a.nic.paths.on_peer((QP, 0b01), Sampled())
+    a.nic.owners["paths"].on_peer((QP, 0b01), Sampled())
     a.post(wqe(10 * PMTU))
     assert [len(lane.requests) for lane in a.nic.transmitters] == [2, 0]
     assert [port for port, _ in a.send()] == [0] * 10

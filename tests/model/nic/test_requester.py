@@ -103,7 +103,7 @@ def test_a_resend_obeys_the_window_and_is_cancelled_by_a_sack():
     assert (a.take(nack(3)), a.report()["resends"]) == ([], 1)
     assert a.take(sack(7, 7, packets=8)) == []
     assert a.report()["resends"] == 0
-    assert -256 < a.nic.requester.qps[QP].inflight <= 0
+    assert -256 < a.nic.owners["requester"].qps[QP].inflight <= 0
 
 
 @pytest.mark.parametrize(("gap_ticks", "lost"), [(20, []), (21, [0, 2])])

@@ -118,7 +118,7 @@ def test_a_full_ledger_draws_a_nack_and_the_packet_is_taken_later():
     b.nic.receive(0, write_frame(0))
     b.nic.receivers[0].step("frame", Sampled())
     b.nic.owners["dispatch"].step("lane", Sampled())
-    b.nic.responder.step("request", Sampled(room=0))
+    b.nic.owners["responder"].step("request", Sampled(room=0))
     assert [nack.nack_reason for nack in bodies(b.packets(), Nack)] == [0x0A]
     b.take(write_frame(0, rtx=1))
     assert (b.counts(), b.payload_writes) == ({"rx_no_resource": 1}, 1)

@@ -109,7 +109,7 @@ def test_data_is_exact_both_ways_across_every_wrap(fault, probe_ticks, balancer)
     # Once a last SACK has come through, every byte that was counted in has been counted out.
     a.post(wqe(0))
     converse(a, b)
-    assert -256 < a.nic.requester.qps[QP].inflight <= 0
+    assert -256 < a.nic.owners["requester"].qps[QP].inflight <= 0
 
 
 def test_reordering_by_half_a_round_trip_resends_nothing():

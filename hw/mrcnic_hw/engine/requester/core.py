@@ -15,11 +15,11 @@ from mrcnic_hw.engine.requester.recovery import scan_states, timer_states
 from mrcnic_hw.engine.requester.replies import ReplyHandler
 from mrcnic_hw.engine.requester.round_trip import FRACTION_BITS
 from mrcnic_hw.engine.requester.sending import turn_states, window_states
-from mrcnic_hw.engine.requester.timers import Timers
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.lib.timers import Timers
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
 
 PACKETS_AHEAD = 2
@@ -162,7 +162,7 @@ class Requester(wiring.Component):
         return reach.may_send
 
     def _timers(self, m: Module, d: Datapath) -> stream.Interface:
-        m.submodules.timers = timers = Timers(self._config)
+        m.submodules.timers = timers = Timers(self._config.qps, state.ALARM_BITS)
         update = timers.updates.payload
         m.d.comb += [
             timers.enabled.eq(self.enabled),

@@ -7,9 +7,9 @@ from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
 from mrcnic_hw.engine.requester.state import ALARM_BITS, Sweep
-from mrcnic_hw.engine.requester.timers import SHORTEST_TIMEOUT_TICKS
 from mrcnic_hw.lib.bits import ones_below
 from mrcnic_hw.lib.serial import before, distance
+from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
 from mrcnic_hw.messages import TIME_BITS, PathNews, SignalKind
 
 LONGEST_TIMED_EXPONENT = 10

@@ -18,24 +18,9 @@ from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
-from mrcnic_hw.protocol import TIMESTAMP_BITS, EndpointOp
+from mrcnic_hw.protocol import EndpointOp
 
 _Peer = data.StructLayout(subset(QP_CONTEXT, "enabled", "ipv6", "remote_ip", "entropy"))
-
-
-def received_endpoint_packet(config: NicConfig) -> data.StructLayout:
-    return data.StructLayout(
-        {
-            "port": range(config.ports),
-            "response": 1,
-            "id": 16,
-            "entropy": 32,
-            "timestamp": TIMESTAMP_BITS,
-            "tsr": 1,
-            "arrived": TIMESTAMP_BITS,
-            **descriptors.EndpointFields.members,
-        }
-    )
 
 
 class Endpoint(wiring.Component):
@@ -54,7 +39,7 @@ class Endpoint(wiring.Component):
     time, link_up : In
     command : In(stream.Signature(Command))
         `SET_QP` and `PROBE_EV`. Every QP must be set before the NIC is enabled.
-    packets : In(stream.Signature(received_endpoint_packet(config), always_ready=True))
+    packets : In(stream.Signature(Messages.received_endpoint, always_ready=True))
         At most every other cycle.
     lanes : Out(stream.Signature(endpoint_packet(config))).array(config.ports)
     peers : Out(stream.Signature(Messages.peer))
@@ -66,7 +51,8 @@ class Endpoint(wiring.Component):
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
-        messages, received = Messages(config), received_endpoint_packet(config)
+        messages = Messages(config)
+        received = messages.received_endpoint
         self._table = Ram(_Peer, config.qps)
         self._inbox = Fifo(received, 16 if config.lane_packets > 2 else 2)
         self._packet = Signal(received, name="packet", reset_less=True)

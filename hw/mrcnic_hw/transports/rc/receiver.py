@@ -4,7 +4,6 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
@@ -12,8 +11,7 @@ from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.owner import Owner
-from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
-from mrcnic_hw.transports.mrc.responder.state import EntryKind, entry
+from mrcnic_hw.messages import TIME_BITS, Command, EntryKind, Messages, argument, counters
 from mrcnic_hw.transports.rc.messages import registers
 from mrcnic_hw.transports.rc.receiving import Receiving, Settings, State
 
@@ -34,7 +32,6 @@ class RcReceiver(wiring.Component):
     command, failed, unplaced, overflow, doorbell, requests : In
         The inputs of docs/roce.md.
     verdicts : Out
-        One stream per port.
     entries, failures : Out
         For the ledger; and for the RC sender, the QPs that failed here.
     report : Out
@@ -61,8 +58,8 @@ class RcReceiver(wiring.Component):
                 **dict.fromkeys(("failed", "unplaced", "overflow"), In(stream.Signature(messages.qp))),
                 "doorbell": In(stream.Signature(messages.index)),
                 "requests": In(stream.Signature(messages.received_request)),
-                "verdicts": Out(stream.Signature(descriptors.verdict(config))).array(config.ports),
-                "entries": Out(stream.Signature(entry(config))),
+                "verdicts": Out(stream.Signature(messages.routed_verdict)),
+                "entries": Out(stream.Signature(messages.entry)),
                 "failures": Out(stream.Signature(messages.qp)),
                 "report": Out(Report),
                 "count": counters(
@@ -79,10 +76,7 @@ class RcReceiver(wiring.Component):
         r = Receiving(m, self._config, owner, self.count)
         m.d.comb += [*forward(r.entries.o, self.entries), *forward(r.failures.o, self.failures)]
         m.d.comb += self.busy.eq(owner.busy | ~r.entries.empty)
-        for port, lane in enumerate(self.verdicts):
-            m.d.comb += lane.payload.eq(r.verdicts.o.p.verdict)
-            with m.If(r.verdicts.o.valid & (r.verdicts.o.p.port == port)):
-                m.d.comb += [lane.valid.eq(1), r.verdicts.o.ready.eq(lane.ready)]
+        m.d.comb += forward(r.verdicts.o, self.verdicts)
 
         command = owner.offer_command(self.command)
         for name in ("failed", "unplaced", "overflow"):

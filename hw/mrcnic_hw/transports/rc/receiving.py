@@ -12,9 +12,8 @@ from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import distance
-from mrcnic_hw.messages import TIME_BITS, Messages
+from mrcnic_hw.messages import TIME_BITS, EntryKind, Messages
 from mrcnic_hw.protocol import CNP_SYNDROME, PSN_BITS, RC_OPENING, RNR_NAK, SEQUENCE_NAK, RcOpcode, Syndrome
-from mrcnic_hw.transports.mrc.responder.state import EntryKind, entry, routed_verdict
 
 QUEUE_DEPTH = 16
 
@@ -51,8 +50,10 @@ class Receiving:
         self.m, self.count, self.state, self.settings = m, count, owner.state, owner.settings
         self.ready = self.state.status == QpState.READY
         m.submodules.check = self.check = RegionCheck(config, 0, length_bits=32, remote=True)
-        m.submodules.entries = self.entries = Fifo(entry(config), max(QUEUE_DEPTH, config.lane_packets))
-        m.submodules.verdicts = self.verdicts = Fifo(routed_verdict(config), QUEUE_DEPTH)
+        m.submodules.entries = self.entries = Fifo(
+            Messages(config).entry, max(QUEUE_DEPTH, config.lane_packets)
+        )
+        m.submodules.verdicts = self.verdicts = Fifo(Messages(config).routed_verdict, QUEUE_DEPTH)
         m.submodules.failures = self.failures = Fifo(Messages(config).qp, config.qps)
         self.syndrome = Signal(8, name="syndrome", reset_less=True)
         m.d.comb += [self.entries.i.p.qp.eq(owner.row), self.failures.i.p.qp.eq(owner.row)]

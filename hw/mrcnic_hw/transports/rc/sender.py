@@ -1,6 +1,6 @@
 """The RC sender as one state owner."""
 
-from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -9,19 +9,19 @@ from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Status
-from mrcnic_hw.abi.roce import RATE_BITS
+from mrcnic_hw.abi.roce import PRIORITIES, RATE_BITS
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lib.bits import saturate
-from mrcnic_hw.lib.fifo import forward
+from mrcnic_hw.lib.fifo import Fifo, forward
+from mrcnic_hw.lib.junctions import Merge
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.owner import Owner
+from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS, Timers
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
 from mrcnic_hw.transports.rc import messages
 from mrcnic_hw.transports.rc.acknowledgements import reply_states
-from mrcnic_hw.transports.rc.alarms import Alarms
 from mrcnic_hw.transports.rc.sending import lane_states, timer_states, turn_states
 from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, QUEUE_DEPTH, Settings, State, Steps
-from mrcnic_hw.transports.rc.turns import Turns, in_rotation
 
 NEARLY_FULL = QUEUE_DEPTH - 5
 """Leaves room for what the handler under way and the next can add."""
@@ -66,11 +66,13 @@ class RcSender(wiring.Component):
             settings=Settings,
             sampled={"time": TIME_BITS, "port": range(config.ports), "qp": range(config.qps)},
         )
-        self._turns = Turns(config)
+        self._turns = Merge("rc_turns", shared.qp, config.ports)
+        self._returned = Merge("rc_returned", descriptors.returned(config), config.ports)
         self.taps = self._owner.taps | self._turns.taps
         super().__init__(
             {
                 **messages.registers("qp_transport"),
+                "enabled": In(1),
                 "time": In(TIME_BITS),
                 "room": In(config.ports),
                 "paused": In(messages.pauses(config)),
@@ -95,22 +97,23 @@ class RcSender(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         owner = self._owner
-        s = Steps(m, self._config, owner, self._turns, self.count)
+        s = Steps(m, self._config, owner, self.count)
         for name in ("packets", "signals", "retirements", "failures"):
             m.d.comb += forward(getattr(s, name).o, getattr(self, name))
         m.d.comb += [
             s.outlines.write_enable.eq(self.outlines.valid),
             s.outlines.write_address.eq(Cat(self.outlines.p.slot, self.outlines.p.qp)),
             *copy_fields(s.outlines.write_data, self.outlines.payload),
-            s.turns.room.eq(Mux(s.packets.empty, self.room, 0)),
         ]
 
-        spare, (lane, port) = Signal(), self._one_returned(m)
+        m.submodules.returned = returned = self._returned
+        m.d.comb += [forward(source, sink) for source, sink in zip(self.returned, returned.i, strict=True)]
+        spare, lane = Signal(), returned.o
         m.d.sync += spare.eq(Cat(q.level < NEARLY_FULL for q in (s.packets, s.signals, s.retirements)).all())
         command = owner.offer_command(self.command, when=spare)
         limit = owner.offer("limit", self.limits, self.limits.p.qp)
         sources = {"failed": self.failed, "lane": lane, "posted": self.posted, "reply": self.replies}
-        sources |= {"timer": self._alarms(m, s), "turn": s.turns.turns}
+        sources |= {"timer": self._timers(m, s), "turn": self._queue_turns(m, s)}
         taken = {name: owner.offer(name, source, source.p.qp, when=spare) for name, source in sources.items()}
         owner.elaborate_into(m)
 
@@ -119,7 +122,7 @@ class RcSender(wiring.Component):
             *copy_fields(settings, argument(command, QP_CONTEXT)),
             *copy_fields(settings, self.qp_transport),
             sampled.time.eq(self.time),
-            sampled.port.eq(port),
+            sampled.port.eq(returned.source),
             sampled.qp.eq(owner.next_row),
             s.paused.eq(s.settings.pausable & paused[s.settings.port].bit_select(s.settings.priority, 1)),
         ]
@@ -139,35 +142,37 @@ class RcSender(wiring.Component):
             s.shared_states()
         return m
 
-    def _alarms(self, m: Module, s: Steps) -> stream.Interface:
-        m.submodules.alarms = alarms = Alarms(self._config)
-        update, state = alarms.updates.p, s.state
+    def _timers(self, m: Module, s: Steps) -> stream.Interface:
+        m.submodules.timers = timers = Timers(self._config.qps, TIME_BITS, PRIORITIES * self._config.ports)
+        update, state = timers.updates.p, s.state
         m.d.comb += [
-            alarms.time.eq(self.time),
-            alarms.paused.eq(self.paused),
-            alarms.updates.valid.eq(self._owner.storing),
+            timers.enabled.eq(self.enabled),
+            timers.time.eq(self.time),
+            timers.holding.eq(self.paused),
+            timers.updates.valid.eq(self._owner.storing),
             update.qp.eq(s.qp),
             update.timed.eq(state.holding | (state.asked != 0)),
-            update.deadline.eq(state.timer_start + s.period),
-            update.due.eq(s.due),
-            *(update[name].eq(state[name]) for name in ("paced", "blocked")),
-            *(update[name].eq(s.settings[name]) for name in ("port", "priority")),
-            self.busy.eq(self._owner.busy | alarms.running | s.turns.busy | ~s.packets.empty),
+            update.start.eq(state.timer_start + s.period - SHORTEST_TIMEOUT_TICKS),
+            update.alarmed.eq(state.paced),
+            update.alarm.eq(s.due),
+            update.held.eq(state.blocked),
+            update.hold.eq(Cat(s.settings.priority, s.settings.port)),
         ]
-        return alarms.visits
+        with m.If(self._owner.busy | timers.running | ~s.packets.empty):
+            m.d.comb += self.busy.eq(1)
+        return timers.visits
 
-    def _one_returned(self, m: Module) -> tuple[stream.Interface, Signal]:
-        """Hold what one lane has given back at a time, and its port."""
-        held = stream.Signature(descriptors.returned(self._config)).create(path=("returned",))
-        port, wanted = Signal(range(self._config.ports)), Cat(lane.valid for lane in self.returned)
-        chosen = in_rotation(m, wanted, taken=~held.valid & wanted.any())
-        with m.If(held.valid):
-            m.d.sync += held.valid.eq(~held.ready)
-        with m.Elif(wanted.any()):
-            m.d.comb += [lane.ready.eq(chosen == number) for number, lane in enumerate(self.returned)]
-            m.d.sync += [held.valid.eq(1), port.eq(chosen)]
-            m.d.sync += held.payload.eq(Array(lane.payload.as_value() for lane in self.returned)[chosen])
-        return held, port
+    def _queue_turns(self, m: Module, s: Steps) -> stream.Interface:
+        """A queue of QPs for each port, served among the ports with room. No QP is in it twice."""
+        m.submodules.turns = turns = self._turns
+        m.d.comb += turns.allowed.eq(Mux(s.packets.empty, self.room, 0))
+        for port, sink in enumerate(turns.i):
+            m.submodules[f"turns{port}"] = queue = Fifo(sink.payload.shape(), self._config.qps)
+            m.d.comb += [queue.i.p.qp.eq(s.qp), queue.i.valid.eq(s.waking & (s.settings.port == port))]
+            m.d.comb += forward(queue.o, sink)
+            with m.If(~queue.empty | turns.busy):
+                m.d.comb += self.busy.eq(1)
+        return turns.o
 
     def _command_state(self, m: Module, s: Steps, command: data.View) -> None:
         context, state, report = argument(command, QP_CONTEXT), s.state, self.report

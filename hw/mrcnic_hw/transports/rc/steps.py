@@ -15,14 +15,13 @@ from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
 from mrcnic_hw.messages import SIZE_BITS, TIME_BITS, Messages
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS
 from mrcnic_hw.transports.rc import messages
-from mrcnic_hw.transports.rc.turns import Turns
 
 QUEUE_DEPTH = 16
 DUE_FRACTION_BITS = 8
-SHORTEST_TIMEOUT_TICKS = 8
 
 Settings = data.StructLayout(
     {
@@ -59,9 +58,7 @@ class Steps:
     An outline is written before its WQE is posted, and used only afterwards.
     """
 
-    def __init__(
-        self, m: Module, config: NicConfig, owner: Owner, turns: Turns, count: wiring.PureInterface
-    ) -> None:
+    def __init__(self, m: Module, config: NicConfig, owner: Owner, count: wiring.PureInterface) -> None:
         self.m, self.config, self.count = m, config, count
         self.qp, self.state, self.settings = owner.row, owner.state, owner.settings
         state, settings, shared = self.state, self.settings, Messages(config)
@@ -72,11 +69,11 @@ class Steps:
         m.submodules.signals = self.signals = Fifo(messages.signal(config), QUEUE_DEPTH)
         m.submodules.retirements = self.retirements = Fifo(shared.retire, QUEUE_DEPTH)
         m.submodules.failures = self.failures = Fifo(shared.qp, config.qps)
-        m.submodules.turns = self.turns = turns
 
         self.time = Signal(TIME_BITS, name="time", reset_less=True)
         self.paused = Signal(name="paused")
         """The QP's priority was paused on its port as the input was taken."""
+        self.waking = Signal(name="waking")
         self.outline = self.outlines.read_data
         self.due = state.due[DUE_FRACTION_BITS:]
         longest_wait = state.gap[messages.GAP_FRACTION_BITS - SIZE_BITS :]
@@ -94,8 +91,6 @@ class Steps:
             self.period.eq(Mux(state.holding, Array(RNR_TICKS)[state.rnr_timer], timeout)),
             *(queue.i.p.qp.eq(self.qp) for queue in queues),
             self.retirements.i.p.cq.eq(settings.send_cq),
-            self.turns.listed.p.qp.eq(self.qp),
-            self.turns.listed.p.port.eq(settings.port),
         ]
 
     def look_up(self, msn: Value) -> None:
@@ -103,7 +98,7 @@ class Steps:
         self.m.d.comb += self.outlines.read_address.eq(Cat(msn[: exact_log2(self.config.wqes)], self.qp))
 
     def wake(self) -> None:
-        self.m.d.comb += self.turns.listed.valid.eq(~self.state.listed)
+        self.m.d.comb += self.waking.eq(~self.state.listed)
         self.m.d.sync += self.state.listed.eq(1)
 
     def signal(self, *, cnp: int, size: ValueLike = 0) -> None:

@@ -208,7 +208,7 @@ class TimedHost:
     def _placed(self, port: int, length_bytes: int) -> None:
         if self.on_placed:
             self.on_placed(length_bytes)
-        if self.nic.roce:
+        if self.nic.pfc.owners:
             self._note_waiting_bytes(port)
 
     def _beats_ns(self, length_bytes: int) -> float:

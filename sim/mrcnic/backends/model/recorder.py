@@ -87,10 +87,10 @@ class Recorder:
 
     def watch(self, host: TimedHost, *, may_be_damaged: bool) -> None:
         self._is_host, self._may_be_damaged = True, may_be_damaged
-        host.nic.congestion.watch, host.nic.paths.watch = self._on_window, self._on_health
         host.on_placed = self._on_placed
-        if host.nic.roce:
-            host.nic.roce.dcqcn.watch = self._on_limit
+        watchers = {"congestion": self._on_window, "paths": self._on_health, "dcqcn": self._on_limit}
+        for name in watchers.keys() & host.nic.owners.keys():
+            host.nic.owners[name].watch = watchers[name]  # type: ignore[attr-defined]
 
     def _on_placed(self, size_bytes: int) -> None:
         self._tracks[Measure.PLACED_BYTES][0].add(self._scheduler.now_ns, size_bytes)

@@ -137,7 +137,8 @@ class NicChecker:
 
     def _stepper(self, name: str, layout: TapLayout) -> TapHandler:
         """What to do when the RTL reports that this owner took an input."""
-        owner, states, paths = self._model.owners[name], self._states.get(name), self._model.paths
+        owner, states = self._model.owners[name], self._states.get(name)
+        written = getattr(owner, "written", None) if name == "paths" else None
         sources = dict(enumerate(owner.sources))
         source_offset, source_bits, _ = layout.get("source", (0, 0, False))
         source_mask = (1 << source_bits) - 1
@@ -164,8 +165,8 @@ class NicChecker:
                 ) from None
             except UnknownField as field:
                 raise Mismatch(self.name, cycle, f"{name}{_STATE}.{field}", "present", None) from None
-            while paths.written:
-                qp, ev, health = paths.written.popleft()
+            while written:
+                qp, ev, health = written.popleft()
                 self._healths.append({"qp": qp, "ev": ev, **health._asdict()})
 
         return step

@@ -4,8 +4,9 @@ from functools import partial
 
 from mrcnic_hw.abi.commands import Op, QpState
 from mrcnic_hw.abi.rings import Status
-from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.settings import QpTable
+from mrcnic_model.lib.timers import Timers
 from mrcnic_model.messages import Arrival, Command
 
 from .acknowledgements import Acknowledgements
@@ -14,17 +15,18 @@ from .sending import Sending
 from .state import SendState
 from .steps import Steps
 
+_MOST_QUEUED = 11
+"""No probe is sent while this many packets wait for a port."""
+
 
 class Requester(Owner):
-    """A timer visit is made for no message, so whoever makes one calls `on_timer` itself."""
-
     KIND = "requester"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, retirements: Queue) -> None:
         super().__init__(shared)
         self.qps = QpTable(partial(SendState, places=shared.config.mpr))
-        self._steps = Steps(shared)
-        self.rearmed = self._steps.rearmed
+        shared.timers.append(timers := Timers(self.qps, SendState.ticks_until_visit, self._visit))
+        self._steps = Steps(shared, timers.rearmed, retirements)
         self._sending = Sending(shared, self._steps)
         self._acknowledgements = Acknowledgements(shared, self._steps)
         self._losses = Losses(shared, self._steps)
@@ -103,6 +105,9 @@ class Requester(Owner):
         if state.status == QpState.READY:
             self._losses.scan(state, sampled.time)
         return state
+
+    def _visit(self, qp: int, time: int) -> None:
+        self.on_timer(qp, Sampled(time, room=len(self._shared.queues["paths", "packet"]) < _MOST_QUEUED))
 
     def on_timer(self, qp: int, sampled: Sampled) -> SendState:
         state = self.qps[qp]

@@ -2,9 +2,9 @@
 
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, QpState
 from mrcnic_hw.abi.rings import Status
-from mrcnic_model.lib.owner import Shared
-from mrcnic_model.lib.serial import MSN_MASK, shuffle
-from mrcnic_model.messages import MAX_PAUSE_TICKS, Completion, Feedback, Signal, SignalKind, Wqe
+from mrcnic_model.lib.owner import Queue, Shared
+from mrcnic_model.lib.serial import shuffle
+from mrcnic_model.messages import MAX_PAUSE_TICKS, Feedback, Retirement, Signal, SignalKind, Wqe
 
 from .state import ALARM_MASK, SendState, Sweep
 
@@ -16,11 +16,9 @@ _RINGING_DRAWS = 1 << 10
 
 
 class Steps:
-    def __init__(self, shared: Shared) -> None:
-        self.rearmed: set[int] = set()
-        """QPs whose timer may now be due sooner. Whoever makes the visits empties it."""
+    def __init__(self, shared: Shared, rearmed: set[int], retirements: Queue) -> None:
+        self.rearmed, self._retirements = rearmed, retirements
         self._shared = shared
-        self._config = shared.config
         self._turns = shared.queues["requester", "turn"]
         self._scans = shared.queues["requester", "scan"]
         self._feedback = shared.queues["paths", "feedback"]
@@ -120,19 +118,14 @@ class Steps:
         self._feedback.append((state.row, subject, feedback))
 
     def wqe(self, state: SendState, msn: int) -> Wqe:
-        return self._shared.known_wqes[state.row, msn % self._config.wqes]
+        return self._shared.wqe(state.row, msn)
 
     def retire(self, state: SendState, end: int, status: Status) -> None:
-        if end == state.acked_msn:
-            return
-        queues, cq = self._shared.queues, state.context.send_cq % self._config.cqs
-        while (msn := state.acked_msn) != end:
-            if status != Status.OK or self.wqe(state, msn).fields.signaled:
-                queues["completions", "send"].append(Completion(cq, state.row, msn, status))
-            if status != Status.OK:
-                status = Status.FLUSHED
-            state.acked_msn = msn + 1 & MSN_MASK
-        queues["fetcher", "freed"].append((state.row, end))
+        if end != state.acked_msn:
+            self._retirements.append(
+                Retirement(state.row, state.context.send_cq, state.acked_msn, end, status)
+            )
+            state.acked_msn = end
 
     def fail(self, state: SendState, status: Status) -> SendState:
         if state.status == QpState.READY:

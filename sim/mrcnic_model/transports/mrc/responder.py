@@ -6,7 +6,7 @@ from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
 from mrcnic_model.engine.ledger import Repeat
-from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import (
@@ -50,11 +50,10 @@ def _nak(state: ReceiveState, request: Arrival, syndrome: Syndrome) -> Reply:
 class Responder(Owner):
     KIND = "responder"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, entries: Queue, replies: Queue) -> None:
         super().__init__(shared)
         self.qps = QpTable(ReceiveState)
-        self._ledger = shared.queues["ledger", "entry"]
-        self._replies = shared.queues["replies", "responder"]
+        self._ledger, self._replies = entries, replies
 
     def on_command(self, command: Command, sampled: Sampled) -> ReceiveState:
         if command.op is Op.SET_QP:
@@ -94,8 +93,6 @@ class Responder(Owner):
 
     def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
         state = self.qps[request.qp]
-        if not request.known:
-            return state
         offset = request.packet.bth.psn - state.cack_psn & PSN_MASK
         window = MPR_UNIT * state.context.receive_mpr
         if state.status != QpState.READY:

@@ -1,5 +1,1 @@
-"""The owners of `docs/roce.md`, which a NIC has only if it is built with `roce`."""
-
-from .option import RoceOption
-
-__all__ = ["RoceOption"]
+"""RoCEv2 RC: one path for each QP, and go-back-N. docs/roce.md has the rules."""

@@ -5,7 +5,7 @@ from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
 from mrcnic_model.engine.ledger import Repeat
 from mrcnic_model.host.regions import RegionTable
-from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, TIME_MASK, before
 from mrcnic_model.lib.settings import Fields, QpTable
 from mrcnic_model.messages import Arrival, Command, Completion, Notice, Placed, Reply, Reset
@@ -52,11 +52,11 @@ class ReceiverState:
 class RcReceiver(Owner):
     KIND = "rc_receiver"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, entries: Queue) -> None:
         super().__init__(shared)
         self.qps = QpTable(ReceiverState)
         self._regions = RegionTable(shared.config.regions)
-        self._ledger = shared.queues["merged_entries", "rc"]
+        self._ledger = entries
 
     def on_command(self, command: Command, sampled: Sampled) -> ReceiverState | None:
         if command.op is Op.SET_REGION:
@@ -68,9 +68,7 @@ class RcReceiver(Owner):
         if command.op is Op.FAIL_QP:
             return self.on_failed(command.index, sampled)
         state = self.qps[command.index]
-        self._shared.report.update(
-            cack_psn=state.expected_psn - 1 & PSN_MASK, receive_state=state.status, ooo_count=0
-        )
+        self._shared.report.update(cack_psn=state.expected_psn - 1 & PSN_MASK, receive_state=state.status)
         return state
 
     def on_failed(self, qp: int, _: Sampled) -> ReceiverState:

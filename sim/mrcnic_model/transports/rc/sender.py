@@ -4,10 +4,11 @@ from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, Op, QpS
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RNR_FOR_EVER, pacing_slack_ticks
 from mrcnic_model.congestion.dcqcn import Limit, RateSignal
-from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK
 from mrcnic_model.lib.settings import QpTable
-from mrcnic_model.messages import Arrival, Command, Completion, Request, Returned, Wqe
+from mrcnic_model.lib.timers import Timers
+from mrcnic_model.messages import Arrival, Command, Request, Retirement, Returned, Wqe
 from mrcnic_model.wire import Ack, RcOpcode, Syndrome
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK
 
@@ -31,25 +32,18 @@ def _size(wqe: Wqe, psn: int) -> int:
     return _OVERHEAD_BYTES + payload + -payload % 4 + _IMMEDIATE_BYTES * wqe.has_immediate
 
 
-class Turns(Owner):
-    """A queue of QPs for each port."""
-
-    KIND = "rc_turns"
-
-    def on_lane(self, qp: int, _: Sampled) -> None:
-        self._shared.queues["rc_sender", "turn"].append(qp)
-
-
 class RcSender(Owner):
-    """A timer visit is made for no message, so whoever makes one calls `on_timer` itself."""
+    """`turns` has a queue for each port."""
 
     KIND = "rc_sender"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, turns: list[Queue], packets: Queue, retirements: Queue) -> None:
         super().__init__(shared)
         self.qps = QpTable(SenderState)
-        self.rearmed: set[int] = set()
-        """QPs that may now want a visit sooner. Whoever makes the visits empties it."""
+        timers = Timers(self.qps, self._ticks_until_visit, lambda qp, time: self.on_timer(qp, Sampled(time)))
+        shared.timers.append(timers)
+        self.rearmed = timers.rearmed
+        self._turns, self._packets, self._retirements = turns, packets, retirements
         self._queues = shared.queues
         self._slack_ticks = pacing_slack_ticks(shared.config)
 
@@ -68,8 +62,6 @@ class RcSender(Owner):
             next_psn=state.acked_psn + state.outstanding & PSN_MASK,
             outstanding=min(state.outstanding, _MOST_REPORTED),
             resends=min(state.outstanding - state.sent, _MOST_REPORTED),
-            cwnd=0,
-            inflight=0,
         )
         self._shared.reported_rate = state.rate
         return state
@@ -86,7 +78,7 @@ class RcSender(Owner):
                 self._wake(state)
         return state
 
-    def on_posted(self, message: tuple[int, int], _: Sampled) -> SenderState:
+    def on_posted(self, message: tuple[int, int, bool], _: Sampled) -> SenderState:
         state = self.qps[message[0]]
         state.posted_msn = message[1]
         if state.status == QpState.READY:
@@ -101,7 +93,7 @@ class RcSender(Owner):
         idle = state.holding or state.send_msn == state.posted_msn or state.sent == _WINDOW
         if state.status != QpState.READY or idle:
             return state
-        wqe = self._wqe(state, state.send_msn)
+        wqe = self._shared.wqe(state.row, state.send_msn)
         if wqe.status != Status.OK:
             if state.acked_msn == state.send_msn:
                 self._fail(state, wqe.status)
@@ -137,8 +129,7 @@ class RcSender(Owner):
 
     def on_timer(self, qp: int, sampled: Sampled) -> SenderState:
         state = self.qps[qp]
-        released = state.blocked and not self._shared.is_paused(state.context, state.context.port)
-        if released or (state.paced and not state.is_early(sampled.time)):
+        if self._is_released(state) or (state.paced and not state.is_early(sampled.time)):
             state.blocked = state.paced = False
             self._wake(state)
         if state.ticks_on_timer(sampled.time) == 0:
@@ -165,6 +156,12 @@ class RcSender(Owner):
             self._counters["ghost_replies"] += 1
         return state
 
+    def _is_released(self, state: SenderState) -> bool:
+        return state.blocked and not self._shared.is_paused(state.context, state.context.port)
+
+    def _ticks_until_visit(self, state: SenderState, time: int) -> int | None:
+        return 0 if self._is_released(state) else state.ticks_until_visit(time)
+
     def _send(self, state: SenderState, wqe: Wqe, time: int) -> None:
         context, psn = state.context, state.acked_psn + state.sent & PSN_MASK
         again, ends = state.sent != state.outstanding, psn == wqe.last_psn
@@ -172,7 +169,7 @@ class RcSender(Owner):
         request = Request(state.row, context.epoch, psn, state.send_msn, again, asks)
         request.port, request.entropy = context.port, context.entropy
         request.lap, request.phase = state.lap, state.phase
-        self._queues["merged_packets", "rc"].append(request)
+        self._packets.append(request)
         state.sent += 1
         state.outstanding += not again
         state.send_msn = state.send_msn + ends & MSN_MASK
@@ -194,7 +191,10 @@ class RcSender(Owner):
             return
         if covered:
             end = state.acked_msn
-            while end != state.posted_msn and state.position(self._wqe(state, end).last_psn) < covered:
+            while (
+                end != state.posted_msn
+                and state.position(self._shared.wqe(state.row, end).last_psn) < covered
+            ):
                 end = end + 1 & MSN_MASK
             self._retire(state, end, Status.OK)
             state.advance(covered, time)
@@ -236,21 +236,14 @@ class RcSender(Owner):
     def _wake(self, state: SenderState) -> None:
         if not state.listed:
             state.listed = True
-            self._queues["rc_turns", f"lane{state.context.port}"].append(state.row)
-
-    def _wqe(self, state: SenderState, msn: int) -> Wqe:
-        return self._shared.known_wqes[state.row, msn % self._config.wqes]
+            self._turns[state.context.port].append(state.row)
 
     def _retire(self, state: SenderState, end: int, status: Status) -> None:
-        if end == state.acked_msn:
-            return
-        cq = state.context.send_cq % self._config.cqs
-        while (msn := state.acked_msn) != end:
-            if status != Status.OK or self._wqe(state, msn).fields.signaled:
-                self._queues["merged_sends", "rc"].append(Completion(cq, state.row, msn, status))
-            status = Status.OK if status == Status.OK else Status.FLUSHED
-            state.acked_msn = msn + 1 & MSN_MASK
-        self._queues["merged_freed", "rc"].append((state.row, end))
+        if end != state.acked_msn:
+            self._retirements.append(
+                Retirement(state.row, state.context.send_cq, state.acked_msn, end, status)
+            )
+            state.acked_msn = end
 
     def _flush(self, state: SenderState, status: Status) -> None:
         self._retire(state, state.posted_msn, status)

@@ -1,9 +1,9 @@
 import cocotb
 
 from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.messages import EntryKind
 from mrcnic_hw.protocol import NackReason, Opcode
 from mrcnic_hw.transports.mrc.responder.core import Responder
-from mrcnic_hw.transports.mrc.responder.state import EntryKind
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
 from tests.hw.owners import CONFIG, Handlers, psn
@@ -24,7 +24,7 @@ def write(number, *, qp=0, rqmsn=None, **fields):
     opcode = Opcode.WRITE_ONLY if rqmsn is None else Opcode.WRITE_ONLY_IMMEDIATE
     body = {"dma_len": 8, "rqmsn": rqmsn or 0, "immediate": number}
     packet = {"opcode": opcode, "psn": psn(number), "held": 1, "length": 8, "body.write": body, **fields}
-    return {"qp": qp, "port": CONFIG.ports - 1, "known": 1, "permitted": 1, "packet": packet}
+    return {"qp": qp, "port": CONFIG.ports - 1, "permitted": 1, "packet": packet}
 
 
 class Rig:
@@ -33,7 +33,7 @@ class Rig:
         rig = cls()
         rig.bench = bench = await Bench.start(dut)
         rig.requests, rig.handlers = bench.source("requests"), Handlers(bench, "responder")
-        rig.replies, rig.verdicts = bench.sink("replies"), bench.sink(f"verdicts{CONFIG.ports - 1}")
+        rig.replies, rig.verdicts = bench.sink("replies"), bench.sink("verdicts")
         # The body of a QP's first `RESET` entry comes from unwritten RAM, and the ledger ignores it.
         bench.set("entries_ready", 1)
         contexts = [command(Op.SET_QP, qp, **CONTEXT) for qp in range(CONFIG.qps)]
@@ -59,7 +59,7 @@ async def a_packet_in_order_takes_three_cycles(dut, qps):
     requests = [write(number, qp=qp) for number in range(8) for qp in range(qps)]
     assert await rig.receive(*requests) == [IN_ORDER] * len(requests)
     assert gaps(rig.requests.cycles) == {3}
-    assert [verdict["place"] for verdict in rig.verdicts.items] == [1] * len(requests)
+    assert [verdict["verdict.place"] for verdict in rig.verdicts.items] == [1] * len(requests)
 
 
 @cocotb.test()
@@ -106,7 +106,7 @@ async def a_full_lane_or_ledger_draws_nacks(dut):
     placed = len(rig.entered(EntryKind.PLACED, "answer.psn"))
     refused = 20 - placed
     assert placed and refused
-    assert [verdict["place"] for verdict in rig.verdicts.items] == [1] * placed + [0] * refused
+    assert [verdict["verdict.place"] for verdict in rig.verdicts.items] == [1] * placed + [0] * refused
     assert (
         rig.replied("body.nack.reason") == [NackReason.NO_PACKET_BUFFER] + [NackReason.NO_RESOURCE] * refused
     )
@@ -121,7 +121,7 @@ async def requests_wait_for_a_lane_that_takes_no_verdict(dut):
     assert not rig.requests.idle
     rig.verdicts.stall = 0
     await rig.receive()
-    assert [verdict["place"] for verdict in rig.verdicts.items] == [1] * 25
+    assert [verdict["verdict.place"] for verdict in rig.verdicts.items] == [1] * 25
 
 
 @cocotb.test()

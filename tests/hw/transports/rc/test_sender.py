@@ -23,6 +23,7 @@ class Rig:
         rig.packets = bench.sink("packets")
         for qp in range(CONFIG.qps):
             await rig.set_qp(enabled=1, qp=qp)
+        bench.set("enabled", 1)
         return rig
 
     async def set_qp(self, *, enabled, qp=0):

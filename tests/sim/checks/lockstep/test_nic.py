@@ -39,7 +39,6 @@ LAYOUTS = {
         lane: layout({"overrun": 1, "no_buffer": 1, "crowded": 1, "time": 32})
         for lane in ("receive0", "receive1")
     },
-    "ledger": layout({"spare": 1}),
     "registers": layout({"address": 12, "data": 32}),
     "inbox": layout({"room": 1}),
     "health": layout({"qp": 2, "ev": 4, "penalty": 4, "bad": 1, "denied": 1, "doubt": 2}),
@@ -93,16 +92,16 @@ class TracedNic(RunningNic):
 
     @property
     def wake_tick(self):
-        wait = self.requester.qps[QP].ticks_until_visit(self.tick)
+        wait = self.owners["requester"].qps[QP].ticks_until_visit(self.tick)
         return None if wait is None else self.tick + wait
 
     def run(self, tick):
         self.tick = tick
         if self.wake_tick == tick:
-            self.requester.inputs["timer"][0].append(QP)
-        if self.endpoint.is_news(self.links_up):
-            self.endpoint.inputs["carrier"][0].append(None)
-            self.step(self.endpoint, "carrier", tick)
+            self.owners["requester"].inputs["timer"][0].append(QP)
+        if self.owners["endpoint"].is_news(self.links_up):
+            self.owners["endpoint"].inputs["carrier"][0].append(None)
+            self.step(self.owners["endpoint"], "carrier", tick)
         while choices := self.choices():
             self.step(*self.rng.choice(choices), tick)
 
@@ -113,7 +112,7 @@ class TracedNic(RunningNic):
             for source, (queue, _) in owner.inputs.items()
             if queue
             and (owner not in self.transmitters or source == "command")
-            and (owner is not self.ledger or self.ledger.ready)
+            and (owner is not self.owners["ledger"] or self.owners["ledger"].ready)
         ]
 
     def step(self, owner, source, tick):
@@ -126,8 +125,8 @@ class TracedNic(RunningNic):
         self.trace.append(("tap", owner.name, pack(owner.name, taken)))
         if row and (tap := f"{owner.name}_state") in LAYOUTS:
             self.trace.append(("tap", tap, shown(tap, row)))
-        while self.paths.written:
-            qp, ev, health = self.paths.written.popleft()
+        while self.owners["paths"].written:
+            qp, ev, health = self.owners["paths"].written.popleft()
             self.trace.append(("tap", "health", pack("health", {"qp": qp, "ev": ev, **health._asdict()})))
 
 

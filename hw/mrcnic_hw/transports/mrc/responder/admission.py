@@ -10,6 +10,7 @@ from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES
 from mrcnic_hw.descriptors import LENGTH_BITS
 from mrcnic_hw.lib.bits import floor_at_zero, ones_below
 from mrcnic_hw.lib.serial import before, between, distance
+from mrcnic_hw.messages import EntryKind
 from mrcnic_hw.protocol import (
     MIN_ACK_PACKET_BYTES,
     NOMINAL_HEADER_BYTES,
@@ -22,7 +23,6 @@ from mrcnic_hw.protocol import (
 )
 from mrcnic_hw.transports.mrc.responder.answers import Answers
 from mrcnic_hw.transports.mrc.responder.datapath import Datapath
-from mrcnic_hw.transports.mrc.responder.state import EntryKind
 
 _ONLY = (Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMMEDIATE)
 _LAST = (Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMMEDIATE)
@@ -101,7 +101,7 @@ class Admission:
         with m.State("REQUEST"):
             with_immediate = packet.opcode.matches(*WITH_IMMEDIATE)
             counted = Mux(packet.length < MIN_ACK_PACKET_BYTES, MIN_ACK_PACKET_BYTES, packet.length)
-            sound = request.known & request.permitted & ~packet.trimmed & ~packet.no_buffer & self._room
+            sound = request.permitted & ~packet.trimmed & ~packet.no_buffer & self._room
             m.d.sync += [
                 self._gap.eq(between(packet.psn, state.cack_psn)),
                 self._size.eq(packet.udp_length + NOMINAL_HEADER_BYTES),
@@ -142,11 +142,11 @@ class Admission:
         with m.State("JUDGE"):
             m.d.comb += d.verdicts.i.valid.eq(packet.held)
             m.next = "IDLE"
-            with m.If(~request.known | ~d.ready):
-                m.d.comb += d.count.rx_not_ready.eq(request.known)
-                with m.If(request.known & state.refused):
+            with m.If(~d.ready):
+                m.d.comb += d.count.rx_not_ready.eq(1)
+                with m.If(state.refused):
                     m.next = "REPEAT"
-                with m.Elif(request.known & (state.status == QpState.ERROR) & packet.opcode.matches(*WRITES)):
+                with m.Elif((state.status == QpState.ERROR) & packet.opcode.matches(*WRITES)):
                     self.answers.nack(NackReason.UNEXPECTED_EVENT)
             with m.Elif(packet.opcode == Opcode.PROBE):
                 self.answers.sack(ack=1)

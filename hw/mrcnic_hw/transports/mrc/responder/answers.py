@@ -5,9 +5,9 @@ from amaranth.lib import data, stream
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.lib.bits import floor_at_zero
+from mrcnic_hw.messages import EntryKind
 from mrcnic_hw.protocol import SACK_BITMAP_BITS, Opcode
 from mrcnic_hw.transports.mrc.responder.datapath import Datapath
-from mrcnic_hw.transports.mrc.responder.state import EntryKind
 
 
 def sack_offset(unsacked: Value, span: Value) -> Value:

@@ -4,19 +4,17 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import QP_CONTEXT, QP_TUNING, Op, QpState
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.owner import Owner
-from mrcnic_hw.messages import Command, Messages, argument, counters
+from mrcnic_hw.messages import Command, EntryKind, Messages, argument, counters
 from mrcnic_hw.transports.mrc.responder import state
 from mrcnic_hw.transports.mrc.responder.admission import Admission
 from mrcnic_hw.transports.mrc.responder.answers import Answers
 from mrcnic_hw.transports.mrc.responder.datapath import VERDICT_DEPTH, Datapath
-from mrcnic_hw.transports.mrc.responder.state import EntryKind
 
 SPARE = 3
 """Entries that the handler under way and the next can add to the verdicts before their level shows them."""
@@ -35,7 +33,6 @@ class Responder(wiring.Component):
     penalty : In
         The rcv_cwnd_pen for a packet that found its lane crowded.
     verdicts : Out
-        One stream per port.
     replies, entries, failures : Out
         SACKs and NACKs; the ledger's entries; and for the requester, the QPs that failed here.
     report : Out
@@ -63,9 +60,9 @@ class Responder(wiring.Component):
                 "penalty": In(7),
                 "doorbell": In(stream.Signature(messages.index)),
                 "requests": In(stream.Signature(messages.received_request)),
-                "verdicts": Out(stream.Signature(descriptors.verdict(config))).array(config.ports),
+                "verdicts": Out(stream.Signature(messages.routed_verdict)),
                 "replies": Out(stream.Signature(messages.routed_reply)),
-                "entries": Out(stream.Signature(state.entry(config))),
+                "entries": Out(stream.Signature(messages.entry)),
                 "failures": Out(stream.Signature(messages.qp)),
                 "report": Out(state.Report),
                 "count": counters(
@@ -88,10 +85,7 @@ class Responder(wiring.Component):
         d = Datapath(m, self._config, owner, self.count)
         m.d.comb += [*forward(d.entries.o, self.entries), *forward(d.failures.o, self.failures)]
         m.d.comb += self.busy.eq(owner.busy | ~d.entries.empty)
-        for port, lane in enumerate(self.verdicts):
-            m.d.comb += lane.payload.eq(d.verdicts.o.p.verdict)
-            with m.If(d.verdicts.o.valid & (d.verdicts.o.p.port == port)):
-                m.d.comb += [lane.valid.eq(1), d.verdicts.o.ready.eq(lane.ready)]
+        m.d.comb += forward(d.verdicts.o, self.verdicts)
 
         may_judge, room, penalty = Signal(), Signal(), Signal.like(self.penalty)
         m.d.sync += may_judge.eq(d.verdicts.level < VERDICT_DEPTH - SPARE)

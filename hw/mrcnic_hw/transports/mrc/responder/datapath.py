@@ -10,10 +10,8 @@ from mrcnic_hw.engine.bitmap import WORD_BITS, Bitmap
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
-from mrcnic_hw.messages import Messages
+from mrcnic_hw.messages import EntryKind, Messages
 from mrcnic_hw.protocol import PSN_BITS, Syndrome
-from mrcnic_hw.transports.mrc.responder import state
-from mrcnic_hw.transports.mrc.responder.state import EntryKind
 
 VERDICT_DEPTH = 16
 
@@ -34,8 +32,8 @@ class Datapath:
 
         m.submodules.bitmap = self.bitmap = Bitmap(config)
         m.submodules.stash = self.stash = Ram(Stashed, config.qps * config.immediates)
-        m.submodules.entries = self.entries = Fifo(state.entry(config), self.ledger_depth)
-        m.submodules.verdicts = self.verdicts = Fifo(state.routed_verdict(config), VERDICT_DEPTH)
+        m.submodules.entries = self.entries = Fifo(Messages(config).entry, self.ledger_depth)
+        m.submodules.verdicts = self.verdicts = Fifo(Messages(config).routed_verdict, VERDICT_DEPTH)
         m.submodules.failures = self.failures = Fifo(Messages(config).qp, config.qps)
 
         self.answer = Signal(self.entries.i.p.body.answer.shape(), name="answer", reset_less=True)

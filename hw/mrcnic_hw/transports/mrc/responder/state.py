@@ -1,10 +1,7 @@
-"""What the responder keeps for each QP, and what it enters in the ledger."""
-
-from enum import Enum
+"""What the responder keeps for each QP."""
 
 from amaranth.lib import data
 
-from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import QP_CONTEXT, QP_TUNING
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import INDEX_BITS
@@ -51,35 +48,3 @@ def state(config: NicConfig) -> data.StructLayout:
             "stashed": config.immediates,
         }
     )
-
-
-class EntryKind(Enum):
-    PLACED = 0
-    ANSWER = 1
-    COMPLETION = 2
-    RESET = 3
-    FAILED = 4
-    REPEAT = 5
-    """Send the QP's NAK again."""
-
-
-def entry(config: NicConfig) -> data.StructLayout:
-    answer = data.StructLayout(
-        {
-            "entropy": 32,
-            "psn": PSN_BITS,
-            "msn": 24,
-            "syndrome": 8,
-            "epoch": descriptors.EPOCH_BITS,
-            "port": range(config.ports),
-        }
-    )
-    completion = data.StructLayout(
-        {"immediate": 32, "length": 32, "index": INDEX_BITS, "flushed": 1, "cq": range(config.cqs)}
-    )
-    body = data.UnionLayout({"answer": answer, "completion": completion})
-    return data.StructLayout({"kind": EntryKind, "qp": range(config.qps), "body": body})
-
-
-def routed_verdict(config: NicConfig) -> data.StructLayout:
-    return data.StructLayout({"port": range(config.ports), "verdict": descriptors.verdict(config)})

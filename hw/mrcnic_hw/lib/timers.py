@@ -1,54 +1,61 @@
-"""The ACK timers (MRC 7.4.1), and the alarms for probes, pacing and the reorder window."""
+"""Deadlines for the rows of an owner's table."""
 
 from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.engine.requester.state import ALARM_BITS
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.serial import before
-from mrcnic_hw.messages import TIME_BITS, Messages
 
+TIME_BITS = 32
 SHORTEST_TIMEOUT_TICKS = 8
 
 
 class Timers(wiring.Component):
-    """A timeout and an alarm per QP, scanned at one a cycle whatever the load.
+    """A timeout (MRC 7.4.1) and an alarm per QP, scanned at one a cycle whatever the load.
 
     A deadline that has passed is offered as a visit within one round of the QPs. The scan waits while a visit
     is refused. It reads a row again if that was being written, which is never so two cycles running.
 
+    Parameters
+    ----------
+    alarm_bits
+        An alarm is less than half of what they can count away.
+    holds
+        How many things, other than a time, a QP can wait for.
+
     Members
     -------
+    enabled : In
+        Every QP must have had an update by then.
     updates : In
         If `timed`, a QP's timer runs from `start` for 8 << `exponent` ticks. It is also due at `alarm` if
-        `alarmed`, and at `ripe_at` if `ripening`.
+        `alarmed`, at `ripe_at` if `ripening`, and once bit `hold` of `holding` is low if it is `held`.
+    holding : In
     visits : Out
     running : Out
         Some timer may be armed. Falls within two rounds and three cycles after the last is stopped.
     """
 
-    def __init__(self, config: NicConfig) -> None:
-        self._qps = config.qps
-        update = data.StructLayout(
-            {"qp": range(config.qps), "timed": 1, "start": TIME_BITS, "exponent": 5}
-            | {"alarmed": 1, "alarm": ALARM_BITS, "ripening": 1, "ripe_at": ALARM_BITS}
-        )
+    def __init__(self, qps: int, alarm_bits: int, holds: int = 0) -> None:
+        self._qps = qps
+        kept = {"timed": 1, "alarmed": 1, "alarm": alarm_bits, "held": min(holds, 1), "hold": range(holds)}
+        self._row = data.StructLayout({"at": TIME_BITS, **kept})
+        update = {"qp": range(qps), "start": TIME_BITS, "exponent": 5, "ripening": 1, "ripe_at": alarm_bits}
         super().__init__(
             {
                 "enabled": In(1),
                 "time": In(TIME_BITS),
-                "updates": In(stream.Signature(update, always_ready=True)),
-                "visits": Out(stream.Signature(Messages(config).qp)),
+                "holding": In(holds),
+                "updates": In(stream.Signature(data.StructLayout(update | kept), always_ready=True)),
+                "visits": Out(stream.Signature(data.StructLayout({"qp": range(qps)}))),
                 "running": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        deadline = data.StructLayout({"timed": 1, "at": TIME_BITS, "alarmed": 1, "alarm": ALARM_BITS})
-        m.submodules.deadlines = deadlines = Ram(deadline, self._qps)
+        m.submodules.deadlines = deadlines = Ram(self._row, self._qps)
         found, written = deadlines.read_data, deadlines.write_data
 
         update, updating = Signal.like(self.updates.payload, reset_less=True), Signal()
@@ -60,18 +67,14 @@ class Timers(wiring.Component):
             ripens_first = update.ripening & (~update.alarmed | before(update.ripe_at, update.alarm))
             m.d.sync += [
                 deadlines.write_address.eq(update.qp),
-                written.timed.eq(update.timed),
+                *(written[name].eq(update[name]) for name in ("timed", "held", "hold")),
                 written.at.eq(update.start + timeout),
                 written.alarmed.eq(update.alarmed | update.ripening),
                 written.alarm.eq(Mux(ripens_first, update.ripe_at, update.alarm)),
             ]
 
-        row, read_row, read, armed_in_round = (
-            Signal(range(self._qps)),
-            Signal(range(self._qps)),
-            Signal(),
-            Signal(),
-        )
+        row, read_row = Signal(range(self._qps)), Signal(range(self._qps))
+        read, armed_in_round = Signal(), Signal()
         clash = deadlines.write_enable & (deadlines.write_address == row)
         m.d.comb += [deadlines.read_address.eq(row), deadlines.read_enable.eq(~self.visits.valid)]
         with m.If(self.visits.valid):
@@ -82,10 +85,11 @@ class Timers(wiring.Component):
                 m.d.sync += row.eq(row + 1)
                 with m.If(row == 0):
                     m.d.sync += [self.running.eq(armed_in_round), armed_in_round.eq(0)]
-            with m.If(read & (found.timed | found.alarmed)):
+            with m.If(read & (found.timed | found.alarmed | found.held)):
                 m.d.sync += [armed_in_round.eq(1), self.running.eq(1)]
-                rings = found.alarmed & ~before(self.time[:ALARM_BITS], found.alarm)
+                rings = found.alarmed & ~before(self.time[: len(found.alarm)], found.alarm)
+                rings |= found.held & ~self.holding.bit_select(found.hold, 1)
                 m.d.sync += self.visits.valid.eq(rings | found.timed & ~before(self.time, found.at))
-        with m.If(deadlines.write_enable & (written.timed | written.alarmed)):
+        with m.If(deadlines.write_enable & (written.timed | written.alarmed | written.held)):
             m.d.sync += [armed_in_round.eq(1), self.running.eq(1)]
         return m

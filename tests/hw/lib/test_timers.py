@@ -1,12 +1,10 @@
-from dataclasses import replace
-
 import cocotb
 
 from mrcnic_hw.engine.requester.state import ALARM_BITS
-from mrcnic_hw.engine.requester.timers import Timers
+from mrcnic_hw.lib.timers import Timers
 from mrcnic_hw.messages import PAUSE_BITS
 from tests.bench import Bench, simulate
-from tests.hw.owners import CONFIG, hold
+from tests.hw.owners import hold
 
 QPS = 8
 START = (1 << 32) - 5
@@ -88,5 +86,16 @@ async def running_falls_within_two_rounds_and_three_cycles_of_the_last_stop(dut)
     assert max(delays) == 2 * QPS + 3
 
 
+@cocotb.test()
+async def a_held_qp_is_visited_once_its_own_hold_ends(dut):
+    bench, updates, visits = await start(dut)
+    bench.set("holding", 0b1111)
+    updates.send({"qp": 5, "held": 1, "hold": 2})
+    await hold(bench, 4 * QPS, holding=0b0100)
+    assert bench.get("running") and not visits.items
+    await hold(bench, 2 * QPS, holding=0b1011)
+    assert {visit["qp"] for visit in visits.items} == {5}
+
+
 def test_timers():
-    simulate(Timers(replace(CONFIG, qps=QPS)), __name__)
+    simulate(Timers(QPS, ALARM_BITS, holds=4), __name__)

@@ -1,0 +1,173 @@
+"""The engine: the blocks that all transports share, and the junctions that join any number to them."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from amaranth.hdl import Module, ShapeLike, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import connect
+
+from mrcnic_hw.abi.commands import QP_CONTEXT, Op
+from mrcnic_hw.abi.config import TRANSPORTS, NicConfig
+from mrcnic_hw.assembly import Assembly, Concern, Surroundings, receive_side
+from mrcnic_hw.engine.dispatch import Dispatch
+from mrcnic_hw.engine.ledger import Ledger
+from mrcnic_hw.engine.replies import Replies
+from mrcnic_hw.engine.segmenter import Segmenter
+from mrcnic_hw.engine.sequencer import Sequencer
+from mrcnic_hw.engine.transport import Transport
+from mrcnic_hw.host.core import Host
+from mrcnic_hw.lanes.core import Lane
+from mrcnic_hw.lanes.sharing import gather, scatter
+from mrcnic_hw.lib.fifo import forward, queued
+from mrcnic_hw.lib.junctions import Merge, decode, steer
+from mrcnic_hw.messages import Messages, argument
+from mrcnic_hw.protocol import is_rc
+
+
+class Engine(Assembly):
+    """It takes its transports' blocks among its own. docs/architecture.md has the picture."""
+
+    def __init__(self, config: NicConfig, transports: Sequence[Transport]) -> None:
+        super().__init__(config)
+        self._transports, self._numbers = transports, range(len(transports))
+        self._named = Signal(self._numbers)
+        """The transport that `SET_QP` names. One alone needs no name."""
+        self._of_qp = Signal(data.ArrayLayout(len(self._named), config.qps), name="transport_of_qp")
+        """That with which each QP was last enabled."""
+        for position, transport in enumerate(transports):
+            self.blocks |= transport.blocks
+            for name, takes in transport.concerns.items():
+                self.concerns[name] = partial(self._concerns, position, takes)
+
+        messages = Messages(config)
+        self._merges: list[tuple[Merge, list[stream.Interface]]] = []
+        self._packets = self._merge("packets", messages.routed_packet, [t.packets for t in transports])
+        self._retirements = self._merge(
+            "retirements", messages.retire, [t.requester.retirements for t in transports]
+        )
+        self._answers = self._merge("replies", messages.routed_reply, [t.replies for t in transports])
+        self._events = self._merge("events", messages.event, [t.events for t in transports])
+        self._region_ports = [t.regions for t in transports if t.regions]
+        self.segmenter = self.add("segmenter", Segmenter(config))
+        self.dispatch = self.add("dispatch", Dispatch(config), receive_side(Op.SET_REGION))
+        self.sequencer = self.add("sequencer", Sequencer(config, len(transports)))
+        self.ledger = self.add("ledger", Ledger(config))
+        self.replies = self.add("replies", Replies(config))
+
+    def _merge(self, name: str, shape: ShapeLike, offered: list[stream.Interface | None]) -> stream.Interface:
+        sources = [source for source in offered if source]
+        merge = self.add(f"merged_{name}", Merge(f"merged_{name}", shape, len(sources)))
+        self._merges.append((merge, sources))
+        return merge.o
+
+    def _concerns(self, position: int, takes: Concern, command: data.View) -> Value:
+        """A `SET_QP` that disables a QP goes to every transport, so that all their tables get filled."""
+        named, own = (
+            decode(key, self._numbers)[position] for key in (self._named, self._serving(command.index))
+        )
+        return (
+            takes(command)
+            & (named | ~_enables(command))
+            & (own | ~command.op.matches(Op.FAIL_QP, Op.QUERY_QP))
+        )
+
+    def _serving(self, qp: Value) -> Value:
+        return self._of_qp[qp[: (self.config.qps - 1).bit_length()]] if len(self._named) else self._named
+
+    def join(self, m: Module, around: Surroundings, host: Host, lanes: Sequence[Lane]) -> None:
+        registers = around.registers
+        m.d.comb += [self.dispatch.fabric.eq(registers.fabric), self.replies.up.eq(around.usable)]
+        if self.config.roce:
+            m.d.comb += self.dispatch.qp_transport.eq(registers.qp_transport)
+            codes = [TRANSPORTS.index(name) for name in self.config.transports]
+            for number, is_named in enumerate(decode(registers.qp_transport.rc, codes)):
+                with m.If(is_named):
+                    m.d.comb += self._named.eq(number)
+        for merge, sources in self._merges:
+            m.d.comb += [forward(source, sink) for source, sink in zip(sources, merge.i, strict=True)]
+        self._join_transports(m, around, host)
+        self._join_shared_blocks(m, host)
+        self._join_lanes(m, lanes)
+
+    def follow(self, m: Module, command: stream.Interface, registers: wiring.PureInterface) -> None:
+        """Note each QP's transport, and have that of the QP last queried report."""
+        asked = Signal.like(self._named)
+        if len(asked):
+            with m.If(command.valid & _enables(command.p)):
+                m.d.sync += self._serving(command.p.index).eq(self._named)
+            with m.If(command.valid & (command.p.op == Op.QUERY_QP)):
+                m.d.sync += asked.eq(self._serving(command.p.index))
+        for transport, was_asked in zip(self._transports, decode(asked, self._numbers), strict=True):
+            with m.If(was_asked):
+                m.d.comb += transport.report(registers)
+
+    def _join_transports(self, m: Module, around: Surroundings, host: Host) -> None:
+        # Where lanes hold few packets, frames come too slowly for one kind to delay the other.
+        depth = 16 if self.config.lane_packets > 2 else 0
+        replies = queued(m, "reply_queue", self.dispatch.replies, depth)
+        m.d.comb += forward(
+            queued(m, "request_queue", self.dispatch.requests, depth), self.sequencer.requests
+        )
+        of_qps = (host.intake.posted, host.receive_doorbell, host.completions.overflow, self.ledger.unplaced)
+        for transport, sequenced, own_replies, posted, doorbell, overflow, unplaced in zip(
+            self._transports,
+            self.sequencer.responders,
+            steer(m, replies, is_rc(replies.p.opcode), self._numbers),
+            *(steer(m, source, self._serving(source.p.qp), self._numbers) for source in of_qps),
+            strict=True,
+        ):
+            requester, responder = transport.requester, transport.responder
+            transport.join(m, around)
+            connect(m, host.intake.outline, requester.outlines)
+            connect(m, posted, requester.posted)
+            connect(m, own_replies, requester.replies)
+            connect(m, doorbell, responder.doorbell)
+            connect(m, overflow, responder.overflow)
+            connect(m, unplaced, responder.unplaced)
+            connect(m, sequenced.requests, responder.requests)
+            connect(m, responder.verdicts, sequenced.verdicts)
+            connect(m, responder.entries, sequenced.entries)
+            if transport.endpoint:
+                connect(m, self.dispatch.endpoint, transport.endpoint.packets)
+                connect(m, transport.endpoint.events, host.completions.endpoint)
+
+    def _join_shared_blocks(self, m: Module, host: Host) -> None:
+        connect(m, host.intake.store, self.segmenter.store)
+        connect(m, self._packets, self.segmenter.packets)
+        connect(m, self._retirements, host.completer.retire)
+        connect(m, self._events, host.completions.paths)
+        connect(m, self._answers, self.replies.responder)
+        connect(m, self.dispatch.nacks, self.replies.dispatch)
+        connect(m, self.sequencer.entries, self.ledger.entries)
+        connect(m, self.ledger.replies, self.replies.ledger)
+        connect(m, self.ledger.completions, host.completions.receive)
+
+    def _join_lanes(self, m: Module, lanes: Sequence[Lane]) -> None:
+        dispatch, verdicts = self.dispatch, self.sequencer.verdicts
+        for lane in lanes:
+            transmit, receive, judged, own = lane.transmit, lane.receive, lane.discards.judged, lane.own
+            gather(m, self.segmenter.requests[own], transmit.requests)
+            gather(m, self.replies.lanes[own], transmit.replies)
+            gather(m, dispatch.fates[own], lane.discards.fates)
+            scatter(m, receive.packets, receive.port, dispatch.packets[own])
+            scatter(m, receive.written, None, self.ledger.written[own])
+            m.d.comb += [
+                self.replies.crowded[own].eq(transmit.crowded.replicate(len(lane.ports))),
+                dispatch.brimming[own].eq(receive.brimming.replicate(len(lane.ports))),
+                judged.payload.eq(verdicts.p.verdict),
+            ]
+            with m.If(verdicts.valid & (len(lanes) == 1 or verdicts.p.port.matches(*lane.ports))):
+                m.d.comb += [judged.valid.eq(1), verdicts.ready.eq(judged.ready)]
+            for endpoint in filter(None, (transport.endpoint for transport in self._transports)):
+                gather(m, endpoint.lanes[own], transmit.endpoint)
+            for takes_back in sorted({transport.takes_back for transport in self._transports}):
+                source = transmit.returned if takes_back else transmit.read_errors
+                alike = [transport for transport in self._transports if transport.takes_back == takes_back]
+                parts = steer(m, source, self._serving(source.p.qp), [*map(self._transports.index, alike)])
+                for transport, part in zip(alike, parts, strict=True):
+                    scatter(m, part, part.p.port, transport.unsent[own])
+
+
+def _enables(command: data.View) -> Value:
+    return (command.op == Op.SET_QP) & argument(command, QP_CONTEXT).enabled

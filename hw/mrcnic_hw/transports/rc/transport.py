@@ -1,0 +1,47 @@
+"""RoCEv2 RC as the engine sees it."""
+
+from amaranth.hdl import Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import connect
+
+from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.assembly import Surroundings, receive_side, send_side
+from mrcnic_hw.congestion.dcqcn import Dcqcn
+from mrcnic_hw.engine.transport import Transport
+from mrcnic_hw.transports.rc.receiver import RcReceiver
+from mrcnic_hw.transports.rc.sender import RcSender
+
+
+class Rc(Transport):
+    """One path for each QP, and go-back-N. Every reply waits in the ledger."""
+
+    takes_back = True
+
+    def __init__(self, config: NicConfig) -> None:
+        super().__init__(config)
+        self.requester = self.add("rc_sender", RcSender(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
+        self.congestion = self.add("dcqcn", Dcqcn(config), send_side())
+        self.responder = self.add(
+            "rc_receiver", RcReceiver(config), receive_side(Op.FAIL_QP, Op.QUERY_QP, Op.SET_REGION)
+        )
+        self.packets, self.unsent = self.requester.packets, self.requester.returned
+
+    def join(self, m: Module, around: Surroundings) -> None:
+        super().join(m, around)
+        registers, requester, responder = around.registers, self.requester, self.responder
+        connect(m, requester.signals, self.congestion.signals)
+        connect(m, self.congestion.limits, requester.limits)
+        m.d.comb += [
+            *(block.time.eq(around.time) for block in (requester, self.congestion, responder)),
+            *(block.qp_transport.eq(registers.qp_transport) for block in (requester, responder)),
+            requester.enabled.eq(registers.control.enabled),
+            requester.room.eq(around.room),
+            requester.paused.eq(around.paused),
+            self.congestion.dcqcn.eq(registers.dcqcn),
+            responder.roce.eq(registers.roce),
+            registers.roce_report.built.eq(1),
+        ]
+
+    def report(self, registers: wiring.PureInterface) -> list:
+        return [*super().report(registers), registers.roce_report.rate.eq(self.requester.rate)]

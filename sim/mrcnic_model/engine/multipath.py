@@ -1,0 +1,72 @@
+"""A transport that sprays its packets: the requester and the paths, and how they run by themselves."""
+
+from collections.abc import Sequence
+
+from mrcnic_hw.abi.commands import Op
+from mrcnic_model.assembly import send_side
+from mrcnic_model.lanes.transmit import Transmitter
+from mrcnic_model.lib.owner import Queue, Sampled, Shared
+
+from .paths import Paths
+from .reach import Reach
+from .requester import Requester
+from .transport import Transport
+
+_PACKETS_AHEAD = 2
+"""The requester takes no turn while this many of its packets wait for a port."""
+
+
+def _room(lanes: Sequence[Transmitter]) -> int:
+    return sum(lane.has_room << port for port, lane in enumerate(lanes))
+
+
+class Multipath(Transport):
+    """A subclass adds a responder and congestion control."""
+
+    outputs = (*Transport.outputs, "replies", "events")
+    requester: Requester
+
+    def __init__(self, shared: Shared, *, packets: Queue, retirements: Queue, events: Queue) -> None:
+        super().__init__()
+        self.requester = self.add(Requester(shared, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP))
+        self.paths = self.add(Paths(shared, packets, events), send_side(Op.SET_EV, Op.DENY_EV, Op.QUERY_EV))
+        self.gated = {("requester", "turn"), ("paths", "packet")}
+        self._turns, self._packets = shared.queues["requester", "turn"], shared.queues["paths", "packet"]
+        self._reach = Reach()
+
+    def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+        if self._packets and self._route(sampled, lanes):
+            return True
+        return bool(self._turns) and len(self._packets) < _PACKETS_AHEAD and self._take_turn(sampled, lanes)
+
+    def _route(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+        """Have the paths take the next packet, unless they must wait for room."""
+        up, room, request = sampled.up, 0, self._packets[0]
+        for port, lane in enumerate(lanes):
+            if lane.is_overfull:
+                return False
+            room |= lane.has_room << port
+        self._reach.note_room(room)
+        if up and not room & up:
+            return False
+        self.paths.step("packet", Sampled(sampled.time, room, up, overfilled=self._reach.overfilled))
+        if request.probe_id is None and not self.paths.is_stale(request):
+            self._reach.overfilled |= 1 << request.port & ~room
+        return True
+
+    def _take_turn(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+        """Give a turn to the first QP that can use one. Those before it go to the back."""
+        if len(lanes) == 1:
+            self.requester.step("turn", sampled)
+            return True
+        if self._reach.overfilled:
+            self._reach.note_room(_room(lanes))
+        for _ in range(len(self._turns)):
+            qp = self._turns[0]
+            own = self.paths.qps[qp].reach & sampled.up
+            room = self._reach.may_send(qp, own, sampled.up)
+            self.requester.step("turn", sampled if room else Sampled(sampled.time, room=0))
+            self._reach.note_turn(qp, own, refused=not room and self.requester.qps[qp].listed)
+            if room:
+                return True
+        return False

@@ -1,0 +1,32 @@
+"""What the engine asks of a transport. docs/transports.md says how to write one."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from mrcnic_model.assembly import Assembly
+from mrcnic_model.lanes.transmit import Transmitter
+from mrcnic_model.lib.owner import Owner, Sampled
+
+
+class Transport(Assembly):
+    """It is made from the `Shared` and, by keyword, a queue for each of its `outputs`.
+
+    Of the commands that an owner asks for, it is spared those that enable, fail or query another's QP.
+    """
+
+    outputs: ClassVar[tuple[str, ...]] = ("packets", "retirements", "entries")
+    """It may also have `replies`, which need not wait in the ledger, and `events`."""
+
+    requester: Owner
+    """With the sources `posted`, `reply` and `lane`."""
+    responder: Owner
+    """With the sources `request`, `doorbell`, `overflow` and `unplaced`."""
+    gated: set[tuple[str, str]]
+    """The owners and sources whose inputs wait for room. A NIC that runs by itself leaves them to `send`."""
+
+    def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+        """Take one gated input, if any can be taken."""
+        raise NotImplementedError
+
+    def watch_ports(self, links_up: int) -> None:
+        """A NIC that runs by itself calls this whenever a carrier or a pause may have changed."""

@@ -1,0 +1,22 @@
+"""The retiring of send WQEs."""
+
+from mrcnic_hw.abi.rings import Status
+from mrcnic_model.lib.owner import Owner, Sampled
+from mrcnic_model.lib.serial import MSN_MASK
+from mrcnic_model.messages import Completion, Retirement
+
+
+class Completer(Owner):
+    """Completes the WQEs of a range that are signaled or failed, and then frees the range."""
+
+    KIND = "completer"
+
+    def on_retire(self, retired: Retirement, _: Sampled) -> None:
+        shared, (qp, cq, msn, end, status) = self._shared, retired
+        while msn != end:
+            if status != Status.OK or shared.wqe(qp, msn).fields.signaled:
+                shared.queues["completions", "send"].append(
+                    Completion(cq % self._config.cqs, qp, msn, status)
+                )
+            msn, status = msn + 1 & MSN_MASK, Status.OK if status == Status.OK else Status.FLUSHED
+        shared.queues["fetcher", "freed"].append((qp, end))

@@ -1,0 +1,46 @@
+"""RoCEv2 RC as the engine sees it."""
+
+from collections.abc import Sequence
+
+from mrcnic_hw.abi.commands import Op
+from mrcnic_model.assembly import receive_side, send_side
+from mrcnic_model.congestion.dcqcn import Dcqcn
+from mrcnic_model.engine.transport import Transport
+from mrcnic_model.lanes.transmit import Transmitter
+from mrcnic_model.lib.junctions import Merge
+from mrcnic_model.lib.owner import Queue, Sampled, Shared
+
+from .receiver import RcReceiver
+from .sender import RcSender
+
+
+class Rc(Transport):
+    """One path for each QP, and go-back-N. Every reply waits in the ledger."""
+
+    requester: RcSender
+
+    def __init__(self, shared: Shared, *, packets: Queue, retirements: Queue, entries: Queue) -> None:
+        super().__init__()
+        turns = self.add(Merge(shared, "rc_turns", shared.queues["rc_sender", "turn"], shared.config.ports))
+        self.requester = self.add(
+            RcSender(shared, turns.queues, packets, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP)
+        )
+        self.add(Dcqcn(shared), send_side())
+        self.responder = self.add(
+            RcReceiver(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP, Op.SET_REGION)
+        )
+        self.gated = {("rc_sender", "turn"), *(("rc_turns", source) for source in turns.sources)}
+        self._turns, self._shared, self._paused = turns.queues, shared, list(shared.paused)
+
+    def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+        """Give a turn to the first QP that waits for a port with room."""
+        for turns, lane in zip(self._turns, lanes, strict=True):
+            if turns and lane.has_room:
+                self.requester.on_turn(turns.popleft(), sampled)
+                return True
+        return False
+
+    def watch_ports(self, links_up: int) -> None:
+        if self._paused != self._shared.paused:
+            self._paused = list(self._shared.paused)
+            self.requester.rearmed.update(self.requester.qps)

@@ -1,0 +1,8 @@
+"""The transports that a configuration can list."""
+
+from mrcnic_model.engine.transport import Transport
+
+from .mrc.transport import Mrc
+from .rc.transport import Rc
+
+TRANSPORT_CLASSES: dict[str, type[Transport]] = {"mrc": Mrc, "rc": Rc}

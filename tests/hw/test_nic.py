@@ -1,0 +1,44 @@
+"""How the NIC's top is put together."""
+
+from dataclasses import replace
+
+import pytest
+from amaranth.hdl import Fragment, Signal, Value
+from amaranth.hdl._ast import SignalSet
+from amaranth.lib.wiring import In
+
+from mrcnic_hw.abi.config import PROFILES
+from mrcnic_hw.nic import Nic
+
+NARROW = PROFILES["ecp5"]
+CONFIGS = {
+    "mrc": NARROW,
+    "both": replace(NARROW, roce=1, lane_ports=1, vlan=1, passthrough_bytes=2048),
+    "rc": replace(NARROW, roce=1, mrc=0),
+}
+UNSHARED = {"transmit.backed_up", "receive.ended"}
+NO_PASS_THROUGH = {"edge.judged", "edge.foreign", "edge.from_host", "edge.to_host"}
+LEFT_OPEN = {
+    "mrc": NO_PASS_THROUGH,
+    "both": UNSHARED,
+    "rc": NO_PASS_THROUGH | {"transmit.endpoint", "transmit.read_errors", "completions.endpoint"},
+}
+
+
+def open_inputs(nic):
+    """The blocks' members with an input that the top does not drive, but for those that may be left."""
+    driven = SignalSet()
+    for statements in Fragment.get(nic, None).statements.values():
+        driven |= statements._lhs_signals()
+    return {
+        f"{name.rstrip('0123456789')}.{path[0]}"
+        for name, block in nic._blocks.items()
+        for path, member, value in block.signature.flatten(block)
+        if member.flow == In and isinstance(signal := Value.cast(value), Signal)
+        if len(signal) and signal not in driven and path != ("allowed",)
+    }
+
+
+@pytest.mark.parametrize("transports", CONFIGS)
+def test_no_input_of_a_block_is_forgotten(transports):
+    assert open_inputs(Nic(CONFIGS[transports])) == LEFT_OPEN[transports]
