@@ -9,6 +9,7 @@ from random import Random
 
 from mrcnic.backends.rtl import RtlSimulation
 from mrcnic.backends.rtl.trace import checker_for
+from mrcnic.checks import CHECK_FAILURES
 from mrcnic.errors import DesignError
 from mrcnic.scenario.routing import controller_for
 from mrcnic_firmware import CqOverflow, DriverError, EventsLost, QpOptions, Write
@@ -18,7 +19,6 @@ from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import nic_registers
 from mrcnic_hw.abi.switch import switch_registers
-from mrcnic_model.mismatch import Mismatch
 
 from . import chores, sabotage
 from .connection import Connection
@@ -53,7 +53,7 @@ def run_case(bench, number, *, builder=None, start=RtlSimulation):
     try:
         with closing(start(draw_setup(random, mix), builder=builder, make_checker=case.watch)) as simulation:
             case.run(simulation)
-    except (BrokenPromise, Mismatch, DesignError, DriverError) as error:
+    except (BrokenPromise, *CHECK_FAILURES, DesignError, DriverError) as error:
         raise CaseFailed(
             f"case {number} on {bench.name} ({mix}) failed: {error}\n"
             f"Repeat it with: python -m tests.campaign case {bench.name} {number}"

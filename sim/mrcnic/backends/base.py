@@ -124,7 +124,7 @@ class Statistics:
 
 
 class Simulation(Protocol):
-    """A running network. Under `Setup.check` any call may raise `mrcnic_model.mismatch.Mismatch`."""
+    """A running network. Under `Setup.check` any call may raise one of `mrcnic.checks.CHECK_FAILURES`."""
 
     @property
     def hosts(self) -> Sequence[Host]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mrcnic.backends.base import Simulation
 from mrcnic.capture.pcap import capture_path
+from mrcnic.checks import CHECK_FAILURES, problem_of
 from mrcnic.congestion import Factory, QpInfo
 from mrcnic.errors import DesignError, InputError
 from mrcnic.files import drafting, prepare_folder
@@ -24,7 +25,6 @@ from mrcnic.run.timeline import timeline
 from mrcnic.run.traffic import Progress, Traffic
 from mrcnic.scenario import Plan, ideal_us
 from mrcnic_firmware import DriverError
-from mrcnic_model.mismatch import Mismatch
 
 PROGRESS_INTERVAL_S = 0.1
 
@@ -110,10 +110,10 @@ def _qp_info(plan: Plan) -> QpInfo:
 def _noting_failure(results: Results) -> Iterator[None]:
     try:
         yield
-    except Mismatch as mismatch:
+    except CHECK_FAILURES as mismatch:
         if results.mismatch is None:
             results.mismatch = mismatch
-            results.problems.append(f"the RTL and the model differ at {mismatch}")
+            results.problems.append(problem_of(mismatch))
     except DesignError as error:
         results.problems.append(f"the RTL broke a bus rule: {error}")
     except DriverError as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from mrcnic.checks.pins.violation import Violation
 from mrcnic.files import write_whole
 from mrcnic.run.history import EventRecord
 from mrcnic.run.jobs import JobResult
@@ -91,7 +92,7 @@ class Results:
     frames_lost: int = 0
     """To faults."""
     checked_events: int | None = None
-    mismatch: Mismatch | None = None
+    mismatch: Mismatch | Violation | None = None
     stuck: list[StuckQp] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """Every reason why the run is not `ok`."""

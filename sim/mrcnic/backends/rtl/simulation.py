@@ -21,12 +21,14 @@ from mrcnic.backends.rtl.recorder import add_recorder, take_tracks
 from mrcnic.backends.rtl.tools import BuildError, find_verilator, processors
 from mrcnic.backends.rtl.trace import Kind, checker_for, feed, pin_levels, records
 from mrcnic.capture.pcap import PcapWriter, capture_path
+from mrcnic.checks import CHECK_FAILURES
+from mrcnic.checks.pins.adapter import Adapter, described
+from mrcnic.checks.pins.monitor import Monitor
 from mrcnic.network import Endpoint, FaultKind
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.export import Pinout
-from mrcnic_model.mismatch import Mismatch
 
 Config = NicConfig | SwitchConfig
 
@@ -80,6 +82,7 @@ class RtlSimulation:
         self._completed = (ctypes.c_int * setup.network.hosts)()
         self._random = random.Random(setup.seed)
         self._checkers: dict[int, Any] = {}
+        self._monitors: dict[int, Adapter] = {}
         self._make_checker = make_checker
         self._checking = setup.check
         self._captures: dict[Endpoint, PcapWriter] = {}
@@ -139,7 +142,7 @@ class RtlSimulation:
         settled = self._run(Goal.QUIET, self._cycle_at(self.now_ns + limit_ns))
         self._drain()
         if settled and self._checking:
-            for checker in self._checkers.values():
+            for checker in (*self._checkers.values(), *self._monitors.values()):
                 checker.finish()
         return settled
 
@@ -211,6 +214,8 @@ class RtlSimulation:
             self._captures[Endpoint(node, port)] = PcapWriter(capture_path(setup.out_dir, node, port))
         if setup.check:
             self._checkers[node] = self._make_checker(name, config, pinout)
+            if isinstance(config, NicConfig):
+                self._monitors[node] = Adapter(Monitor(described(name, config, self._period_ns)), config)
             for tap in pinout.taps.values():
                 self._fabric.add_tap(self._slots[node], str(tap.valid).encode(), tap.payload[0].encode())
 
@@ -263,9 +268,10 @@ class RtlSimulation:
             trace = self._fabric.trace(self._slots[node], capture=False)
             if self._checking:
                 try:
-                    feed(checker, list(self._pinouts[node].taps), trace)
-                except Mismatch:
-                    # The model cannot follow any further, but the fabric can still be asked about its state.
+                    see = self._monitors[node].see if node in self._monitors else id
+                    feed(checker, see, list(self._pinouts[node].taps), trace)
+                except CHECK_FAILURES:
+                    # The checks cannot follow any further, but the fabric can still be asked about its state.
                     self._checking = False
                     raise
 

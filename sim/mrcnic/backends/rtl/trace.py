@@ -1,10 +1,14 @@
 """Handing what the harness recorded to checkers and capture files."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any
 
+from mrcnic.checks.lockstep.nic import NicChecker
+from mrcnic.checks.lockstep.switch import SwitchChecker
+from mrcnic.checks.pins import events
+from mrcnic.checks.pins.adapter import RING_BUS, RegisterAnswer, RegisterWrite
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.export import Pinout
@@ -21,6 +25,9 @@ class Kind(IntEnum):
     MEMORY_WRITE = 4
     CAPTURE = 5
     PINS = 6
+    REGISTER = 7
+    ANSWER = 8
+    CLOCK = 9
 
 
 def records(trace: bytes) -> Iterator[tuple[int, int, bool, int, int, bytes]]:
@@ -34,33 +41,42 @@ def records(trace: bytes) -> Iterator[tuple[int, int, bool, int, int, bytes]]:
 
 
 def checker_for(name: str, config: NicConfig | SwitchConfig, pinout: Pinout) -> Any:
-    from mrcnic.checks.lockstep.nic import NicChecker
-    from mrcnic.checks.lockstep.switch import SwitchChecker
-
     layouts = {tap: channel.layout for tap, channel in pinout.taps.items()}
     if isinstance(config, NicConfig):
         return NicChecker(name, config, layouts)
     return SwitchChecker(name, config, layouts)
 
 
-def feed(checker: Any, tap_names: list[str], trace: bytes) -> None:
-    """A packet makes twenty records, so this loop reads them itself and looks nothing up twice."""
+def feed(checker: Any, see: Callable[[Any], None], tap_names: list[str], trace: bytes) -> None:
+    """To the lock step's checker, and what the pins show to the monitor's `see` too.
+
+    A packet makes twenty records, so this loop reads them itself and looks nothing up twice.
+    """
     read_header, header_bytes, number_in = _HEADER.unpack_from, _HEADER.size, int.from_bytes
-    tap, frame_in, frame_out, read = map(int, (Kind.TAP, Kind.FRAME_IN, Kind.FRAME_OUT, Kind.MEMORY_READ))
+    tap, frame_in, frame_out, read, write, _, _, register, answer, _ = map(int, Kind)
     end, size = 0, len(trace)
     while end < size:
         cycle, kind, error, index, length, address = read_header(trace, end)
         start = end + header_bytes
         end = start + length
+        contents = trace[start:end]
         if kind == tap:
-            checker.tap(cycle, tap_names[index], number_in(trace[start:end], "little"))
+            checker.tap(cycle, tap_names[index], number_in(contents, "little"))
         elif kind == frame_in:
-            checker.frame_in(cycle, index, trace[start:end])
+            checker.frame_in(cycle, index, contents)
+            see(events.FrameIn(cycle, index, contents))
         elif kind == frame_out:
-            checker.frame_out(cycle, index, trace[start:end])
-        else:
+            checker.frame_out(cycle, index, contents)
+            see(events.FrameOut(cycle, index, contents))
+        elif kind in (read, write):
             access = checker.memory_read if kind == read else checker.memory_write
-            access(cycle, None if index == RING_MASTER else index, address, trace[start:end], error)
+            access(cycle, None if index == RING_MASTER else index, address, contents, error)
+            event = events.MemoryRead if kind == read else events.MemoryWrite
+            see(event(cycle, RING_BUS if index == RING_MASTER else index, address, contents, error))
+        elif kind == register:
+            see(RegisterWrite(cycle, *divmod(address, 1 << 32)))
+        else:
+            see(RegisterAnswer(cycle) if kind == answer else events.Clock(cycle, address, error))
 
 
 def pin_levels(pinout: Pinout, contents: bytes) -> dict[str, int]:

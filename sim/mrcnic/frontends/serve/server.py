@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 
+from mrcnic.checks import CHECK_FAILURES, problem_of
 from mrcnic.errors import DesignError, InputError
 from mrcnic.files import prepare_folder
 from mrcnic.frontends.serve.client import Client
@@ -18,7 +19,6 @@ from mrcnic.frontends.serve.sockets import listening
 from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
 from mrcnic.scenario import Plan
 from mrcnic_firmware import DriverError
-from mrcnic_model.mismatch import Mismatch
 
 MAX_CLIENTS = 256
 
@@ -54,8 +54,8 @@ def serve(
                 f"Stopped after {simulation.now_ns / 1000:,.1f} us at an assumed {plan.clock_mhz:g} MHz. "
                 f"Faults took {statistics.frames_lost:,} frames{checked}."
             )
-    except Mismatch as mismatch:
-        return f"the RTL and the model differ at {mismatch}"
+    except CHECK_FAILURES as mismatch:
+        return problem_of(mismatch)
     except DesignError as error:
         return f"the RTL broke a bus rule: {error}"
     except DriverError as error:

@@ -3,12 +3,13 @@
 
 #include <deque>
 
-#include "model.h"
+#include "trace.h"
 
 class RegisterMaster {
 public:
-    explicit RegisterMaster(const Model& model)
-        : write_address_(model, "aw", "addr"),
+    RegisterMaster(const Model& model, Trace* checks)
+        : checks_(checks),
+          write_address_(model, "aw", "addr"),
           write_data_(model, "w", "data"),
           written_(model, "b", "resp"),
           read_address_(model, "ar", "addr"),
@@ -31,6 +32,8 @@ public:
             const Access& access = accesses_.front();
             (access.is_write ? write_address_ : read_address_).offer(access.address);
             if (access.is_write) write_data_.offer(access.value);
+            uint64_t both = uint64_t{access.address} << 32 | access.value;
+            if (access.is_write && checks_) checks_->add({cycle, Kind::REGISTER, false, 0, 0, both});
             begun_ = true;
             began_ = cycle;
         }
@@ -39,11 +42,12 @@ public:
                 channel->valid.drive(channel->offering);
     }
 
-    bool observe() {
+    bool observe(Cycle cycle) {
         if (!begun_) return false;
         for (Channel* channel : {&write_address_, &write_data_, &read_address_})
             channel->offering &= !channel->ready.high();
         if (read_data_.valid.high()) value_read = read_data_.payload.get();
+        if (written_.valid.high() && checks_) checks_->add({cycle, Kind::ANSWER});
         if (read_data_.valid.high() || written_.valid.high()) {
             accesses_.pop_front();
             begun_ = false;
@@ -76,6 +80,7 @@ private:
         bool offering = false;
     };
 
+    Trace* checks_;
     Channel write_address_, write_data_, written_, read_address_, read_data_;
     std::deque<Access> accesses_;
     bool begun_ = false;

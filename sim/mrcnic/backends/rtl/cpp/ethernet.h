@@ -51,6 +51,7 @@ public:
     bool observe(Cycle cycle) {
         if (in_.valid.high() && !taken_.high())
             throw std::runtime_error(std::string(taken_.name) + " is low, and a wire cannot wait: raise nic.clock_mhz");
+        refused_from = out_.valid.high() && !ready_.high() ? std::min(refused_from, cycle) : NEVER;
         if (out_.valid.high() && ready_.high()) {
             Beat beat = take_beat();
             if (outgoing_) outgoing_->send(cycle, beat);
@@ -61,6 +62,7 @@ public:
 
     bool dark = false;      // Without carrier, whatever the link's faults say.
     bool refusing = false;  // `tready` is held low.
+    Cycle refused_from = NEVER;
 
 private:
     struct Stream {

@@ -54,6 +54,7 @@ public:
         for (size_t port = 0; port < ports.size(); ++port) up |= ports[port].carrier(cycle) << port;
         carrier_changed_ = up != link_up_.get();
         link_up_.set(up);
+        disturbed_ |= carrier_changed_ || !up || epoch_.since(cycle) < 0;
         for (AxiWrites& bus : writes_) bus.drive(cycle);
         for (AxiReads& bus : reads_) bus.drive(cycle);
     }
@@ -65,13 +66,26 @@ public:
         return moving;
     }
 
+    // The monitor's `Clock`, at the start of a cycle.
+    void tell_time(Cycle cycle, const std::vector<EthernetPort>& ports, Trace& checks) {
+        for (const EthernetPort& port : ports)
+            disturbed_ |= port.refused_from < cycle - REFUSAL_NS / options_.period_ns;
+        if (cycle < next_clock_) return;
+        checks.add({cycle, Kind::CLOCK, std::exchange(disturbed_, false), 0, 0, busy_cycles});
+        next_clock_ = cycle + CLOCK_CYCLES;
+    }
+
     Memory memory;
+    uint64_t busy_cycles = 0;
 
 private:
+    static constexpr Cycle CLOCK_CYCLES = 256, REFUSAL_NS = 100;
+
     const Epoch& epoch_;
     HostOptions options_;
     Pin time_, link_up_;
-    bool carrier_changed_ = false;
+    bool carrier_changed_ = false, disturbed_ = false;
+    Cycle next_clock_ = 0;
     std::deque<AxiReads> reads_;
     std::deque<AxiWrites> writes_;
 };

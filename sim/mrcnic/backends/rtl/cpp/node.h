@@ -22,11 +22,12 @@ public:
           bell(bell),
           model(reset(
               options.create(options.seed, options.wave_path, std::llround(host_options.period_ns * 1000)))),
-          registers(*model),
+          registers(*model, options.check && options.is_host ? &checks : nullptr),
           checks(backlog),
           capture(backlog),
           idle_(model->pin("idle")),
-          record_pins_(options.record_pins) {
+          record_pins_(options.record_pins),
+          monitored_(options.check && options.is_host) {
         Trace* checking = options.check ? &checks : nullptr;
         for (int port = 0; port < options.ports; ++port)
             ports.emplace_back(*model, port, bell, checking, options.capture ? &capture : nullptr);
@@ -106,6 +107,7 @@ private:
 
     void step(Cycle cycle) {
         last_cycle = cycle;
+        if (monitored_) host->tell_time(cycle, ports, checks);
         registers.drive(cycle);
         for (EthernetPort& port : ports) port.drive(cycle);
         if (host) host->drive(cycle, ports);
@@ -119,9 +121,10 @@ private:
             if (const Tap& tap = taps_[index]; tap.valid.high())
                 checks.add({cycle, Kind::TAP, false, index}, tap.data.bytes, tap.data.size);
         if (recorder) recorder->observe(cycle);
-        bool moving = registers.observe();
+        bool moving = registers.observe(cycle);
         for (EthernetPort& port : ports) moving |= port.observe(cycle);
         if (host) moving |= host->observe(cycle);
+        if (monitored_) host->busy_cycles += moving || host->next_event() != NEVER;
         quiet_cycles_ = moving || !idle_.high() ? 0 : std::min(quiet_cycles_ + 1, LINGER_CYCLES);
         if (record_pins_) record_pins(cycle);
     }
@@ -143,7 +146,7 @@ private:
 
     Pin idle_;
     std::optional<Pin> switch_link_up_;  // A NIC's is driven by its host.
-    bool record_pins_;
+    bool record_pins_, monitored_;
     std::vector<Tap> taps_;
     int quiet_cycles_ = 0;
 };

@@ -14,7 +14,7 @@ struct Contents {
     bool whole = false;
 };
 
-enum class Kind : uint8_t { TAP, FRAME_IN, FRAME_OUT, MEMORY_READ, MEMORY_WRITE, CAPTURE, PINS };
+enum class Kind : uint8_t { TAP, FRAME_IN, FRAME_OUT, MEMORY_READ, MEMORY_WRITE, CAPTURE, PINS, REGISTER, ANSWER, CLOCK };
 
 // `trace.py` reads this layout.
 struct RecordHeader {
@@ -31,7 +31,7 @@ public:
     // `backlog` counts the bytes that all traces hold.
     explicit Trace(size_t& backlog) : backlog_(backlog) {}
 
-    void add(RecordHeader header, const uint8_t* bytes, size_t length) {
+    void add(RecordHeader header, const uint8_t* bytes = nullptr, size_t length = 0) {
         if (held_.empty())
             append(header, bytes, length);
         else

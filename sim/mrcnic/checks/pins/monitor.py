@@ -1,0 +1,229 @@
+"""Follows one NIC's events, and hands each to the rules of the QP that it concerns."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from math import inf
+from typing import Any
+
+from mrcnic_model import wire
+
+from . import events
+from .deadlines import Timeline
+from .frames import Arrival, read
+from .memory import Memory
+from .mrc import MRC
+from .rc import RC
+from .requester import Requester
+from .responder import Responder
+from .transport import Transport
+from .violation import Breach, Rule, Violation
+
+TRANSPORTS = {"mrc": MRC, "rc": RC}
+_FORMER_LIVES = 64
+
+
+@dataclass(eq=False)
+class _Life:
+    """A QP from RTR until its reset."""
+
+    qp: events.ReadyToReceive
+    transport: Transport
+    responder: Responder
+    requester: Requester | None = None
+    timed: bool = True
+    """Otherwise its work may rightly end unseen, or its frames cannot be told from another QP's."""
+
+    @property
+    def peer(self) -> tuple[bytes, int]:
+        return self.qp.peer_address, self.qp.peer_number
+
+
+class Monitor:
+    """Call `see` with each event. It raises `Violation` at the first that breaks a rule.
+
+    It keeps only what is in flight, and a few bytes for each packet that was cut off by a reset or forged.
+    """
+
+    def __init__(self, nic: events.Nic) -> None:
+        self._nic = nic
+        self._memory, self._timeline = Memory(nic), Timeline(nic)
+        self._settings = events.Settings(0)
+        self._lives: dict[int, _Life] = {}
+        self._by_number: dict[int, _Life] = {}
+        self._by_peer: dict[tuple[bytes, int], list[_Life]] = defaultdict(list)
+        self._former: deque[_Life] = deque(maxlen=_FORMER_LIVES)
+        """Their last frames and completions may still be on their way out."""
+        self._early: deque[Arrival] = deque(maxlen=2 * nic.ports * nic.buffer_packets)
+        """Packets for no QP. They may still be inside the NIC when it gets one."""
+        self._cycle = self._review_cycle = 0
+        self._received_at = 0.0
+        self._handlers: dict[type, Callable[[Any], object]] = {
+            events.FrameIn: self._frame_in,
+            events.FrameOut: self._frame_out,
+            events.MemoryRead: self._memory.read,
+            events.MemoryWrite: self._memory.write,
+            events.Clock: self._clock,
+            events.Settings: self._set,
+            events.RegionAdded: self._memory.add_region,
+            events.RegionRemoved: lambda event: self._memory.regions.pop(event.key, None),
+            events.ReadyToReceive: self._open,
+            events.QpReset: self._close,
+            events.Completion: self._complete,
+        }
+
+    def see(self, event: Any) -> None:
+        self._cycle = event.cycle
+        try:
+            self._handlers.get(type(event), self._tell_qp)(event)
+        except Breach as breach:
+            raise self._violation(breach, None) from None
+
+    def finish(self) -> None:
+        """The NIC has come to rest: nothing moves, and no timer runs."""
+        for life in self._lives.values():
+            try:
+                life.responder.review(inf)
+                if life.timed and life.requester and life.requester.has_work and self._settings.enabled:
+                    raise Breach(
+                        Rule.PROGRESS, "the NIC has come to rest", life.requester.deadlines.last_event
+                    )
+            except Breach as breach:
+                raise self._violation(breach, life) from None
+
+    def _violation(self, breach: Breach, life: _Life | None) -> Violation:
+        transports = [life.transport] if life else TRANSPORTS.values()
+        clause = "; ".join(transport.clauses[breach.rule] for transport in transports)
+        return Violation(
+            self._nic.name, self._cycle, life.qp.qp if life else None, breach.rule, clause, str(breach)
+        )
+
+    def _set(self, event: events.Settings) -> None:
+        if not self._settings.enabled:
+            self._timeline.excuse(event.cycle)
+        self._settings = event
+
+    def _open(self, event: events.ReadyToReceive) -> None:
+        self._close(event)
+        transport = TRANSPORTS[event.transport]
+        life = _Life(event, transport, transport.responder(event, self._memory, self._timeline))
+        self._lives[event.qp] = self._by_number[event.number] = life
+        namesakes = self._by_peer[life.peer]
+        namesakes.append(life)
+        for each in namesakes:
+            each.timed &= len(namesakes) == 1
+        for arrival in self._early:
+            if arrival.packet.bth.dest_qp == event.number:
+                self._take(life, arrival)
+
+    def _close(self, event: events.QpReset | events.ReadyToReceive) -> None:
+        if life := self._lives.pop(event.qp, None):
+            self._by_number.pop(life.qp.number, None)
+            self._by_peer[life.peer].remove(life)
+            if not self._by_peer[life.peer]:
+                del self._by_peer[life.peer]
+            self._former.appendleft(life)
+
+    def _tell_qp(self, event: Any) -> None:
+        if not (life := self._lives.get(event.qp)):
+            return
+        match event:
+            case events.WorkRequest() if life.requester:
+                life.requester.fetch(event)
+            case events.SendsPosted() if life.requester:
+                life.requester.post(event)
+            case events.ReceivesPosted():
+                life.responder.receives = event.total
+            case events.ReadyToSend():
+                life.requester = life.transport.requester(event, self._memory, self._timeline)
+            case events.MprChanged():
+                life.responder.least_mpr = min(life.responder.least_mpr, event.mpr)
+            case events.CompletionsLost():
+                life.timed = False
+
+    def _frame_in(self, event: events.FrameIn) -> None:
+        place = self._memory.backlog.enter(event.port, len(event.frame))
+        self._received_at = self._timeline.free(event.cycle)
+        if not (packet := read(event.frame, self._settings)):
+            if pause := wire.Pause.unpack(event.frame):
+                self._timeline.excuse(event.cycle, max(pause.quanta) * self._settings.quantum_ns)
+        elif life := self._by_number.get(packet.bth.dest_qp):
+            self._take(life, Arrival(event, packet, place))
+        elif not isinstance(packet.body, wire.EndpointRequest):
+            self._early.append(Arrival(event, packet, place))
+        elif packet.body.endpoint_op == wire.EndpointOp.PORT_STATUS:
+            self._timeline.excuse(event.cycle)
+
+    def _take(self, life: _Life, arrival: Arrival) -> None:
+        """A QP listens only to its peer (MRC 6.3.1)."""
+        packet = arrival.packet
+        if packet.envelope.ip.src != life.qp.peer_address:
+            return
+        if packet.bth.opcode in life.transport.requests:
+            life.responder.take(arrival)
+        elif packet.bth.opcode in life.transport.replies and life.requester:
+            life.requester.hear(arrival.event, packet)
+
+    def _frame_out(self, event: events.FrameOut) -> None:
+        if not (packet := read(event.frame, self._settings)):
+            return
+        opcode, peer = packet.bth.opcode, (packet.envelope.ip.dst, packet.bth.dest_qp)
+        self._timeline.writes_sent[event.port] += isinstance(packet.body, wire.Write | wire.RcWrite)
+
+        def judge(life: _Life) -> None:
+            if opcode in life.transport.replies:
+                life.responder.answer(event, packet)
+            elif life.requester and opcode in life.transport.requests:
+                life.requester.send(event, packet)
+            else:
+                raise Breach(Rule.SEGMENT, "the QP has no such packet to send", event)
+
+        self._judge(judge, self._by_peer.get(peer, []), lambda life: life.peer == peer)
+
+    def _complete(self, event: events.Completion) -> None:
+        def judge(life: _Life) -> None:
+            if not (side := life.responder if event.receive else life.requester):
+                raise Breach(Rule.ORDER, "the QP is not ready to send", event)
+            side.complete(event)
+
+        self._memory.writes += 1
+        life = self._lives.get(event.qp)
+        self._judge(judge, [life] if life else [], lambda life: life.qp.qp == event.qp)
+
+    def _judge(
+        self, judge: Callable[[_Life], None], lives: list[_Life], fits: Callable[[_Life], bool]
+    ) -> None:
+        """An output is sound if it is for any of these QPs, or for a former one that fits."""
+        violation = None
+        for life in chain(lives, filter(fits, self._former)):
+            try:
+                return judge(life)
+            except Breach as breach:
+                violation = violation or self._violation(breach, life)
+        if violation:
+            raise violation
+
+    def _clock(self, event: events.Clock) -> None:
+        nic, timeline = self._nic, self._timeline
+        timeline.busy_cycles = event.busy_cycles
+        if event.disturbed or not self._settings.enabled:
+            timeline.excuse(event.cycle)
+        elif timeline.free(event.cycle) > max(self._received_at, timeline.excused_until) + nic.latency_cycles:
+            self._memory.backlog.empty()
+        if event.cycle >= self._review_cycle:
+            self._review_cycle = event.cycle + nic.latency_cycles
+            self._review()
+
+    def _review(self) -> None:
+        nic = self._nic
+        requesters = [life.requester for life in self._lives.values() if life.requester]
+        slack_cycles = nic.latency_cycles + nic.packet_cycles * sum(each.outstanding for each in requesters)
+        round_writes = 4 * (len(requesters) + nic.ports * nic.buffer_packets)
+        for life in self._lives.values():
+            try:
+                life.responder.review(self._cycle)
+                if life.timed and life.requester and life.requester.has_work:
+                    life.requester.review(self._cycle, slack_cycles, round_writes)
+            except Breach as breach:
+                raise self._violation(breach, life) from None
