@@ -61,6 +61,7 @@ def test_the_window_ends_one_mpr_above_cack(rig, link):
 def test_a_psn_is_a_duplicate_up_to_half_the_sequence_space_behind(rig, link):
     answers = rig.send(link.write(1 - (1 << 23)))
     assert (answers.acks.each("n", "aeth_msn"), answers.sacks.each("cack")) == ([(-1, msn(-1))], [-1])
+    assert answers.sacks.each("ack_psn_offset") == [2 - (1 << 15)], "2 would claim a PSN that has not come"
     assert not rig.send(link.write(-1 - (1 << 23), ack_req=1))
     assert not any(rig.target.read())
 

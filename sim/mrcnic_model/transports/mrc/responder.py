@@ -182,7 +182,8 @@ class Responder(Owner):
     def _sack(self, state: ReceiveState, request: Arrival) -> None:
         bth, body = request.packet.bth, request.packet.body
         sack_offset, bitmap = state.report()
-        cause = body.probe_id if isinstance(body, Probe) else bth.psn - state.cack_psn
+        ahead = bth.psn - state.cack_psn | 0x8000 * before(bth.psn, state.cack_psn, PSN_MASK)
+        cause = body.probe_id if isinstance(body, Probe) else ahead
         sack = Sack(
             m=request.marked,
             pr=isinstance(body, Probe),

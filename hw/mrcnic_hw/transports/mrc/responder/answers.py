@@ -1,10 +1,11 @@
 """Building SACKs, NACKs and transport ACKs (MRC 7.5.2, 7.5.3)."""
 
-from amaranth.hdl import Module, Mux, Signal, Value, ValueLike
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import data, stream
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.lib.bits import floor_at_zero
+from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import EntryKind
 from mrcnic_hw.protocol import SACK_BITMAP_BITS, Opcode
 from mrcnic_hw.transports.mrc.responder.datapath import Datapath
@@ -73,12 +74,14 @@ class Answers:
     def states(self) -> None:
         m, d, state, packet = self.m, self.d, self.d.state, self.packet
         with m.State("PLAN_SACK"):
+            # The sign is kept, so that a very old duplicate is not taken for a packet in the window.
+            ahead = distance(packet.psn, state.cack_psn)
             m.d.sync += [
                 d.answer.psn.eq(state.cack_psn),
                 d.answer.msn.eq(state.msn),
                 self._offset.eq(sack_offset(state.unsacked, state.span)),
                 self._ack_psn_offset.eq(
-                    Mux(self._is_probe, packet.body.probe.id, packet.psn - state.cack_psn)
+                    Mux(self._is_probe, packet.body.probe.id, Cat(ahead[:15], ahead[-1]))
                 ),
                 self._rcvd_units.eq((state.rcvd_bytes + (UNIT_BYTES - 1))[UNIT_LOG:]),
             ]
