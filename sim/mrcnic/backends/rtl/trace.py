@@ -47,7 +47,7 @@ def checker_for(name: str, config: NicConfig | SwitchConfig, pinout: Pinout) -> 
     return SwitchChecker(name, config, layouts)
 
 
-def feed(checker: Any, see: Callable[[Any], None], tap_names: list[str], trace: bytes) -> None:
+def feed(checker: Any, see: Callable[[Any], object], tap_names: list[str], trace: bytes) -> None:
     """To the lock step's checker, and what the pins show to the monitor's `see` too.
 
     A packet makes twenty records, so this loop reads them itself and looks nothing up twice.

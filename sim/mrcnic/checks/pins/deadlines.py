@@ -4,6 +4,8 @@ A NIC may be late because its ports or its memory are busy. So deadlines run on 
 which nothing moves at its pins. A NIC that is never free must still give each QP its turn.
 """
 
+from typing import Any
+
 from .events import Nic, ReadyToSend
 from .violation import Breach, Rule
 
@@ -46,20 +48,20 @@ class Deadlines:
         self.last_event: object = None
         self._strikes, self._struck = 0, (0, 0)
 
-    def begin(self, event: tuple[int, ...]) -> None:
+    def begin(self, event: Any) -> None:
         """The QP has work, and had none."""
-        self.retries, self._began_cycle = 0, event[0]
+        self.retries, self._began_cycle = 0, event.cycle
         self.move(event)
 
-    def stir(self, event: tuple[int, ...]) -> None:
+    def stir(self, event: Any) -> None:
         """Something has happened that may restart the timer, but is no progress."""
-        self._stirred_at = max(self._stirred_at, self.timeline.free(event[0]))
+        self._stirred_at = max(self._stirred_at, self.timeline.free(event.cycle))
         self.last_event = event
 
-    def move(self, event: tuple[int, ...], wait_ns: float = 0) -> None:
+    def move(self, event: Any, wait_ns: float = 0) -> None:
         """The QP has sent, completed or learnt something, and may have been told to wait."""
         timeline = self.timeline
-        self._moved_at = max(self._moved_at, timeline.free(event[0]) + wait_ns / timeline.nic.cycle_ns)
+        self._moved_at = max(self._moved_at, timeline.free(event.cycle) + wait_ns / timeline.nic.cycle_ns)
         self.last_event, self._strikes = event, 0
 
     def judge(
