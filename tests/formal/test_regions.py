@@ -57,7 +57,7 @@ def region_check(address_bits=16, *, remote=True):
     h.cover("last_byte", shown & result.passed & (c.length > 1) & (offset + c.length == c.region.size))
     h.cover("wrapping_refused", shown & ~result.passed & granted(c) & (c.va + c.length)[64])
 
-    row = h.watch(inner.table, index)
+    row = h.watch(h.inside(block, "_keep_table").table, index)
     same = (row[name] == region[name][: len(row[name])] for name, _ in row.shape() if name != "enabled")
     h.lemma("table", Cat(*same, row.enabled == enabled(region)).all(), when=is_set)
     c, measured = inner.access.p.cargo, inner.measured

@@ -5,11 +5,11 @@ from amaranth.hdl import Cat
 
 from mrcnic_hw.abi.config import MPR_UNIT
 from mrcnic_hw.engine.bitmap import WORD_LOG
+from mrcnic_hw.engine.responder import VERDICT_DEPTH
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.protocol import PSN_BITS
 from mrcnic_hw.transports.mrc.responder.admission import Admission
 from mrcnic_hw.transports.mrc.responder.core import Responder
-from mrcnic_hw.transports.mrc.responder.datapath import VERDICT_DEPTH
 from tests.formal.harness import SMALLEST, Harness, mutated
 from tests.formal.owners import FollowedQp
 from tests.formal.solver import prove, reach, refute
@@ -23,7 +23,7 @@ def responder():
     block = Responder(SMALLEST)
     h = Harness(block)
     qp, inner, psn = FollowedQp(h, block), h.inside(block), h.constant(PSN_BITS)
-    state, request, bitmap, verdicts = qp.state, inner.request, inner.d.bitmap, inner.d.verdicts.i
+    state, request, bitmap, verdicts = qp.state, inner.d.request, inner.d.bitmap, inner.d.verdicts.i
 
     erased = qp.in_hand & qp.in_state("ERASE") & bitmap.done
     live = h.flag(rises=erased & (qp.settings.receive_mpr * MPR_UNIT <= MPR), falls=qp.set_up)

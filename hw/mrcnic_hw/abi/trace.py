@@ -3,6 +3,8 @@
 Where an owner has one entry per port, named `lane`, the tap also gives the `port`.
 """
 
+_RESPONDER = ("command", "failed", "unplaced", "overflow", "doorbell", "request")
+
 SOURCES = {
     "fetcher": ("command", "doorbell", "freed", "turn"),
     "send_regions": ("command", "wqe"),
@@ -16,7 +18,7 @@ SOURCES = {
     "segmenter": ("store", "packet"),
     "transmit": ("command", "reply", "endpoint", "request"),
     "dispatch": ("command", "lane"),
-    "responder": ("command", "failed", "unplaced", "overflow", "doorbell", "request"),
+    "responder": _RESPONDER,
     "ledger": ("entry",),
     "replies": ("responder", "ledger", "dispatch"),
     "outlet": ("start", "stall"),
@@ -25,7 +27,7 @@ SOURCES = {
     "completions": ("command", "overflow", "doorbell", "endpoint", "paths", "receive", "send"),
     "rc_sender": ("command", "failed", "lane", "limit", "timer", "posted", "reply", "turn"),
     "dcqcn": ("command", "signal"),
-    "rc_receiver": ("command", "failed", "unplaced", "overflow", "doorbell", "request"),
+    "rc_receiver": _RESPONDER,
     "pause_in": ("frame", "timer"),
     "pause_out": ("timer",),
 }

@@ -50,7 +50,9 @@ class Engine(Assembly):
         self._events = self._merge("events", messages.event, [t.events for t in transports])
         self._region_ports = [t.regions for t in transports if t.regions]
         self.segmenter = self.add("segmenter", Segmenter(config))
-        self.dispatch = self.add("dispatch", Dispatch(config), receive_side(Op.SET_REGION))
+        self.dispatch = self.add(
+            "dispatch", Dispatch(config, len(self._region_ports)), receive_side(Op.SET_REGION)
+        )
         self.sequencer = self.add("sequencer", Sequencer(config, len(transports)))
         self.ledger = self.add("ledger", Ledger(config))
         self.replies = self.add("replies", Replies(config))
@@ -133,6 +135,8 @@ class Engine(Assembly):
                 connect(m, transport.endpoint.events, host.completions.endpoint)
 
     def _join_shared_blocks(self, m: Module, host: Host) -> None:
+        for port, guest in zip(self._region_ports, self.dispatch.guests, strict=True):
+            connect(m, port, guest)
         connect(m, host.intake.store, self.segmenter.store)
         connect(m, self._packets, self.segmenter.packets)
         connect(m, self._retirements, host.completer.retire)

@@ -10,7 +10,7 @@ from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
-from mrcnic_hw.host.regions import RegionCheck
+from mrcnic_hw.host.regions import RegionCheck, RegionPort
 from mrcnic_hw.lanes.discards import Fate
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.ram import Ram
@@ -56,6 +56,8 @@ class Dispatch(wiring.Component):
         `SET_QP` and `SET_REGION`. Every QP and region must be set before the first packet.
     packets : In(stream.Signature(ParsedPacket)).array(config.ports)
     brimming : In, one bit per port
+    guests : In(RegionPort).array(guests)
+        Responders that read its table of regions.
     fates : Out(stream.Signature(Fate)).array(config.ports)
         One for each packet that is `held`; that of an unknown one is `dropped` too. Must always be ready.
     nacks : Out(stream.Signature(Messages.overrun))
@@ -65,7 +67,7 @@ class Dispatch(wiring.Component):
     count : Out, one member per counter
     """
 
-    def __init__(self, config: NicConfig) -> None:
+    def __init__(self, config: NicConfig, guests: int = 0) -> None:
         self._config = config
         messages = Messages(config)
         self._arrival = {"port": range(config.ports), "packet": ParsedPacket}
@@ -78,6 +80,7 @@ class Dispatch(wiring.Component):
                 "command": In(stream.Signature(Command)),
                 "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
                 "brimming": In(config.ports),
+                "guests": In(RegionPort(config)).array(guests),
                 "fates": Out(stream.Signature(Fate)).array(config.ports),
                 "nacks": Out(stream.Signature(messages.overrun)),
                 "replies": Out(stream.Signature(messages.received_reply)),
@@ -94,7 +97,11 @@ class Dispatch(wiring.Component):
         findings = dict.fromkeys(("addressed", "from_peer", "reply", "endpoint", "empty"), 1)
         cargo = data.StructLayout({**self._arrival, "packet": ReceivedPacket, **findings})
         m.submodules.identities = identities = Ram(_identity(config), config.qps)
-        m.submodules.check = check = RegionCheck(config, cargo, length_bits=LENGTH_BITS, remote=True)
+        m.submodules.check = check = RegionCheck(
+            config, cargo, length_bits=LENGTH_BITS, remote=True, guests=len(self.guests)
+        )
+        for guest, port in zip(self.guests, check.guests, strict=True):
+            wiring.connect(m, wiring.flipped(guest), port)
 
         offered, arrival = self._take_turns(m), Stage("arrival", data.StructLayout(self._arrival))
         m.d.comb += [
@@ -108,7 +115,7 @@ class Dispatch(wiring.Component):
             m.d.comb += [tap.data.port.eq(arrival.p.port), tap.data.overrun.eq(self.count.rx_overrun)]
 
         m.d.comb += [
-            command.ready.eq(~arrival.valid),
+            command.ready.eq(~arrival.valid & check.command.ready),
             check.command.payload.eq(command.payload),
             identities.write_address.eq(command.p.index),
             *copy_fields(identities.write_data, argument(command.p, QP_CONTEXT)),

@@ -87,14 +87,14 @@ class SendRegions(wiring.Component):
             m.d.comb += fault.eq(Status.LOCAL_LENGTH_ERROR)
 
         result, cargo, checked = check.results.p, check.results.p.cargo, self.checked.p
-        sound, unprotected = cargo.status == Status.OK, ~result.passed & ~cargo.empty
-        accepted = sound & ~unprotected
+        well_formed, unprotected = cargo.status == Status.OK, ~result.passed & ~cargo.empty
+        accepted = well_formed & ~unprotected
         m.d.comb += [
             self.checked.valid.eq(check.results.valid),
             check.results.ready.eq(self.checked.ready),
             checked.eq(cargo),
             checked.address.eq(result.address),
-            checked.status.eq(Mux(sound & unprotected, Status.LOCAL_PROTECTION_ERROR, cargo.status)),
+            checked.status.eq(Mux(well_formed & unprotected, Status.LOCAL_PROTECTION_ERROR, cargo.status)),
             checked.with_immediate.eq(cargo.with_immediate & accepted),
             checked.empty.eq(cargo.empty | ~accepted),
             checked.length.eq(Mux(accepted, cargo.length, 0)),

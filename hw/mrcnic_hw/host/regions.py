@@ -1,6 +1,6 @@
 """The table of memory regions, and the check of an access against it."""
 
-from amaranth.hdl import Module, ShapeLike, signed
+from amaranth.hdl import Cat, Module, ShapeLike, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -15,11 +15,24 @@ from mrcnic_hw.messages import Command, argument
 _VA_BITS = REGION.fields["start"].bits
 
 
+def _row(config: NicConfig) -> data.StructLayout:
+    sized = dict.fromkeys(("size", "bus_address"), config.address_bits)
+    return data.StructLayout(subset(REGION, "enabled", "pd", "key", "start") | sized)
+
+
+class RegionPort(wiring.Signature):
+    """A reader of the table. `row` is good in the cycle after `index` is taken. `lock` holds off changes."""
+
+    def __init__(self, config: NicConfig) -> None:
+        index = stream.Signature(range(config.regions))
+        super().__init__({"index": Out(index), "row": In(_row(config)), "lock": Out(1)})
+
+
 class RegionCheck(wiring.Component):
     """Check each access against its region, and translate its virtual address.
 
-    Three cycles of latency, one access every other cycle. A command is taken at once, and no access in the
-    same cycle: it applies to exactly the accesses taken after it, and no row is read while it is written.
+    Three cycles of latency, one access every other cycle. No access is taken in the same cycle as a command:
+    that applies to exactly the accesses taken after it, and no row is read while it is written.
 
     Parameters
     ----------
@@ -29,48 +42,67 @@ class RegionCheck(wiring.Component):
         The width of an access's length.
     remote
         The accesses are a peer's writes, which need `remote_write`.
+    guests, borrowed
+        So many other checks read its table, when it does not; or it has no table, and is such a guest.
 
     Members
     -------
     command : In(stream.Signature(Command))
-        `SET_REGION`.
+        `SET_REGION`, which waits only for a guest's lock.
+    guests : In(RegionPort).array(guests)
+    table : Out(RegionPort), if `borrowed`, in place of those two
+    expecting : In, likewise
+        An access is about to be offered, and must see the table as it is now.
     accesses : In, a stream of `key`, `pd`, `va`, `length` and `cargo`
     results : Out, a stream of `passed`, the bus `address` if so, and `cargo`
     """
 
-    def __init__(self, config: NicConfig, cargo: ShapeLike, *, length_bits: int, remote: bool) -> None:
-        self._config = config
-        self._cargo = cargo
-        self._remote = remote
+    def __init__(
+        self,
+        config: NicConfig,
+        cargo: ShapeLike,
+        *,
+        length_bits: int,
+        remote: bool,
+        guests: int = 0,
+        borrowed: bool = False,
+    ) -> None:
+        self._config, self._remote, self._borrowed = config, remote, borrowed
         access = {**subset(REGION, "key", "pd"), "va": _VA_BITS, "length": length_bits, "cargo": cargo}
         result = {"passed": 1, "address": config.address_bits, "cargo": cargo}
+        own = {"command": In(stream.Signature(Command)), "guests": In(RegionPort(config)).array(guests)}
         super().__init__(
             {
-                "command": In(stream.Signature(Command)),
+                **({"table": Out(RegionPort(config)), "expecting": In(1)} if borrowed else own),
                 "accesses": In(stream.Signature(data.StructLayout(access))),
                 "results": Out(stream.Signature(data.StructLayout(result))),
                 "busy": Out(1),
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        bits = self._config.address_bits
-        row = {**subset(REGION, "enabled", "pd", "key", "start"), "size": bits, "bus_address": bits}
-        m.submodules.table = table = Ram(data.StructLayout(row), self._config.regions)
-        given = argument(self.command.p, REGION)
+    def _keep_table(self, m: Module) -> wiring.PureInterface:
+        m.submodules.table = table = Ram(_row(self._config), self._config.regions)
+        given, own = argument(self.command.p, REGION), RegionPort(self._config).create()
         m.d.comb += [
             *copy_fields(table.write_data, given),
+            table.write_data.enabled.eq(given.enabled & (given.remote_write | (not self._remote))),
             table.write_address.eq(self.command.p.index),
-            table.write_enable.eq(self.command.valid),
-            self.command.ready.eq(1),
-            table.read_address.eq(self.accesses.p.key),
-            table.read_enable.eq(self.accesses.valid & self.accesses.ready),
+            table.write_enable.eq(self.command.valid & self.command.ready),
+            self.command.ready.eq(~Cat(guest.lock for guest in self.guests).any()),
         ]
-        if self._remote:
-            m.d.comb += table.write_data.enabled.eq(given.enabled & given.remote_write)
+        free = ~table.write_enable
+        for reader in (own, *self.guests):
+            m.d.comb += [reader.index.ready.eq(free), reader.row.eq(table.read_data)]
+            with m.If(reader is own or free):
+                m.d.comb += table.read_address.eq(reader.index.payload)
+            free &= ~reader.index.valid
+        m.d.comb += table.read_enable.eq(~free & ~table.write_enable)
+        return own
 
-        access, region = Stage("access", self.accesses.payload.shape()), table.read_data
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        bits, table = self._config.address_bits, self.table if self._borrowed else self._keep_table(m)
+        access, region = Stage("access", self.accesses.payload.shape()), table.row
         measures = {
             "granted": 1,
             "offset": signed(_VA_BITS + 1),
@@ -79,7 +111,13 @@ class RegionCheck(wiring.Component):
         }
         measured = Stage("measured", data.StructLayout(measures))
         # The cargo waits in `access` while it is measured, which spares a copy of it.
-        with access.load(m, self.accesses, when=~self.command.valid & (~measured.valid | measured.ready)):
+        has_room = ~measured.valid | measured.ready
+        m.d.comb += [
+            table.index.payload.eq(self.accesses.p.key),
+            table.index.valid.eq(self.accesses.valid & ~access.valid & has_room),
+            table.lock.eq(self._borrowed and self.expecting | self.accesses.valid),
+        ]
+        with access.load(m, self.accesses, when=table.index.ready & has_room):
             m.d.sync += access.p.eq(self.accesses.p)
         with measured.load(m, access):
             m.d.sync += [

@@ -1,7 +1,6 @@
 """Finds each received packet's QP and memory region."""
 
 from mrcnic_hw.abi.commands import Op
-from mrcnic_model.host.regions import RegionTable
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.settings import UNUSED_QP, Fields, peer_address
 from mrcnic_model.messages import Arrival, Command, Reply
@@ -39,13 +38,12 @@ class Dispatch(Owner):
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
         self._contexts: dict[int, Fields] = {}
-        self._regions = RegionTable(shared.config.regions)
 
     def on_command(self, command: Command, _: Sampled) -> None:
         if command.op is Op.SET_QP:
             self._contexts[command.index] = command.argument
         else:
-            self._regions.load(command.index, command.argument)
+            self._shared.regions.load(command.index, command.argument)
 
     def on_lane(self, arrival: Arrival, sampled: Sampled) -> None:
         bth, body = arrival.packet.bth, arrival.packet.body
@@ -68,7 +66,7 @@ class Dispatch(Owner):
             return
         if isinstance(body, Write) and body.payload:
             length = len(body.payload)
-            arrival.bus_address = self._regions.translate(
+            arrival.bus_address = self._shared.regions.translate(
                 body.r_key, context.pd, body.va, length, remote=True
             )
         transport.responder.put("request", arrival)

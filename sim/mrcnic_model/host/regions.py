@@ -1,29 +1,9 @@
-"""Memory regions, and the owner that checks send WQEs against them."""
+"""The owner that checks send WQEs against the memory regions."""
 
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status, WorkOpcode
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
-from mrcnic_model.lib.settings import Fields
+from mrcnic_model.lib.regions import RegionTable
 from mrcnic_model.messages import Command, Wqe
-
-
-class RegionTable:
-    def __init__(self, regions: int) -> None:
-        self._regions = regions
-        self._enabled: dict[int, Fields] = {}
-
-    def load(self, index: int, region: Fields) -> None:
-        if region.enabled:
-            self._enabled[index] = region
-        else:
-            self._enabled.pop(index, None)
-
-    def translate(self, key: int, pd: int, address: int, length: int, *, remote: bool) -> int | None:
-        """The bus address of a buffer, or None if the region check fails."""
-        region = self._enabled.get(key % self._regions)
-        if region is None or region.key != key or region.pd != pd or (remote and not region.remote_write):
-            return None
-        offset = address - region.start
-        return region.bus_address + offset if 0 <= offset <= region.size - length else None
 
 
 class SendRegions(Owner):

@@ -9,6 +9,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_model.lib.memory import Access
+from mrcnic_model.lib.regions import RegionTable
 from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.lib.timers import Timers
 
@@ -77,6 +78,8 @@ class Shared:
         """By number."""
         self.serving: list[Ends] = []
         """For each QP, the transport with which it was last enabled."""
+        self.regions = RegionTable(config.regions)
+        """The dispatch's, for the peers' writes."""
         self.timers: list[Timers] = []
         self.paused = [0] * config.ports
         """For each port, a mask of priorities."""

@@ -22,10 +22,9 @@ class Rc(Transport):
         super().__init__(config)
         self.requester = self.add("rc_sender", RcSender(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
         self.congestion = self.add("dcqcn", Dcqcn(config), send_side())
-        self.responder = self.add(
-            "rc_receiver", RcReceiver(config), receive_side(Op.FAIL_QP, Op.QUERY_QP, Op.SET_REGION)
-        )
+        self.responder = self.add("rc_receiver", RcReceiver(config), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.packets, self.unsent = self.requester.packets, self.requester.returned
+        self.regions = self.responder.regions
 
     def join(self, m: Module, around: Surroundings) -> None:
         super().join(m, around)

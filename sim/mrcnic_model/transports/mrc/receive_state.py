@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mrcnic_hw.abi.commands import QpState
+from mrcnic_model.engine.responder import ResponderState
 from mrcnic_model.lib.serial import PSN_MASK
 from mrcnic_model.lib.settings import Fields
 
@@ -17,29 +17,24 @@ class Immediate(NamedTuple):
     length: int
 
 
-class ReceiveState:
+class ReceiveState(ResponderState):
     """The fields are those of `docs/engine.md`.
 
     Bit `i` of `received` and of `ends` stands for `cack_psn + i`; `ends` marks the last packets of messages.
     """
 
     __slots__ = (
-        *("row", "context", "status", "cack_psn", "span", "unsacked", "received", "ends"),
-        *("rcvd_bytes", "unsacked_bytes", "prev_ar", "msn", "ack_due", "rqmsn", "rq_posted", "immediates"),
-        *("mpr", "flow_control", "refused"),
+        *("cack_psn", "span", "unsacked", "received", "ends", "rcvd_bytes", "unsacked_bytes", "prev_ar"),
+        *("msn", "ack_due", "immediates", "mpr", "flow_control"),
     )
 
     def __init__(self, row: int, context: Fields) -> None:
-        self.row = row
-        self.context = context
-        self.status = QpState.READY if context.enabled else QpState.RESET
+        super().__init__(row, context)
         self.cack_psn: int = context.receive_psn - 1 & PSN_MASK
         self.received = 1
         self.span = self.unsacked = self.ends = self.rcvd_bytes = self.unsacked_bytes = 0
         self.msn: int = context.receive_msn - 1 & PSN_MASK
-        self.prev_ar = self.ack_due = self.refused = False
-        self.rqmsn: int = context.receive_rqmsn
-        self.rq_posted: int = context.receives_posted
+        self.prev_ar = self.ack_due = False
         self.mpr: int = context.receive_mpr
         self.flow_control: int = context.flow_control
         self.immediates: dict[int, Immediate] = {}

@@ -4,20 +4,17 @@ from dataclasses import replace
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
-from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
+from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status
 from mrcnic_model.engine.ledger import Repeat
-from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
+from mrcnic_model.engine.responder import Responding
+from mrcnic_model.lib.owner import Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
-from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import (
     NOMINAL_HEADER_BYTES,
     Arrival,
     Command,
-    Completion,
-    Notice,
     Placed,
     Reply,
-    Reset,
 )
 from mrcnic_model.wire import Ack, Nack, NackReason, Opcode, Probe, Sack, Syndrome, Write
 from mrcnic_model.wire.bodies import WRITE_OPCODES
@@ -47,49 +44,20 @@ def _nak(state: ReceiveState, request: Arrival, syndrome: Syndrome) -> Reply:
     return _reply(state, request, request.packet.bth.psn, Ack(syndrome, state.msn))
 
 
-class Responder(Owner):
-    KIND = "responder"
+class Responder(Responding[ReceiveState]):
+    KIND, REQUESTER = "responder", "requester"
 
     def __init__(self, shared: Shared, entries: Queue, replies: Queue) -> None:
-        super().__init__(shared)
-        self.qps = QpTable(ReceiveState)
-        self._ledger, self._replies = entries, replies
+        super().__init__(shared, ReceiveState, entries)
+        self._replies = replies
 
-    def on_command(self, command: Command, sampled: Sampled) -> ReceiveState:
-        if command.op is Op.SET_QP:
-            self._ledger.append(Reset(command.index))
-            return self.qps.load(command.index, command.argument)
-        if command.op is Op.FAIL_QP:
-            return self.on_failed(command.index, sampled)
-        state = self.qps[command.index]
+    def obey(self, state: ReceiveState, command: Command) -> None:
         if command.op is Op.TUNE_QP:
             state.mpr, state.flow_control = command.argument.mpr, command.argument.flow_control
         else:
             self._shared.report.update(
                 ooo_count=state.ooo_count, cack_psn=state.cack_psn, receive_state=state.status
             )
-        return state
-
-    def on_failed(self, qp: int, _: Sampled) -> ReceiveState:
-        state = self.qps[qp]
-        self._fail(state)
-        return state
-
-    on_overflow = on_failed
-
-    def on_unplaced(self, qp: int, _: Sampled) -> ReceiveState:
-        state = self.qps[qp]
-        self._fail(state, Syndrome.REMOTE_OPERATION)
-        return state
-
-    def on_doorbell(self, message: tuple[int, int], _: Sampled) -> ReceiveState:
-        qp, posted = message
-        state = self.qps[qp]
-        if state.status != QpState.RESET:
-            state.rq_posted = posted
-        if state.status == QpState.ERROR:
-            self._flush(state)
-        return state
 
     def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
         state = self.qps[request.qp]
@@ -220,25 +188,3 @@ class Responder(Owner):
     def _ack(self, state: ReceiveState, request: Arrival) -> None:
         state.ack_due = False
         self._ledger.append(_reply(state, request, state.cack_psn, Ack(Syndrome.ACK, state.msn)))
-
-    def _refuse(self, state: ReceiveState, nak: Reply) -> None:
-        self._counters["rx_refused"] += 1
-        self._ledger.append(nak)
-        assert isinstance(nak.body, Ack)
-        self._fail(state, nak.body.syndrome)
-
-    def _fail(self, state: ReceiveState, nak_syndrome: int = 0) -> None:
-        if state.status == QpState.READY:
-            state.status, state.refused = QpState.ERROR, nak_syndrome != 0
-            self._shared.queues["requester", "failed"].append(state.row)
-            self._flush(state)
-            self._ledger.append(Notice(Event.QP_FAILED, state.row, nak_syndrome))
-
-    def _flush(self, state: ReceiveState) -> None:
-        while state.rqmsn != state.rq_posted:
-            self._complete(state, Status.FLUSHED)
-
-    def _complete(self, state: ReceiveState, status: Status, length: int = 0, immediate: int = 0) -> None:
-        cq = state.context.receive_cq % self._config.cqs
-        self._ledger.append(Completion(cq, state.row, state.rqmsn, status, True, length, immediate))
-        state.rqmsn = state.rqmsn + 1 & MSN_MASK

@@ -1,14 +1,14 @@
 """Places each RC QP's requests in order, and answers with ACKs, NAKs and CNPs."""
 
-from mrcnic_hw.abi.commands import Op, QpState
+from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.config import MIN_PMTU
-from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Event, Status
+from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status
 from mrcnic_model.engine.ledger import Repeat
-from mrcnic_model.host.regions import RegionTable
-from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
-from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, TIME_MASK, before
-from mrcnic_model.lib.settings import Fields, QpTable
-from mrcnic_model.messages import Arrival, Command, Completion, Notice, Placed, Reply, Reset
+from mrcnic_model.engine.responder import ResponderState, Responding
+from mrcnic_model.lib.owner import Queue, Sampled, Shared
+from mrcnic_model.lib.serial import PSN_MASK, TIME_MASK, before
+from mrcnic_model.lib.settings import Fields
+from mrcnic_model.messages import Arrival, Command, Placed, Reply
 from mrcnic_model.wire import Ack, Cnp, RcOpcode, RcWrite, Reth, Syndrome
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK
 
@@ -16,20 +16,24 @@ _ADDRESS_MASK = (1 << 64) - 1
 _INNER_OPCODES = (RcOpcode.WRITE_FIRST, RcOpcode.WRITE_MIDDLE)
 
 
-class ReceiverState:
+class ReceiverState(ResponderState):
     """The fields are those of `docs/roce.md`."""
 
     __slots__ = (
-        *("row", "context", "status", "expected_psn", "msn", "rqmsn", "rq_posted"),
-        *("va", "r_key", "dma_len", "remaining", "nak_sent", "notified", "notified_at"),
+        "dma_len",
+        "expected_psn",
+        "msn",
+        "nak_sent",
+        "notified",
+        "notified_at",
+        "r_key",
+        "remaining",
+        "va",
     )
 
     def __init__(self, row: int, context: Fields) -> None:
-        self.row, self.context = row, context
-        self.status = QpState.READY if context.enabled else QpState.RESET
+        super().__init__(row, context)
         self.expected_psn: int = context.receive_psn
-        self.rqmsn: int = context.receive_rqmsn
-        self.rq_posted: int = context.receives_posted
         self.msn = self.va = self.r_key = self.dma_len = self.remaining = self.notified_at = 0
         self.nak_sent = self.notified = False
 
@@ -48,45 +52,18 @@ class ReceiverState:
     def reply(self, request: Arrival, psn: int, body: Ack | Cnp) -> Reply:
         return Reply(self.row, self.context.epoch, request.port, self.context.entropy, psn & PSN_MASK, body)
 
+    def nak(self, request: Arrival, syndrome: int) -> Reply:
+        return self.reply(request, self.expected_psn, Ack(syndrome, self.msn))
 
-class RcReceiver(Owner):
-    KIND = "rc_receiver"
+
+class RcReceiver(Responding[ReceiverState]):
+    KIND, REQUESTER = "rc_receiver", "rc_sender"
 
     def __init__(self, shared: Shared, entries: Queue) -> None:
-        super().__init__(shared)
-        self.qps = QpTable(ReceiverState)
-        self._regions = RegionTable(shared.config.regions)
-        self._ledger = entries
+        super().__init__(shared, ReceiverState, entries)
 
-    def on_command(self, command: Command, sampled: Sampled) -> ReceiverState | None:
-        if command.op is Op.SET_REGION:
-            self._regions.load(command.index, command.argument)
-            return None
-        if command.op is Op.SET_QP:
-            self._ledger.append(Reset(command.index))
-            return self.qps.load(command.index, command.argument)
-        if command.op is Op.FAIL_QP:
-            return self.on_failed(command.index, sampled)
-        state = self.qps[command.index]
+    def obey(self, state: ReceiverState, command: Command) -> None:
         self._shared.report.update(cack_psn=state.expected_psn - 1 & PSN_MASK, receive_state=state.status)
-        return state
-
-    def on_failed(self, qp: int, _: Sampled) -> ReceiverState:
-        return self._fail(self.qps[qp], 0)
-
-    on_overflow = on_failed
-
-    def on_unplaced(self, qp: int, _: Sampled) -> ReceiverState:
-        return self._fail(self.qps[qp], Syndrome.REMOTE_OPERATION)
-
-    def on_doorbell(self, message: tuple[int, int], _: Sampled) -> ReceiverState:
-        qp, posted = message
-        state = self.qps[qp]
-        if state.status != QpState.RESET:
-            state.rq_posted = posted
-        if state.status == QpState.ERROR:
-            self._flush(state)
-        return state
 
     def on_request(self, request: Arrival, sampled: Sampled) -> ReceiverState:
         state, psn = self.qps[request.qp], request.packet.bth.psn
@@ -120,11 +97,13 @@ class RcReceiver(Owner):
         if not isinstance(write, RcWrite) or not (
             rest := state.rest_of_message(request.packet.bth.opcode, write)
         ):
-            self._refuse(state, request, Syndrome.INVALID_REQUEST)
+            self._refuse(state, state.nak(request, Syndrome.INVALID_REQUEST))
             return
-        address = self._regions.translate(rest.r_key, state.context.pd, rest.va, rest.dma_len, remote=True)
+        address = self._shared.regions.translate(
+            rest.r_key, state.context.pd, rest.va, rest.dma_len, remote=True
+        )
         if write.payload and address is None:
-            self._refuse(state, request, Syndrome.REMOTE_ACCESS)
+            self._refuse(state, state.nak(request, Syndrome.REMOTE_ACCESS))
         elif write.imm is not None and state.rqmsn == state.rq_posted:
             self._decline(state, request, "rx_no_receive", RNR_NAK | state.context.rnr_timer)
         elif request.no_buffer:
@@ -138,8 +117,7 @@ class RcReceiver(Owner):
         bth, length = request.packet.bth, len(write.payload)
         if length:
             access = self._shared.access(request.port, state.row, address, length, write.payload)
-            nak = state.reply(request, bth.psn, Ack(Syndrome.REMOTE_OPERATION, state.msn))
-            self._ledger.append(Placed(access, nak))
+            self._ledger.append(Placed(access, state.nak(request, Syndrome.REMOTE_OPERATION)))
         if write.reth:
             state.r_key, state.dma_len = rest.r_key, rest.dma_len
         state.va, state.remaining = rest.va + length & _ADDRESS_MASK, rest.dma_len - length
@@ -157,26 +135,4 @@ class RcReceiver(Owner):
     def _decline(self, state: ReceiverState, request: Arrival, counter: str, syndrome: int) -> None:
         self._counters[counter] += 1
         state.nak_sent = True
-        self._ledger.append(state.reply(request, state.expected_psn, Ack(syndrome, state.msn)))
-
-    def _refuse(self, state: ReceiverState, request: Arrival, syndrome: Syndrome) -> None:
-        self._counters["rx_refused"] += 1
-        self._ledger.append(state.reply(request, state.expected_psn, Ack(syndrome, state.msn)))
-        self._fail(state, syndrome)
-
-    def _fail(self, state: ReceiverState, nak_syndrome: int) -> ReceiverState:
-        if state.status == QpState.READY:
-            state.status = QpState.ERROR
-            self._shared.queues["rc_sender", "failed"].append(state.row)
-            self._flush(state)
-            self._ledger.append(Notice(Event.QP_FAILED, state.row, nak_syndrome))
-        return state
-
-    def _flush(self, state: ReceiverState) -> None:
-        while state.rqmsn != state.rq_posted:
-            self._complete(state, Status.FLUSHED)
-
-    def _complete(self, state: ReceiverState, status: Status, length: int = 0, immediate: int = 0) -> None:
-        cq = state.context.receive_cq % self._config.cqs
-        self._ledger.append(Completion(cq, state.row, state.rqmsn, status, True, length, immediate))
-        state.rqmsn = state.rqmsn + 1 & MSN_MASK
+        self._ledger.append(state.nak(request, syndrome))

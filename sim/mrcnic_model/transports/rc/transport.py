@@ -26,9 +26,7 @@ class Rc(Transport):
             RcSender(shared, turns.queues, packets, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP)
         )
         self.add(Dcqcn(shared), send_side())
-        self.responder = self.add(
-            RcReceiver(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP, Op.SET_REGION)
-        )
+        self.responder = self.add(RcReceiver(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.gated = {("rc_sender", "turn"), *(("rc_turns", source) for source in turns.sources)}
         self._turns, self._shared, self._paused = turns.queues, shared, list(shared.paused)
 

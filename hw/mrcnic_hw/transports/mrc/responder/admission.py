@@ -58,7 +58,8 @@ class Admission:
     immediate goes through the bitmap even in order. Looking for immediates takes one, and each found three.
     """
 
-    def __init__(self, m: Module, d: Datapath, request: data.View, room: Value, answers: Answers) -> None:
+    def __init__(self, m: Module, d: Datapath, room: Value, answers: Answers) -> None:
+        request = d.request
         self.m, self.d, self.request, self.packet, self.answers = m, d, request, request.packet, answers
         self._room = room
         self._gap = Signal(PSN_BITS, name="gap", reset_less=True)
@@ -79,7 +80,6 @@ class Admission:
 
         packet, stashed = self.packet, d.stash.write_data
         m.d.comb += [
-            d.verdicts.i.p.port.eq(request.port),
             d.verdicts.i.p.verdict.address.eq(request.address),
             d.bitmap.ends.eq(self._ends),
             d.stash.write_address.eq(Cat(d.slot(packet.body.write.rqmsn), d.qp)),
@@ -101,7 +101,7 @@ class Admission:
         with m.State("REQUEST"):
             with_immediate = packet.opcode.matches(*WITH_IMMEDIATE)
             counted = Mux(packet.length < MIN_ACK_PACKET_BYTES, MIN_ACK_PACKET_BYTES, packet.length)
-            sound = request.permitted & ~packet.trimmed & ~packet.no_buffer & self._room
+            acceptable = request.permitted & ~packet.trimmed & ~packet.no_buffer & self._room
             m.d.sync += [
                 self._gap.eq(between(packet.psn, state.cack_psn)),
                 self._size.eq(packet.udp_length + NOMINAL_HEADER_BYTES),
@@ -110,7 +110,7 @@ class Admission:
                 self._with_immediate.eq(with_immediate),
                 fits.eq(_length_fits(packet, d.settings.pmtu_log)),
                 too_many.eq(distance(packet.body.write.rqmsn, state.rqmsn) >= d.settings.immediates),
-                usual.eq(d.ready & sound & ~with_immediate & (state.span == 0) & (state.stashed == 0)),
+                usual.eq(d.ready & acceptable & ~with_immediate & (state.span == 0) & (state.stashed == 0)),
                 d.answer.psn.eq(packet.psn),
                 d.answer.msn.eq(state.msn),
                 d.answer.port.eq(request.port),
@@ -248,7 +248,7 @@ class Admission:
             with m.Elif(unposted):
                 m.d.sync += d.answer.psn.eq(d.stash.read_data.psn)
                 d.refuse(Syndrome.REMOTE_OPERATION)
-            with m.Else(), m.If(d.complete(flushed=0)):
+            with m.Else(), m.If(d.complete()):
                 m.d.sync += state.stashed.eq(self._restashed)
                 m.next = "FIND_IMMEDIATE"
 

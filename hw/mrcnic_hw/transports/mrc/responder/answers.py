@@ -1,7 +1,7 @@
 """Building SACKs, NACKs and transport ACKs (MRC 7.5.2, 7.5.3)."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
-from amaranth.lib import data, stream
+from amaranth.lib import stream
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.lib.bits import floor_at_zero
@@ -20,10 +20,8 @@ def sack_offset(unsacked: Value, span: Value) -> Value:
 class Answers:
     """The states that answer a request: seven cycles for a SACK, one for a NACK and one more for an ACK."""
 
-    def __init__(
-        self, m: Module, d: Datapath, request: data.View, penalty: Value, out: stream.Interface
-    ) -> None:
-        self.m, self.d, self.packet, self.out = m, d, request.packet, out
+    def __init__(self, m: Module, d: Datapath, penalty: Value, out: stream.Interface) -> None:
+        self.m, self.d, self.packet, self.out = m, d, d.request.packet, out
         self._with_ack = Signal(name="with_ack", reset_less=True)
         self._nacking = Signal(name="nacking", reset_less=True)
         self._reason = Signal(8, name="reason", reset_less=True)
@@ -39,7 +37,7 @@ class Answers:
         timestamp = Signal.like(packet.timestamp, reset_less=True)
         m.d.sync += timestamp.eq(packet.timestamp - Mux(compensated, packet.arrived, 0))
         m.d.comb += [
-            out.p.port.eq(request.port),
+            out.p.port.eq(d.request.port),
             reply.qp.eq(d.qp),
             reply.opcode.eq(Opcode.SACK),
             reply.psn.eq(d.state.cack_psn),

@@ -1,0 +1,90 @@
+"""What every transport's responder does alike: the receive ring, and failing."""
+
+from collections.abc import Callable
+from typing import ClassVar, Generic, TypeVar
+
+from mrcnic_hw.abi.commands import Op, QpState
+from mrcnic_hw.abi.rings import Event, Status
+from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
+from mrcnic_model.lib.serial import MSN_MASK
+from mrcnic_model.lib.settings import Fields, QpTable
+from mrcnic_model.messages import Command, Completion, Notice, Reply, Reset
+from mrcnic_model.wire import Ack, Syndrome
+
+
+class ResponderState:
+    __slots__ = ("context", "refused", "row", "rq_posted", "rqmsn", "status")
+
+    def __init__(self, row: int, context: Fields) -> None:
+        self.row, self.context = row, context
+        self.status = QpState.READY if context.enabled else QpState.RESET
+        self.rqmsn: int = context.receive_rqmsn
+        self.rq_posted: int = context.receives_posted
+        self.refused = False
+
+
+State = TypeVar("State", bound=ResponderState)
+
+
+class Responding(Owner, Generic[State]):
+    """A subclass adds `on_request`, and `obey` for its other commands."""
+
+    REQUESTER: ClassVar[str]
+    """The owner that is told when a QP fails."""
+
+    def __init__(self, shared: Shared, start: Callable[[int, Fields], State], entries: Queue) -> None:
+        super().__init__(shared)
+        self.qps = QpTable(start)
+        self._ledger = entries
+
+    def obey(self, state: State, command: Command) -> None:
+        raise NotImplementedError
+
+    def on_command(self, command: Command, sampled: Sampled) -> State:
+        if command.op is Op.SET_QP:
+            self._ledger.append(Reset(command.index))
+            return self.qps.load(command.index, command.argument)
+        if command.op is Op.FAIL_QP:
+            return self.on_failed(command.index, sampled)
+        self.obey(self.qps[command.index], command)
+        return self.qps[command.index]
+
+    def on_failed(self, qp: int, _: Sampled) -> State:
+        return self._fail(self.qps[qp], 0)
+
+    on_overflow = on_failed
+
+    def on_unplaced(self, qp: int, _: Sampled) -> State:
+        return self._fail(self.qps[qp], Syndrome.REMOTE_OPERATION)
+
+    def on_doorbell(self, message: tuple[int, int], _: Sampled) -> State:
+        qp, posted = message
+        state = self.qps[qp]
+        if state.status != QpState.RESET:
+            state.rq_posted = posted
+        if state.status == QpState.ERROR:
+            self._flush(state)
+        return state
+
+    def _refuse(self, state: State, nak: Reply) -> None:
+        self._counters["rx_refused"] += 1
+        self._ledger.append(nak)
+        assert isinstance(nak.body, Ack)
+        self._fail(state, nak.body.syndrome)
+
+    def _fail(self, state: State, nak_syndrome: int) -> State:
+        if state.status == QpState.READY:
+            state.status, state.refused = QpState.ERROR, nak_syndrome != 0
+            self._shared.queues[self.REQUESTER, "failed"].append(state.row)
+            self._flush(state)
+            self._ledger.append(Notice(Event.QP_FAILED, state.row, nak_syndrome))
+        return state
+
+    def _flush(self, state: State) -> None:
+        while state.rqmsn != state.rq_posted:
+            self._complete(state, Status.FLUSHED)
+
+    def _complete(self, state: State, status: Status, length: int = 0, immediate: int = 0) -> None:
+        cq = state.context.receive_cq % self._config.cqs
+        self._ledger.append(Completion(cq, state.row, state.rqmsn, status, True, length, immediate))
+        state.rqmsn = state.rqmsn + 1 & MSN_MASK
