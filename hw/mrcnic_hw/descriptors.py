@@ -7,11 +7,12 @@ from amaranth.hdl import Value
 from amaranth.lib import data
 
 from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
-from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, SACK_BITMAP_BITS, TIMESTAMP_BITS
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, SACK_BITMAP_BITS, TIMESTAMP_BITS, Operation
 
 LENGTH_BITS = 13
 EPOCH_BITS = 2
 LAP_BITS = 2
+TRANSPORT_BITS = 2
 PORT_MASK_BITS = MAX_PORTS + 1
 """Of the mask on the wire, whose first port may be bit 1."""
 _IPV4_BITS = 32
@@ -44,7 +45,8 @@ ReplyBody = data.UnionLayout({"sack": SackFields, "nack": NackFields, "ack": Ack
 
 ReceivedPacket = data.StructLayout(
     {
-        "opcode": 8,
+        "transport": TRANSPORT_BITS,
+        "operation": Operation,
         "dest_qp": 24,
         "pkey": 16,
         # A write's own; a SACK's cack_psn; a NACK's nack_psn; an ACK's BTH PSN.
@@ -90,17 +92,10 @@ def verdict(config: NicConfig) -> data.StructLayout:
     return data.StructLayout({"place": 1, "address": config.address_bits})
 
 
-def rc_marks(config: NicConfig) -> dict[str, int]:
-    """How often a request's RC sender had gone back, and how often it had been given a request back."""
-    return {"lap": LAP_BITS, "phase": 1} if config.roce else {}
-
-
 def returned(config: NicConfig) -> data.StructLayout:
-    """An RC request that was not sent: its payload was `unreadable`, or else its priority was paused."""
-    kept = request(config).members
-    return data.StructLayout(
-        {**{name: kept[name] for name in ("qp", "port", "psn", "msn", "rtx", "lap")}, "unreadable": 1}
-    )
+    """A request that was not sent: its payload was `unreadable`, or else its priority was paused."""
+    kept = {name: request(config).members[name] for name in ("qp", "port", "psn", "msn", "rtx", "lap")}
+    return data.StructLayout({**kept, "transport": TRANSPORT_BITS, "unreadable": 1})
 
 
 def request(config: NicConfig) -> data.StructLayout:
@@ -110,7 +105,7 @@ def request(config: NicConfig) -> data.StructLayout:
             "qp": range(config.qps),
             "port": config.lane_port,
             "epoch": EPOCH_BITS,
-            "opcode": 8,
+            "operation": Operation,
             "psn": PSN_BITS,
             "ack_request": 1,
             "rtx": 1,
@@ -119,19 +114,21 @@ def request(config: NicConfig) -> data.StructLayout:
             "write": WriteFields,
             "address": config.address_bits,
             "length": LENGTH_BITS,
-            **rc_marks(config),
+            # How often its requester had gone back, and had had a request returned.
+            "lap": LAP_BITS,
+            "phase": 1,
         }
     )
 
 
 def reply(config: NicConfig) -> data.StructLayout:
-    """An ACK, SACK or NACK to send. `entropy` is both echoed and used for its own headers."""
+    """An ACK, SACK, NACK or CNP to send. `entropy` is both echoed and used for its own headers."""
     return data.StructLayout(
         {
             "qp": range(config.qps),
             "port": config.lane_port,
             "epoch": EPOCH_BITS,
-            "opcode": 8,
+            "operation": Operation,
             "psn": PSN_BITS,
             "rtx": 1,
             "entropy": 32,

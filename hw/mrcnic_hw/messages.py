@@ -12,7 +12,7 @@ from mrcnic_hw.abi.records import Record
 from mrcnic_hw.abi.rings import EVENT_BITS, INDEX_BITS, STATUS_BITS
 from mrcnic_hw.lib.layout import layout_of, subset
 from mrcnic_hw.lib.timers import TIME_BITS as TIME_BITS
-from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, Operation
 
 CWND_BITS = 24
 SIZE_BITS = 13
@@ -64,6 +64,7 @@ class EntryKind(Enum):
     FAILED = 4
     REPEAT = 5
     """Send the QP's NAK again."""
+    CNP = 6
 
 
 class Messages:
@@ -104,7 +105,7 @@ class Messages:
         packet = {"epoch": descriptors.EPOCH_BITS, "msn": MSN_BITS, "psn": PSN_BITS}
         packet |= dict.fromkeys(("probe", "ack_request", "rtx"), 1)
         self.packet = about_qp(**packet, paced=1)
-        route = {"port": port, "entropy": 32, **descriptors.rc_marks(config)}
+        route = {"port": port, "entropy": 32, "lap": descriptors.LAP_BITS, "phase": 1}
         self.routed_packet = about_qp(**packet, **route)
         self.feedback = about_qp(psn=PSN_BITS, news=PathNews)
         """For an answer to a probe, the low bits of `psn` are the EV's number."""
@@ -122,7 +123,12 @@ class Messages:
         self.window = about_qp(cwnd=CWND_BITS, pause=PAUSE_BITS)
         """`pause` is the least number of ticks before the next packet."""
         self.received_reply = about_qp(
-            opcode=8, psn=PSN_BITS, rtx=1, timestamp=TIMESTAMP_BITS, body=descriptors.ReplyBody
+            transport=descriptors.TRANSPORT_BITS,
+            operation=Operation,
+            psn=PSN_BITS,
+            rtx=1,
+            timestamp=TIMESTAMP_BITS,
+            body=descriptors.ReplyBody,
         )
         self.received_request = about_qp(
             port=port, permitted=1, address=config.address_bits, packet=descriptors.ReceivedPacket

@@ -59,8 +59,9 @@ class Nic(wiring.Component):
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         self._host = Host(config)
-        self._engine = Engine(config, [TRANSPORT_CLASSES[name](config) for name in config.transports])
-        self._lanes = [Lane(config, number) for number in range(len(config.lanes))]
+        transports = [TRANSPORT_CLASSES[name](config) for name in config.transports]
+        self._engine, formats = Engine(config, transports), [each.headers for each in transports]
+        self._lanes = [Lane(config, formats, number) for number in range(len(config.lanes))]
         parts = (self._host, self._engine, *self._lanes)
         self._blocks = {name: block for part in parts for name, block in part.blocks.items()}
         self._concerns = {name: takes for part in parts for name, takes in part.concerns.items()}

@@ -67,10 +67,14 @@ class Request:
     lap: int = 0
     phase: int = 0
 
+    @property
+    def payload(self) -> bytes:
+        return (self.read and self.read.data) or b""
+
 
 @dataclass(slots=True)
 class Returned:
-    """An RC request that was not sent: its payload was `unreadable`, or else its priority was paused."""
+    """A request that was not sent: its payload was `unreadable`, or else its priority was paused."""
 
     request: Request
     unreadable: bool
@@ -113,18 +117,31 @@ class Feedback(Enum):
     """The responder says that the path is always to be skipped."""
 
 
+class Role(Enum):
+    """What a received packet is to the dispatch, whatever its transport."""
+
+    WRITE = auto()
+    OTHER_REQUEST = auto()
+    REPLY = auto()
+    ENDPOINT = auto()
+
+
 @dataclass(slots=True)
 class Arrival:
     """A packet that a receive lane has passed. The dispatch fills in the fields from `qp` on."""
 
     port: int
+    transport: int
     packet: Packet
     entropy: int
     marked: bool
-    timestamp: int
-    tsr: int
     arrived: int
     crowded: bool
+    role: Role = Role.OTHER_REQUEST
+    length: int = 0
+    """Of its payload."""
+    timestamp: int = 0
+    tsr: int = 0
     trim_reason: int = 0
     """The reason for a NACK if the packet was trimmed, otherwise 0."""
     no_buffer: bool = False

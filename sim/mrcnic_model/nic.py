@@ -48,17 +48,17 @@ class Nic(Assembly):
         self.add(Fetcher(shared), send_side(Op.QUERY_QP))
         self.add(SendRegions(shared), only(Op.SET_REGION))
         self.add(Intake(shared), send_side())
-        self.receivers = [self.add(Receiver(shared, port)) for port in ports]
+        kinds = [TRANSPORT_CLASSES[name] for name in config.transports]
+        formats = [kind.headers(shared) for kind in kinds]
+        self.receivers = [self.add(Receiver(shared, formats, port)) for port in ports]
         self.transmitters = [
-            self.add(Transmitter(shared, port), partial(_lane_takes, port)) for port in ports
+            self.add(Transmitter(shared, formats, port), partial(_lane_takes, port)) for port in ports
         ]
         self.outlets = [self.add(Outlet(shared, port, self.transmitters[port])) for port in ports]
         self.pass_outs = [self.add(PassOut(shared, port)) for port in passing]
         self.pass_ins = [self.add(PassIn(shared, port, self.transmitters[port])) for port in passing]
         self.pfc = Pfc(shared)
-        self.engine = Engine(
-            shared, [TRANSPORT_CLASSES[name] for name in config.transports], self.transmitters
-        )
+        self.engine = Engine(shared, kinds, self.transmitters)
         self.owners |= {owner.name: owner for owner in self.pfc.owners} | self.engine.owners
         self.add(Completer(shared))
         self.add(Completions(shared), only(Op.SET_CQ))

@@ -10,7 +10,7 @@ from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.engine.requester import core
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import argument
-from mrcnic_hw.protocol import Opcode
+from mrcnic_hw.protocol import Operation
 from tests.formal.harness import SMALLEST, Harness, mutated
 from tests.formal.owners import FollowedQp
 from tests.formal.solver import prove, reach, refute
@@ -38,11 +38,11 @@ def requester():
 
     going_on = live & h.past(live & ~starting)
     moved = going_on & (cack != h.past(cack))
-    acknowledges = qp.in_state("ACK", "APPLY_SACK") & reply.opcode.matches(Opcode.ACK, Opcode.SACK)
+    acknowledges = qp.in_state("ACK", "APPLY_SACK") & reply.operation.matches(Operation.ACK, Operation.SACK)
     h.claim("cack_is_the_peers", h.past(qp.in_hand & acknowledges) & (cack == reply.psn), when=moved)
     h.claim(
         "mpr_is_the_peers",
-        moved & (reply.opcode == Opcode.SACK) & (state.mpr <= reply.body.sack.mpr),
+        moved & (reply.operation == Operation.SACK) & (state.mpr <= reply.body.sack.mpr),
         when=going_on & (state.mpr != h.past(state.mpr)),
     )
     h.cover("sent", sending & ~packets.p.rtx)
@@ -61,7 +61,7 @@ def narrow(h, block, qp):
     context, sack = Signal(block.command.p.shape()), Signal(block.replies.p.shape())
     chosen = {"enabled": 1, "dynamic_mpr": 1, "send_mpr": 2, "retry_linear": 1, "initial_cwnd": MIN_PMTU}
     h.m.d.comb += [argument(context, QP_CONTEXT)[name].eq(value) for name, value in chosen.items()]
-    h.m.d.comb += [sack.opcode.eq(block.replies.p.opcode), sack.body.sack.mpr.eq(1)]
+    h.m.d.comb += [sack.operation.eq(block.replies.p.operation), sack.body.sack.mpr.eq(1)]
     h.hint((block.command.p == context) & (block.replies.p == sack) & (block.posted.p.index == 1))
     silent = block.failed, block.read_errors[0], block.windows, block.returned, block.outlines
     h.hint(

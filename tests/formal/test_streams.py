@@ -8,10 +8,12 @@ import pytest
 from mrcnic_hw.engine.dispatch import Dispatch
 from mrcnic_hw.host.reader import WqeReader
 from mrcnic_hw.lanes.reader import PayloadReader
+from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.sealer import Sealer
 from mrcnic_hw.link.queue import FrameQueue
 from mrcnic_hw.link.tags import Tagger
 from mrcnic_hw.switch.egress import Egress
+from mrcnic_hw.transports.mrc.headers import MrcFormat
 from tests.formal.harness import SMALLEST, SMALLEST_SWITCH, Harness
 from tests.formal.solver import prove, reach
 
@@ -19,7 +21,7 @@ BLOCKS = {
     "dispatch": lambda: Dispatch(SMALLEST),
     "wqe_reader": lambda: WqeReader(SMALLEST),
     "payload_reader": lambda: PayloadReader(SMALLEST),
-    "sealer": lambda: Sealer(SMALLEST.data_bits),
+    "sealer": lambda: Sealer(SMALLEST.data_bits, Forms([MrcFormat()])),
     "tagger": lambda: Tagger(64),
     "frame_queue": lambda: FrameQueue(32, 4, waits=True),
     "egress": lambda: Egress(SMALLEST_SWITCH),

@@ -21,7 +21,7 @@ NO_PASS_THROUGH = {"edge.judged", "edge.foreign", "edge.from_host", "edge.to_hos
 LEFT_OPEN = {
     "mrc": NO_PASS_THROUGH,
     "both": UNSHARED,
-    "rc": NO_PASS_THROUGH | {"transmit.endpoint", "transmit.read_errors", "completions.endpoint"},
+    "rc": NO_PASS_THROUGH | {"transmit.endpoint", "completions.endpoint"},
 }
 
 

@@ -84,6 +84,10 @@ class NicConfig:
         return tuple(compress(TRANSPORTS, (self.mrc, self.roce)))
 
     @property
+    def has_pfc(self) -> bool:
+        return bool(self.roce)
+
+    @property
     def data_bytes(self) -> int:
         return self.data_bits // 8
 

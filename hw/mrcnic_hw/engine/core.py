@@ -22,7 +22,7 @@ from mrcnic_hw.lanes.sharing import gather, scatter
 from mrcnic_hw.lib.fifo import forward, queued
 from mrcnic_hw.lib.junctions import Merge, decode, steer
 from mrcnic_hw.messages import Messages, argument
-from mrcnic_hw.protocol import is_rc
+from mrcnic_hw.protocol import Operation
 
 
 class Engine(Assembly):
@@ -50,8 +50,9 @@ class Engine(Assembly):
         self._events = self._merge("events", messages.event, [t.events for t in transports])
         self._region_ports = [t.regions for t in transports if t.regions]
         self.segmenter = self.add("segmenter", Segmenter(config))
+        nacking = [Operation.NACK in each.headers.operations for each in transports]
         self.dispatch = self.add(
-            "dispatch", Dispatch(config, len(self._region_ports)), receive_side(Op.SET_REGION)
+            "dispatch", Dispatch(config, nacking, len(self._region_ports)), receive_side(Op.SET_REGION)
         )
         self.sequencer = self.add("sequencer", Sequencer(config, len(transports)))
         self.ledger = self.add("ledger", Ledger(config))
@@ -80,8 +81,8 @@ class Engine(Assembly):
     def join(self, m: Module, around: Surroundings, host: Host, lanes: Sequence[Lane]) -> None:
         registers = around.registers
         m.d.comb += [self.dispatch.fabric.eq(registers.fabric), self.replies.up.eq(around.usable)]
+        m.d.comb += [self.dispatch.transport.eq(self._named), around.transport.eq(self._named)]
         if self.config.roce:
-            m.d.comb += self.dispatch.qp_transport.eq(registers.qp_transport)
             codes = [TRANSPORTS.index(name) for name in self.config.transports]
             for number, is_named in enumerate(decode(registers.qp_transport.rc, codes)):
                 with m.If(is_named):
@@ -115,7 +116,7 @@ class Engine(Assembly):
         for transport, sequenced, own_replies, posted, doorbell, overflow, unplaced in zip(
             self._transports,
             self.sequencer.responders,
-            steer(m, replies, is_rc(replies.p.opcode), self._numbers),
+            steer(m, replies, replies.p.transport, self._numbers),
             *(steer(m, source, self._serving(source.p.qp), self._numbers) for source in of_qps),
             strict=True,
         ):
@@ -165,12 +166,9 @@ class Engine(Assembly):
                 m.d.comb += [judged.valid.eq(1), verdicts.ready.eq(judged.ready)]
             for endpoint in filter(None, (transport.endpoint for transport in self._transports)):
                 gather(m, endpoint.lanes[own], transmit.endpoint)
-            for takes_back in sorted({transport.takes_back for transport in self._transports}):
-                source = transmit.returned if takes_back else transmit.read_errors
-                alike = [transport for transport in self._transports if transport.takes_back == takes_back]
-                parts = steer(m, source, self._serving(source.p.qp), [*map(self._transports.index, alike)])
-                for transport, part in zip(alike, parts, strict=True):
-                    scatter(m, part, part.p.port, transport.unsent[own])
+            parts = steer(m, transmit.returned, transmit.returned.p.transport, self._numbers)
+            for transport, part in zip(self._transports, parts, strict=True):
+                scatter(m, part, part.p.port, transport.unsent[own])
 
 
 def _enables(command: data.View) -> Value:

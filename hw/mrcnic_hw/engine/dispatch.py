@@ -1,5 +1,7 @@
 """The owner that finds each received packet's QP and region."""
 
+from collections.abc import Sequence
+
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -7,7 +9,6 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
-from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
 from mrcnic_hw.host.regions import RegionCheck, RegionPort
@@ -17,19 +18,17 @@ from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.stage import Stage
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Command, Messages, argument, counters
-from mrcnic_hw.protocol import ENDPOINT_QP, RC_REPLIES, REPLIES, WRITES, Opcode, is_rc
-from mrcnic_hw.transports.rc.messages import registers
+from mrcnic_hw.protocol import REPLIES, WRITES, Operation
 
 _PATIENCE_LOG = 4
 """No usual request keeps the responder for two to the power of this many cycles."""
 
 
-def _identity(config: NicConfig) -> data.StructLayout:
-    transport = subset(QP_TRANSPORT, "rc") if config.roce else {}
+def _identity(transports: int) -> data.StructLayout:
     kept = subset(
         QP_CONTEXT, "enabled", "local_qpn", "pkey", "pd", "ipv6", "remote_ip", "epoch", "service_time"
     )
-    return data.StructLayout(kept | transport)
+    return data.StructLayout(kept | {"transport": range(transports)})
 
 
 def _pkeys_match(a: Value, b: Value) -> Value:
@@ -45,13 +44,15 @@ class Dispatch(wiring.Component):
     the same cycle as one, so no row is read while it is written.
 
     Rather than let a lane lose a packet unseen, it drops the one that is held up here, whose QP it knows and
-    can send a NACK to (MRC 7.5.3). A write goes as soon as its own lane is brimming. Once nothing has moved
+    can send a NACK to (MRC 7.5.3), if its transport is `nacking`.
+    A write goes as soon as its own lane is brimming. Once nothing has moved
     for 16 cycles, any packet goes while any lane is.
 
     Members
     -------
     fabric : In, the register
-    qp_transport : In, the register, with `roce`
+    transport : In
+        That of the QP that is set.
     command : In(stream.Signature(Command))
         `SET_QP` and `SET_REGION`. Every QP and region must be set before the first packet.
     packets : In(stream.Signature(ParsedPacket)).array(config.ports)
@@ -67,8 +68,8 @@ class Dispatch(wiring.Component):
     count : Out, one member per counter
     """
 
-    def __init__(self, config: NicConfig, guests: int = 0) -> None:
-        self._config = config
+    def __init__(self, config: NicConfig, nacking: Sequence[bool] = (True,), guests: int = 0) -> None:
+        self._config, self._nacking = config, nacking
         messages = Messages(config)
         self._arrival = {"port": range(config.ports), "packet": ParsedPacket}
         record = {"source": range(len(SOURCES["dispatch"])), "port": range(config.ports), "overrun": 1}
@@ -76,7 +77,7 @@ class Dispatch(wiring.Component):
         super().__init__(
             {
                 "fabric": In(layout_of(NIC_REGISTERS["fabric"])),
-                **(registers("qp_transport") if config.roce else {}),
+                "transport": In(range(len(nacking))),
                 "command": In(stream.Signature(Command)),
                 "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
                 "brimming": In(config.ports),
@@ -96,7 +97,7 @@ class Dispatch(wiring.Component):
         config, command, tap = self._config, self.command, self.taps["dispatch"]
         findings = dict.fromkeys(("addressed", "from_peer", "reply", "endpoint", "empty"), 1)
         cargo = data.StructLayout({**self._arrival, "packet": ReceivedPacket, **findings})
-        m.submodules.identities = identities = Ram(_identity(config), config.qps)
+        m.submodules.identities = identities = Ram(_identity(len(self._nacking)), config.qps)
         m.submodules.check = check = RegionCheck(
             config, cargo, length_bits=LENGTH_BITS, remote=True, guests=len(self.guests)
         )
@@ -119,9 +120,8 @@ class Dispatch(wiring.Component):
             check.command.payload.eq(command.payload),
             identities.write_address.eq(command.p.index),
             *copy_fields(identities.write_data, argument(command.p, QP_CONTEXT)),
+            identities.write_data.transport.eq(self.transport),
         ]
-        if config.roce:
-            m.d.comb += identities.write_data.rc.eq(self.qp_transport.rc)
         with m.If(command.valid & command.ready):
             m.d.comb += [
                 identities.write_enable.eq(command.p.op == Op.SET_QP),
@@ -155,15 +155,12 @@ class Dispatch(wiring.Component):
 
     def _identify(self, m: Module, arrival: Stage, qp: data.View, accesses: stream.Interface) -> None:
         packet, access, control_pkey = arrival.p.packet, accesses.p, self.fabric.control_pkey
-        is_control = packet.opcode.matches(Opcode.SACK, Opcode.NACK, Opcode.PROBE)
+        is_control = packet.operation.matches(Operation.SACK, Operation.NACK, Operation.PROBE)
         admitted = _pkeys_match(qp.pkey, packet.pkey) | (
             is_control & control_pkey.any() & (packet.pkey == control_pkey)
         )
-        replies: tuple[int, ...] = REPLIES
-        if self._config.roce:
-            admitted &= qp.rc == is_rc(packet.opcode)
-            replies += RC_REPLIES
-        is_endpoint = packet.opcode.matches(Opcode.ENDPOINT_REQUEST, Opcode.ENDPOINT_RESPONSE)
+        admitted &= qp.transport == packet.transport
+        is_endpoint = packet.operation.matches(Operation.ENDPOINT_REQUEST, Operation.ENDPOINT_RESPONSE)
         m.d.comb += [
             accesses.valid.eq(arrival.valid),
             access.key.eq(packet.body.write.r_key),
@@ -174,14 +171,15 @@ class Dispatch(wiring.Component):
             *copy_fields(access.cargo.packet, packet),
             access.cargo.addressed.eq(qp.enabled & (qp.local_qpn == packet.dest_qp) & admitted),
             access.cargo.from_peer.eq(is_from(packet.source, qp)),
-            access.cargo.endpoint.eq(is_endpoint & (packet.dest_qp == ENDPOINT_QP)),
-            access.cargo.reply.eq(packet.opcode.matches(*replies)),
+            access.cargo.endpoint.eq(is_endpoint),
+            access.cargo.reply.eq(packet.operation.matches(*REPLIES)),
             access.cargo.empty.eq(packet.length == 0),
         ]
 
     def _make_room(self, m: Module, arrival: Stage, qp: data.View, accesses: stream.Interface) -> None:
         packet, nacks, found, dropping = arrival.p.packet, self.nacks, accesses.p.cargo, self.count.rx_overrun
-        write, held_up = packet.opcode.matches(*WRITES), Signal(_PATIENCE_LOG + 1)
+        nacking = Cat(map(int, self._nacking)).bit_select(packet.transport, 1)
+        write, held_up = packet.operation.matches(*WRITES) & nacking, Signal(_PATIENCE_LOG + 1)
         m.d.sync += held_up.eq(Mux(accesses.ready, 0, held_up + ~held_up[-1]))
         needed = write & self.brimming.bit_select(arrival.p.port, 1) | held_up[-1] & self.brimming.any()
         m.d.comb += [
@@ -222,12 +220,12 @@ class Dispatch(wiring.Component):
             *copy_fields(endpoint.p, cargo.packet),
             *copy_fields(endpoint.p, cargo.packet.body.endpoint),
             endpoint.p.port.eq(cargo.port),
-            endpoint.p.response.eq(cargo.packet.opcode == Opcode.ENDPOINT_RESPONSE),
+            endpoint.p.response.eq(cargo.packet.operation == Operation.ENDPOINT_RESPONSE),
             endpoint.p.id.eq(cargo.packet.psn),
             self.count.rx_unknown_qp.eq(leaving & ~cargo.addressed),
             self.count.rx_wrong_source.eq(leaving & cargo.addressed & ~cargo.from_peer),
         ]
-        with m.If((cargo.packet.opcode == Opcode.NACK) & (cargo.packet.timestamp == 0)):
+        with m.If((cargo.packet.operation == Operation.NACK) & (cargo.packet.timestamp == 0)):
             # It may have had none to echo. One that is 2 to 4 ms ahead gives no round trip.
             arrived = cargo.packet.arrived
             m.d.comb += replies.p.timestamp[-2:].eq(Cat(arrived[-2], ~arrived[-1]))

@@ -1,6 +1,6 @@
 """Received is not placed: what must wait until earlier payload is in memory (MRC 6.3.2)."""
 
-from amaranth.hdl import Array, Cat, Const, Module, Signal, Value
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,7 +11,7 @@ from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import EntryKind, Messages, counters
-from mrcnic_hw.protocol import PSN_BITS, Opcode, Syndrome
+from mrcnic_hw.protocol import PSN_BITS, Operation, Syndrome
 
 _FATAL = (Syndrome.INVALID_REQUEST, Syndrome.REMOTE_ACCESS, Syndrome.REMOTE_OPERATION)
 _CODE_BITS = 2
@@ -91,7 +91,7 @@ class Ledger(wiring.Component):
                             m.d.comb += unplaced.i.valid.eq(1)
                             m.d.sync += answer.syndrome.eq(Syndrome.REMOTE_OPERATION)
                             m.next = "ANSWER"
-                    with m.Case(EntryKind.ANSWER), m.If(~spoiled):
+                    with m.Case(EntryKind.ANSWER, EntryKind.CNP), m.If(~spoiled):
                         m.next = "ANSWER"
                     with m.Case(EntryKind.REPEAT), m.If(spoiled):
                         m.d.sync += copy_fields(answer, nak)
@@ -118,7 +118,7 @@ class Ledger(wiring.Component):
             self.replies.p.port.eq(answer.port),
             reply.qp.eq(entry.qp),
             reply.epoch.eq(answer.epoch),
-            reply.opcode.eq(Opcode.ACK),
+            reply.operation.eq(Mux(entry.kind == EntryKind.CNP, Operation.CNP, Operation.ACK)),
             reply.psn.eq(answer.psn),
             reply.entropy.eq(answer.entropy),
             reply.body.ack.syndrome.eq(answer.syndrome),

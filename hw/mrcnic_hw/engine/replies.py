@@ -10,7 +10,7 @@ from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Messages, counters
-from mrcnic_hw.protocol import NackReason, Opcode
+from mrcnic_hw.protocol import NackReason, Operation
 
 _RESPONDER, _LEDGER, _DISPATCH = map(SOURCES["replies"].index, ("responder", "ledger", "dispatch"))
 
@@ -21,7 +21,7 @@ def _nack(routed: data.View, overrun: data.View) -> list:
     return [
         routed.port.eq(overrun.port),
         *copy_fields(reply, overrun, skip=["port"]),
-        reply.opcode.eq(Opcode.NACK),
+        reply.operation.eq(Operation.NACK),
         reply.body.nack.reason.eq(NackReason.NO_PACKET_BUFFER),
     ]
 

@@ -14,13 +14,13 @@ from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.stage import Stage
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Messages, counters
-from mrcnic_hw.protocol import PSN_BITS, Opcode
+from mrcnic_hw.protocol import PSN_BITS, Operation
 
 
-def _write_opcode(first: Value, last: Value, with_immediate: Value) -> Value:
-    only = Mux(with_immediate, Opcode.WRITE_ONLY_IMMEDIATE, Opcode.WRITE_ONLY)
-    closing = Mux(with_immediate, Opcode.WRITE_LAST_IMMEDIATE, Opcode.WRITE_LAST)
-    return Mux(last, Mux(first, only, closing), Mux(first, Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE))
+def _write_operation(first: Value, last: Value, with_immediate: Value) -> Value:
+    only = Mux(with_immediate, Operation.WRITE_ONLY_IMMEDIATE, Operation.WRITE_ONLY)
+    closing = Mux(with_immediate, Operation.WRITE_LAST_IMMEDIATE, Operation.WRITE_LAST)
+    return Mux(last, Mux(first, only, closing), Mux(first, Operation.WRITE_FIRST, Operation.WRITE_MIDDLE))
 
 
 class Segmenter(wiring.Component):
@@ -118,11 +118,11 @@ class Segmenter(wiring.Component):
         last = empty | (pmtu.packet_of(measured.last_byte) == measured.number)
         m.d.sync += [
             *copy_fields(request, measured.packet),
-            request.opcode.eq(_write_opcode(measured.number == 0, last, wqe.with_immediate)),
+            request.operation.eq(_write_operation(measured.number == 0, last, wqe.with_immediate)),
             request.write.eq(wqe.write),
             request.write.va.eq(wqe.write.va + offset),
             request.address.eq(wqe.address + offset),
             request.length.eq(Mux(last & (empty | remainder.any()), remainder, pmtu.start_of(Const(1)))),
         ]
         with m.If(measured.packet.probe):
-            m.d.sync += [request.opcode.eq(Opcode.PROBE), request.length.eq(0)]
+            m.d.sync += [request.operation.eq(Operation.PROBE), request.length.eq(0)]

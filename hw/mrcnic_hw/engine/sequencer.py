@@ -8,7 +8,6 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.junctions import Merge, decode, steer
 from mrcnic_hw.messages import EntryKind, Messages
-from mrcnic_hw.protocol import is_rc
 
 ORDER_DEPTH = 64
 
@@ -54,7 +53,7 @@ class Sequencer(wiring.Component):
             return m
 
         # The transport of each payload that waits for its verdict, and of each that waits for its entry.
-        transport = is_rc(requests.p.packet.opcode)
+        transport = requests.p.packet.transport
         m.submodules.held = held = Fifo(self._numbers, ORDER_DEPTH)
         m.submodules.placed = placed = Fifo(self._numbers, ORDER_DEPTH + 2 * self._config.lane_packets)
         admitted = stream.Signature(requests.payload.shape()).create()

@@ -7,6 +7,7 @@ from amaranth.hdl import Module
 from amaranth.lib import stream, wiring
 
 from mrcnic_hw.assembly import Assembly, Surroundings
+from mrcnic_hw.lanes.format import Format
 from mrcnic_hw.lib.layout import copy_fields
 
 
@@ -16,8 +17,8 @@ class Transport(Assembly):
     Of the commands that a block asks for, it is spared those that enable, fail or query another's QP.
     """
 
-    takes_back: ClassVar[bool] = False
-    """A lane gives back the requests that it cannot send, and does not hold them."""
+    headers: ClassVar[Format]
+    """Its frames, for the lanes."""
 
     requester: wiring.Component
     """With the streams `outlines`, `posted`, `replies` and `failed` in, `retirements` and `failures` out."""

@@ -1,13 +1,16 @@
 """From a frame's headers to its descriptor."""
 
+from collections.abc import Sequence
+
 from amaranth.hdl import Module, Signal
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.descriptors import ParsedPacket
+from mrcnic_hw.lanes.format import Format
 from mrcnic_hw.lanes.wire.fields import Fields, parsed_beat
-from mrcnic_hw.lanes.wire.headers import FTYPE_TIMESTAMP, HEADERS
-from mrcnic_hw.protocol import Opcode
+from mrcnic_hw.lanes.wire.forms import Forms
+from mrcnic_hw.lib.layout import copy_fields
 
 
 class Describer(wiring.Component):
@@ -22,18 +25,19 @@ class Describer(wiring.Component):
         the packet's own kind of `body` leaves over is arbitrary.
     """
 
-    def __init__(self, data_bits: int, roce: int = 0) -> None:
-        super().__init__(
-            {"beat": In(parsed_beat(data_bits, roce)), "row": In(data_bits), "packet": Out(ParsedPacket)}
-        )
+    def __init__(self, data_bits: int, formats: Sequence[Format]) -> None:
+        self._formats, self._forms = formats, Forms(formats)
+        beat = parsed_beat(data_bits, self._forms)
+        super().__init__({"beat": In(beat), "row": In(data_bits), "packet": Out(ParsedPacket)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        fields = Fields(m, self.beat, self.row)
+        fields = Fields(m, self._forms, self.beat, self.row)
         packet, first = Signal(ParsedPacket, name="parsed", reset_less=True), Signal()
-        body = packet.body
+        body, form = packet.body, Signal.like(self.beat.form, reset_less=True)
 
         m.d.sync += first.eq(self.beat.valid & self.beat.at[0])
+        m.d.sync += [form.eq(self.beat.form), *copy_fields(packet, form)]
         with m.If(first):
             optional = (packet.entropy[16:], packet.timestamp, packet.tsr, body.endpoint.ports)
             m.d.sync += [field.eq(0) for field in optional]
@@ -50,30 +54,11 @@ class Describer(wiring.Component):
         fields.capture(packet.entropy[:16], "udp", "source")
         fields.capture(packet.udp_length, "udp", "length")
 
-        def copy(target: data.View, *headers: str) -> None:
-            for header in headers:
-                for name, _ in target.shape():
-                    if name in HEADERS[header].members:
-                        fields.capture(target[name], header, name)
-
-        copy(packet, "bth")
-        copy(body.write, "meth", "reth", "immdt")
-        copy(body.ack, "aeth")
-        copy(body.sack, "seth", "cc_state")
-        copy(body.nack, "neth")
-        copy(body.probe, "peth")
-        copy(body.endpoint, "erth", "eeth")
-        fields.capture(packet.psn, "seth", "cack_psn")
-        fields.capture(packet.psn, "neth", "nack_psn")
-        for header in ("cc_state", "neth", "eeth"):
-            fields.capture(packet.timestamp, header, "timestamp")
-        for header in ("tseth", "peth", "erth"):
-            stamp = (fields.pieces(header, name) for name in ("ftype", "timestamp", "tsr"))
-            for ftype, timestamp, tsr in zip(*stamp, strict=True):
-                with m.If(ftype.there & (ftype.value == FTYPE_TIMESTAMP)):
-                    m.d.sync += [packet.timestamp.eq(timestamp.value), packet.tsr.eq(tsr.value)]
-
+        copies = {name: places for each in self._formats for name, places in each.copies(packet).items()}
+        for header, places in copies.items():
+            for field, place in places.items():
+                fields.capture(place, header, field)
         m.d.comb += self.packet.eq(packet)
-        with m.If(packet.opcode == Opcode.NACK):
-            m.d.comb += self.packet.body.nack.udp_length.eq(packet.udp_length)
+        for each in self._formats:
+            each.describe(m, fields, packet, self.packet)
         return m

@@ -6,31 +6,20 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.messages import Command, argument
-from mrcnic_hw.transports.rc.messages import registers
 
 USID_BITS = EV.fields["usids"].bits
-_KEPT = (
-    "remote_ip",
-    "remote_mac",
-    "pkey",
-    "remote_qpn",
-    "ipv6",
-    "trimmable",
-    "enabled",
-    "epoch",
-    "encapsulation",
-)
-
-_KEPT_FOR_ROCE = ("rc", "own_dscp", "dscp", "pausable", "priority")
+_ADDRESSES = subset(QP_CONTEXT, "remote_ip", "remote_mac", "pkey", "remote_qpn", "ipv6", "encapsulation")
+_KEPT = _ADDRESSES | subset(QP_CONTEXT, "trimmable", "enabled", "epoch") | {"local_qpn": 16}
+QpClass = data.StructLayout({"own_dscp": 1, "dscp": 6, "pausable": 1, "priority": 3})
 
 
-def peer_layout(config: NicConfig) -> data.StructLayout:
-    transport = subset(QP_TRANSPORT, *_KEPT_FOR_ROCE) if config.roce else {}
-    return data.StructLayout({**subset(QP_CONTEXT, *_KEPT), "local_qpn": 16, **transport})
+def peer_layout(transports: int, *, with_class: bool = True) -> data.StructLayout:
+    return data.StructLayout(
+        _KEPT | {"transport": range(transports)} | (QpClass.members if with_class else {})
+    )
 
 
 class Peers(wiring.Component):
@@ -42,7 +31,8 @@ class Peers(wiring.Component):
     -------
     command, storing : In
         A `SET_QP` or `SET_EV` is carried out while `storing` is high, which must be for two cycles.
-    qp_transport : In, the register, with `roce`
+    transport, qp_class : In
+        Those of the QP that is set. Without PFC the class reads as 0.
     stored : Out
         This is the second.
     read, qp, port, k : In
@@ -52,12 +42,13 @@ class Peers(wiring.Component):
     peer, usids, srh_usids : Out
     """
 
-    def __init__(self, config: NicConfig) -> None:
-        self._config = config
+    def __init__(self, config: NicConfig, transports: int) -> None:
+        self._config, self._transports = config, transports
         super().__init__(
             {
-                **(registers("qp_transport") if config.roce else {}),
                 "command": In(Command),
+                "transport": In(range(transports)),
+                "qp_class": In(QpClass),
                 "storing": In(1),
                 "stored": Out(1),
                 "read": In(1),
@@ -65,7 +56,7 @@ class Peers(wiring.Component):
                 "port": In(config.lane_port),
                 "k": In(range(config.evs_per_port)),
                 "follow": In(1),
-                "peer": Out(peer_layout(config)),
+                "peer": Out(peer_layout(transports)),
                 "usids": Out(USID_BITS),
                 "srh_usids": Out(USID_BITS),
             }
@@ -74,7 +65,8 @@ class Peers(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, command, ev = self._config, self.command, argument(self.command, EV)
-        m.submodules.addresses = addresses = Ram(peer_layout(config), config.qps)
+        kept = peer_layout(self._transports, with_class=config.has_pfc)
+        m.submodules.addresses = addresses = Ram(kept, config.qps)
         wanted = Cat(self.k, self.port, self.qp)
         shown = Signal.like(wanted)
         m.d.sync += self.stored.eq(self.storing & ~self.stored)
@@ -83,10 +75,12 @@ class Peers(wiring.Component):
         m.d.comb += [
             addresses.write_address.eq(command.index),
             *copy_fields(addresses.write_data, argument(command, QP_CONTEXT)),
+            *copy_fields(addresses.write_data, self.qp_class),
+            addresses.write_data.transport.eq(self.transport),
             addresses.write_enable.eq(self.storing & (command.op == Op.SET_QP)),
             addresses.read_address.eq(self.qp),
             addresses.read_enable.eq(self.read),
-            self.peer.eq(addresses.read_data),
+            self.peer.eq(addresses.read_data),  # The class is last.
         ]
         named = Cat(ev.k[: len(self.k)], ev.port[: len(self.port)], command.index)
         for name, row, reading in (("usids", wanted, self.read), ("srh_usids", shown, self.follow)):
@@ -99,6 +93,4 @@ class Peers(wiring.Component):
                 routes.read_enable.eq(reading),
                 getattr(self, name).eq(routes.read_data),
             ]
-        if config.roce:
-            m.d.comb += copy_fields(addresses.write_data, self.qp_transport)
         return m

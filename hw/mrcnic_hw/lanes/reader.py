@@ -54,10 +54,10 @@ class PayloadReader(wiring.Component):
 
         # The rows not spoken for, less the longest burst. The queue's output register is one more row.
         longest = min(packet_beats(config), page_beats(config))
-        spare, freed = Signal(range(-longest, depth + 1), init=depth + 1 - longest), Signal()
+        credit, freed = Signal(range(-longest, depth + 1), init=depth + 1 - longest), Signal()
         m.d.sync += freed.eq(self.rows.valid & self.rows.ready)
-        m.d.sync += spare.eq(spare + Mux(bursts.issued, -1 - bursts.bursts.p.len, 0) + freed)
-        m.d.comb += bursts.allowed.eq(~spare[-1])
+        m.d.sync += credit.eq(credit + Mux(bursts.issued, -1 - bursts.bursts.p.len, 0) + freed)
+        m.d.comb += bursts.allowed.eq(~credit[-1])
 
         refused = Signal()
         final = r.p.last & bursts.finals.payload

@@ -1,28 +1,30 @@
 """The receiving half of a lane."""
 
+from collections.abc import Sequence
+
 from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.descriptors import ParsedPacket, verdict
 from mrcnic_hw.lanes.buffer import ReceiveBuffer
 from mrcnic_hw.lanes.describer import Describer
+from mrcnic_hw.lanes.format import Format, register_inputs
 from mrcnic_hw.lanes.screen import Finding, Screen
+from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.parser import FrameParser
 from mrcnic_hw.lanes.writer import PayloadWriter
 from mrcnic_hw.lib.axi import AxiWrite, Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
-from mrcnic_hw.lib.layout import copy_fields, layout_of
+from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import TIME_BITS
+from mrcnic_hw.messages import TIME_BITS, counters
 
-_REGISTERS = ("control", "dscp", "address")
 _COUNTERS = ("rx_frames", "rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_overrun")
 _PIPELINE_FRAMES = 6
 """The cycles from a last beat to its tap."""
-_SPARE_SHARE = 16
+_HEADROOM_SHARE = 16
 
 
 def packet_depth(config: NicConfig) -> int:
@@ -39,7 +41,7 @@ class ReceiveLane(wiring.Component):
     Members
     -------
     control, dscp, address : In
-        The registers. `control.enabled` is read in the cycle of the tap, and the rest as the frame passes.
+        The registers, and the formats'. `control.enabled` is read with the tap, the rest as the frame passes.
     flow_control : In
         Its `crowded_bytes` is held against the whole rows that the payloads take in the buffer.
     time : In
@@ -57,20 +59,20 @@ class ReceiveLane(wiring.Component):
     written : Out(stream.Signature(1))
         One for each packet placed, in order: whether the memory refused a burst.
     memory : Out(AxiWrite)
-    pausing : Out, with `roce`
+    pausing : Out
         From when the lane is crowded, or half full of packets, until half of that is left.
     count : Out, one member per counter
     busy : Out
     """
 
-    def __init__(self, config: NicConfig, lane: int = 0) -> None:
-        self._config = config
+    def __init__(self, config: NicConfig, formats: Sequence[Format], lane: int = 0) -> None:
+        self._config, self._formats = config, formats
+        self.registers = register_inputs(formats, "control", "dscp", "address", "flow_control")
         record = {"overrun": 1, "no_buffer": 1, "crowded": 1, "time": TIME_BITS}
         self.taps = {f"receive{port}": Tap.of(record) for port in config.lanes[lane]}
         super().__init__(
             {
-                **{name: In(layout_of(NIC_REGISTERS[name])) for name in _REGISTERS},
-                "flow_control": In(layout_of(NIC_REGISTERS["flow_control"])),
+                **self.registers,
                 "time": In(TIME_BITS),
                 "frames": In(stream.Signature(Beat(config.data_bits))),
                 "member": In(1, init=1),
@@ -78,23 +80,26 @@ class ReceiveLane(wiring.Component):
                 "packets": Out(stream.Signature(ParsedPacket)),
                 "port": Out(config.lane_port),
                 "brimming": Out(1),
+                "pausing": Out(1),
                 "verdicts": In(stream.Signature(verdict(config))),
                 "written": Out(stream.Signature(1)),
                 "memory": Out(AxiWrite(config.address_bits, config.data_bits)),
-                "count": Out(wiring.Signature({name: Out(1) for name in _COUNTERS})),
+                "count": counters(*_COUNTERS),
                 "busy": Out(1),
-                **({"pausing": Out(1)} if config.roce else {}),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config = self._config
-        m.submodules.parser = parser = FrameParser(config.data_bits, config.roce)
-        m.submodules.screen = screen = Screen(config)
-        m.submodules.describer = describer = Describer(config.data_bits, config.roce)
-        rows = config.lane_bytes // config.data_bytes
-        m.submodules.buffer = buffer = ReceiveBuffer(config.data_bits, rows, overlapping=bool(config.roce))
+        config, forms = self._config, Forms(self._formats)
+        m.submodules.parser = parser = FrameParser(config.data_bits, forms)
+        m.submodules.screen = screen = Screen(config, forms)
+        m.submodules.describer = describer = Describer(config.data_bits, self._formats)
+        rows, overlapping = (
+            config.lane_bytes // config.data_bytes,
+            forms.payload_in_first_beat(config.data_bits),
+        )
+        m.submodules.buffer = buffer = ReceiveBuffer(config.data_bits, rows, overlapping=overlapping)
         m.submodules.writer = writer = PayloadWriter(config)
         arrival = data.StructLayout({"packet": ParsedPacket, "port": config.lane_port})
         m.submodules.packets = packets = Fifo(arrival, packet_depth(config))
@@ -103,7 +108,9 @@ class ReceiveLane(wiring.Component):
         wiring.connect(m, writer.memory, wiring.flipped(self.memory))
         m.d.comb += [
             *forward(self.frames, parser.frames),
-            *(getattr(screen, name).eq(getattr(self, name)) for name in _REGISTERS),
+            screen.dscp.eq(self.dscp),
+            screen.address.eq(self.address),
+            *(parser.udp_ports[number].eq(each.udp_port(self)) for number, each in enumerate(self._formats)),
             parser.mac.eq(self.address.mac),
             parser.member.eq(self.member),
             screen.intact.eq(parser.intact),
@@ -124,8 +131,8 @@ class ReceiveLane(wiring.Component):
         self._admit(m, screen, buffer, packets.i, writer.payloads)
         ended, depth = Signal(range(_PIPELINE_FRAMES + 1)), packet_depth(config)
         m.d.sync += ended.eq(ended + (self.frames.valid & self.frames.p.last) - screen.done)
-        m.d.sync += self.brimming.eq(packets.level + ended > depth - depth // _SPARE_SHARE)
-        if config.roce:
+        m.d.sync += self.brimming.eq(packets.level + ended > depth - depth // _HEADROOM_SHARE)
+        if config.has_pfc:
             most_rows = self.flow_control.crowded_bytes >> config.data_bytes.bit_length() - 1
             most_packets = max(packet_depth(config) // 2, 1)
             with m.If((buffer.rows > most_rows) | (packets.level > most_packets)):

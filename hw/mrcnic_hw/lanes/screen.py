@@ -8,48 +8,29 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
-from mrcnic_hw.abi.roce import ROCE_UDP_PORT
 from mrcnic_hw.descriptors import LENGTH_BITS
 from mrcnic_hw.lanes.wire.beats import Grid
 from mrcnic_hw.lanes.wire.fields import WORD_INDEX_BITS, Fields, parsed_beat
-from mrcnic_hw.lanes.wire.headers import (
-    ECN_CE,
-    IP_WORD,
-    MAX_HEADER_WORDS,
-    PROTOCOL_UDP,
-    is_write,
-    planned,
-    words_of,
-)
+from mrcnic_hw.lanes.wire.forms import Forms
+from mrcnic_hw.lanes.wire.headers import ECN_CE, IP_WORD, IPV4_WORDS, PROTOCOL_UDP, WORD_BITS
 from mrcnic_hw.lanes.wire.unwrapper import ORIGIN, POSITION_BITS
 from mrcnic_hw.lib.bits import saturate
 from mrcnic_hw.lib.layout import layout_of
-from mrcnic_hw.protocol import RcOpcode
-
-_MRC_OPCODES = "110-----"
-_RC_OPCODES = ("000-----", RcOpcode.CNP)
+from mrcnic_hw.protocol import WRITES
 
 Marks = data.StructLayout({"marked": 1, "trimmed": 1, "last_hop": 1})
 """What the switches did to a packet."""
 
-_HeaderWord = range(MAX_HEADER_WORDS + 1)
-_Outline = data.StructLayout(
-    {
-        "addressed": 1,
-        "ipv6": 1,
-        "write": 1,
-        "marks": Marks,
-        "pad": 2,
-        "last_byte": POSITION_BITS,
-        "stub_end": _HeaderWord,
-        "empty_end": _HeaderWord,
-        "ip_end": WORD_INDEX_BITS,
-        "udp_end": WORD_INDEX_BITS,
-        "udp_uneven": 1,
-    }
-)
-"""A frame so far. Each end is the word, less `ORIGIN`, that follows: the METH and any TSETH of a write,
-the packet if it had no payload, and the packet by its IP and its UDP length."""
+
+def _summary(forms: Forms) -> data.StructLayout:
+    """A frame so far. Each end is the word, less `ORIGIN`, that follows: what a trimmed write keeps, the
+    packet if it had no payload, and the packet by its IP and its UDP length."""
+    flags = dict.fromkeys(("addressed", "admitted", "ipv6", "write", "udp_uneven"), 1)
+    ends = dict.fromkeys(("stub_end", "empty_end"), range(forms.header_words + 1))
+    return data.StructLayout(
+        {"transport": range(len(forms.framings)), "marks": Marks, "pad": 2, "last_byte": POSITION_BITS}
+        | {**flags, **ends, "ip_end": WORD_INDEX_BITS, "udp_end": WORD_INDEX_BITS}
+    )
 
 
 class Finding(Enum):
@@ -62,11 +43,12 @@ class Finding(Enum):
 class Screen(wiring.Component):
     """Apply the receive rules up to the iCRC, but for `control.enabled`. One frame a cycle, in three cycles.
 
-    Fields are compared as they pass, so no header is kept.
+    Fields are compared as they pass, so no header is kept. A trimmed packet is known by its DSCP, and is held
+    to no length and no iCRC (MRC 7.5.3).
 
     Members
     -------
-    control, dscp, address : In
+    dscp, address : In
         The registers.
     beat, intact : In
         The `FrameParser`'s `early` and `intact`.
@@ -76,7 +58,7 @@ class Screen(wiring.Component):
     marks, length : Out
         For the descriptor.
     unstamped : Out
-        It was trimmed before the end of its METH, or of its TSETH if it had one.
+        It was trimmed shorter than its transport asks.
     holdable : Out
         It is a write whose payload a lane would hold.
     first_slot : Out
@@ -84,13 +66,13 @@ class Screen(wiring.Component):
     busy : Out
     """
 
-    def __init__(self, config: NicConfig) -> None:
-        self._config = config
-        self._grid = Grid(config.data_bits, ORIGIN)
+    def __init__(self, config: NicConfig, forms: Forms) -> None:
+        self._config, self._forms = config, forms
+        self._grid = Grid(config.data_bits, forms.header_words, ORIGIN)
         super().__init__(
             {
-                **{name: In(layout_of(NIC_REGISTERS[name])) for name in ("control", "dscp", "address")},
-                "beat": In(parsed_beat(config.data_bits, config.roce)),
+                **{name: In(layout_of(NIC_REGISTERS[name])) for name in ("dscp", "address")},
+                "beat": In(parsed_beat(config.data_bits, forms)),
                 "intact": In(1),
                 "done": Out(1),
                 "finding": Out(Finding),
@@ -105,24 +87,28 @@ class Screen(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        fields = Fields(m, self.beat)
-        outline, faults = self._outline(m, fields), self._faults(m, fields)
+        forms, fields = self._forms, Fields(m, self._forms, self.beat)
+        summary, faults = self._summarize(m, fields), self._faults(m, fields)
 
         def holds(words: Value) -> Value:
-            needed, last_byte = Cat(Const(1, 2), words), outline.last_byte
+            needed, last_byte = Cat(Const(1, 2), words), summary.last_byte
             return last_byte[len(needed) :].any() | (last_byte[: len(needed)] >= needed)
 
-        def holds_after_ip(words: int) -> Value:
-            ipv6, ipv4 = (IP_WORD + words_of(ip) + words - ORIGIN for ip in ("ipv6", "ipv4"))
-            return holds(Mux(outline.ipv6, ipv6, ipv4))
+        def holds_header(name: str, transport: int = 0) -> Value:
+            starts = (forms.plan(ipv6=ipv6, transport=transport).starts[name] for ipv6 in (1, 0))
+            words = forms.headers[name].size // WORD_BITS - ORIGIN
+            return holds(Mux(summary.ipv6, *(start + words for start in starts)))
 
+        firsts = (each.stack(WRITES[0], False)[0] for each in forms.framings)
+        has_first = Cat(holds_header(name, number) for number, name in enumerate(firsts))
+        trimmable = Cat(int(each.trimmed_from is not None) for each in forms.framings)
         checks = {
-            "ours": outline.addressed & holds_after_ip(words_of("udp")),
-            "has_bth": holds_after_ip(words_of("udp") + words_of("bth")),
-            "write": outline.write,
-            "stub": holds(outline.stub_end),
-            "whole": holds(outline.ip_end),
-            "agreed": ~outline.write | (outline.udp_end == outline.ip_end) & ~outline.udp_uneven,
+            "ours": summary.addressed & holds_header("udp"),
+            "known": summary.admitted & has_first.bit_select(summary.transport, 1),
+            "trimmable": summary.write & trimmable.bit_select(summary.transport, 1),
+            "stub": holds(summary.stub_end),
+            "whole": holds(summary.ip_end),
+            "agreed": ~summary.write | (summary.udp_end == summary.ip_end) & ~summary.udp_uneven,
         }
         passed = Signal(data.StructLayout(dict.fromkeys(checks, 1)), reset_less=True)
         ended, valid, carrying = Signal(), Signal(), Signal(reset_less=True)
@@ -133,23 +119,19 @@ class Screen(wiring.Component):
         with m.If(ended):
             m.d.sync += [
                 passed.eq(Cat(checks.values())),
-                marks.eq(outline.marks),
-                carrying.eq(outline.write & ~outline.marks.trimmed),
-                first_slot.eq(outline.empty_end - 1),
+                marks.eq(summary.marks),
+                carrying.eq(summary.write & ~summary.marks.trimmed),
+                first_slot.eq(summary.empty_end - 1),
                 length.eq(
-                    outline.ip_end.shift_left(2) - Cat(Mux(outline.write, outline.pad, 0), outline.empty_end)
+                    summary.ip_end.shift_left(2) - Cat(Mux(summary.write, summary.pad, 0), summary.empty_end)
                 ),
             ]
 
-        sound = Mux(marks.trimmed, passed.write, passed.whole & passed.agreed & ~faults.uneven & ~length[-1])
-        foreign, unknown = faults.foreign, faults.not_mrc
-        if self._config.roce:
-            foreign |= faults.not_mrc_port & faults.not_rc_port
-            unknown = (unknown | faults.not_mrc_port) & (faults.not_rc | faults.not_rc_port | marks.trimmed)
+        well_formed = passed.whole & passed.agreed & ~faults.uneven & ~length[-1]
         with m.If(valid):
-            with m.If(~passed.ours | foreign):
+            with m.If(~passed.ours | faults.foreign):
                 m.d.sync += self.finding.eq(Finding.FOREIGN)
-            with m.Elif(~passed.has_bth | unknown | ~sound):
+            with m.Elif(~passed.known | ~Mux(marks.trimmed, passed.trimmable, well_formed)):
                 m.d.sync += self.finding.eq(Finding.MALFORMED)
             with m.Elif(~marks.trimmed & ~self.intact):
                 m.d.sync += self.finding.eq(Finding.BAD_ICRC)
@@ -165,54 +147,46 @@ class Screen(wiring.Component):
         m.d.comb += self.busy.eq(ended | valid | self.done)
         return m
 
-    def _outline(self, m: Module, fields: Fields) -> data.View:
+    def _summarize(self, m: Module, fields: Fields) -> data.View:
         """One cycle after each beat."""
-        beat, link, form = self.beat, self.beat.link, self.beat.form
-        outline, last_hop = Signal(_Outline, reset_less=True), link.dscp == self.dscp.trimmed_last_hop
+        beat, link, form, planned = self.beat, self.beat.link, self.beat.form, self._forms.planned
+        summary = Signal(_summary(self._forms), reset_less=True)
+        last_hop = link.dscp == self.dscp.trimmed_last_hop
         with m.If(beat.valid):
             m.d.sync += [
-                outline.addressed.eq(link.ours & (link.ipv4 | link.ipv6)),
-                outline.ipv6.eq(form.ipv6),
-                outline.write.eq(is_write(form.kind)),
-                outline.marks.marked.eq(link.ecn == ECN_CE),
-                outline.marks.trimmed.eq((link.dscp == self.dscp.trimmed) | last_hop),
-                outline.marks.last_hop.eq(last_hop),
-                outline.last_byte.eq(beat.last_byte),
-                outline.stub_end.eq(planned(form, lambda plan: plan.starts.get("reth", ORIGIN) - ORIGIN)),
-                outline.empty_end.eq(planned(form, lambda plan: plan.end + 1 - ORIGIN)),
-                outline.ip_end.eq(beat.icrc_word + 1),
+                summary.addressed.eq(link.ours & (link.ipv4 | link.ipv6) & beat.ports.any()),
+                summary.admitted.eq(beat.admitted & beat.ports.bit_select(form.transport, 1)),
+                summary.transport.eq(form.transport),
+                summary.ipv6.eq(form.ipv6),
+                summary.write.eq(form.operation.matches(*WRITES)),
+                summary.marks.marked.eq(link.ecn == ECN_CE),
+                summary.marks.trimmed.eq((link.dscp == self.dscp.trimmed) | last_hop),
+                summary.marks.last_hop.eq(last_hop),
+                summary.last_byte.eq(beat.last_byte),
+                summary.stub_end.eq(planned(form, lambda plan: max(plan.stub_end - ORIGIN, 0))),
+                summary.empty_end.eq(planned(form, lambda plan: plan.end + 1 - ORIGIN)),
+                summary.ip_end.eq(beat.icrc_word + 1),
             ]
         for length in fields.passing("udp", "length"):
             m.d.sync += [
-                outline.udp_end.eq(length[2:] + planned(form, lambda plan: plan.starts["udp"] - ORIGIN)),
-                outline.udp_uneven.eq(length[:2].any()),
+                summary.udp_end.eq(length[2:] + planned(form, lambda plan: plan.starts["udp"] - ORIGIN)),
+                summary.udp_uneven.eq(length[:2].any()),
             ]
-        fields.capture(outline.pad, "bth", "pad")
-        return outline
+        for pad in dict.fromkeys(each.pad for each in self._forms.framings):
+            fields.capture(summary.pad, *pad)
+        return summary
 
     def _faults(self, m: Module, fields: Fields) -> data.View:
         """Two cycles after each beat, what its inner packet has shown so far."""
         own, lengths = self.address, [*fields.pieces("ipv4", "length"), *fields.pieces("ipv6", "length")]
-        other_port = fields.differences("udp", destination=self.control.udp_port)
-
-        def other_than(*opcodes: str | int) -> list[Value]:
-            pieces = fields.pieces("bth", "opcode")
-            unlike = [there & ~opcode.matches(*opcodes) for there, _, opcode in pieces]
-            return [*fields.differences("bth", version=0), *unlike]
-
         signs = {
             "foreign": [
-                *fields.differences("ipv4", version=4, words=words_of("ipv4"), protocol=PROTOCOL_UDP),
+                *fields.differences("ipv4", version=4, words=IPV4_WORDS, protocol=PROTOCOL_UDP),
                 *fields.differences("ipv4", more_fragments=0, fragment_offset=0, destination=own.ipv4),
                 *fields.differences("ipv6", version=6, protocol=PROTOCOL_UDP, destination=own.ipv6),
-                *([] if self._config.roce else other_port),
             ],
-            "not_mrc": other_than(_MRC_OPCODES),
             "uneven": [there & length[:2].any() for there, _, length in lengths],
         }
-        if self._config.roce:
-            signs["not_rc"], signs["not_mrc_port"] = other_than(*_RC_OPCODES), other_port
-            signs["not_rc_port"] = fields.differences("udp", destination=ROCE_UDP_PORT)
         faults, first = Signal(data.StructLayout(dict.fromkeys(signs, 1)), reset_less=True), Signal()
         m.d.sync += first.eq(self.beat.valid & self.beat.at[self._grid.locate(IP_WORD - 1)[0]])
         for name, terms in signs.items():

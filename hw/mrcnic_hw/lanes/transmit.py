@@ -1,41 +1,34 @@
 """The transmitting half of a lane."""
 
+from collections.abc import Sequence
+
 from amaranth.hdl import Module, Mux, Signal, Value
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import EV, Op
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lanes.allowance import Allowance, reply_depth
-from mrcnic_hw.lanes.composer import REGISTERS, Choice, Composer
-from mrcnic_hw.lanes.pausing import PauseGate, lane_pauses
-from mrcnic_hw.lanes.peers import Peers
-from mrcnic_hw.lanes.reader import PayloadReader
+from mrcnic_hw.lanes.composer import Choice, Composer
+from mrcnic_hw.lanes.format import Format, register_inputs
+from mrcnic_hw.lanes.gate import Gate, lane_pauses
+from mrcnic_hw.lanes.peers import Peers, QpClass
+from mrcnic_hw.lanes.requests import RequestQueue
 from mrcnic_hw.lanes.wire.builder import FrameBuilder
-from mrcnic_hw.lanes.wire.headers import Kind, kind_of
+from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lib.axi import AxiRead, Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
-from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import TIME_BITS, Command, argument
-from mrcnic_hw.protocol import Opcode
-from mrcnic_hw.transports.rc.messages import registers
+from mrcnic_hw.messages import TIME_BITS, Command, argument, counters
+from mrcnic_hw.protocol import Operation
 
 _SOURCES = SOURCES["transmit"]
 _COUNTERS = ("tx_frames", "tx_stale", "read_errors")
-_ROCE_COUNTERS = ("tx_deferred", "data_packets", "retransmits")
-
-
-def _roce_members(config: NicConfig) -> dict[str, wiring.Member]:
-    return {
-        **registers("roce", "qp_transport"),
-        "paused": In(lane_pauses(config)),
-        "returned": Out(stream.Signature(descriptors.returned(config))),
-    }
+_TAKING_BACK_COUNTERS = ("tx_deferred", "data_packets", "retransmits")
+"""Where a request may yet be returned, only the lane knows that it leaves."""
 
 
 class TransmitLane(wiring.Component):
@@ -48,10 +41,12 @@ class TransmitLane(wiring.Component):
     Members
     -------
     control, dscp, address, fabric, backlog : In
-        The registers. `address` is read as a frame leaves.
+        The registers, and the formats'. `address` is read as a frame leaves.
     time : In
     command : In(stream.Signature(Command))
         `SET_QP`, and `SET_EV` for this lane's ports. It does not wait for a stalled port.
+    transport, qp_class : In
+        Those of the QP that it sets.
     requests : In(stream.Signature(request))
         At least `config.lane_packets` can wait, whatever `room` says.
     replies : In(stream.Signature(reply))
@@ -66,119 +61,94 @@ class TransmitLane(wiring.Component):
         The allowance is spent; or since the replies' queue was last empty it has been, or that queue full.
     crowded : Out
         Moreover, it is half full.
-    read_errors : Out, a stream of `qp` and `port`
+    paused, returned
+        Those of the `Gate`.
     memory : Out(AxiRead)
     frames : Out(stream.Signature(Beat))
     started : Out
         The port of each frame, as it is chosen.
-    roce, qp_transport, paused, returned : with `roce`
-        Two registers, and the members of the `PauseGate`.
     count : Out, one member per counter
     busy : Out
     """
 
-    def __init__(self, config: NicConfig, lane: int = 0) -> None:
-        self._config = config
+    def __init__(self, config: NicConfig, formats: Sequence[Format], lane: int = 0) -> None:
+        self._config, self._composer = config, Composer(config, formats)
+        self.registers = self._composer.registers | register_inputs((), "backlog")
         record = {"source": range(len(_SOURCES)), "time": TIME_BITS}
         self.taps = {f"transmit{port}": Tap.of(record) for port in config.lanes[lane]}
-        read_error = data.StructLayout({"qp": range(config.qps), "port": config.lane_port})
-        counted = (*_COUNTERS, *_ROCE_COUNTERS) if config.roce else _COUNTERS
+        self._takes_back = any(each.takes_back for each in formats)
         super().__init__(
             {
-                **{name: In(layout_of(NIC_REGISTERS[name])) for name in (*REGISTERS, "backlog")},
+                **self.registers,
                 "time": In(TIME_BITS),
                 "command": In(stream.Signature(Command)),
+                "transport": In(range(len(formats))),
+                "qp_class": In(QpClass),
                 "requests": In(stream.Signature(descriptors.request(config))),
                 "replies": In(stream.Signature(descriptors.reply(config))),
                 "endpoint": In(stream.Signature(descriptors.endpoint_packet(config))),
                 "backed_up": In(1),
                 **dict.fromkeys(("room", "flooded", "crowded"), Out(1)),
-                "read_errors": Out(stream.Signature(read_error)),
+                "paused": In(lane_pauses(config)),
+                "returned": Out(stream.Signature(descriptors.returned(config))),
                 "memory": Out(AxiRead(config.address_bits, config.data_bits)),
                 "frames": Out(stream.Signature(Beat(config.data_bits))),
                 "started": Out(stream.Signature(config.lane_port, always_ready=True)),
-                "count": Out(wiring.Signature({name: Out(1) for name in counted})),
+                "count": counters(*_COUNTERS, *_TAKING_BACK_COUNTERS * self._takes_back),
                 "busy": Out(1),
-                **(_roce_members(config) if config.roce else {}),
             }
         )
-        waiting = data.StructLayout({"request": descriptors.request(config), "reads": 1})
-        self._requests = Fifo(waiting, config.lane_packets)
+        self._requests = RequestQueue(config)
         self._replies = Fifo(descriptors.reply(config), reply_depth(config))
         self._allowance = Allowance(config)
-        self._peers = Peers(config)
-        self._reader = PayloadReader(config)
-        self._composer = Composer(config)
-        self._builder = FrameBuilder(config.data_bits, config.roce)
+        self._peers = Peers(config, len(formats))
+        self._gate = Gate(config, formats)
+        self._builder = FrameBuilder(config.data_bits, Forms(formats))
         self._choice = Signal(Choice, name="choice")
         self._epoch = Signal(descriptors.EPOCH_BITS, name="epoch")
-        self._draining = Signal(name="draining")
         self._replying = Signal(name="replying")
         """A reply waits, and need not give way."""
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        for name in ("requests", "replies", "allowance", "peers", "reader", "composer", "builder"):
+        for name in ("requests", "replies", "allowance", "peers", "gate", "composer", "builder"):
             m.submodules[name] = getattr(self, f"_{name}")
-        wiring.connect(m, self._reader.memory, wiring.flipped(self.memory))
-        m.d.comb += [*forward(self.replies, self._replies.i), *forward(self._builder.frames, self.frames)]
-        self._enqueue(m)
+        requests, builder = self._requests, self._builder
+        wiring.connect(m, requests.memory, wiring.flipped(self.memory))
+        m.d.comb += [*forward(self.requests, requests.i), *forward(self.replies, self._replies.i)]
+        m.d.comb += [*forward(requests.rows, builder.rows), *forward(builder.frames, self.frames)]
+        m.d.comb += [requests.backlog.eq(self.backlog), self.room.eq(requests.room)]
         self._compose(m)
         self._give_way(m)
         self._look_up(m)
         self._take(m, *self._choose(m))
         self._report(m)
-        queues = (self._requests.level != 0) | (self._replies.level != 0)
-        m.d.comb += self.busy.eq(queues | self._draining | self.read_errors.valid | self._builder.busy)
+        m.d.comb += self.busy.eq(
+            requests.busy | (self._replies.level != 0) | self.returned.valid | builder.busy
+        )
         return m
 
-    def _enqueue(self, m: Module) -> None:
-        config, offered, queue, extents = self._config, self.requests, self._requests, self._reader.extents
-        probe = offered.p.opcode == Opcode.PROBE
-        length = Mux(probe, 0, offered.p.length)
-        m.d.comb += [
-            offered.ready.eq(queue.i.ready & extents.ready),
-            queue.i.valid.eq(offered.valid & extents.ready),
-            queue.i.p.request.eq(offered.payload),
-            queue.i.p.request.length.eq(length),
-            queue.i.p.reads.eq(~probe & offered.p.length.any()),
-            extents.valid.eq(offered.valid & queue.i.ready & queue.i.p.reads),
-            *copy_fields(extents.payload, offered.payload),
-        ]
-
-        waiting_bytes = Signal(range((config.lane_packets + 1) * config.pmtu + 1))
-        arrived, left = (Signal(range(config.pmtu + 1), name=name) for name in ("arrived", "left"))
-        m.d.sync += [
-            arrived.eq(Mux(offered.valid & offered.ready, length, 0)),
-            left.eq(Mux(queue.o.ready, queue.o.p.request.length, 0)),
-            waiting_bytes.eq(waiting_bytes + arrived - left),
-            self.room.eq((queue.level < config.lane_packets) & (waiting_bytes < self.backlog.bytes)),
-        ]
-        m.d.comb += self._allowance.length.eq(left)
-
     def _compose(self, m: Module) -> None:
-        composer, builder, request = self._composer, self._builder, self._requests.o.p.request
-        built_from = ("form", "wrapping", "front", "segment", "headers", "own_udp_length")
+        composer, builder, request = self._composer, self._builder, self._requests.o.payload
         writing = ~self._choice.reply & ~self._choice.endpoint
+        wiring.connect(m, composer.frame, builder.frame)
         m.d.comb += [
-            *(getattr(composer, name).eq(getattr(self, name)) for name in REGISTERS),
+            *(getattr(composer, name).eq(getattr(self, name)) for name in composer.registers),
             composer.now.eq(self.time),
             composer.choice.eq(self._choice),
+            composer.length.eq(builder.length),
             composer.peer.eq(self._peers.peer),
             composer.usids.eq(self._peers.usids),
             composer.srh_usids.eq(self._peers.srh_usids),
             composer.request.eq(request),
             composer.reply.eq(self._replies.o.payload),
             composer.endpoint.eq(self.endpoint.payload),
-            *(getattr(builder, name).eq(getattr(composer, name)) for name in built_from),
             builder.length.eq(Mux(writing, request.length, 0)),
             builder.skip.eq(Mux(writing, request.address, 0)),
         ]
 
     def _can_request(self) -> Value:
-        requests, outcomes = self._requests.o, self._reader.outcomes
-        reportable = ~outcomes.payload | ~self.read_errors.valid
-        return requests.valid & ~self._draining & (~requests.p.reads | outcomes.valid & reportable)
+        return self._requests.fetched & ~(self._requests.unreadable & self.returned.valid)
 
     def _give_way(self, m: Module) -> None:
         """Decided a cycle ahead, so that the choice of a descriptor depends on one more register only."""
@@ -186,6 +156,7 @@ class TransmitLane(wiring.Component):
         m.d.comb += [
             allowance.reply.eq(replies.o.ready),
             allowance.request.eq(self._requests.o.ready),
+            allowance.length.eq(self._requests.left),
             allowance.renew.eq(replies.empty & (~self.backed_up | self._requests.o.ready)),
             self._replying.eq(replies.o.valid & ~giving_way),
         ]
@@ -199,7 +170,7 @@ class TransmitLane(wiring.Component):
     def _look_up(self, m: Module) -> None:
         """Read the peer of the descriptor that has priority, for the next cycle."""
         peers, choice, replies, endpoint = self._peers, self._choice, self._replies.o, self.endpoint
-        request = self._requests.o.p.request
+        request = self._requests.o.payload
 
         def of_first(field: str) -> Value:
             return Mux(
@@ -216,23 +187,21 @@ class TransmitLane(wiring.Component):
         with m.If(peers.read):
             m.d.sync += [choice.eq(0), self.started.payload.eq(peers.port)]
             with m.If(self._replying):
-                m.d.sync += [choice.reply.eq(1), choice.kind.eq(kind_of(replies.p.opcode))]
+                m.d.sync += [choice.reply.eq(1), choice.operation.eq(replies.p.operation)]
                 m.d.sync += self._epoch.eq(replies.p.epoch)
             with m.Elif(endpoint.valid):
                 m.d.sync += [choice.endpoint.eq(1), choice.stranger.eq(endpoint.p.stranger)]
-                m.d.sync += choice.kind.eq(
-                    Mux(endpoint.p.response, Kind.ENDPOINT_RESPONSE, Kind.ENDPOINT_REQUEST)
-                )
+                operation = Mux(endpoint.p.response, Operation.ENDPOINT_RESPONSE, Operation.ENDPOINT_REQUEST)
+                m.d.sync += choice.operation.eq(operation)
             with m.Else():
-                m.d.sync += [choice.kind.eq(kind_of(request.opcode)), self._epoch.eq(request.epoch)]
+                m.d.sync += [choice.operation.eq(request.operation), self._epoch.eq(request.epoch)]
 
     def _choose(self, m: Module) -> tuple[Signal, Signal, Signal]:
         """Choose anew in each cycle, for the next: a command, or a descriptor and whether it was not read."""
-        requests, outcomes = self._requests.o, self._reader.outcomes
         command, descriptor, refused = Signal(), Signal(), Signal()
         requesting = ~self._replying & ~self.endpoint.valid
         m.d.sync += [command.eq(0), descriptor.eq(0)]
-        m.d.sync += refused.eq(requesting & requests.p.reads & outcomes.payload)
+        m.d.sync += refused.eq(requesting & self._requests.unreadable)
         with m.If(~self._peers.stored & ~self._builder.start):
             with m.If(self.command.valid):
                 m.d.sync += command.eq(1)
@@ -242,51 +211,17 @@ class TransmitLane(wiring.Component):
 
     def _take(self, m: Module, command: Signal, descriptor: Signal, refused: Signal) -> None:
         builder, peers, choice, count = self._builder, self._peers, self._choice, self.count
-        requests, rows = self._requests.o, self._reader.rows
+        requests, gate, requesting = self._requests.o, self._gate, ~choice.reply & ~choice.endpoint
         stale = ~choice.endpoint & (~peers.peer.enabled | (peers.peer.epoch != self._epoch))
+        waiting, deferring = requesting & gate.wait, requesting & gate.defer
         m.d.comb += [
             peers.command.eq(self.command.payload),
+            peers.transport.eq(self.transport),
+            peers.qp_class.eq(self.qp_class),
             peers.storing.eq(command),
             self.command.ready.eq(peers.stored),
-            builder.start.eq(descriptor & builder.ready),
-            builder.cancel.eq(stale | refused),
-            self._replies.o.ready.eq(builder.start & choice.reply),
-            self.endpoint.ready.eq(builder.start & choice.endpoint),
-            requests.ready.eq(builder.start & ~choice.reply & ~choice.endpoint),
-            self._reader.outcomes.ready.eq(requests.ready & requests.p.reads),
-            count.tx_frames.eq(builder.start & ~builder.cancel),
-            count.tx_stale.eq(builder.start & stale),
-            count.read_errors.eq(builder.start & refused & ~stale),
-            self.started.valid.eq(count.tx_frames),
-            builder.rows.payload.eq(rows.payload),
-            builder.rows.valid.eq(rows.valid),
-            rows.ready.eq(builder.rows.ready | self._draining),
-        ]
-
-        unread = count.read_errors
-        if self._config.roce:
-            self._obey_pauses(m, descriptor, stale, refused)
-            unread &= ~peers.peer.rc
-
-        # Once the builder is ready it has read its last row, so those of a request that is not sent are next.
-        with m.If(self._reader.outcomes.ready & builder.cancel):
-            m.d.sync += self._draining.eq(1)
-        with m.Elif(rows.valid & rows.p.last):
-            m.d.sync += self._draining.eq(0)
-        with m.If(unread):
-            m.d.sync += [self.read_errors.valid.eq(1), *copy_fields(self.read_errors.p, requests.p.request)]
-        with m.Elif(self.read_errors.ready):
-            m.d.sync += self.read_errors.valid.eq(0)
-
-    def _obey_pauses(self, m: Module, descriptor: Value, stale: Value, refused: Value) -> None:
-        """Overrules `_take`. RC's packets are counted here, where it is sure that they leave."""
-        m.submodules.gate = gate = PauseGate(self._config)
-        builder, peers, count, requests = self._builder, self._peers, self.count, self._requests.o
-        m.d.comb += [
-            self._composer.roce.eq(self.roce),
-            peers.qp_transport.eq(self.qp_transport),
             gate.paused.eq(self.paused),
-            gate.request.eq(requests.p.request),
+            gate.request.eq(requests.payload),
             gate.peer.eq(peers.peer),
             gate.stale.eq(stale),
             gate.unreadable.eq(refused),
@@ -294,20 +229,23 @@ class TransmitLane(wiring.Component):
             gate.restart.eq(peers.stored & (self.command.p.op == Op.SET_QP)),
             gate.restarted_qp.eq(self.command.p.index),
             *forward(gate.returned, self.returned),
+            builder.start.eq(descriptor & builder.ready & ~waiting),
+            builder.cancel.eq(stale | refused | deferring),
+            self._requests.unsent.eq(builder.cancel),
+            self._replies.o.ready.eq(builder.start & choice.reply),
+            self.endpoint.ready.eq(builder.start & choice.endpoint),
+            requests.ready.eq(builder.start & requesting),
+            count.tx_frames.eq(builder.start & ~builder.cancel),
+            count.tx_stale.eq(builder.start & stale),
+            count.read_errors.eq(builder.start & refused & ~stale & ~deferring),
+            self.started.valid.eq(count.tx_frames),
         ]
-        with m.If(~self._choice.reply & ~self._choice.endpoint):
-            with m.If(gate.wait):
-                m.d.comb += builder.start.eq(0)
-                with m.If(descriptor):  # A paused request must not hold up replies.
-                    m.d.comb += self._allowance.renew.eq(1)
-            with m.If(gate.defer):
-                m.d.comb += [
-                    builder.cancel.eq(1),
-                    count.read_errors.eq(0),
-                    count.tx_deferred.eq(builder.start),
-                ]
-            with m.If(count.tx_frames & peers.peer.rc):
-                m.d.comb += [count.data_packets.eq(~gate.request.rtx), count.retransmits.eq(gate.request.rtx)]
+        with m.If(descriptor & waiting):  # A paused request must not hold up replies.
+            m.d.comb += self._allowance.renew.eq(1)
+        if self._takes_back:
+            m.d.comb += count.tx_deferred.eq(builder.start & deferring)
+            with m.If(count.tx_frames & requesting & gate.takes_back):
+                m.d.comb += [count.data_packets.eq(~requests.p.rtx), count.retransmits.eq(requests.p.rtx)]
 
     def _report(self, m: Module) -> None:
         """Each port has a tap, as if it had the lane to itself."""

@@ -7,7 +7,8 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.descriptors import verdict
 from mrcnic_hw.lanes.bursts import Bursts, packet_beats, page_beats
-from mrcnic_hw.lanes.wire.beats import Grid, funnel
+from mrcnic_hw.lanes.wire.beats import funnel
+from mrcnic_hw.lanes.wire.headers import WORD_BITS
 from mrcnic_hw.lib.axi import RESPONSE_OKAY, AxiWrite
 from mrcnic_hw.lib.fifo import Fifo, forward, queued
 from mrcnic_hw.lib.skid import Skid
@@ -23,7 +24,7 @@ def narrow_depth(config: NicConfig) -> int:
 def held_payload(config: NicConfig) -> data.StructLayout:
     """A payload in the buffer: its bytes, and the word of its first row at which it starts."""
     return data.StructLayout(
-        {"length": range(config.pmtu + 1), "first_slot": Grid(config.data_bits).slot_bits}
+        {"length": range(config.pmtu + 1), "first_slot": range(config.data_bits // WORD_BITS)}
     )
 
 

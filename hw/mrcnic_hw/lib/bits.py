@@ -3,6 +3,11 @@
 from amaranth.hdl import Cat, Const, Mux, Value, ValueLike
 
 
+def swap_bytes(value: Value) -> Value:
+    """Between a big-endian number and bytes in the order of the wire, the first lowest."""
+    return Cat(value[bit : bit + 8] for bit in reversed(range(0, len(value), 8)))
+
+
 def ones_below(position: Value, width: int) -> Value:
     """A mask of the bits below `position`."""
     return ~(Const((1 << width) - 1, width) << position)[:width]

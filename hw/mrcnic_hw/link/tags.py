@@ -5,12 +5,13 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.nic import NIC_REGISTERS
-from mrcnic_hw.lanes.wire.headers import WORD_BITS, swap_bytes
 from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.lib.bits import swap_bytes
 from mrcnic_hw.lib.layout import layout_of
 
 ETHERTYPE_VLAN = 0x8100
 TAG_BYTES = 4
+_TAG_BITS = 8 * TAG_BYTES
 _TAG_POSITION = 12
 
 Vlan = layout_of(NIC_REGISTERS["vlan"])
@@ -52,7 +53,7 @@ class Untagger(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         beat, (at_tag, byte) = self.i.p, _follow(m, self.i)
-        tag = swap_bytes(beat.data[8 * byte :][:WORD_BITS])
+        tag = swap_bytes(beat.data[8 * byte :][:_TAG_BITS])
         # A frame that ends with its tag is left as it is, so that it keeps a last beat.
         goes_on = ~beat.last | beat.keep[byte + TAG_BYTES :][:1].any()
         found = at_tag & goes_on & (tag[16:] == ETHERTYPE_VLAN)
@@ -67,7 +68,7 @@ class Untagger(wiring.Component):
         with m.If(self.i.valid):
             m.d.sync += [data.eq(beat.data), keep.eq(beat.keep), last.eq(beat.last)]
         m.d.comb += self.o.payload.eq(Cat(data, keep, last))
-        if len(data) == WORD_BITS:
+        if len(data) == _TAG_BITS:
             m.d.sync += self.busy.eq(self.i.valid & ~found)
             m.d.comb += self.o.valid.eq(self.busy)
             return m
@@ -82,7 +83,7 @@ class Untagger(wiring.Component):
         m.d.comb += self.o.valid.eq(self.busy & (last | self.i.valid))
         with m.If(closing_up):
             m.d.comb += [
-                self.o.p.data.eq(Cat(data[WORD_BITS:], Mux(last, 0, beat.data[:WORD_BITS]))),
+                self.o.p.data.eq(Cat(data[_TAG_BITS:], Mux(last, 0, beat.data[:_TAG_BITS]))),
                 self.o.p.keep.eq(Cat(keep[TAG_BYTES:], Mux(last, 0, beat.keep[:TAG_BYTES]))),
                 self.o.p.last.eq(last | absorbed),
             ]
@@ -118,14 +119,14 @@ class Tagger(wiring.Component):
             m.d.sync += vlan.eq(self.vlan)
         tag = swap_bytes(Cat(vlan.id, Const(0, 1), vlan.priority, Const(ETHERTYPE_VLAN, 16)))
 
-        carried, carried_keep = Signal(WORD_BITS, reset_less=True), Signal(TAG_BYTES, reset_less=True)
+        carried, carried_keep = Signal(_TAG_BITS, reset_less=True), Signal(TAG_BYTES, reset_less=True)
         inserting, spills = at_tag & vlan.enabled, beat.keep[-TAG_BYTES]
         moving = inserting | shifted
         with m.If(self.o.ready):
             m.d.sync += trailing.eq(taken & moving & beat.last & spills)
         with m.If(taken):
             m.d.sync += [inside.eq(~beat.last), shifted.eq(moving & ~beat.last)]
-            m.d.sync += [carried.eq(beat.data[-WORD_BITS:]), carried_keep.eq(beat.keep[-TAG_BYTES:])]
+            m.d.sync += [carried.eq(beat.data[-_TAG_BITS:]), carried_keep.eq(beat.keep[-TAG_BYTES:])]
 
         m.d.comb += [self.i.ready.eq(self.o.ready & ~trailing), self.o.valid.eq(self.i.valid | trailing)]
         with m.If(trailing):
@@ -137,7 +138,7 @@ class Tagger(wiring.Component):
                 out.last.eq(beat.last & ~spills),
             ]
             with m.If(inserting):
-                m.d.comb += out.data[: 8 * byte + WORD_BITS].eq(Cat(beat.data[: 8 * byte], tag))
+                m.d.comb += out.data[: 8 * byte + _TAG_BITS].eq(Cat(beat.data[: 8 * byte], tag))
         with m.Else():
             m.d.comb += out.eq(beat)
         return m

@@ -1,23 +1,14 @@
 """The pause frames that a port sends (IEEE 802.1Qbb)."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.classes import PAUSE_DESTINATION, PAUSE_TYPE_AND_OPCODE
-from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, SwitchConfig
+from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.link.pause_frames import Pause, insert_pause
 from mrcnic_hw.switch.account import Balance
-from mrcnic_hw.switch.mesh import Settings, pick, settled
-from mrcnic_hw.switch.pauses import PAUSE
-
-
-def _big_endian(value: Value) -> Value:
-    return Cat(value[low : low + 8] for low in reversed(range(0, len(value), 8)))
-
-
-def _constant(octets: bytes) -> Value:
-    return Const(int.from_bytes(octets, "little"), 8 * len(octets))
+from mrcnic_hw.switch.mesh import Settings, settled
 
 
 class Pauser(wiring.Component):
@@ -55,8 +46,9 @@ class Pauser(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        pause, sending = Signal(PAUSE), Signal()
-        dues, tolds, requests = [], [], Const(0, PAUSE.size)
+        pause, source = Signal(Pause), self.settings.pfc.source_mac
+        sending = insert_pause(m, self.frames, self.beats, start=self.beginning, source=source, pause=pause)
+        dues, tolds, requests = [], [], Const(0, Pause.size)
         for number, balance in zip(self._config.lossless, self.balances, strict=True):
             priority, quanta, refresh_cycles = (
                 settled(m, self.settings.classes[number][name], f"{name}{number}")
@@ -81,32 +73,5 @@ class Pauser(wiring.Component):
             self.busy.eq(self.due | sending | Cat(tolds).any()),
         ]
         with m.If(self.beginning):
-            m.d.sync += [pause.eq(requests), sending.eq(1)]
-        self._send(m, pause, sending)
+            m.d.sync += pause.eq(requests)
         return m
-
-    def _send(self, m: Module, pause: Signal, sending: Signal) -> None:
-        frames, beats, size = self.frames, self.beats, self._config.data_bytes
-        count, last_bytes = -(-MIN_FRAME_BYTES // size), (MIN_FRAME_BYTES - 1) % size + 1
-        octets = Cat(
-            _constant(PAUSE_DESTINATION),
-            _big_endian(self.settings.pfc.source_mac),
-            _constant(PAUSE_TYPE_AND_OPCODE),
-            Const(0, 8),
-            pause.priorities,
-            *map(_big_endian, pause.quanta),
-            Const(0, 8 * size * count),
-        )
-        index = Signal(range(count))
-        last = index == count - 1
-        m.d.comb += [beats.valid.eq(sending | frames.valid), frames.ready.eq(beats.ready & ~sending)]
-        with m.If(sending):
-            m.d.comb += [
-                beats.p.data.eq(pick(index, [octets.word_select(beat, 8 * size) for beat in range(count)])),
-                beats.p.keep.eq(Mux(last, (1 << last_bytes) - 1, (1 << size) - 1)),
-                beats.p.last.eq(last),
-            ]
-            with m.If(beats.ready):
-                m.d.sync += [index.eq(Mux(last, 0, index + 1)), sending.eq(~last)]
-        with m.Else():
-            m.d.comb += beats.payload.eq(frames.payload)

@@ -4,15 +4,13 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.classes import PAUSE_TYPE_AND_OPCODE, PRIORITIES, QUANTUM_FRACTION_BITS, TIMER_COUNTERS
+from mrcnic_hw.abi.classes import QUANTUM_FRACTION_BITS, TIMER_COUNTERS
 from mrcnic_hw.abi.switch import SwitchConfig
-from mrcnic_hw.switch import words
+from mrcnic_hw.link.pause_frames import BODY, Pause, read_pause
 from mrcnic_hw.switch.header import HEADER_BITS, Header
 from mrcnic_hw.switch.mesh import Settings, settled
 
-PAUSE = data.StructLayout({"priorities": PRIORITIES, "quanta": data.ArrayLayout(16, PRIORITIES)})
-"""What a pause frame says."""
-PAUSES = stream.Signature(PAUSE, always_ready=True)
+PAUSES = stream.Signature(Pause, always_ready=True)
 
 
 class PauseReader(wiring.Component):
@@ -30,15 +28,13 @@ class PauseReader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        header = Header(self.header)
-        kind = header.octets(range(words.ETHERTYPE, words.PAUSE_PRIORITIES))
-        first, second = Signal(PAUSE, reset_less=True), Signal(PAUSE, reset_less=True)
+        of_pfc, pause = read_pause(Header(self.header).octets(BODY))
+        first, second = Signal(Pause, reset_less=True), Signal(Pause, reset_less=True)
         is_pause, in_first, in_second = Signal(), Signal(), Signal()
-        m.d.comb += is_pause.eq(self.valid & (kind == int.from_bytes(PAUSE_TYPE_AND_OPCODE, "little")))
+        m.d.comb += is_pause.eq(self.valid & of_pfc)
         m.d.sync += [in_first.eq(is_pause), in_second.eq(in_first), self.pauses.valid.eq(in_second)]
         with m.If(is_pause):
-            m.d.sync += first.priorities.eq(header.word(words.PAUSE_PRIORITIES))
-            m.d.sync += [first.quanta[n].eq(header.word(at)) for n, at in enumerate(words.PAUSE_QUANTA)]
+            m.d.sync += first.eq(pause)
         with m.If(in_first):
             m.d.sync += second.eq(first)
         with m.If(in_second):

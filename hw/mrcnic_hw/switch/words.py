@@ -21,8 +21,6 @@ SRV6_USID = 42
 SRV6_LATER_USIDS = range(44, 54, 2)
 SRH_TYPE_AND_LEFT = 56
 SRH_SEGMENT = range(62, 78, 2)
-PAUSE_PRIORITIES = 16
-PAUSE_QUANTA = range(18, 34, 2)
 
 IPV4_UNCOUNTED_BYTES = 14
 """What a frame has beyond its IP length."""

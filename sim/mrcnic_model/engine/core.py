@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from mrcnic_hw.abi.commands import Op
-from mrcnic_hw.abi.config import TRANSPORTS
 from mrcnic_model.assembly import Assembly, receive_side
 from mrcnic_model.lanes.transmit import Transmitter
 from mrcnic_model.lib.junctions import Merge
@@ -31,8 +30,8 @@ class Engine(Assembly):
 
     def __init__(self, shared: Shared, kinds: Sequence[type[Transport]], lanes: list[Transmitter]) -> None:
         super().__init__()
-        self._shared, self._config = shared, shared.config
-        self.add(Dispatch(shared), receive_side(Op.SET_REGION))
+        self._shared = shared
+        self.add(Dispatch(shared, [kind.headers.has_nacks for kind in kinds]), receive_side(Op.SET_REGION))
         outputs: dict[Callable[..., Transport], dict[str, Queue]] = {kind: {} for kind in kinds}
         for name, sink in _SINKS.items():
             users = [kind for kind in kinds if name in kind.outputs]
@@ -53,7 +52,7 @@ class Engine(Assembly):
         super().deliver(command)
         shared, op = self._shared, command.op
         if enables := op is Op.SET_QP and command.argument.enabled:
-            shared.serving[command.index] = self._named(command.argument.rc)
+            shared.serving[command.index] = self.transports[shared.transport_of(command.argument)]
         elif op is Op.QUERY_QP:
             shared.report.clear()
             shared.reported_rate = 0
@@ -61,8 +60,3 @@ class Engine(Assembly):
         for transport in self.transports:
             if not for_one or transport is shared.serving[command.index]:
                 transport.deliver(command)
-
-    def _named(self, code: int) -> Transport:
-        """The last also stands for any that the NIC lacks."""
-        codes = [TRANSPORTS.index(name) for name in self._config.transports]
-        return self.transports[codes.index(code) if code in codes else -1]

@@ -1,22 +1,12 @@
 """Finds each received packet's QP and memory region."""
 
+from collections.abc import Sequence
+
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.settings import UNUSED_QP, Fields, peer_address
-from mrcnic_model.messages import Arrival, Command, Reply
-from mrcnic_model.wire import (
-    ENDPOINT_QP,
-    Ack,
-    EndpointRequest,
-    EndpointResponse,
-    Nack,
-    NackReason,
-    Probe,
-    Sack,
-    Write,
-)
-from mrcnic_model.wire.bodies import WRITE_OPCODES
-from mrcnic_model.wire.roce import RC_OPCODES, RC_REPLY_OPCODES
+from mrcnic_model.messages import Arrival, Command, Reply, Role
+from mrcnic_model.wire import Nack, NackReason, Probe, Sack, Write
 
 _FULL_MEMBER = 0x8000
 _HALF_MASK = 0xFFFF
@@ -35,8 +25,9 @@ def _no_round_trip(now: int) -> int:
 class Dispatch(Owner):
     KIND = "dispatch"
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: Shared, nacking: Sequence[bool]) -> None:
         super().__init__(shared)
+        self._nacking = nacking
         self._contexts: dict[int, Fields] = {}
 
     def on_command(self, command: Command, _: Sampled) -> None:
@@ -52,16 +43,16 @@ class Dispatch(Owner):
         if sampled.overrun:
             self._drop(arrival, context)
             return
-        if isinstance(body, EndpointRequest | EndpointResponse) and bth.dest_qp == ENDPOINT_QP:
+        if arrival.role is Role.ENDPOINT:
             self._shared.queues["inbox", "packet"].append(arrival)
             return
         if fault := self._fault(arrival, context):
             self._counters[fault] += 1
             return
-        transport = self._shared.transports[-(bth.opcode in RC_OPCODES)]
+        transport = self._shared.transports[arrival.transport]
         if isinstance(body, Nack) and not body.tx_timestamp:
             body.tx_timestamp = _no_round_trip(arrival.arrived)
-        if isinstance(body, Ack | Sack | Nack) or bth.opcode in RC_REPLY_OPCODES:
+        if arrival.role is Role.REPLY:
             transport.requester.put("reply", arrival)
             return
         if isinstance(body, Write) and body.payload:
@@ -78,8 +69,8 @@ class Dispatch(Owner):
         keyed = (provisioned and isinstance(body, Sack | Nack | Probe)) or _pkeys_match(
             context.pkey, bth.pkey
         )
-        rc = bth.opcode in RC_OPCODES
-        if not (context.enabled and context.local_qpn == bth.dest_qp and keyed and context.rc == rc):
+        alike = self._shared.transport_of(context) == arrival.transport
+        if not (context.enabled and context.local_qpn == bth.dest_qp and keyed and alike):
             return "rx_unknown_qp"
         return None if arrival.packet.envelope.ip.src == peer_address(context) else "rx_wrong_source"
 
@@ -87,7 +78,11 @@ class Dispatch(Owner):
         """To make room in a lane. A known write draws a NACK (MRC 7.5.3)."""
         self._counters["rx_overrun"] += 1
         bth = arrival.packet.bth
-        if bth.opcode in WRITE_OPCODES and not self._fault(arrival, context):
+        if (
+            arrival.role is Role.WRITE
+            and self._nacking[arrival.transport]
+            and not self._fault(arrival, context)
+        ):
             ends = context.remote_qpn & _HALF_MASK, context.local_qpn & _HALF_MASK
             nack = Nack(NackReason.NO_PACKET_BUFFER, arrival.entropy, *ends, bth.psn)
             reply = Reply(arrival.qp, context.epoch, arrival.port, arrival.entropy, bth.psn, nack, bth.rtx)

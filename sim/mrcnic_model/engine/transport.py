@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from mrcnic_model.assembly import Assembly
+from mrcnic_model.lanes.format import Format
 from mrcnic_model.lanes.transmit import Transmitter
 from mrcnic_model.lib.owner import Owner, Sampled
 
@@ -14,6 +15,8 @@ class Transport(Assembly):
     Of the commands that an owner asks for, it is spared those that enable, fail or query another's QP.
     """
 
+    headers: ClassVar[type[Format]]
+    """Its frames, for the lanes."""
     outputs: ClassVar[tuple[str, ...]] = ("packets", "retirements", "entries")
     """It may also have `replies`, which need not wait in the ledger, and `events`."""
 

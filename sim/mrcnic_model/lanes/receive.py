@@ -1,23 +1,12 @@
 """A lane's way in: from frames to packets that can be trusted."""
 
-from mrcnic_hw.abi.roce import ROCE_UDP_PORT
+from collections.abc import Container, Sequence
+
+from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.messages import Arrival
-from mrcnic_model.wire import (
-    Ecn,
-    Invalid,
-    NackReason,
-    Packet,
-    RcWrite,
-    Reject,
-    Timestamp,
-    Trimmed,
-    Write,
-    decode,
-)
-from mrcnic_model.wire.bodies import CONTROL_BODIES, NO_TIMESTAMP, WRITE_OPCODES
-from mrcnic_model.wire.codec import BTH_BYTES
+from mrcnic_model.wire import Ecn, NackReason, Packet
 from mrcnic_model.wire.envelope import (
     ETHERNET_BYTES,
     ETHERTYPE_IPV4,
@@ -32,42 +21,13 @@ from mrcnic_model.wire.envelope import (
     UDP_BYTES,
     VLAN_BYTES,
 )
-from mrcnic_model.wire.roce import RC_OPCODES, RC_WRITE_OPCODES
 
-_MRC_OPCODES = range(0xC0, 0xE0)
 _FRAGMENT_MASK = 0x3FFF
 _LONGEST_ENVELOPE_BYTES = ETHERNET_BYTES + IPV6_BYTES + UDP_BYTES
 _OUTER_END = ETHERNET_BYTES + IPV6_BYTES
 _LONGEST_SRH_OCTETS = 6
 _TRAFFIC_CLASS_BITS = 0x0FF0
 _VLAN_ID_BITS = 0x0FFF
-_CUT_OFF = Timestamp(0, tsr=1)
-"""With tsr no service time is added, so a NACK echoes exactly 0."""
-
-
-def _well_formed(packet: Packet) -> bool:
-    """Whether the lengths of an untrimmed packet fit its opcode. Bytes after a control header are ignored."""
-    ip, opcode, body = packet.envelope.ip, packet.bth.opcode, packet.body
-    udp_length = (ip.length or 0) - (IPV4_BYTES if ip.version == 4 else 0)
-    if udp_length % 4:
-        return False
-    if opcode in WRITE_OPCODES or opcode in RC_WRITE_OPCODES:
-        return isinstance(body, Write | RcWrite) and udp_length == packet.envelope.udp_length
-    if isinstance(body, Invalid) and (control := CONTROL_BODIES.get(opcode)):
-        if len(body.raw) < control.LAYOUT.size:
-            return False
-        packet.body = control.unpack(body.raw[: control.LAYOUT.size])
-    return True
-
-
-def _timestamp(packet: Packet) -> Timestamp:
-    """What a reply echoes: zeros if the request has no timestamp."""
-    body, has_tseth = packet.body, packet.bth.ts
-    if isinstance(body, Trimmed) and (body.timestamp if has_tseth else body.meth) is None:
-        return _CUT_OFF
-    stamped = has_tseth or not isinstance(body, Trimmed)
-    stamp: Timestamp | None = getattr(body, "timestamp", None) if stamped else None
-    return stamp if stamp and stamp.ftype == 1 else NO_TIMESTAMP
 
 
 def _without_tag(frame: bytes) -> tuple[bytes, int]:
@@ -106,8 +66,9 @@ class Receiver(Owner):
 
     KIND = "receive"
 
-    def __init__(self, shared: Shared, port: int) -> None:
+    def __init__(self, shared: Shared, formats: Sequence[Format], port: int) -> None:
         super().__init__(shared, port)
+        self._formats = formats
         self.frames = shared.queues[self.name, "frame"]
         self._port = port
         self._to_dispatch = shared.queues["dispatch", f"lane{port}"]
@@ -121,39 +82,42 @@ class Receiver(Owner):
         self._counters["rx_frames"] += 1
         (untagged, vlan), own = _without_tag(frame), self._shared.tag
         is_member = own is None or own & _VLAN_ID_BITS == vlan
-        packet = self._parse(_without_outer_header(untagged)) if is_member else "rx_foreign"
-        if isinstance(packet, str):
-            self._counters[packet] += 1
-            if packet == "rx_foreign" and self._config.passthrough_bytes:
+        arrival = self._parse(_without_outer_header(untagged), sampled) if is_member else "rx_foreign"
+        if isinstance(arrival, str):
+            self._counters[arrival] += 1
+            if arrival == "rx_foreign" and self._config.passthrough_bytes:
                 self._to_host.append(frame)
         elif sampled.overrun:
             self._counters["rx_overrun"] += 1
         else:
-            self._to_dispatch.append(self._arrival(packet, sampled))
+            self._to_dispatch.append(arrival)
 
-    def _parse(self, frame: bytes) -> Packet | str:
+    def _parse(self, frame: bytes, sampled: Sampled) -> Arrival | str:
         """The packet, or the name of the counter for its drop."""
-        bth = self._bth_start(frame)
-        if bth is None:
+        udp = self._udp_start(frame)
+        if udp is None:
             return "rx_foreign"
-        if len(frame) < bth + BTH_BYTES or frame[bth + 1] & 0xF:
-            return "rx_malformed"
-        port, dscps = int.from_bytes(frame[bth - 6 : bth - 4]), self._shared.dscp
-        of_mrc = port == self._shared.control.udp_port and frame[bth] in _MRC_OPCODES
-        if not of_mrc and not (self._is_roce(port) and frame[bth] in RC_OPCODES):
-            return "rx_malformed"
-        trimmed_dscps = dscps.trimmed, dscps.trimmed_last_hop
-        packet = decode(_delimited_by_its_end(frame, trimmed_dscps), (port,), trimmed_dscps)
-        if isinstance(packet, Reject):
-            return "rx_malformed"
-        if isinstance(packet.body, Trimmed):
-            return packet if packet.bth.opcode in WRITE_OPCODES else "rx_malformed"
-        if not _well_formed(packet):
-            return "rx_malformed"
-        return packet if packet.icrc_ok else "rx_bad_icrc"
+        port, payload, fault = (
+            int.from_bytes(frame[udp + 2 : udp + 4]),
+            frame[udp + UDP_BYTES :],
+            "rx_foreign",
+        )
+        for transport, own in enumerate(self._formats):
+            if port == own.udp_port:
+                fault = "rx_malformed"
+                if own.admits(payload):
+                    packet = own.parse(_delimited_by_its_end(frame, self._trim_reasons))
+                    return packet if isinstance(packet, str) else self._arrival(transport, packet, sampled)
+        return fault
 
-    def _bth_start(self, frame: bytes) -> int | None:
-        """Where the UDP payload starts, if the frame is addressed to this NIC's transport."""
+    @property
+    def _trim_reasons(self) -> dict[int, int]:
+        """By DSCP (MRC 7.5.3)."""
+        dscps = self._shared.dscp
+        return {dscps.trimmed: NackReason.TRIMMED, dscps.trimmed_last_hop: NackReason.TRIMMED_LAST_HOP}
+
+    def _udp_start(self, frame: bytes) -> int | None:
+        """Where the UDP header starts, if the frame has one and is addressed to this NIC."""
         own, control = self._shared.address, self._shared.control
         ethertype, ip = _ethertype(frame), frame[ETHERNET_BYTES:_LONGEST_ENVELOPE_BYTES]
         udp = IPV4_BYTES if ethertype == ETHERTYPE_IPV4 else IPV6_BYTES
@@ -165,35 +129,26 @@ class Receiver(Owner):
         else:
             plain = ethertype == ETHERTYPE_IPV6 and ip[0] >> 4 == 6 and ip[6] == PROTOCOL_UDP
             ours = plain and int.from_bytes(ip[24:40]) == own.ipv6
-        port = int.from_bytes(ip[udp + 2 : udp + 4])
-        if not ours or not (port == control.udp_port or self._is_roce(port)):
-            return None
-        return ETHERNET_BYTES + udp + UDP_BYTES
+        return ETHERNET_BYTES + udp if ours else None
 
-    def _is_roce(self, udp_port: int) -> bool:
-        return bool(self._config.roce) and udp_port == ROCE_UDP_PORT
-
-    def _arrival(self, packet: Packet, sampled: Sampled) -> Arrival:
-        envelope, body, stamp = packet.envelope, packet.body, _timestamp(packet)
+    def _arrival(self, transport: int, packet: Packet, sampled: Sampled) -> Arrival:
+        envelope = packet.envelope
         arrival = Arrival(
             self._port,
+            transport,
             packet,
             entropy=(envelope.ip.flow_label & 0xFFFF) << 16 | envelope.udp_sport,
             marked=envelope.ip.ecn == Ecn.CE,
-            timestamp=stamp.tx_timestamp,
-            tsr=stamp.tsr,
             arrived=sampled.time & STAMP_MASK,
             crowded=bool(sampled.crowded),
+            trim_reason=self._trim_reasons.get(envelope.ip.dscp, 0),
         )
-        if isinstance(body, Trimmed):
-            last_hop = envelope.ip.dscp == self._shared.dscp.trimmed_last_hop
-            arrival.trim_reason = NackReason.TRIMMED_LAST_HOP if last_hop else NackReason.TRIMMED
-        elif isinstance(body, Write | RcWrite):
-            arrival.no_buffer = bool(sampled.no_buffer) and 0 < len(body.payload) <= self._config.pmtu
+        self._formats[transport].describe(arrival)
+        arrival.no_buffer = bool(sampled.no_buffer) and 0 < arrival.length <= self._config.pmtu
         return arrival
 
 
-def _delimited_by_its_end(frame: bytes, trimmed_dscps: tuple[int, int]) -> bytes:
+def _delimited_by_its_end(frame: bytes, trimmed_dscps: Container[int]) -> bytes:
     """A trimmed frame with the largest IP length, since its own is not to be believed. Any other as it is."""
     first_word = int.from_bytes(frame[ETHERNET_BYTES : ETHERNET_BYTES + 2])
     dscp, length_at = (first_word >> 2, 2) if first_word >> 12 == 4 else (first_word >> 6, 4)

@@ -82,7 +82,7 @@ class Pfc:
     """The owners of every port, if the NIC has any, and their part in one that runs by itself."""
 
     def __init__(self, shared: Shared) -> None:
-        ports = range(shared.config.ports if shared.config.roce else 0)
+        ports = range(shared.config.ports if shared.config.has_pfc else 0)
         self._shared = shared
         self._ins, self._outs = [PauseIn(shared, p) for p in ports], [PauseOut(shared, p) for p in ports]
         self.owners: list[Owner] = [*self._ins, *self._outs]

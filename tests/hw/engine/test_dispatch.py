@@ -2,7 +2,8 @@ import cocotb
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.engine.dispatch import Dispatch
-from mrcnic_hw.protocol import ENDPOINT_QP, REPLIES, Opcode
+from mrcnic_hw.protocol import REPLIES, Operation
+from mrcnic_hw.transports.mrc.headers import ENDPOINT_QP
 from tests.bench import Bench, parameters, simulate
 from tests.hw.host.support import carry_out, command, counter, each_config, gaps, part, settle, sources_of
 
@@ -11,7 +12,7 @@ KEY, PD, START, SIZE, BUS_ADDRESS = 0x5500_0001, 4, 5 << 60, 0x1000, 0x8000
 QPS = {FULL: {"enabled": 1, "pkey": 0x8012, "pd": PD}, LIMITED: {"enabled": 1, "pkey": 0x0012}, DISABLED: {}}
 REGION = {"enabled": 1, "remote_write": 1, "key": KEY, "pd": PD, "start": START, "size": SIZE}
 WRITE = {
-    "opcode": Opcode.WRITE_ONLY,
+    "operation": Operation.WRITE_ONLY,
     "dest_qp": FULL,
     "pkey": 0x8012,
     "length": 64,
@@ -30,11 +31,10 @@ CASES = [
     ({"body.write.r_key": 0, "length": 0}, {"permitted": 1}),
     ({"body.write.va": START + SIZE - 64}, {"permitted": 1}),
     ({"body.write.va": START + SIZE - 63}, {"permitted": 0}),
-    ({"opcode": Opcode.PROBE}, {}),
-    ({"opcode": 0xC0}, {}),
-    ({"opcode": Opcode.PROBE, "pkey": 0}, None),
-    ({"opcode": Opcode.ENDPOINT_REQUEST}, {}),
-    ({"opcode": Opcode.ENDPOINT_RESPONSE, "dest_qp": ENDPOINT_QP | 1 << 23}, None),
+    ({"operation": Operation.PROBE}, {}),
+    ({"operation": Operation.OTHER_REQUEST}, {}),
+    ({"operation": Operation.PROBE, "pkey": 0}, None),
+    ({"transport": 1}, None),
     ({"dest_qp": ENDPOINT_QP}, None),
 ]
 
@@ -91,10 +91,12 @@ async def gives_the_requester_only_known_replies(dut):
         "body.sack.rcvd_bytes": 0x800001,
         "body.sack.m": 1,
     }
-    for opcode in REPLIES:
-        rig.lanes[-1].send(*({"opcode": opcode, "dest_qp": qpn, "pkey": 0x8012, **fields} for qpn in QPS))
+    for operation in REPLIES:
+        rig.lanes[-1].send(
+            *({"operation": operation, "dest_qp": qpn, "pkey": 0x8012, **fields} for qpn in QPS)
+        )
     await rig.settle()
-    expected = [{"opcode": opcode, "qp": qp, **fields} for opcode in REPLIES for qp in (1, 2)]
+    expected = [{"operation": operation, "qp": qp, **fields} for operation in REPLIES for qp in (1, 2)]
     assert [part(reply, expected[0]) for reply in rig.replies.items] == expected
     assert len(rig.unknown) == len(REPLIES)
     assert not rig.requests.items
@@ -125,10 +127,10 @@ async def knows_a_packet_only_from_its_qps_peer(dut):
 @cocotb.test()
 async def lets_no_round_trip_be_taken_from_a_nack_that_echoes_0(dut):
     rig = await start(dut)
-    nack = {"opcode": Opcode.NACK, "dest_qp": FULL, "pkey": 0x8012}
+    nack = {"operation": Operation.NACK, "dest_qp": FULL, "pkey": 0x8012}
     times = [0, 1, 0x3FFF, 0x4000, 0x7FFF, 0x8000, 0xC000, 0xFFFF]
     rig.lanes[0].send(*(nack | {"arrived": time} for time in times))
-    rig.lanes[0].send(nack | {"timestamp": 1}, nack | {"opcode": Opcode.SACK})
+    rig.lanes[0].send(nack | {"timestamp": 1}, nack | {"operation": Operation.SACK})
     await rig.settle()
     stamps = [reply["timestamp"] for reply in rig.replies.items]
     assert stamps[-2:] == [1, 0]
@@ -140,19 +142,19 @@ async def lets_no_round_trip_be_taken_from_a_nack_that_echoes_0(dut):
 async def admits_the_control_pkey_on_sacks_nacks_and_probes_only(dut):
     rig = await start(dut)
     rig.bench.set("fabric", {"control_pkey": 0x8077})
-    opcodes = (*REPLIES, Opcode.PROBE, Opcode.WRITE_ONLY)
+    operations = (*REPLIES, Operation.PROBE, Operation.WRITE_ONLY)
     packets = [
-        {"opcode": opcode, "dest_qp": qpn, "pkey": pkey, "psn": pkey}
+        {"operation": operation, "dest_qp": qpn, "pkey": pkey, "psn": pkey}
         for qpn in (FULL, DISABLED)
         for pkey in (0x8077, 0x0077, 0x8012)
-        for opcode in opcodes
+        for operation in operations
     ]
     rig.lanes[0].send(*packets)
     await rig.settle()
-    known = [(reply["opcode"], reply["psn"]) for reply in rig.replies.items]
-    known += [(item["packet.opcode"], item["packet.psn"]) for item in rig.requests.items]
-    expected = [(opcode, 0x8077) for opcode in (Opcode.SACK, Opcode.NACK, Opcode.PROBE)]
-    assert sorted(known) == sorted(expected + [(opcode, 0x8012) for opcode in opcodes])
+    known = [(reply["operation"], reply["psn"]) for reply in rig.replies.items]
+    known += [(item["packet.operation"], item["packet.psn"]) for item in rig.requests.items]
+    expected = [(operation, 0x8077) for operation in (Operation.SACK, Operation.NACK, Operation.PROBE)]
+    assert sorted(known) == sorted(expected + [(operation, 0x8012) for operation in operations])
     assert len(rig.unknown) == len(packets) - len(known)
 
 
@@ -164,8 +166,8 @@ async def gives_the_endpoint_its_packets_whatever_their_pkey(dut):
     body = {"source.ip": 1 << 127 | 5, "source.mac": 1 << 47 | 6, "source.ipv6": 1, "op": 2, "ports": 0x81}
     packet = {f"body.endpoint.{name}": value for name, value in body.items()}
     packet |= {"dest_qp": ENDPOINT_QP, "psn": 0x12_BEEF, **header}
-    opcodes = (Opcode.ENDPOINT_REQUEST, Opcode.ENDPOINT_RESPONSE)
-    rig.lanes[-1].send(*({"opcode": opcode, **packet} for opcode in opcodes))
+    operations = (Operation.ENDPOINT_REQUEST, Operation.ENDPOINT_RESPONSE)
+    rig.lanes[-1].send(*({"operation": operation, **packet} for operation in operations))
     await rig.settle()
     expected = {"port": len(rig.lanes) - 1, "id": 0xBEEF, **header, **body}
     assert rig.endpoint.items == [expected | {"response": response} for response in (0, 1)]
@@ -197,7 +199,7 @@ async def drops_the_packet_that_is_held_up_when_a_lane_is_brimming(dut):
     bench, port = rig.bench, len(rig.lanes) - 1
     nacks, fates, dropped = bench.sink("nacks", 0.5), bench.sink(f"fates{port}"), counter(bench, "rx_overrun")
     rig.requests.stall = 1.0
-    others = [{"source.ip": 1}, {"pkey": 1}, {"opcode": Opcode.ACK, "held": 0}]
+    others = [{"source.ip": 1}, {"pkey": 1}, {"operation": Operation.ACK, "held": 0}]
     changes = [{}] * 6 + others + [{}]
     rig.lanes[port].send(*(WRITE | {"psn": psn, "held": 1} | change for psn, change in enumerate(changes)))
     await bench.cycles(40)
@@ -222,7 +224,7 @@ async def drops_only_a_brimming_lanes_writes_while_packets_move(dut):
     rig.requests.stall = 0.7
     rig.bench.set("brimming", 1)
     for lane in rig.lanes:
-        lane.send(*[WRITE, WRITE | {"opcode": Opcode.PROBE}] * 20)
+        lane.send(*[WRITE, WRITE | {"operation": Operation.PROBE}] * 20)
     await rig.settle()
     assert {nack["port"] for nack in nacks.items} == {0}
     assert len(nacks.items) + len(rig.requests.items) == 40 * len(rig.lanes)

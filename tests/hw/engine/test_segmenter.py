@@ -1,7 +1,7 @@
 import cocotb
 
 from mrcnic_hw.engine.segmenter import Segmenter
-from mrcnic_hw.protocol import Opcode
+from mrcnic_hw.protocol import Operation
 from tests.bench import Bench, parameters, simulate
 from tests.hw.host.support import counter, each_config, gaps, part, settle, sources_of
 
@@ -48,7 +48,14 @@ def packets_of(random, config, wqe):
         packet = {"qp": wqe["qp"], "msn": wqe["msn"], "psn": (wqe["first_psn"] + number) % PSN_WRAP}
         packet |= {
             name: random.getrandbits(bits)
-            for name, bits in {"epoch": 2, "ack_request": 1, "rtx": 1, "entropy": 32}.items()
+            for name, bits in {
+                "epoch": 2,
+                "ack_request": 1,
+                "rtx": 1,
+                "entropy": 32,
+                "lap": 2,
+                "phase": 1,
+            }.items()
         }
         if number < count - 1:
             name = "MIDDLE" if number else "FIRST"
@@ -57,7 +64,7 @@ def packets_of(random, config, wqe):
         request = {
             **packet,
             **{field: value for field, value in wqe.items() if field.startswith("write.")},
-            "opcode": Opcode[f"WRITE_{name}"],
+            "operation": Operation[f"WRITE_{name}"],
             "write.va": (wqe["write.va"] + number * pmtu) % (1 << 64),
             "address": (wqe["address"] + number * pmtu) % (1 << config.address_bits),
             "length": min(pmtu, length - number * pmtu),
@@ -71,7 +78,7 @@ async def passes_a_probe_through_an_empty_table(dut):
     probe = {"qp": 3, "epoch": 2, "psn": 0xBEEF, "entropy": 0x1234_5678}
     rig.packets.send({**probe, "probe": 1, "msn": 5, "port": len(rig.lanes) - 1})
     await rig.settle()
-    expected = {**probe, "opcode": Opcode.PROBE, "length": 0}
+    expected = {**probe, "operation": Operation.PROBE, "length": 0}
     assert [part(request, expected) for request in rig.lanes[-1].items] == [expected]
 
 
@@ -90,7 +97,7 @@ async def cuts_messages_while_others_are_stored(dut):
         await rig.packets.drained()
     await rig.settle()
     assert [lane.items for lane in rig.lanes] == expected
-    assert len({request["opcode"] for lane in expected for request in lane}) == 6
+    assert len({request["operation"] for lane in expected for request in lane}) == 6
     taken = [(cycle, "store") for cycle in rig.stores.cycles] + [
         (cycle, "packet") for cycle in rig.packets.cycles
     ]
@@ -108,8 +115,8 @@ async def cancels_a_resend_whose_place_has_been_given_away(dut):
     await rig.store({"msn": new})
     rig.packets.send({"msn": old, "rtx": 1}, {"msn": old, "probe": 1}, {"msn": new})
     await rig.settle()
-    built = [(request["opcode"], request["msn"]) for request in rig.lanes[0].items]
-    assert built == [(Opcode.WRITE_ONLY, old), (Opcode.PROBE, old), (Opcode.WRITE_ONLY, new)]
+    built = [(request["operation"], request["msn"]) for request in rig.lanes[0].items]
+    assert built == [(Operation.WRITE_ONLY, old), (Operation.PROBE, old), (Operation.WRITE_ONLY, new)]
     assert len(rig.cancelled) == 1
 
 

@@ -3,15 +3,26 @@
 from ipaddress import ip_address
 
 from mrcnic_hw.lanes.receive import packet_depth
-from mrcnic_hw.protocol import WITH_IMMEDIATE, WRITES, Opcode
+from mrcnic_hw.protocol import Operation
 from mrcnic_model import wire
+from mrcnic_model.wire import Opcode
+from mrcnic_model.wire.bodies import IMMEDIATE_OPCODES, WRITE_OPCODES
 from tests.bench import Bench, parameters
-from tests.hw.lanes.support import ADDRESSES, DSCP, MAC, Counters, WriteMemory, random_fields, set_registers
+from tests.hw.lanes.support import (
+    ADDRESSES,
+    DSCP,
+    MAC,
+    OPERATIONS,
+    Counters,
+    WriteMemory,
+    random_fields,
+    set_registers,
+)
 
 UNWANTED_KEY = 0
 """The engine drops a payload with this R_Key."""
 COPIED = {
-    **{name: name for name in ("opcode", "dest_qp", "pkey", "rtx", "udp_length")},
+    **{name: name for name in ("dest_qp", "pkey", "rtx", "udp_length")},
     "ack_request": "ack_req",
 }
 BODIES = {
@@ -34,6 +45,7 @@ def descriptor_of(fields, pmtu):
     dscp, ecn = (fields.get(f"outer_{name}", fields[name]) for name in ("dscp", "ecn"))
     stamped = fields.get("ftype", 1) == 1
     expected = {name: fields[theirs] for name, theirs in COPIED.items()} | {
+        "operation": OPERATIONS.get(fields["opcode"], Operation.OTHER_REQUEST),
         "psn": fields.get("cack_psn", fields.get("nack_psn", fields["psn"])),
         "marked": ecn == wire.Ecn.CE,
         "trimmed": fields["trimmed"],
@@ -52,6 +64,8 @@ def descriptor_of(fields, pmtu):
             expected[f"body.{kind}.{name}"] = fields[theirs]
     if kind == "sack":
         expected |= {f"body.sack.{name}": fields[name] & 0xFFFF for name in ("ack_psn_offset", "sack_offset")}
+    if kind == "endpoint" and fields["dest_qp"] != wire.ENDPOINT_QP:
+        expected["operation"] = Operation.OTHER_REQUEST
     if kind == "endpoint":
         source = {"ip": int(ip_address(fields["ip_src"])), "mac": int(fields["eth_src"].replace(":", ""), 16)}
         source["ipv6"] = fields["ip_version"] == 6
@@ -117,7 +131,7 @@ class ReceiveRig:
 
     def write(self, address, length, *, version=None, opcode=None, ts=None, r_key=1):
         rng = self.random
-        opcode, ts = opcode or rng.choice(WRITES), rng.getrandbits(1) if ts is None else ts
+        opcode, ts = opcode or rng.choice(sorted(WRITE_OPCODES)), rng.getrandbits(1) if ts is None else ts
         body = wire.Write(
             **random_fields(rng, rqmsn=16, msn=16, dma_len=32),
             va=address,
@@ -126,7 +140,7 @@ class ReceiveRig:
             timestamp=wire.Timestamp(rng.getrandbits(16), rng.getrandbits(1), rng.choice([0, 1, 1, 3]))
             if ts
             else None,
-            imm=rng.getrandbits(32) if opcode in WITH_IMMEDIATE else None,
+            imm=rng.getrandbits(32) if opcode in IMMEDIATE_OPCODES else None,
         )
         return self.packet(opcode, body, version)
 

@@ -6,7 +6,14 @@ from dataclasses import replace
 from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.lib.axi import RESPONSE_OKAY, RESPONSE_SLAVE_ERROR
+from mrcnic_hw.protocol import Operation
+from mrcnic_hw.transports.mrc.headers import MrcFormat
+from mrcnic_model.wire import Opcode
 
+MRC = (MrcFormat(),)
+OPERATIONS = {opcode: Operation[opcode.name.replace("_IMM", "_IMMEDIATE")] for opcode in Opcode}
+"""By the model's opcodes, so that the RTL's are checked against them."""
+OPCODES = {operation: opcode for opcode, operation in OPERATIONS.items()}
 NARROW = replace(PROFILES["ecp5"], lane_ports=1)
 WIDE = PROFILES["100g"]
 TIGHT = replace(NARROW, data_bits=128, lane_packets=8, lane_bytes=2048)

@@ -6,8 +6,12 @@ import cocotb
 import pytest
 
 from mrcnic_hw.lanes.wire.builder import FrameBuilder
-from mrcnic_hw.lanes.wire.headers import CNP_KIND, Kind, Wrapping
+from mrcnic_hw.lanes.wire.forms import Forms
+from mrcnic_hw.lanes.wire.headers import Wrapping
+from mrcnic_hw.protocol import Operation
+from mrcnic_hw.transports.rc.headers import RcFormat
 from tests.bench import Bench, parameters, simulate
+from tests.hw.lanes.support import MRC, OPERATIONS
 from tests.vectors import vectors
 
 WRAPPINGS = {"srv6": Wrapping.BARE, "srv6_srh": Wrapping.ROUTED}
@@ -36,15 +40,14 @@ FIELDS = {
 }
 
 
-def kind_of(fields):
-    if fields["kind"].startswith("write"):
-        return Kind.WRITE_IMMEDIATE if "imm" in fields else Kind.WRITE
-    return {"cnp": CNP_KIND, "nak_psn_sequence": Kind.ACK}.get(fields["kind"]) or Kind[fields["kind"].upper()]
+def operation_of(fields):
+    """RC's opcodes are MRC's, but for the top three bits."""
+    return Operation.CNP if fields["kind"] == "cnp" else OPERATIONS[0xC0 | fields["opcode"]]
 
 
 def form_of(fields):
-    form = {"ipv6": fields["ip_version"] == 6, "kind": kind_of(fields)}
-    return form | ({"ts": fields["ts"]} if "ts" in fields else {"ts": 0, "rc": 1, "reth": "va" in fields})
+    form = {"ipv6": fields["ip_version"] == 6, "operation": operation_of(fields)}
+    return form | ({"optional": fields["ts"]} if "ts" in fields else {"transport": 1})
 
 
 def headers_of(fields):
@@ -53,6 +56,7 @@ def headers_of(fields):
         for header, names in FIELDS.items()
     }
     headers["bth"]["ack_request"] = fields["ack_req"]
+    headers["bth"]["pad"] = -len(fields.get("payload", "")) // 2 % 4
     headers["bth"]["variant"] = fields.get("becn", 0) << 6
     headers["seth"] |= {name: fields.get(name, 0) & 0xFFFF for name in ("ack_psn_offset", "sack_offset")}
     headers["immdt"] = {"immediate": fields.get("imm", 0)}
@@ -113,18 +117,18 @@ async def builds_the_vectors(dut):
                 rows.send({"data": row, "last": start + size == len(memory)})
         await bench.cycles(2)
         assert bench.get("ready")
-        bench.set("form", form_of(fields))
-        bench.set("wrapping", WRAPPINGS.get(fields["encap"], Wrapping.NONE))
-        bench.set("front", front_of(fields))
-        bench.set("headers", headers_of(fields))
-        bench.set("own_udp_length", fields.get("nack_reason") not in (1, 2))
+        bench.set("frame_form", form_of(fields))
+        bench.set("frame_wrapping", WRAPPINGS.get(fields["encap"], Wrapping.NONE))
+        bench.set("frame_front", front_of(fields))
+        bench.set("frame_headers", headers_of(fields))
+        bench.set("frame_own_udp_length", fields.get("nack_reason") not in (1, 2))
         bench.set("length", len(payload))
         bench.set("skip", skip)
         bench.set("start", 1)
         started = bench.cycle
         await bench.cycles(1)
         bench.set("start", 0)
-        bench.set("segment", int(ip_address(fields.get("srh_segments", ["::"])[0])))
+        bench.set("frame_segment", int(ip_address(fields.get("srh_segments", ["::"])[0])))
         assert (await frames.recv_frame()).hex() == case["frame"].hex(), case["name"]
         if number == 0:
             assert frames.cycles[0] - started == LATENCY[data_bits]
@@ -135,8 +139,8 @@ async def builds_the_vectors(dut):
 @pytest.mark.parametrize("data_bits", [32, 128, 512])
 def test_builds_the_vectors(data_bits):
     cases = [case for case in vectors("mrc") if not case["fields"]["trimmed"]]
-    assert {kind_of(case["fields"]) for case in cases} == set(Kind) - {Kind.OTHER}
-    simulate(FrameBuilder(data_bits), __name__, "icarus", parameters=(data_bits, cases))
+    assert {operation_of(case["fields"]) for case in cases} == set(OPERATIONS.values())
+    simulate(FrameBuilder(data_bits, Forms(MRC)), __name__, "icarus", parameters=(data_bits, cases))
 
 
 @pytest.mark.parametrize("data_bits", [32, 512])
@@ -144,4 +148,9 @@ def test_builds_the_vectors_of_rc(data_bits):
     """Again and again, for each draws its own place in memory."""
     cases = [case for case in vectors("roce") if case["fields"]["kind"] != "pfc"]
     assert len(cases) == 14
-    simulate(FrameBuilder(data_bits, roce=1), __name__, "icarus", parameters=(data_bits, 3 * cases))
+    simulate(
+        FrameBuilder(data_bits, Forms([*MRC, RcFormat()])),
+        __name__,
+        "icarus",
+        parameters=(data_bits, 3 * cases),
+    )

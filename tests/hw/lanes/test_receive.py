@@ -8,14 +8,15 @@ import pytest
 
 from mrcnic_hw.lanes.receive import ReceiveLane, packet_depth
 from mrcnic_hw.lanes.writer import narrow_depth
-from mrcnic_hw.protocol import Opcode
 from mrcnic_model import wire
+from mrcnic_model.wire import Opcode
 from tests.bench import simulate
 from tests.hw.lanes.receive_bench import UNWANTED_KEY, ReceiveRig
 from tests.hw.lanes.support import (
     CONTROL,
     DSCP,
     MICROSECOND_CYCLES,
+    MRC,
     NARROW,
     TIGHT,
     WIDE,
@@ -184,7 +185,7 @@ async def drops_malformed_packets(dut):
         bad.append(patched(frame, udp + 5, 0x04))
         bad.append(patched(wire.encode(rig.write(0, 0, version=version)), bth + 1, 0x10))
         bodies = {Opcode.ACK: 4, Opcode.SACK: 36, Opcode.NACK: 20, Opcode.PROBE: 16, Opcode.WRITE_ONLY: 20}
-        for opcode, size in (*bodies.items(), (Opcode.WRITE_ONLY_IMMEDIATE, 24)):
+        for opcode, size in (*bodies.items(), (Opcode.WRITE_ONLY_IMM, 24)):
             bad.append(wire.encode(rig.packet(opcode, wire.Invalid(bytes(size - 4)), version)) + bytes(8))
         bad.append(wire.encode(rig.packet(Opcode.ACK, wire.Invalid(bytes(5)), version)))
         for ip_length in (0, 20, 0xFFFC):
@@ -359,7 +360,7 @@ AT_LINE_RATE = ["takes_frames_back_to_back_with_slow_memory"]
     ],
 )
 def test_receive_lane(config, simulator, tests):
-    simulate(ReceiveLane(config), __name__, simulator, tests=tests, parameters=(config, []))
+    simulate(ReceiveLane(config, MRC), __name__, simulator, tests=tests, parameters=(config, []))
 
 
 @pytest.mark.parametrize(
@@ -369,4 +370,6 @@ def test_parses_the_vectors(config, simulator):
     cases = vectors("mrc")
     kinds = {case["fields"]["kind"].split("_")[0] for case in cases}
     assert kinds >= {"write", "ack", "sack", "nack", "probe", "endpoint"}
-    simulate(ReceiveLane(config), __name__, simulator, tests="parses_the_vectors", parameters=(config, cases))
+    simulate(
+        ReceiveLane(config, MRC), __name__, simulator, tests="parses_the_vectors", parameters=(config, cases)
+    )

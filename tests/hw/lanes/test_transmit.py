@@ -8,11 +8,12 @@ import pytest
 
 from mrcnic_hw.lanes.allowance import reply_depth, reply_run
 from mrcnic_hw.lanes.transmit import TransmitLane
-from mrcnic_hw.protocol import Opcode
+from mrcnic_hw.protocol import Operation
 from tests.bench import simulate
 from tests.hw.lanes.support import (
     LINE_BYTES_PER_CYCLE,
     MICROSECOND_CYCLES,
+    MRC,
     NARROW,
     TIGHT,
     WIDE,
@@ -80,7 +81,7 @@ async def reads_at_any_alignment(dut):
 @cocotb.test()
 async def reports_refused_reads_and_goes_on(dut):
     rig = await TransmitRig.start(dut, stall=0.2)
-    rig.read_errors.stall = 0.95
+    rig.returned.stall = 0.95
     for index in range(24):
         address, length = 0x2000 * index + 4090, rig.random.choice([1, 7, 300])
         if index % 4 > 1:
@@ -166,7 +167,7 @@ async def outruns_the_line_with_slow_memory(dut, pmtu):
     count = 0x18000 // pmtu
     for index in range(count):
         await rig.bench.until(lambda: rig.bench.get("room"))
-        rig.request(1 + index * pmtu, pmtu, qp=IPV4_QP, opcode=Opcode.WRITE_MIDDLE)
+        rig.request(1 + index * pmtu, pmtu, qp=IPV4_QP, operation=Operation.WRITE_MIDDLE)
         await rig.bench.cycles(6)
     await rig.check()
     ends = rig.frame_ends()
@@ -178,7 +179,7 @@ async def outruns_the_line_with_slow_memory(dut, pmtu):
 async def sends_a_small_write_every_three_cycles(dut):
     rig = await TransmitRig.start(dut, latency=MICROSECOND_CYCLES)
     for index in range(300):
-        rig.request(4096 * index + index % 64, 64, qp=IPV4_QP, opcode=Opcode.WRITE_ONLY)
+        rig.request(4096 * index + index % 64, 64, qp=IPV4_QP, operation=Operation.WRITE_ONLY)
     await rig.check()
     ends = rig.frame_ends()
     assert ends[-1] - ends[0] == 3 * 299
@@ -188,7 +189,7 @@ async def sends_a_small_write_every_three_cycles(dut):
 async def sends_replies_without_a_pause(dut):
     rig = await TransmitRig.start(dut)
     for _ in range(10):
-        rig.reply(Opcode.SACK, qp=IPV6_QP)
+        rig.reply(Operation.SACK, qp=IPV6_QP)
     await rig.check()
     assert rig.frames.cycles[-1] - rig.frames.cycles[0] == len(rig.frames.cycles) - 1
 
@@ -198,7 +199,7 @@ async def gives_way_to_requests_after_a_long_run_of_replies(dut):
     rig = await TransmitRig.start(dut)
     run = reply_run(rig.config)
     for _ in range(run + 60):
-        rig.reply(Opcode.SACK, qp=IPV6_QP)
+        rig.reply(Operation.SACK, qp=IPV6_QP)
     await rig.bench.cycles(10)
     for index in range(12):
         rig.request(0x1000 * index, 512, qp=IPV6_QP)
@@ -215,7 +216,7 @@ async def gives_way_to_requests_after_a_long_run_of_replies(dut):
 @cocotb.test()
 async def a_paused_request_holds_up_no_reply(dut):
     rig = await TransmitRig.start(dut)
-    rig.bench.set("qp_transport", {"pausable": 1, "priority": 0})
+    rig.bench.set("qp_class", {"pausable": 1, "priority": 0})
     rig.set_qp(IPV4_QP)
     await rig.command.drained()
     rig.bench.set("paused", 1)
@@ -256,9 +257,9 @@ AT_FULL_WIDTH = [*AT_ANY_WIDTH, "outruns_the_line_with_slow_memory", "sends_a_sm
         pytest.param(TIGHT, "icarus", WITH_SMALL_BUFFERS, id="128-icarus"),
         pytest.param(replace(TIGHT, data_bits=64), "icarus", "mixes_every_kind_of_frame", id="64-icarus"),
         pytest.param(replace(TIGHT, data_bits=256), "icarus", "mixes_every_kind_of_frame", id="256-icarus"),
-        pytest.param(replace(TIGHT, roce=1), "icarus", "a_paused_request_holds_up_no_reply", id="roce"),
+        pytest.param(replace(TIGHT, roce=1), "icarus", "a_paused_request_holds_up_no_reply", id="pfc"),
         pytest.param(WIDE, "verilator", AT_FULL_WIDTH, id="512-verilator"),
     ],
 )
 def test_transmit_lane(config, simulator, tests):
-    simulate(TransmitLane(config), __name__, simulator, tests=tests, parameters=config)
+    simulate(TransmitLane(config, MRC), __name__, simulator, tests=tests, parameters=config)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Encapsulation, Op
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.protocol import WITH_IMMEDIATE, WRITES, Opcode
+from mrcnic_hw.protocol import WITH_IMMEDIATE, WRITES, Operation
 from mrcnic_model import wire
 from tests.bench import Bench, parameters
 from tests.hw.lanes.support import (
@@ -13,6 +13,7 @@ from tests.hw.lanes.support import (
     CONTROL,
     DSCP,
     MAC,
+    OPCODES,
     Counters,
     ReadMemory,
     random_fields,
@@ -51,7 +52,7 @@ class TransmitRig:
         self.endpoint = bench.source("endpoint", stall)
         self.command, self.requests = bench.source("command"), bench.source("requests", stall)
         self.replies, self.frames = bench.source("replies", stall), bench.sink("frames", stall)
-        self.read_errors, self.tap = bench.sink("read_errors", stall), bench.tap("transmit0")
+        self.returned, self.tap = bench.sink("returned", stall), bench.tap("transmit0")
         self.memory = ReadMemory(bench, self.config.data_bytes, latency=latency, stall=stall)
         self.counters = Counters(bench)
         self.sent = {source: deque() for source in SOURCES["transmit"]}
@@ -111,7 +112,7 @@ class TransmitRig:
             "epoch": 1,
             "entropy": self._entropy(),
             "qp": self.random.randrange(QPS),
-            "opcode": self.random.choice(WRITES),
+            "operation": self.random.choice(WRITES),
             "write": random_fields(self.random, rqmsn=16, va=64, r_key=32, dma_len=32, immediate=32),
             "address": address,
             "length": length,
@@ -120,21 +121,21 @@ class TransmitRig:
         self.requests.send(fields | given)
 
     def probe(self):
-        self.request(self.random.getrandbits(16), self.random.getrandbits(8), opcode=Opcode.PROBE)
+        self.request(self.random.getrandbits(16), self.random.getrandbits(8), operation=Operation.PROBE)
 
-    def reply(self, opcode=None, **given):
+    def reply(self, operation=None, **given):
         rng = self.random
         sack = {"ack_psn_offset": 16, "sack_offset": 16, "bitmap": 64, "ooo_count": 15, "rcvd_bytes": 24}
         sack |= {"mpr": 8, "restore_cwnd": 1, "rcv_cwnd_pen": 7}
         bodies = {
-            Opcode.ACK: {"ack": random_fields(rng, syndrome=8, msn=24)},
-            Opcode.SACK: {"sack": random_fields(rng, m=2, pr=1, **sack)},
-            Opcode.NACK: {"nack": {"reason": rng.choice([1, 2, 7]), "udp_length": rng.getrandbits(16)}},
+            Operation.ACK: {"ack": random_fields(rng, syndrome=8, msn=24)},
+            Operation.SACK: {"sack": random_fields(rng, m=2, pr=1, **sack)},
+            Operation.NACK: {"nack": {"reason": rng.choice([1, 2, 7]), "udp_length": rng.getrandbits(16)}},
         }
-        opcode = opcode or rng.choice(list(bodies))
+        operation = operation or rng.choice(list(bodies))
         fields = random_fields(rng, psn=24, rtx=1, timestamp=16, add_time=1)
         fields |= {"epoch": 1, "entropy": self._entropy()}
-        fields |= {"qp": rng.randrange(QPS), "opcode": opcode, "body": bodies[opcode], **given}
+        fields |= {"qp": rng.randrange(QPS), "operation": operation, "body": bodies[operation], **given}
         self.sent["reply"].append(fields)
         self.replies.send(fields)
 
@@ -160,20 +161,20 @@ class TransmitRig:
             elif source != "endpoint" and (not tables[item["qp"]]["enabled"] or item["epoch"] != 1):
                 stale += 1
             elif source == "request" and self._is_refused(item):
-                unread.append({"qp": item["qp"], "port": 0})
+                unread.append((item["qp"], item["psn"], 1))
             else:
                 frames.append(self._frame(item, tables, record["time"] & 0xFFFF))
         assert not any(self.sent.values())
         assert len(self.frame_ends()) == len(frames) == self.counters["tx_frames"]
         for number, frame in enumerate(frames):
             assert (await self.frames.recv_frame()).hex() == frame.hex(), f"frame {number}"
-        assert self.read_errors.items == unread
+        assert [(item["qp"], item["psn"], item["unreadable"]) for item in self.returned.items] == unread
         assert self.counters["read_errors"] == len(unread)
         assert self.counters["tx_stale"] == stale
 
     def _is_refused(self, request):
         start = request["address"]
-        return request["opcode"] in WRITES and any(
+        return request["operation"] in WRITES and any(
             start <= at < start + request["length"] for at in self.memory.refused
         )
 
@@ -191,12 +192,12 @@ class TransmitRig:
         if "id" in item:
             bth, body = self._endpoint(item, ip, now, echoed)
         else:
-            bth = wire.Bth(item["opcode"], context["remote_qpn"], item["psn"], rtx=item["rtx"])
+            bth = wire.Bth(OPCODES[item["operation"]], context["remote_qpn"], item["psn"], rtx=item["rtx"])
             if "body" in item:
                 body = self._reply(item, context, envelope, bth, echoed)
             else:
                 body = self._request(item, context, ip, bth, now)
-        provisioned = self._control_pkey and bth.opcode not in (*WRITES, Opcode.ACK)
+        provisioned = self._control_pkey and item.get("operation") not in (*WRITES, Operation.ACK)
         bth.pkey = self._control_pkey if provisioned else context["pkey"]
         if encapsulation := context["encapsulation"]:
             usids = tables[item["qp"], item["entropy"] % self.config.evs_per_port]
@@ -208,17 +209,17 @@ class TransmitRig:
 
     def _endpoint(self, item, ip, now, echoed):
         if item["response"]:
-            return wire.Bth(Opcode.ENDPOINT_RESPONSE, 2, item["id"]), wire.EndpointResponse(
+            return wire.Bth(wire.Opcode.ENDPOINT_RESPONSE, 2, item["id"]), wire.EndpointResponse(
                 item["op"], echoed
             )
         if item["op"] and not item["control_class"]:
             ip.dscp = DSCP["trimmable"]
         body = wire.EndpointRequest(item["op"], 0 if item["op"] else item["ports"], wire.Timestamp(now))
-        return wire.Bth(Opcode.ENDPOINT_REQUEST, 2, item["id"]), body
+        return wire.Bth(wire.Opcode.ENDPOINT_REQUEST, 2, item["id"]), body
 
     def _request(self, item, context, ip, bth, now):
         bth.ack_req = item["ack_request"]
-        if item["opcode"] == Opcode.PROBE:
+        if item["operation"] == Operation.PROBE:
             ip.dscp, bth.psn = DSCP["trimmable"], 0
             local, remote = context["local_qpn"] & 0xFFFF, context["remote_qpn"] & 0xFFFF
             return wire.Probe(item["psn"] & 0xFFFF, local, remote, wire.Timestamp(now))
@@ -231,11 +232,11 @@ class TransmitRig:
             msn=item["msn"],
             payload=self.memory.read(item["address"], item["length"]),
             timestamp=wire.Timestamp(now),
-            imm=immediate if item["opcode"] in WITH_IMMEDIATE else None,
+            imm=immediate if item["operation"] in WITH_IMMEDIATE else None,
         )
 
     def _reply(self, item, context, envelope, bth, echoed):
-        if item["opcode"] == Opcode.ACK:
+        if item["operation"] == Operation.ACK:
             return wire.Ack(item["body"]["ack"]["syndrome"], item["body"]["ack"]["msn"])
         label, port = item["entropy"] >> 16 if context["ipv6"] else 0, item["entropy"] & 0xFFFF
         echo = {"spdcid": context["remote_qpn"] & 0xFFFF, "dpdcid": context["local_qpn"] & 0xFFFF}
@@ -243,7 +244,7 @@ class TransmitRig:
             "entropy": port << 16 | label if self._swap_entropy else label << 16 | port,
             "tx_timestamp": echoed,
         }
-        if item["opcode"] == Opcode.NACK:
+        if item["operation"] == Operation.NACK:
             nack = item["body"]["nack"]
             envelope.udp_length = nack["udp_length"] if nack["reason"] in (1, 2) else None
             return wire.Nack(nack["reason"], nack_psn=item["psn"], **echo)

@@ -12,7 +12,7 @@ from mrcnic_hw.engine.requester.state import Sweep
 from mrcnic_hw.lib.bits import minimum, saturate
 from mrcnic_hw.lib.serial import before, distance
 from mrcnic_hw.messages import EV_NUMBER_BITS, UNITS_BITS, PathNews, SignalKind
-from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, NackReason, Opcode, Syndrome
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, NackReason, Operation, Syndrome
 
 CREDIBLE_UNITS_BITS = 17
 """No window holds more units than this, so a larger growth of `rcvd_bytes` is a stale count."""
@@ -59,7 +59,7 @@ class ReplyHandler:
         m, d, reply, state = self.m, self.d, self.reply, self.d.state
         sack = reply.body.sack
         with m.State("REPLY"):
-            is_sack = reply.opcode == Opcode.SACK
+            is_sack = reply.operation == Operation.SACK
             m.d.sync += [
                 self._above_cack.eq(d.newer_than(reply.psn)),
                 self._new_units.eq(sack.rcvd_bytes - state.rcvd_units),
@@ -85,11 +85,11 @@ class ReplyHandler:
             with m.If(self._ghost):
                 m.d.comb += d.count.ghost_replies.eq(1)
                 m.next = "IDLE"
-            with m.Elif(reply.opcode == Opcode.SACK):
+            with m.Elif(reply.operation == Operation.SACK):
                 m.d.comb += d.scoreboard.merge.eq(1)
                 self._estimator.smooth()
                 m.next = "SACK"
-            with m.Elif(reply.opcode == Opcode.ACK):
+            with m.Elif(reply.operation == Operation.ACK):
                 m.next = "CHECK_ACK"
             with m.Elif(reply.body.nack.reason == NackReason.UNEXPECTED_EVENT):
                 d.fail(Status.REMOTE_OPERATION_ERROR)

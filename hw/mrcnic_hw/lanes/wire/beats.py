@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from amaranth.hdl import Cat, Mux, Value
 
-from mrcnic_hw.lanes.wire.headers import MAX_HEADER_WORDS, OUTER_WORDS, WORD_BITS
+from mrcnic_hw.lanes.wire.headers import OUTER_WORDS, WORD_BITS
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class Grid:
     """How a frame's words fall into beats. `origin` is the word with which the first beat starts."""
 
     data_bits: int
+    header_words: int
     origin: int = 0
 
     @property
@@ -26,7 +27,7 @@ class Grid:
     @property
     def header_beats(self) -> int:
         """The beats that can hold a header. Blocks follow them with `at`, which has one bit for each."""
-        return -(-(MAX_HEADER_WORDS - self.origin) // self.words)
+        return -(-(self.header_words - self.origin) // self.words)
 
     @property
     def turned(self) -> "Grid":
@@ -34,7 +35,7 @@ class Grid:
 
         With an SRH, the outer headers fill whole beats at any width.
         """
-        return Grid(self.data_bits, self.origin - OUTER_WORDS % self.words)
+        return Grid(self.data_bits, self.header_words, self.origin - OUTER_WORDS % self.words)
 
     def locate(self, word: int) -> tuple[int, int]:
         """A word's beat and slot."""

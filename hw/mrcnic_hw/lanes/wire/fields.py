@@ -11,19 +11,22 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from mrcnic_hw.lanes.wire.beats import Grid, words_in
-from mrcnic_hw.lanes.wire.headers import ETHERNET, HEADERS, WORD_BITS, form_layout, places, swap_bytes
+from mrcnic_hw.lanes.wire.forms import Forms
+from mrcnic_hw.lanes.wire.headers import WORD_BITS
 from mrcnic_hw.lanes.wire.unwrapper import ORIGIN, POSITION_BITS, Link
+from mrcnic_hw.lib.bits import swap_bytes
 
 WORD_INDEX_BITS = POSITION_BITS - 3
 
 
-def parsed_beat(data_bits: int, roce: int = 0) -> wiring.Signature:
+def parsed_beat(data_bits: int, forms: Forms) -> wiring.Signature:
     """A beat from the `Unwrapper`, with what is known of its frame up to and including it.
 
-    `icrc_word` is where the IP length puts the iCRC, less `ORIGIN`. What a frame is too short for is left
-    from others.
+    `ports` has a bit for each transport whose UDP port it is sent to. `admitted` says that the transport in
+    `form` takes it for its own. `icrc_word` is where the IP length puts the iCRC, less `ORIGIN`. What a frame
+    is too short for is left from others.
     """
-    grid = Grid(data_bits, ORIGIN)
+    grid = Grid(data_bits, forms.header_words, ORIGIN)
     shapes = {
         "valid": 1,
         "data": data_bits,
@@ -32,7 +35,9 @@ def parsed_beat(data_bits: int, roce: int = 0) -> wiring.Signature:
         "index": POSITION_BITS - 2 - grid.slot_bits,
         "link": Link,
         "last_byte": POSITION_BITS,
-        "form": form_layout(roce),
+        "form": forms.layout,
+        "ports": len(forms.framings),
+        "admitted": 1,
         "icrc_word": WORD_INDEX_BITS,
     }
     return wiring.Signature({name: Out(shape) for name, shape in shapes.items()})
@@ -52,14 +57,14 @@ class Fields:
     Given `row`, the beat's data a cycle later, it reads that instead, and each condition is a flip-flop.
     """
 
-    def __init__(self, m: Module, beat: wiring.PureInterface, row: Value | None = None) -> None:
-        self._m, self._beat, self._row = m, beat, row
-        self._grid = Grid(len(beat.data), ORIGIN)
+    def __init__(self, m: Module, forms: Forms, beat: wiring.PureInterface, row: Value | None = None) -> None:
+        self._m, self._forms, self._beat, self._row = m, forms, beat, row
+        self._grid = Grid(len(beat.data), forms.header_words, ORIGIN)
 
     def pieces(self, header: str, field: str) -> Iterator[Piece]:
         """One for each word of the field, and each slot into which that word can fall."""
-        beat, layout = self._beat, HEADERS.get(header, ETHERNET)
-        starts = list(places(header, beat.form)) if header in HEADERS else [(0, Const(1))]
+        beat, layout = self._beat, self._forms.parsed[header]
+        starts = list(self._forms.places(header, beat.form))
         words = words_in(beat.data if self._row is None else self._row)
         low, high = layout[field].offset, layout[field].offset + layout[field].width
         for base in range(low - low % WORD_BITS, high, WORD_BITS):

@@ -1,8 +1,8 @@
-"""The invariant CRC: CRC-32 over eight bytes of ones and the IP packet, with its variant fields as ones.
+"""The invariant CRC: 32 bits over eight bytes of ones and the IP packet, with its variant fields as ones.
 
 The first four of those bytes cancel the initial value, and zeros leave a state of zero alone. So the sum
 starts at zero in the beat that has the word before the IP header. It reads that word as ones, and any before
-it as zeros.
+it as zeros. MRC 6.2.2.1 takes it from InfiniBand; here each transport gives its polynomial and fields.
 """
 
 from collections.abc import Sequence
@@ -14,30 +14,24 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.lanes.wire.beats import Grid, words_in
-from mrcnic_hw.lanes.wire.headers import IP_WORD, PLANS, WORD_BITS, Plan, field_bits
+from mrcnic_hw.lanes.wire.forms import Crc
+from mrcnic_hw.lanes.wire.headers import IP_WORD, WORD_BITS
 
-_POLYNOMIAL = 0xEDB88320
 _ONES = (1 << WORD_BITS) - 1
 _CHUNK_BITS = 64
 """Verilator computes with signals of up to this width as whole numbers."""
-_VARIANT_FIELDS = {
-    "ipv4": ("dscp", "ecn", "hop_limit", "checksum"),
-    "ipv6": ("dscp", "ecn", "flow_label", "hop_limit"),
-    "udp": ("checksum",),
-    "bth": ("variant",),
-}
 
 
-def _forward(state: int, bits: int) -> int:
+def _forward(crc: Crc, state: int, bits: int) -> int:
     """The state after that many zero bits."""
     for _ in range(bits):
-        state = state >> 1 ^ (_POLYNOMIAL if state & 1 else 0)
+        state = state >> 1 ^ (crc.polynomial if state & 1 else 0)
     return state
 
 
-def _backward(state: int, bits: int) -> int:
+def _backward(crc: Crc, state: int, bits: int) -> int:
     for _ in range(bits):
-        state = (state ^ _POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1
+        state = (state ^ crc.polynomial) << 1 | 1 if state >> 31 else state << 1
     return state
 
 
@@ -52,25 +46,18 @@ def _multiply(chunks: Sequence[Value], columns: Sequence[int]) -> Value:
 
 
 @cache
-def _beat_columns(data_bits: int) -> list[int]:
-    return [_forward(1, data_bits - bit) for bit in range(data_bits)]
+def _beat_columns(crc: Crc, data_bits: int) -> list[int]:
+    return [_forward(crc, 1, data_bits - bit) for bit in range(data_bits)]
 
 
-def _read_as_ones(plan: Plan) -> int:
-    mask = _ONES << WORD_BITS * (IP_WORD - 1)
-    for name in (plan.ip, "udp", "bth"):
-        mask |= field_bits(name, *_VARIANT_FIELDS[name]) << WORD_BITS * plan.starts[name]
-    return mask
-
-
-def unwind(state: Value, words: int) -> Value:
+def unwind(crc: Crc, state: Value, words: int) -> Value:
     """The state before that many words of zeros."""
-    return _multiply([state], [_backward(1 << bit, WORD_BITS * words) for bit in range(WORD_BITS)])
+    return _multiply([state], [_backward(crc, 1 << bit, WORD_BITS * words) for bit in range(WORD_BITS)])
 
 
-def residue(words: int) -> int:
+def residue(crc: Crc, words: int) -> int:
     """The state after a packet, its correct iCRC and that many words of zeros."""
-    return _forward(_ONES, WORD_BITS * (words + 1))
+    return _forward(crc, _ONES, WORD_BITS * (words + 1))
 
 
 class IcrcSum(wiring.Component):
@@ -89,8 +76,8 @@ class IcrcSum(wiring.Component):
     state : Out
     """
 
-    def __init__(self, grid: Grid, *, turnable: bool) -> None:
-        self._grid = grid
+    def __init__(self, grid: Grid, crc: Crc, *, turnable: bool) -> None:
+        self._grid, self._crc = grid, crc
         self._grids = [grid, grid.turned] if turnable and grid.turned != grid else [grid]
         super().__init__(
             {
@@ -121,7 +108,7 @@ class IcrcSum(wiring.Component):
                 for index, chunk in enumerate(masked):
                     m.d.sync += chunk.eq(Cat(words[index * count : (index + 1) * count]))
             with m.If(valid):
-                m.d.sync += self.state.eq(_multiply([leading, *masked[1:]], _beat_columns(bits)))
+                m.d.sync += self.state.eq(_multiply([leading, *masked[1:]], _beat_columns(self._crc, bits)))
         return m
 
     def _ats(self) -> list[tuple[Grid, Value]]:
@@ -132,11 +119,11 @@ class IcrcSum(wiring.Component):
 
     def _masked(self) -> list[Value]:
         words = words_in(self.data)
-        masks = [_read_as_ones(plan) for plan in PLANS[:2]]
+        masks = [ones | _ONES << WORD_BITS * (IP_WORD - 1) for ones in self._crc.ones]
         for grid, at in self._ats():
             beat, first_slot = grid.locate(IP_WORD - 1)
             words[:first_slot] = [Mux(at[beat], 0, word) for word in words[:first_slot]]
-            for word in range(IP_WORD - 1, PLANS[1].end):
+            for word in range(IP_WORD - 1, grid.header_words):
                 beat, slot = grid.locate(word)
                 in_ipv4, in_ipv6 = (mask >> WORD_BITS * word & _ONES for mask in masks)
                 if in_ipv4 or in_ipv6:

@@ -1,19 +1,21 @@
 """From a frame to its form and rows of payload."""
 
-from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, PureInterface
 
 from mrcnic_hw.lanes.wire.beats import Grid
 from mrcnic_hw.lanes.wire.fields import Fields, parsed_beat
-from mrcnic_hw.lanes.wire.headers import IP_WORD, WORD_BITS, is_write, kind_of, planned, rc_kind_of, words_of
+from mrcnic_hw.lanes.wire.forms import Forms
+from mrcnic_hw.lanes.wire.headers import IP_WORD, OUTER_WORDS, WORD_BITS
 from mrcnic_hw.lanes.wire.icrc import IcrcSum, residue
 from mrcnic_hw.lanes.wire.unwrapper import ORIGIN, Unwrapper
 from mrcnic_hw.lib.axi import Beat
-from mrcnic_hw.protocol import RC_OPENING, is_rc
+from mrcnic_hw.protocol import WRITES
 
 _UNWRAPPED = ("data", "last", "at", "index", "link", "last_byte")
-_PARSED = (*_UNWRAPPED, "form", "icrc_word")
+_IDENTIFIED = ("form", "ports", "admitted")
+_PARSED = (*_UNWRAPPED, *_IDENTIFIED, "icrc_word")
 
 
 def _copy(target: PureInterface, source: PureInterface | Unwrapper, names: tuple[str, ...]) -> list:
@@ -29,27 +31,29 @@ class FrameParser(wiring.Component):
         Of any length, with or without gaps.
     mac, member : In
         For the `Unwrapper`.
+    udp_ports : In, one for each transport
     early, late : Out(parsed_beat)
         The same beats, one cycle apart. A frame's last is `early` three cycles after it arrives.
     row : Out
         The data of `late`, a cycle later.
     row_valid : Out
-        It holds payload of a write. In the cycle after a last row, only one of RC can.
+        It holds payload of a write. In the cycle after a last row, only if it starts in the first beat.
     intact : Out
         With the last row: the iCRC is right.
     busy : Out
     """
 
-    def __init__(self, data_bits: int, roce: int = 0) -> None:
-        self._roce = roce
-        self._grid = Grid(data_bits, ORIGIN)
+    def __init__(self, data_bits: int, forms: Forms) -> None:
+        self._forms = forms
+        self._grid = Grid(data_bits, forms.header_words, ORIGIN)
         super().__init__(
             {
                 "frames": In(stream.Signature(Beat(data_bits))),
                 "mac": In(48),
                 "member": In(1, init=1),
-                "early": Out(parsed_beat(data_bits, roce)),
-                "late": Out(parsed_beat(data_bits, roce)),
+                "udp_ports": In(16).array(len(forms.framings)),
+                "early": Out(parsed_beat(data_bits, forms)),
+                "late": Out(parsed_beat(data_bits, forms)),
                 "intact": Out(1),
                 "row_valid": Out(1),
                 "row": Out(data_bits),
@@ -59,10 +63,10 @@ class FrameParser(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.unwrapper = unwrapper = Unwrapper(self._grid.data_bits)
+        m.submodules.unwrapper = unwrapper = Unwrapper(self._grid)
         wiring.connect(m, wiring.flipped(self.frames), unwrapper.frames)
         m.d.comb += [unwrapper.mac.eq(self.mac), unwrapper.member.eq(self.member)]
-        aligned = parsed_beat(self._grid.data_bits, self._roce).create(path=("aligned",))
+        aligned = parsed_beat(self._grid.data_bits, self._forms).create(path=("aligned",))
         m.d.comb += [
             *_copy(aligned, unwrapper, ("valid", *_UNWRAPPED)),
             aligned.form.ipv6.eq(unwrapper.link.ipv6),
@@ -83,7 +87,8 @@ class FrameParser(wiring.Component):
         stage = earlier.signature.create(path=(name,))
         for member in _PARSED:
             # Any first `form` would do, but an unknown one spreads in a four-state simulator.
-            held = Signal.like(getattr(stage, member), name=f"{name}_{member}", reset_less=member != "form")
+            reset_less = member not in _IDENTIFIED
+            held = Signal.like(getattr(stage, member), name=f"{name}_{member}", reset_less=reset_less)
             setattr(stage, member, held)
         m.d.sync += stage.valid.eq(earlier.valid)
         with m.If(earlier.valid):
@@ -91,54 +96,59 @@ class FrameParser(wiring.Component):
         return stage
 
     def _find_form(self, m: Module, aligned: PureInterface, formed: PureInterface) -> None:
-        fields = Fields(m, aligned)
+        fields = Fields(m, self._forms, aligned)
         with m.If(aligned.valid):
             m.d.sync += formed.form.ipv6.eq(aligned.form.ipv6)
             with m.If(aligned.at[0]):
                 m.d.sync += formed.icrc_word.eq(-1)
-        for name, uncounted in (("ipv4", IP_WORD), ("ipv6", IP_WORD + words_of("ipv6"))):
+        for name, uncounted in (("ipv4", IP_WORD), ("ipv6", IP_WORD + OUTER_WORDS)):
             for length in fields.passing(name, "length"):
                 m.d.sync += formed.icrc_word.eq(length[2:] + (uncounted - 1 - ORIGIN))
-        for opcode in fields.passing("bth", "opcode"):
-            m.d.sync += formed.form.kind.eq(kind_of(opcode))
-            if self._roce:
-                m.d.sync += [
-                    formed.form.rc.eq(is_rc(opcode)),
-                    formed.form.reth.eq(opcode.matches(*RC_OPENING)),
-                ]
-                with m.If(is_rc(opcode)):
-                    m.d.sync += formed.form.kind.eq(rc_kind_of(opcode))
-        fields.capture(formed.form.ts, "bth", "ts")
+
+        # The first transport stands unless a later one has both the port and the opcode.
+        ports, transport = Signal.like(formed.ports), Signal.like(formed.form.transport)
+        m.d.comb += [ports.eq(formed.ports), transport.eq(formed.form.transport)]
+        m.d.sync += [formed.ports.eq(ports), formed.form.transport.eq(transport)]
+        for port in fields.passing("udp", "destination"):
+            m.d.comb += ports.eq(Cat(port == own for own in self.udp_ports))
+        for number, framing in enumerate(self._forms.framings):
+            for word in fields.passing("lead", "word"):
+                admitted, operation = framing.identify(word)
+                with m.If(not number or ports[number] & admitted):
+                    m.d.comb += transport.eq(number)
+                    m.d.sync += [formed.admitted.eq(admitted), formed.form.operation.eq(operation)]
+            if framing.option:
+                with m.If(transport == number):
+                    Fields(m, Forms([framing]), aligned).capture(formed.form.optional, *framing.option)
 
     def _check_icrc(self, m: Module, formed: PureInterface, summed: PureInterface) -> Signal:
         """Returns whether `summed` has a word that precedes the iCRC."""
         grid, low = self._grid, self._grid.slot_bits
-        m.submodules.icrc = icrc = IcrcSum(grid, turnable=False)
-        m.d.comb += [
-            icrc.data.eq(formed.data),
-            icrc.at.eq(formed.at),
-            icrc.ipv6.eq(formed.form.ipv6),
-        ]
         icrc_beat, icrc_slot = formed.icrc_word[low:], formed.icrc_word[:low]
-        passed, before_icrc = Signal(), Signal()
+        passed, before_icrc, counted = Signal(), Signal(), Signal(grid.words)
         arrived = formed.index == icrc_beat
         m.d.sync += before_icrc.eq(0)
         with m.If(formed.valid):
             m.d.sync += passed.eq((passed | arrived) & ~formed.last)
             with m.If(~passed):
-                m.d.comb += icrc.counted.eq(Mux(arrived, (2 << icrc_slot) - 1, -1))
+                m.d.comb += counted.eq(Mux(arrived, (2 << icrc_slot) - 1, -1))
                 m.d.sync += before_icrc.eq(~arrived | (icrc_slot != 0))
 
-        residues = Array(Const(residue(grid.words - 1 - slot), WORD_BITS) for slot in range(grid.words))
-        final_slot = Signal(low)
-        m.d.sync += final_slot.eq(summed.icrc_word)
-        m.d.comb += self.intact.eq(icrc.state == residues[final_slot])
+        final_slot, transport, intact = Signal(low), Signal.like(summed.form.transport), {}
+        m.d.sync += [final_slot.eq(summed.icrc_word), transport.eq(summed.form.transport)]
+        for number, crc in enumerate(dict.fromkeys(self._forms.crcs)):
+            m.submodules[f"icrc{number}"] = icrc = IcrcSum(grid, crc, turnable=False)
+            m.d.comb += [icrc.data.eq(formed.data), icrc.at.eq(formed.at)]
+            m.d.comb += [icrc.ipv6.eq(formed.form.ipv6), icrc.counted.eq(counted)]
+            residues = Array(Const(residue(crc, zeros), WORD_BITS) for zeros in reversed(range(grid.words)))
+            intact[crc] = icrc.state == residues[final_slot]
+        m.d.comb += self.intact.eq(self._forms.of_own_crc(transport, intact))
         return before_icrc
 
     def _pick_rows(self, m: Module, summed: PureInterface, before_icrc: Value) -> None:
         started, row = Signal(), Signal.like(self.row, reset_less=True)
-        first_beat = planned(summed.form, lambda plan: self._grid.locate(plan.end)[0])
-        starting = is_write(summed.form.kind) & summed.at.bit_select(first_beat, 1)
+        first_beat = self._forms.planned(summed.form, lambda plan: self._grid.locate(plan.end)[0])
+        starting = summed.form.operation.matches(*WRITES) & summed.at.bit_select(first_beat, 1)
         m.d.sync += self.row_valid.eq(before_icrc & (started | starting))
         with m.If(summed.valid):
             m.d.sync += [started.eq((started | starting) & ~summed.last), row.eq(summed.data)]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 
 from mrcnic_hw.lanes.wire.beats import Grid
-from mrcnic_hw.lanes.wire.headers import WORD_BITS, header_word, swap_bytes
+from mrcnic_hw.lanes.wire.headers import WORD_BITS, header_word
+from mrcnic_hw.lib.bits import swap_bytes
 
 Place = tuple[Grid, Value, int, ValueLike]
 """Where a header can lie: in a grid whose beats a one-hot value follows, from a word on, on a condition."""
@@ -17,14 +18,8 @@ Place = tuple[Grid, Value, int, ValueLike]
 _WORDS_PER_REGISTER = 8
 """Choosing among this many takes two levels of LUTs."""
 
-_ALIKE = {
-    **{("outer", index): ("ipv6", index) for index in range(6)},
-    **{("neth", index): ("seth", index) for index in (1, 2, 3)},
-    ("ipv4", 4): ("ipv6", 9),
-    ("aeth", 0): ("seth", 6),
-    ("peth", 3): ("tseth", 0),
-    ("erth", 3): ("tseth", 0),
-}
+_Word = tuple[str, int]
+_ALIKE = {("outer", index): ("ipv6", index) for index in range(6)} | {("ipv4", 4): ("ipv6", 9)}
 """Words that a lane fills mostly from the same signals. The choice between them comes first, so that
 synthesis drops it wherever they agree. Any pairs would give the same frames."""
 
@@ -43,8 +38,9 @@ def _joined(terms: list[Value]) -> Value:
 class Placement:
     """Gathers the header words of one beat."""
 
-    def __init__(self, grid: Grid) -> None:
-        self._slots: list[dict[tuple[str, int], _Choice]] = [{} for _ in range(grid.words)]
+    def __init__(self, grid: Grid, alike: Iterable[tuple[_Word, _Word]]) -> None:
+        self._alike = _ALIKE | dict(alike)
+        self._slots: list[dict[_Word, _Choice]] = [{} for _ in range(grid.words)]
 
     def add(self, name: str, header: ValueLike, places: Iterable[Place]) -> None:
         """A word that can fall into one slot at several beats is wired to it only once."""
@@ -54,7 +50,7 @@ class Placement:
                 beat, slot = grid.locate(start + index)
                 wanted[index, slot].append(at[beat] & condition)
         for (index, slot), conditions in wanted.items():
-            choices, key = self._slots[slot], _ALIKE.get((name, index), (name, index))
+            choices, key = self._slots[slot], self._alike.get((name, index), (name, index))
             chosen, word = reduce(or_, conditions), header_word(header, index)
             if other := choices.get(key):
                 chosen, word = chosen | other.chosen, Mux(chosen, word, other.word)

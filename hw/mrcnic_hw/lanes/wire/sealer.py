@@ -5,16 +5,18 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.lanes.wire.beats import Grid, words_in
-from mrcnic_hw.lanes.wire.headers import IP_WORD, swap_bytes
+from mrcnic_hw.lanes.wire.forms import Crc, Forms
+from mrcnic_hw.lanes.wire.headers import IP_WORD
 from mrcnic_hw.lanes.wire.icrc import IcrcSum, unwind
 from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.lib.bits import swap_bytes
 
 CHECKSUM_WORD = IP_WORD + 2
 CHECKSUM_SUM_BITS = 19
 _UNWINDS_PER_STAGE = 2
 
 
-def marks(grid: Grid) -> data.StructLayout:
+def marks(grid: Grid, forms: Forms) -> data.StructLayout:
     """What travels with each beat of a frame that is being built."""
     return data.StructLayout(
         {
@@ -22,6 +24,7 @@ def marks(grid: Grid) -> data.StructLayout:
             "last": 1,
             "ipv6": 1,
             "turned": 1,
+            "transport": range(len(forms.framings)),
             "at": grid.turned.header_beats,
             # The words that precede the iCRC, and in the last beat its slot.
             "counted": grid.words,
@@ -46,13 +49,13 @@ class Sealer(wiring.Component):
     busy : Out
     """
 
-    def __init__(self, data_bits: int) -> None:
-        self._grid = Grid(data_bits)
+    def __init__(self, data_bits: int, forms: Forms) -> None:
+        self._grid, self._forms = Grid(data_bits, forms.header_words), forms
         self._valid: list[Value] = []
         super().__init__(
             {
                 "data": In(data_bits),
-                "marks": In(marks(self._grid)),
+                "marks": In(marks(self._grid, forms)),
                 "frames": Out(stream.Signature(Beat(data_bits))),
                 "busy": Out(1),
             }
@@ -62,15 +65,13 @@ class Sealer(wiring.Component):
         m = Module()
         grid = self._grid
         self._valid = [self.frames.valid]
-        m.submodules.icrc = icrc = IcrcSum(grid, turnable=True)
-        m.d.comb += [
-            icrc.advance.eq(self.frames.ready),
-            icrc.data.eq(self.data),
-            icrc.at.eq(self.marks.at),
-            icrc.turned.eq(self.marks.turned),
-            icrc.ipv6.eq(self.marks.ipv6),
-            icrc.counted.eq(self.marks.counted),
-        ]
+        states = {}
+        for number, crc in enumerate(dict.fromkeys(self._forms.crcs)):
+            m.submodules[f"icrc{number}"] = icrc = IcrcSum(grid, crc, turnable=True)
+            m.d.comb += [icrc.advance.eq(self.frames.ready), icrc.data.eq(self.data)]
+            m.d.comb += [icrc.at.eq(self.marks.at), icrc.counted.eq(self.marks.counted)]
+            m.d.comb += [icrc.turned.eq(self.marks.turned), icrc.ipv6.eq(self.marks.ipv6)]
+            states[crc] = icrc.state
         with m.If(self.frames.ready):
             beat, marked = self.data, self.marks
             for name in ("masked", "summed"):
@@ -78,12 +79,11 @@ class Sealer(wiring.Component):
                 beat, marked = self._stage(m, name, beat, marked)
                 m.d.sync += marked.header_sum.eq(header_sum[:16] + header_sum[16:])
 
-            state = icrc.state
             for low in range(0, grid.slot_bits, _UNWINDS_PER_STAGE):
-                state = self._unwind(m, state, marked, low)
+                states = {crc: self._unwind(m, crc, state, marked, low) for crc, state in states.items()}
                 beat, marked = self._stage(m, f"unwound{low}", beat, marked)
 
-            filled = self._filled(beat, marked, ~state)
+            filled = self._filled(beat, marked, ~self._forms.of_own_crc(marked.transport, states))
             self._emit(m, *self._stage(m, "sealed", Cat(filled), marked), following=filled[0])
         m.d.comb += self.busy.eq(Cat(self._valid).any())
         return m
@@ -97,14 +97,14 @@ class Sealer(wiring.Component):
         self._valid.append(next_marks.valid)
         return next_beat, next_marks
 
-    def _unwind(self, m: Module, state: Value, marked: data.View, low: int) -> Signal:
+    def _unwind(self, m: Module, crc: Crc, state: Value, marked: data.View, low: int) -> Signal:
         """Take back some of the zeros that fill the last beat."""
         zeros = (-marked.icrc_slot)[: self._grid.slot_bits]
         result = Signal(len(state), name=f"state{low}", reset_less=True)
         with m.If(marked.last):
             for bit in range(low, min(low + _UNWINDS_PER_STAGE, len(zeros))):
                 step = Signal(len(state), name=f"unwinding{bit}")
-                m.d.comb += step.eq(Mux(zeros[bit], unwind(state, 1 << bit), state))
+                m.d.comb += step.eq(Mux(zeros[bit], unwind(crc, state, 1 << bit), state))
                 state = step
             m.d.sync += result.eq(state)
         return result

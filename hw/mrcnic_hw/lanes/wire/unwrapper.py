@@ -13,21 +13,20 @@ from mrcnic_hw.lanes.wire.headers import (
     ETHERTYPE_IPV4,
     ETHERTYPE_IPV6,
     IP_WORD,
+    MAX_SRH_LENGTH,
     OUTER_WORDS,
     PROTOCOL_IPV6,
     PROTOCOL_ROUTING,
     SRH_ROUTING_TYPE,
     WORD_BITS,
-    swap_bytes,
 )
 from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.lib.bits import swap_bytes
 
 ORIGIN = 1
 """A frame's first two bytes are set aside, so the beats start with this word."""
 POSITION_BITS = 18
 """A byte's position in a frame. It stops growing in the upper half, which no IP packet reaches."""
-MAX_SRH_LENGTH = 6
-"""In the SRH's own unit: eight bytes, after the first eight."""
 
 _SOURCE_BYTE = 6
 _IP_BYTE = 14
@@ -38,7 +37,7 @@ Link = data.StructLayout({"ours": 1, "ipv4": 1, "ipv6": 1, "ecn": 2, "dscp": 6})
 
 
 class Unwrapper(wiring.Component):
-    """Align each frame to words, and move its inner IP packet to where a plain one would be.
+    """Align each frame to words, and move its inner IP packet to where a plain one would be (MRC 9.3.5.1).
 
     A beat leaves one cycle after the next arrives, or two after itself if it is the last. Once a header
     proves to be an outer one, beats are dropped, and `at` and `index` start again before the inner header.
@@ -59,8 +58,8 @@ class Unwrapper(wiring.Component):
     busy : Out
     """
 
-    def __init__(self, data_bits: int) -> None:
-        self._grid = grid = Grid(data_bits, ORIGIN)
+    def __init__(self, grid: Grid) -> None:
+        self._grid, data_bits = grid, grid.data_bits
         self._byte_bits = grid.slot_bits + 2
         super().__init__(
             {
@@ -138,11 +137,8 @@ class Unwrapper(wiring.Component):
 
     def _read_front(self, m: Module) -> tuple[data.View, Value, dict[int, Value]]:
         """What the beats so far say: the link, whether there are outer headers, and of which length."""
-        link, version6, srh_length = (
-            Signal(Link, reset_less=True),
-            Signal(),
-            Signal(range(MAX_SRH_LENGTH + 1)),
-        )
+        link, version6 = Signal(Link, reset_less=True), Signal()
+        srh_length = Signal(range(MAX_SRH_LENGTH + 1))
         bare, routed, srh_next, srh_short, srh_type = (Signal() for _ in range(5))
         with m.If(self.frames.valid & self._coming[0]):
             m.d.sync += [bare.eq(0), routed.eq(0), srh_type.eq(0)]

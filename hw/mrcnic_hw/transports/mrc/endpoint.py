@@ -18,7 +18,7 @@ from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
-from mrcnic_hw.protocol import EndpointOp
+from mrcnic_hw.transports.mrc.headers import EndpointOp
 
 _Peer = data.StructLayout(subset(QP_CONTEXT, "enabled", "ipv6", "remote_ip", "entropy"))
 

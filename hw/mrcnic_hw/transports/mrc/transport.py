@@ -12,6 +12,7 @@ from mrcnic_hw.engine.requester.core import Requester
 from mrcnic_hw.engine.transport import Transport
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.transports.mrc.endpoint import Endpoint
+from mrcnic_hw.transports.mrc.headers import MrcFormat
 from mrcnic_hw.transports.mrc.responder.core import Responder
 
 
@@ -19,6 +20,8 @@ class Mrc(Transport):
     """The engine's multipath requester and paths, with a responder and an endpoint of its own."""
 
     endpoint: Endpoint
+
+    headers = MrcFormat()
 
     def __init__(self, config: NicConfig) -> None:
         super().__init__(config)

@@ -7,7 +7,8 @@ from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RNR_FOR_EVER
 from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.serial import distance
-from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, SEQUENCE_NAK, RcOpcode, Syndrome
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, Operation, Syndrome
+from mrcnic_hw.transports.rc.headers import SEQUENCE_NAK
 from mrcnic_hw.transports.rc.steps import Steps
 
 _ACK, _RNR_NAK = "000-----", "001-----"
@@ -27,12 +28,12 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
     with m.State("REPLY"):
         m.d.sync += [covered.eq(reply.psn + is_ack - state.acked_psn), first_msn.eq(state.acked_msn)]
         m.next = "IDLE"
-        with m.If(s.ready), m.Switch(reply.opcode):
-            with m.Case(RcOpcode.CNP):
+        with m.If(s.ready), m.Switch(reply.operation):
+            with m.Case(Operation.CNP):
                 m.d.comb += s.count.cnps_received.eq(1)
                 with m.If(s.settings.dcqcn):
                     s.signal(cnp=1)
-            with m.Case(RcOpcode.ACK):
+            with m.Case(Operation.ACK):
                 m.next = "SORT_REPLY"
             with m.Default():
                 m.d.comb += s.count.ghost_replies.eq(1)

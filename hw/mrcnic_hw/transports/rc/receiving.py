@@ -13,10 +13,8 @@ from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import TIME_BITS, EntryKind
-from mrcnic_hw.protocol import CNP_SYNDROME, PSN_BITS, RC_OPENING, RNR_NAK, SEQUENCE_NAK, RcOpcode, Syndrome
-
-_WITH_IMMEDIATE = (RcOpcode.WRITE_LAST_IMMEDIATE, RcOpcode.WRITE_ONLY_IMMEDIATE)
-_CLOSING = (RcOpcode.WRITE_LAST, RcOpcode.WRITE_ONLY, *_WITH_IMMEDIATE)
+from mrcnic_hw.protocol import CLOSING, OPENING, PSN_BITS, WITH_IMMEDIATE, Operation, Syndrome
+from mrcnic_hw.transports.rc.headers import RNR_NAK, SEQUENCE_NAK
 
 Settings = data.StructLayout(
     SETTINGS | subset(QP_CONTEXT, "entropy", "pd") | subset(QP_TRANSPORT, "rnr_timer")
@@ -50,7 +48,7 @@ class Receiving(Responding):
     def request_states(self, now: Value, cnp_ticks: Value) -> None:
         """Four cycles, and one more for each completion and reply."""
         m, state, packet, access = self.m, self.state, self.request.packet, self.check.accesses
-        write, opens = packet.body.write, packet.opcode.matches(*RC_OPENING)
+        write, opens = packet.body.write, packet.operation.matches(*OPENING)
         ahead, fits, notify = Signal(PSN_BITS, reset_less=True), Signal(), Signal()
         m.d.comb += [
             access.p.key.eq(Mux(opens, write.r_key, state.r_key)),
@@ -61,8 +59,8 @@ class Receiving(Responding):
 
         with m.State("REQUEST"):
             left, pmtu = access.p.length, MIN_PMTU << self.settings.pmtu_log
-            closing = packet.opcode.matches(*_CLOSING) & (packet.length == left) & (left <= pmtu)
-            inner = packet.opcode.matches(RcOpcode.WRITE_FIRST, RcOpcode.WRITE_MIDDLE)
+            closing = packet.operation.matches(*CLOSING) & (packet.length == left) & (left <= pmtu)
+            inner = packet.operation.matches(Operation.WRITE_FIRST, Operation.WRITE_MIDDLE)
             inner &= (packet.length == pmtu) & (left > pmtu) & (left <= MAX_MESSAGE_BYTES)
             rested = ~state.notified | (distance(now, state.notified_at) >= cnp_ticks)
             m.d.comb += access.valid.eq(1)
@@ -74,7 +72,7 @@ class Receiving(Responding):
                 self.answer.entropy.eq(self.settings.entropy),
                 self.answer.psn.eq(state.expected_psn),
                 self.answer.msn.eq(state.msn),
-                self.answer.syndrome.eq(CNP_SYNDROME),
+                self.answer.syndrome.eq(0),
             ]
             with m.If(access.ready):
                 m.next = "NOTIFY"
@@ -82,7 +80,7 @@ class Receiving(Responding):
         with m.State("NOTIFY"):
             with m.If(~notify):
                 m.next = "JUDGE"
-            with m.Else(), m.If(self.enter(EntryKind.ANSWER)):
+            with m.Else(), m.If(self.enter(EntryKind.CNP)):
                 m.d.comb += self.entries.i.p.body.answer.psn.eq(0)
                 m.d.comb += self.count.cnps_sent.eq(1)
                 m.d.sync += [state.notified.eq(1), state.notified_at.eq(now)]
@@ -104,7 +102,7 @@ class Receiving(Responding):
 
     def _judge(self, ahead: Value, fits: Value, results: stream.Interface) -> None:
         m, state, count, packet = self.m, self.state, self.count, self.request.packet
-        verdict, with_immediate = self.verdicts.i.p, packet.opcode.matches(*_WITH_IMMEDIATE)
+        verdict, with_immediate = self.verdicts.i.p, packet.operation.matches(*WITH_IMMEDIATE)
 
         def decline(counter: Value, syndrome: ValueLike) -> None:
             m.d.comb += counter.eq(1)
@@ -145,12 +143,12 @@ class Receiving(Responding):
         with m.If(packet.held):
             m.d.comb += self.verdicts.i.p.verdict.place.eq(1)
             self.enter(EntryKind.PLACED)
-        with m.If(packet.opcode.matches(*RC_OPENING)):
+        with m.If(packet.operation.matches(*OPENING)):
             m.d.sync += [state.r_key.eq(access.key), state.dma_len.eq(access.length)]
         m.d.sync += [
             state.va.eq(access.va + packet.length),
             state.remaining.eq(access.length - packet.length),
             state.expected_psn.eq(state.expected_psn + 1),
-            state.msn.eq(state.msn + packet.opcode.matches(*_CLOSING)),
+            state.msn.eq(state.msn + packet.operation.matches(*CLOSING)),
             state.nak_sent.eq(0),
         ]

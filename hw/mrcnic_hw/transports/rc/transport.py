@@ -9,6 +9,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.assembly import Surroundings, receive_side, send_side
 from mrcnic_hw.congestion.dcqcn import Dcqcn
 from mrcnic_hw.engine.transport import Transport
+from mrcnic_hw.transports.rc.headers import RcFormat
 from mrcnic_hw.transports.rc.receiver import RcReceiver
 from mrcnic_hw.transports.rc.sender import RcSender
 
@@ -16,7 +17,7 @@ from mrcnic_hw.transports.rc.sender import RcSender
 class Rc(Transport):
     """One path for each QP, and go-back-N. Every reply waits in the ledger."""
 
-    takes_back = True
+    headers = RcFormat()
 
     def __init__(self, config: NicConfig) -> None:
         super().__init__(config)

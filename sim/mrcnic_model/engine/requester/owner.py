@@ -7,7 +7,7 @@ from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Arrival, Command
+from mrcnic_model.messages import Arrival, Command, Returned
 
 from .acknowledgements import Acknowledgements
 from .losses import Losses
@@ -50,8 +50,8 @@ class Requester(Owner):
     def on_failed(self, qp: int, _: Sampled) -> SendState:
         return self._steps.fail(self.qps[qp], Status.FLUSHED)
 
-    def on_lane(self, qp: int, _: Sampled) -> SendState:
-        return self._steps.fail(self.qps[qp], Status.LOCAL_ACCESS_ERROR)
+    def on_lane(self, returned: Returned, _: Sampled) -> SendState:
+        return self._steps.fail(self.qps[returned.request.qp], Status.LOCAL_ACCESS_ERROR)
 
     def on_window(self, message: tuple[int, int, int], sampled: Sampled) -> SendState:
         qp, cwnd, pause = message

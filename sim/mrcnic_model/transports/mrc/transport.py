@@ -7,11 +7,14 @@ from mrcnic_model.engine.multipath import Multipath
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 
 from .endpoint import Endpoint, Inbox
+from .headers import MrcFormat
 from .responder import Responder
 
 
 class Mrc(Multipath):
     """The engine's multipath requester and paths, with a responder and an endpoint of its own."""
+
+    headers = MrcFormat
 
     def __init__(self, shared: Shared, *, entries: Queue, replies: Queue, **outputs: Queue) -> None:
         super().__init__(shared, **outputs)

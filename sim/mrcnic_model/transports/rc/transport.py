@@ -10,6 +10,7 @@ from mrcnic_model.lanes.transmit import Transmitter
 from mrcnic_model.lib.junctions import Merge
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 
+from .headers import RcFormat
 from .receiver import RcReceiver
 from .sender import RcSender
 
@@ -18,6 +19,7 @@ class Rc(Transport):
     """One path for each QP, and go-back-N. Every reply waits in the ledger."""
 
     requester: RcSender
+    headers = RcFormat
 
     def __init__(self, shared: Shared, *, packets: Queue, retirements: Queue, entries: Queue) -> None:
         super().__init__()

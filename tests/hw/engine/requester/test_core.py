@@ -3,7 +3,7 @@ import cocotb
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, Balancer, Op
 from mrcnic_hw.engine.requester.core import PACKETS_AHEAD, Requester
 from mrcnic_hw.engine.requester.datapath import QUEUE_DEPTH
-from mrcnic_hw.protocol import NackReason, Opcode, Syndrome
+from mrcnic_hw.protocol import NackReason, Operation, Syndrome
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
 from tests.hw.owners import CONFIG, Handlers, hold, psn
@@ -24,11 +24,11 @@ NOTHING_TO_SEND = ("turn", 1)
 
 
 def sack(cack, **fields):
-    return {"opcode": Opcode.SACK, "psn": psn(cack), "body.sack": fields}
+    return {"operation": Operation.SACK, "psn": psn(cack), "body.sack": fields}
 
 
 def nack(number):
-    return {"opcode": Opcode.NACK, "psn": psn(number), "body.nack.reason": NackReason.TRIMMED}
+    return {"operation": Operation.NACK, "psn": psn(number), "body.nack.reason": NackReason.TRIMMED}
 
 
 class Rig:
@@ -89,7 +89,7 @@ async def each_reply_and_a_resend_take_their_cycles(dut):
     assert await rig.wake() == [("turn", 6), NOTHING_TO_SEND]
     assert rig.resent() == [psn(6)]
 
-    ack = {"opcode": Opcode.ACK, "psn": psn(9), "body.ack": {"msn": 1, "syndrome": Syndrome.ACK}}
+    ack = {"operation": Operation.ACK, "psn": psn(9), "body.ack": {"msn": 1, "syndrome": Syndrome.ACK}}
     assert await rig.reply(ack) == [("reply", 4), NOTHING_TO_SEND]
     assert [(item["first"], item["end"]) for item in rig.retirements.items] == [(1, 2)]
 

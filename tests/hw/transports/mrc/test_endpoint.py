@@ -2,8 +2,8 @@ import cocotb
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.rings import Event
-from mrcnic_hw.protocol import EndpointOp
 from mrcnic_hw.transports.mrc.endpoint import Endpoint
+from mrcnic_hw.transports.mrc.headers import EndpointOp
 from tests.bench import Bench, parameters, simulate
 from tests.hw.host.support import carry_out, command, counter, each_config, gaps, part, settle, sources_of
 

@@ -2,7 +2,7 @@ import cocotb
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.messages import EntryKind
-from mrcnic_hw.protocol import NackReason, Opcode
+from mrcnic_hw.protocol import NackReason, Operation
 from mrcnic_hw.transports.mrc.responder.core import Responder
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
@@ -21,9 +21,16 @@ IN_ORDER, OUT_OF_ORDER, PER_WORD, SACK = 2, 5, 5, 7
 
 def write(number, *, qp=0, rqmsn=None, **fields):
     """A message of one packet, with an immediate if it has an `rqmsn`."""
-    opcode = Opcode.WRITE_ONLY if rqmsn is None else Opcode.WRITE_ONLY_IMMEDIATE
+    operation = Operation.WRITE_ONLY if rqmsn is None else Operation.WRITE_ONLY_IMMEDIATE
     body = {"dma_len": 8, "rqmsn": rqmsn or 0, "immediate": number}
-    packet = {"opcode": opcode, "psn": psn(number), "held": 1, "length": 8, "body.write": body, **fields}
+    packet = {
+        "operation": operation,
+        "psn": psn(number),
+        "held": 1,
+        "length": 8,
+        "body.write": body,
+        **fields,
+    }
     return {"qp": qp, "port": CONFIG.ports - 1, "permitted": 1, "packet": packet}
 
 
@@ -81,7 +88,7 @@ async def a_sack_takes_seven_cycles_a_nack_one_and_an_ack_one_more(dut):
     assert await rig.receive(write(2, ack_request=1)) == [OUT_OF_ORDER + SACK]
     assert await rig.receive(write(2)) == [decided + SACK + 1]
     assert await rig.receive(write(1, trimmed=1, held=0)) == [decided + 1]
-    assert rig.replied("opcode") == [Opcode.SACK] * 3 + [Opcode.NACK]
+    assert rig.replied("operation") == [Operation.SACK] * 3 + [Operation.NACK]
     assert rig.replied("body.sack.bitmap")[:3] == [0b1, 0b101, 0b101]
     assert rig.entered(EntryKind.ANSWER, "answer.psn") == [psn(0)] * 2
 

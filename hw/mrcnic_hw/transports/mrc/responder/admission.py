@@ -12,20 +12,21 @@ from mrcnic_hw.lib.bits import floor_at_zero, ones_below
 from mrcnic_hw.lib.serial import before, between, distance
 from mrcnic_hw.messages import EntryKind
 from mrcnic_hw.protocol import (
-    MIN_ACK_PACKET_BYTES,
+    CLOSING,
     NOMINAL_HEADER_BYTES,
     PSN_BITS,
     WITH_IMMEDIATE,
     WRITES,
     NackReason,
-    Opcode,
+    Operation,
     Syndrome,
 )
+from mrcnic_hw.transports.mrc.headers import MIN_ACK_PACKET_BYTES
 from mrcnic_hw.transports.mrc.responder.answers import Answers
 from mrcnic_hw.transports.mrc.responder.datapath import Datapath
 
-_ONLY = (Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMMEDIATE)
-_LAST = (Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMMEDIATE)
+_ONLY = (Operation.WRITE_ONLY, Operation.WRITE_ONLY_IMMEDIATE)
+_LAST = (Operation.WRITE_LAST, Operation.WRITE_LAST_IMMEDIATE)
 
 
 def _length_fits(packet: data.View, pmtu_log: Value) -> Value:
@@ -38,12 +39,12 @@ def _length_fits(packet: data.View, pmtu_log: Value) -> Value:
     remainder = dma_len[: len(inside)] & inside
     last_length = Mux(remainder.any(), remainder, pmtu)
     fits = Mux(
-        packet.opcode.matches(*_ONLY),
+        packet.operation.matches(*_ONLY),
         ~several & (length == dma_len[:LENGTH_BITS]),
-        several & (length == Mux(packet.opcode.matches(*_LAST), last_length, pmtu)),
+        several & (length == Mux(packet.operation.matches(*_LAST), last_length, pmtu)),
     )
     too_long = dma_len[-1] & (dma_len != MAX_MESSAGE_BYTES)
-    return packet.opcode.matches(*WRITES) & fits & ~too_long
+    return packet.operation.matches(*WRITES) & fits & ~too_long
 
 
 def _flag(name: str) -> Signal:
@@ -99,14 +100,14 @@ class Admission:
         beyond, beyond_mpr, old = _flag("beyond"), _flag("beyond_mpr"), _flag("old")
 
         with m.State("REQUEST"):
-            with_immediate = packet.opcode.matches(*WITH_IMMEDIATE)
+            with_immediate = packet.operation.matches(*WITH_IMMEDIATE)
             counted = Mux(packet.length < MIN_ACK_PACKET_BYTES, MIN_ACK_PACKET_BYTES, packet.length)
             acceptable = request.permitted & ~packet.trimmed & ~packet.no_buffer & self._room
             m.d.sync += [
                 self._gap.eq(between(packet.psn, state.cack_psn)),
                 self._size.eq(packet.udp_length + NOMINAL_HEADER_BYTES),
                 self._unsacked_bytes.eq(state.unsacked_bytes + counted),
-                self._ends.eq(packet.opcode.matches(*_ONLY, *_LAST)),
+                self._ends.eq(packet.operation.matches(*CLOSING)),
                 self._with_immediate.eq(with_immediate),
                 fits.eq(_length_fits(packet, d.settings.pmtu_log)),
                 too_many.eq(distance(packet.body.write.rqmsn, state.rqmsn) >= d.settings.immediates),
@@ -146,9 +147,9 @@ class Admission:
                 m.d.comb += d.count.rx_not_ready.eq(1)
                 with m.If(state.refused):
                     m.next = "REPEAT"
-                with m.Elif((state.status == QpState.ERROR) & packet.opcode.matches(*WRITES)):
+                with m.Elif((state.status == QpState.ERROR) & packet.operation.matches(*WRITES)):
                     self.answers.nack(NackReason.UNEXPECTED_EVENT)
-            with m.Elif(packet.opcode == Opcode.PROBE):
+            with m.Elif(packet.operation == Operation.PROBE):
                 self.answers.sack(ack=1)
             with m.Elif(beyond):
                 m.d.comb += d.count.rx_out_of_window.eq(1)

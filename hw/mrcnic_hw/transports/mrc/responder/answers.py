@@ -7,7 +7,7 @@ from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import EntryKind
-from mrcnic_hw.protocol import SACK_BITMAP_BITS, Opcode
+from mrcnic_hw.protocol import SACK_BITMAP_BITS, Operation
 from mrcnic_hw.transports.mrc.responder.datapath import Datapath
 
 
@@ -28,7 +28,7 @@ class Answers:
         self._offset = Signal.like(d.state.span, name="sack_offset", reset_less=True)
         self._ack_psn_offset = Signal(16, name="ack_psn_offset", reset_less=True)
         self._rcvd_units = Signal(24, name="rcvd_units", reset_less=True)
-        self._is_probe = self.packet.opcode == Opcode.PROBE
+        self._is_probe = self.packet.operation == Operation.PROBE
 
         packet, reply = self.packet, out.p.reply
         sack, nack = reply.body.sack, reply.body.nack
@@ -39,7 +39,7 @@ class Answers:
         m.d.comb += [
             out.p.port.eq(d.request.port),
             reply.qp.eq(d.qp),
-            reply.opcode.eq(Opcode.SACK),
+            reply.operation.eq(Operation.SACK),
             reply.psn.eq(d.state.cack_psn),
             reply.rtx.eq(packet.rtx),
             reply.entropy.eq(packet.entropy),
@@ -58,7 +58,7 @@ class Answers:
             sack.rcv_cwnd_pen.eq(Mux(d.state.flow_control & packet.crowded, penalty, 0)),
         ]
         with m.If(self._nacking):
-            m.d.comb += [reply.opcode.eq(Opcode.NACK), reply.psn.eq(packet.psn)]
+            m.d.comb += [reply.operation.eq(Operation.NACK), reply.psn.eq(packet.psn)]
             m.d.comb += [nack.reason.eq(self._reason), nack.udp_length.eq(packet.udp_length)]
 
     def sack(self, *, ack: ValueLike) -> None:

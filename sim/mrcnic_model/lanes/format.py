@@ -1,0 +1,49 @@
+"""What a transport tells the lanes. docs/lanes.md says how to write one."""
+
+from abc import ABC, abstractmethod
+
+from mrcnic_model.lib.owner import Shared
+from mrcnic_model.lib.settings import Fields
+from mrcnic_model.messages import Arrival, EndpointPacket, Reply, Request
+from mrcnic_model.wire import Envelope, Packet
+
+
+class Format(ABC):
+    """To send, it is given a frame's `Envelope`, in which it sets the DSCP and ECN, and the QP's context."""
+
+    takes_back = False
+    """Its requester can go back to a request. So one that is paused is returned, and does not wait."""
+    has_endpoint = False
+    """Endpoint packets, which belong to no QP, are in this format."""
+    has_nacks = False
+
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+
+    @property
+    @abstractmethod
+    def udp_port(self) -> int: ...
+
+    @abstractmethod
+    def admits(self, payload: bytes) -> bool:
+        """Whether the start of a UDP payload is that of one of its packets."""
+
+    @abstractmethod
+    def parse(self, frame: bytes) -> Packet | str:
+        """The packet in a frame that it admits, or the name of the counter for its drop."""
+
+    @abstractmethod
+    def describe(self, arrival: Arrival) -> None:
+        """Fill in what its own headers say."""
+
+    @abstractmethod
+    def request(self, request: Request, envelope: Envelope, context: Fields, time: int) -> Packet: ...
+
+    @abstractmethod
+    def reply(self, reply: Reply, envelope: Envelope, context: Fields, time: int) -> Packet: ...
+
+    def endpoint(
+        self, packet: EndpointPacket, envelope: Envelope, context: Fields | None, time: int
+    ) -> Packet:
+        """A stranger has no context."""
+        raise NotImplementedError
