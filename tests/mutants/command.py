@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import tomllib
 from pathlib import Path
 
 from mrcnic.backends.rtl.tools import processors
@@ -63,7 +64,10 @@ def main(subject):
     lines, met = report(subject, mutants, ledger)
     print(*lines, sep="\n")
     if options.save_hints:
-        hints = (f"{name} = {json.dumps(record.test)}\n" for name, record in sorted(ledger.kills().items()))
+        killers = tomllib.loads(subject.hints.read_text())
+        killers |= {name: record.test for name, record in ledger.kills().items()}
+        names = sorted(killers.keys() & {mutant.name for mutant in subject.ranked()})
+        hints = (f"{name} = {json.dumps(killers[name])}\n" for name in names)
         subject.hints.write_text(
             "# Written by --save-hints. It orders the tests, and no more.\n" + "".join(hints)
         )

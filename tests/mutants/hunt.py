@@ -39,6 +39,9 @@ class Hunt:
     def __init__(self, job, items):
         self._job, self._ledger = job, Ledger(job.folder / "records.jsonl", job.copy)
         self._hints = tomllib.loads(job.subject.hints.read_text())
+        hinted = (each for each in job.subject.ranked() if each.name in self._hints)
+        self._neighbours = {*job.mutants, *hinted}
+        """A hint helps the mutants near its own, even if that is not chosen."""
         self._equivalent = tomllib.loads(job.subject.equivalents.read_text())
         self._items = {item.nodeid: item for item in items}
         for test in self._items:
@@ -50,7 +53,7 @@ class Hunt:
         if mutant.name in ledger.kills():
             return
         limit = min(self._job.seconds, EQUIVALENT_SECONDS if mutant.name in self._equivalent else math.inf)
-        order = Order(mutant, self._tests_for(mutant), self._job.mutants, self._hints, ledger)
+        order = Order(mutant, self._tests_for(mutant), self._neighbours, self._hints, ledger)
         while spent < limit and (test := order.pop()):
             sound = self._sound(test)
             if sound.outcome != "passed" or mutant.name not in sound.reached:

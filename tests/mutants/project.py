@@ -10,9 +10,11 @@ from tests.hw.switch.sizes import small_switch, with_options
 from .narrow import prepare
 from .subject import HERE, ROOT, Subject, Suite
 
+PACKAGE, SPARED = ROOT / "hw/mrcnic_hw", ("abi/", "export/")
+_PARTS = sorted(path.name + "/" * path.is_dir() for path in PACKAGE.iterdir() if path.name[0] != "_")
 SWITCH = ("switch/", "lib/")
-BLOCKS = ("congestion", "engine", "host", "lanes", "lib", "link", "transports")
-NIC = (*(f"{block}/" for block in BLOCKS), "messages.py", "nic.py", "protocol.py")
+NIC = tuple(part for part in _PARTS if part not in ("switch/", *SPARED))
+BLOCKS = [part for part in NIC if (ROOT / "tests/hw" / part).is_dir()]
 LEFT_OUT = r"model|_page|_stalls|_goodput|_passthrough|at_line_rate\[[1-9]"
 
 
@@ -27,8 +29,8 @@ def designs():
 
 
 SUBJECT = Subject(
-    package=ROOT / "hw/mrcnic_hw",
-    spared=("abi/", "export/"),
+    package=PACKAGE,
+    spared=SPARED,
     designs=designs,
     count=200,
     prepare=prepare,
@@ -47,7 +49,7 @@ SUBJECT = Subject(
         Suite("tests/hw/switch", SWITCH, r"test_(classes|adaptive)\.py(?!.*narrow)", seconds=2),
         Suite("tests/hw/switch/test_top.py", SWITCH, "^(?!.*(icarus|32))", seconds=6),
         Suite("tests/hw/switch/test_top.py", SWITCH, "^(?!.*icarus).*32", seconds=20),
-        *(Suite(f"tests/hw/{block}", (f"{block}/",)) for block in BLOCKS),
+        *(Suite(f"tests/hw/{block}", (block,)) for block in BLOCKS),
         Suite("tests/robustness/test_passthrough.py", ("link/",), "^(?!.*model)", seconds=15),
     ),
 )

@@ -17,7 +17,10 @@ _EITHER_SIDE = ("left side lost", "right side lost")
 
 @dataclass(frozen=True)
 class Mutant:
-    """`name` and `rank` follow from the file, the function, the nearest `with` and the code itself."""
+    """`name` and `rank` follow from the class, the function, the nearest `with` and the code itself.
+
+    So they outlast a move to another file.
+    """
 
     name: str
     rank: int
@@ -66,7 +69,7 @@ class _Rewriter(ast.NodeTransformer):
     def _site(self, node, faults):
         """Visits the node's children. Returns its mutant's number and fault, if that is to be written in."""
         code = ast.unparse(node)
-        place = (SEED, self._file, *self._scopes, self._guard, code)
+        place = (SEED, *self._scopes, self._guard, code)
         self._seen[place] += 1
         digest = hashlib.sha256("\0".join((*place, str(self._seen[place]))).encode()).hexdigest()
         fault = faults[int(digest[8:16], 16) % len(faults)]

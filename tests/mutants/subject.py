@@ -51,8 +51,9 @@ class Subject:
         return {file: files[file].read_text() for file in sorted(files) if not file.startswith(self.spared)}
 
     def ranked(self):
-        found = [mutant for file, text in self.sources().items() for mutant in candidates(file, text)]
-        return sorted(found, key=lambda mutant: mutant.rank)
+        """Of places in two files that have one name, only the last counts."""
+        found = {each.name: each for file, text in self.sources().items() for each in candidates(file, text)}
+        return sorted(found.values(), key=lambda mutant: mutant.rank)
 
     def copy_with(self, mutants):
         """A folder from which the package is imported with these faults in it."""
@@ -63,7 +64,8 @@ class Subject:
         def build(folder):
             copy = shutil.copytree(self.package, folder / self.package.name)
             for file in {mutant.file for mutant in mutants}:
-                (copy / file).write_text(rewritten(file, sources[file], names))
+                own = {mutant.name for mutant in mutants if mutant.file == file}
+                (copy / file).write_text(rewritten(file, sources[file], own))
             top = copy / "__init__.py"
             top.write_text(top.read_text() + stamp)
 

@@ -11,12 +11,13 @@ import pytest
 from mrcnic.backends.rtl.tools import find_program
 from tests.bench.launch import missing
 
-from . import trial
+from . import project, trial
 from .choice import choose
 from .command import main
 from .ledger import SOUND, Ledger, Record
 from .score import report
 from .sites import candidates
+from .subject import ROOT
 from .toy.subject import SUBJECT
 
 SOURCE = SUBJECT.sources()["counter.py"]
@@ -40,9 +41,21 @@ def test_an_edit_renames_only_the_mutants_that_it_touches():
     assert gone == {"m.If(self.clear)", "self.count.eq(0)"}
 
 
+def test_a_move_renames_no_mutant():
+    before, after = (candidates(file, SOURCE) for file in ("counter.py", "lib/tally.py"))
+    assert [(each.name, each.fault) for each in before] == [(each.name, each.fault) for each in after]
+
+
+def test_every_file_of_the_rtl_has_suites_and_they_exist():
+    suites = project.SUBJECT.suites
+    assert [suite.path for suite in suites if not (ROOT / suite.path).exists()] == []
+    files = [file for file in project.SUBJECT.sources() if file != "__init__.py"]
+    assert [file for file in files if not any(file.startswith(suite.sources) for suite in suites)] == []
+
+
 def test_a_run_kills_what_the_test_sees_spares_the_rest_and_resumes(mutants, tmp_path, monkeypatch, capfd):
     find_program("iverilog") or missing("Icarus Verilog")
-    seen, unseen = mutants["self.count < 3"], mutants["m.If(self.clear)"]
+    seen, unseen = mutants["self.count < 3"], mutants["self.count.eq(0)"]
     monkeypatch.setattr(sys, "argv", ["", "--out", str(tmp_path), "--jobs", "1", seen.name, unseen.name])
     assert main(SUBJECT) == 1
     assert "| All | 9 | 1 | 1 | 7 |" in capfd.readouterr().out, "those that were not run count as survivors"
