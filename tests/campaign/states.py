@@ -1,4 +1,4 @@
-"""The bins of recovery, pacing and path doubt, counted from the rows that the RTL and the model agree on."""
+"""The bins of recovery, pacing and path doubt, counted from the rows of the model as it follows the RTL."""
 
 from collections import defaultdict
 from typing import NamedTuple

@@ -1,6 +1,7 @@
 """The checker of `--check`, extended to count what the RTL does and to see every byte that it writes."""
 
 from mrcnic.checks.lockstep.nic import NicChecker
+from mrcnic.checks.lockstep.nic_states import ev_state
 from mrcnic_hw.abi.commands import CQ_CONTEXT, Op
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, EVENT_BITS, Event
@@ -165,8 +166,7 @@ class Watch(NicChecker):
     def _compare_health(self, unpack, cycle, value):
         super()._compare_health(unpack, cycle, value)
         shown = unpack(value)
-        flags = (("DENIED", "denied"), ("ASSUMED_BAD", "bad"), ("SKIP", "penalty"))
-        state = next((name for name, flag in flags if shown[flag]), "GOOD")
+        state = ev_state(**shown)
         states = self._ev_states.setdefault(shown["qp"], {})
         if (before := states.get(shown["ev"], "GOOD")) != state:
             self._bins["EV", f"{before} to {state}"] += 1

@@ -12,10 +12,11 @@ from mrcnic_model.nic import Nic
 from mrcnic_model.wire import first_difference
 
 from .nic_memory import ExpectedBursts, WrongBurst
-from .nic_states import ExpectedStates, UnknownField
+from .nic_states import ExpectedStates, ev_state
 from .taps import TapLayout, TapLayouts, unpacker
 
 _STATE = "_state"
+_CONTROLLERS = ("cc_", "congestion", "dcqcn")
 _WITHOUT_MESSAGE = ("timer", "carrier", "start", "stall")
 _SAMPLED = frozenset(field.name for field in fields(Sampled))
 
@@ -37,11 +38,11 @@ class NicChecker:
         self._model = Nic(config)
         self._cycle = 0
         self._states = {
-            tap.removesuffix(_STATE): ExpectedStates(layout)
+            tap.removesuffix(_STATE): ExpectedStates(layout, whole=tap.startswith(_CONTROLLERS))
             for tap, layout in tap_layouts.items()
             if tap.endswith(_STATE)
         }
-        self._healths: deque[dict[str, int]] = deque()
+        self._healths: deque[tuple[int, int, str]] = deque()
         self._lane_ports, self._beat_bytes = config.lane_ports, config.data_bytes
         masters = (None, *range(len(config.lanes)))
         buses = {master: "ring" if master is None else f"lane{master}" for master in masters}
@@ -163,11 +164,9 @@ class NicChecker:
                 raise Mismatch(
                     self.name, cycle, f"the {source} input of {name}", "taken", str(reason)
                 ) from None
-            except UnknownField as field:
-                raise Mismatch(self.name, cycle, f"{name}{_STATE}.{field}", "present", None) from None
             while written:
                 qp, ev, health = written.popleft()
-                self._healths.append({"qp": qp, "ev": ev, **health._asdict()})
+                self._healths.append((qp, ev, ev_state(**health._asdict())))
 
         return step
 
@@ -182,16 +181,13 @@ class NicChecker:
             raise Mismatch(self.name, cycle, owner + _STATE, "shown", None)
         if difference := states.difference(value):
             row, field, rtl, model = difference
-            field = f"{owner}.{field.removeprefix('state.')}"
+            field = f"{owner}.{field}"
             if owner == "completions":
                 raise Mismatch(self.name, cycle, f"{field} of CQ {row}", rtl, model)
             raise Mismatch(self.name, cycle, field, rtl, model, row)
 
     def _compare_health(self, unpack: Callable[[int], dict[str, int]], cycle: int, value: int) -> None:
         shown = unpack(value)
-        if not self._healths:
-            raise Mismatch(self.name, cycle, f"the health of EV {shown['ev']}", "written", None, shown["qp"])
-        expected = self._healths.popleft()
-        for field, model in expected.items():
-            if shown[field] != model:
-                raise Mismatch(self.name, cycle, f"health.{field}", shown[field], int(model), expected["qp"])
+        rtl, model = (shown["qp"], shown["ev"], ev_state(**shown)), self._healths and self._healths.popleft()
+        if rtl != model:
+            raise Mismatch(self.name, cycle, "the QP, number and state of an EV", rtl, model or None, rtl[0])

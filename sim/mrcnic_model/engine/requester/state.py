@@ -56,7 +56,7 @@ class SendState:
     __slots__ = (
         *("row", "context", "status", "next_psn", "outstanding", "unscanned", "sacked"),
         *("acked_msn", "send_msn", "posted_msn", "cwnd", "inflight", "mpr", "rcvd_units"),
-        *("resends", "resend_head", "horizon", "sweep", "timer_start", "retries", "backoff"),
+        *("resends", "horizon", "sweep", "timer_start", "retries", "backoff"),
         *("round_trip", "alarm", "probes", "probed_at", "probing", "answered", "ripening", "ripe_at"),
         *("holding", "deciding", "silent", "lfsr", "unasked", "faulty"),
         *("streaming", "force", "nudge", "listed", "scanning", "_places", "_records"),
@@ -73,7 +73,7 @@ class SendState:
         self.mpr: int = context.send_mpr
         self.inflight = self.rcvd_units = 0
         self.resends: deque[int] = deque()
-        self.resend_head = self.horizon = self.timer_start = self.retries = self.backoff = 0
+        self.horizon = self.timer_start = self.retries = self.backoff = 0
         self.sweep = Sweep.NONE
         self.round_trip = RoundTrip(context)
         self.lfsr: int = context.seed
@@ -82,10 +82,6 @@ class SendState:
         self.streaming = self.force = self.nudge = self.listed = self.scanning = self.silent = False
         self._places = places
         self._records: dict[int, SentPacket] = {}
-
-    @property
-    def resend_tail(self) -> int:
-        return (self.resend_head + len(self.resends)) % (2 * self._places)
 
     @property
     def waiting(self) -> bool:
@@ -198,12 +194,10 @@ class SendState:
             if not self.unacknowledged(psn) or (self.position(psn) or 0) < MPR_UNIT * self.mpr:
                 return True
             self.resends.rotate(-1)
-            self.resend_head = (self.resend_head + 1) % (2 * self._places)
         return False
 
     def take_resend(self) -> SentPacket:
         """Remove the head of the resend queue. It is in flight again, or a SACK has paid for it twice."""
         record = self.record(self.resends.popleft())
-        self.resend_head = (self.resend_head + 1) % (2 * self._places)
         self.add_inflight(record.size)
         return record

@@ -38,14 +38,11 @@ class ReceiveState(ResponderState):
         self.mpr: int = context.receive_mpr
         self.flow_control: int = context.flow_control
         self.immediates: dict[int, Immediate] = {}
+        """By RQMSN."""
 
     @property
     def ooo_count(self) -> int:
         return self.received.bit_count() - 1
-
-    @property
-    def stashed(self) -> int:
-        return sum(1 << place for place in self.immediates)
 
     def accept(self, offset: int, *, size: int, length: int, ends_message: bool) -> None:
         """Note a new packet at `cack_psn + offset`, and move `cack_psn` as far as it can go."""

@@ -115,8 +115,7 @@ class Responder(Responding[ReceiveState]):
             access = self._shared.access(request.port, state.row, request.bus_address, length, write.payload)
             self._ledger.append(Placed(access, nak))
         if write.imm is not None:
-            place = write.rqmsn % self._config.immediates
-            state.immediates[place] = Immediate(bth.psn, write.imm, write.dma_len)
+            state.immediates[write.rqmsn] = Immediate(bth.psn, write.imm, write.dma_len)
         size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
         state.accept(offset, size=size, length=length, ends_message=bth.opcode not in _FULL_OPCODES)
         if stranded := self._deliver(state):
@@ -126,12 +125,12 @@ class Responder(Responding[ReceiveState]):
 
     def _deliver(self, state: ReceiveState) -> Immediate | None:
         """Complete the immediates that nothing holds back (MRC 6.3.2). Return one that finds no receive."""
-        while kept := state.immediates.get(place := state.rqmsn % self._config.immediates):
+        while kept := state.immediates.get(state.rqmsn):
             if before(state.cack_psn, kept.psn, PSN_MASK):
                 break
             if state.rqmsn == state.rq_posted:
                 return kept
-            del state.immediates[place]
+            del state.immediates[state.rqmsn]
             self._complete(state, Status.OK, kept.length, kept.value)
         return None
 

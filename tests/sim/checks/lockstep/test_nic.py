@@ -1,15 +1,20 @@
 """The NIC checker, on the trace of a second model that takes its inputs in a random order."""
 
 import random
+from dataclasses import replace
 from functools import cache
 from itertools import count, pairwise
 
 import pytest
 
 from mrcnic.checks.lockstep.nic import NicChecker
+from mrcnic.checks.lockstep.nic_states import PROTOCOL_STATE, ev_state
+from mrcnic.checks.lockstep.taps import unpacker
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, Op
+from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.abi.rings import Event, Status
 from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.nic import Nic
 from mrcnic_model.lib.owner import Sampled
 from mrcnic_model.mismatch import Mismatch
 from mrcnic_model.running import RunningNic
@@ -29,7 +34,7 @@ def layout(widths):
 
 
 def state(**widths):
-    return layout({"row": 2} | {f"state.{name}".replace("__", "."): width for name, width in widths.items()})
+    return layout({"row": 2} | {f"state.{name}": width for name, width in widths.items()})
 
 
 OWNER = layout({"source": 4, "time": 32, "room": 2, "up": 2, "port": 1, "qp": 2})
@@ -42,10 +47,10 @@ LAYOUTS = {
     "registers": layout({"address": 12, "data": 32}),
     "inbox": layout({"room": 1}),
     "health": layout({"qp": 2, "ev": 4, "penalty": 4, "bad": 1, "denied": 1, "doubt": 2}),
-    "fetcher_state": state(posted=16, listed=1, nothing=0, sq_log=4),
-    "requester_state": state(next_psn=24, inflight=-26, resend_tail=11, mpr=6),
+    "fetcher_state": state(posted=16, listed=1),
+    "requester_state": state(next_psn=24, inflight=-26, listed=1, mpr=6),
     "congestion_state": state(cwnd=24, fast=1),
-    "paths_state": state(counter__0=4, counter__1=4, lfsr=16, active__1=4, doubted_evs=5, peer_ports=2),
+    "paths_state": state(lfsr=16, peer_ports=2),
     "responder_state": state(cack_psn=24, ooo_count=11),
     "completions_state": state(produced=16, armed=1, broken=1),
 }
@@ -56,13 +61,7 @@ def pack(tap, values):
 
 
 def shown(tap, row):
-    values = {"row": row.row}
-    for name, (_, width, _) in list(LAYOUTS[tap].items())[1:]:
-        _, field, *index = name.split(".")
-        if width:
-            holder = next(h for h in (row, getattr(row, "control", row), row.context) if hasattr(h, field))
-            values[name] = getattr(holder, field)[int(index[0])] if index else getattr(holder, field)
-    return pack(tap, values)
+    return pack(tap, {name: getattr(row, name.removeprefix("state.")) for name in LAYOUTS[tap]})
 
 
 class TracedNic(RunningNic):
@@ -223,16 +222,11 @@ def test_an_error_on_one_burst_spoils_its_packet():
     [
         ("requester_state", "state.inflight", "requester.inflight"),
         ("congestion_state", "state.cwnd", "congestion.cwnd"),
-        ("paths_state", "state.counter.1", "paths.counter.1"),
-        ("paths_state", "state.active.1", "paths.active.1"),
-        ("completions_state", "state.broken", "completions.broken of CQ {row}"),
-        ("fetcher_state", "state.sq_log", "fetcher.sq_log"),
+        ("congestion_state", "state.fast", "congestion.fast"),
+        ("paths_state", "state.peer_ports", "paths.peer_ports"),
+        ("responder_state", "state.cack_psn", "responder.cack_psn"),
         ("responder_state", "row", "responder.row"),
         ("completions_state", "state.produced", "completions.produced of CQ {row}"),
-        ("health", "penalty", "health.penalty"),
-        ("health", "bad", "health.bad"),
-        ("health", "denied", "health.denied"),
-        ("health", "doubt", "health.doubt"),
     ],
 )
 def test_a_wrong_state_is_named(tap, field, named):
@@ -242,6 +236,37 @@ def test_a_wrong_state_is_named(tap, field, named):
     found = mismatch(trace)
     assert (found.node, found.cycle, found.field) == ("host0", at, named)
     assert (found.rtl ^ found.model, found.qp) == (1, None if "CQ" in named else QP)
+
+
+@pytest.mark.parametrize(
+    ("flag", "named"), [("bad", "ASSUMED_BAD"), ("denied", "DENIED"), ("penalty", "SKIP")]
+)
+def test_a_wrong_state_of_an_ev_is_named(flag, named):
+    trace, unpack = list(traced_run().nic.trace), unpacker(LAYOUTS["health"])
+    written = ((at, unpack(call[2])) for at, call in enumerate(trace) if call[:2] == ("tap", "health"))
+    at, good = next((at, health) for at, health in written if ev_state(**health) == "GOOD")
+    trace[at] = "tap", "health", pack("health", good | {flag: 1})
+    found = mismatch(trace)
+    assert (found.cycle, found.qp, found.rtl[2], found.model[2]) == (at, QP, named, "GOOD")
+
+
+def test_an_implementation_may_keep_whatever_else_it_likes():
+    """The model has a `listed` of its own, and no `stage`."""
+    wider = state(next_psn=24, inflight=-26, listed=1, mpr=6, stage=3)
+    private = 1 << wider["state.listed"][0] | 5 << wider["state.stage"][0]
+    trace = [
+        (*call[:2], call[2] ^ private) if call[:2] == ("tap", "requester_state") else call
+        for call in traced_run().nic.trace
+    ]
+    assert check(trace, LAYOUTS | {"requester_state": wider}).events
+
+
+@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
+def test_the_rtl_shows_every_field_that_is_compared():
+    """Otherwise a new name would end a comparison unnoticed."""
+    nic = Nic(replace(PROFILES["ecp5"], roce=1))
+    rows = [tap.data.shape()["state"].shape for name, tap in nic.taps.items() if name.endswith("_state")]
+    assert PROTOCOL_STATE - {field for row in rows for field in row.members} == set()
 
 
 def test_a_wrong_header_field_is_named():
@@ -351,8 +376,6 @@ def test_nothing_may_be_taken_before_the_memory_has_answered(call, waiting):
     assert mismatch(trace).model == f"waiting for {waiting}"
 
 
-def test_a_field_or_a_tap_that_the_model_lacks_is_refused():
-    found = mismatch(traced_run().nic.trace, LAYOUTS | {"intake_state": state(secret=1)})
-    assert found.field == "intake_state.secret"
+def test_a_tap_that_the_model_lacks_is_refused():
     with pytest.raises(ValueError, match="no such owner"):
         NicChecker("host0", CONFIG, {"oracle": OWNER})
