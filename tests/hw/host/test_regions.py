@@ -97,7 +97,34 @@ async def keeps_its_latency_and_rate(dut):
     assert gaps(results.cycles) == {2}
 
 
+@cocotb.test()
+async def a_guest_reads_between_its_accesses_and_can_hold_off_a_change(dut):
+    bench = await Bench.start(dut)
+    commands, accesses, results = bench.source("command"), bench.source("accesses"), bench.sink("results")
+    await carry_out(commands, *(command(Op.SET_REGION, index, pd=index + 5) for index in range(2)))
+    accesses.send(*[{"key": 0}] * 10)
+    guest = bench.source("guests0_index")
+    guest.send(*[1] * 5)
+    await settle(bench, accesses, guest)
+    assert gaps(results.cycles) == gaps(guest.cycles) == {2} and guest.cycles[0] == accesses.cycles[0] + 1
+
+    bench.set("guests0_lock", 1)
+    commands.send(command(Op.SET_REGION, 1, pd=9))
+    guest.send(1)
+    await settle(bench, guest)
+    assert len(commands.cycles) == 2 and bench.get("guests0_row")["pd"] == 6
+    bench.set("guests0_lock", 0)
+    await commands.drained()
+    guest.send(1)
+    await settle(bench, guest)
+    assert bench.get("guests0_row")["pd"] == 9
+
+
 @pytest.mark.parametrize(("name", "remote"), [("ecp5", True), ("wide", False)])
 def test_region_check(name, remote):
     config = CONFIGS[name]
-    simulate(RegionCheck(config, 12, length_bits=32, remote=remote), __name__, parameters=(config, remote))
+    simulate(
+        RegionCheck(config, 12, length_bits=32, remote=remote, guests=1),
+        __name__,
+        parameters=(config, remote),
+    )
