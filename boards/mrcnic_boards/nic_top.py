@@ -13,6 +13,7 @@ from mrcnic_boards.periphery import Setting, add_periphery, top_members
 from mrcnic_hw.abi.board import Core
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.nic import nic_registers
 from mrcnic_hw.lib.skid import Skid
 from mrcnic_hw.messages import TIME_BITS
 from mrcnic_hw.nic import Nic
@@ -42,6 +43,7 @@ class NicTop(wiring.Component):
             ports=config.ports,
             memory_bytes=memory_bytes,
             address_bits=config.address_bits,
+            core_bits=nic_registers(config).address_bits,
         )
         super().__init__(top_members(setting))
 

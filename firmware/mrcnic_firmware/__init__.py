@@ -22,7 +22,6 @@ from mrcnic_firmware.nic import Nic
 from mrcnic_firmware.options import QpAttributes
 from mrcnic_firmware.qp import QueuePair, State
 from mrcnic_firmware.region import MemoryRegion
-from mrcnic_firmware.roce import Pfc
 from mrcnic_firmware.send_ring import Write
 from mrcnic_firmware.serial_port import SerialPort
 from mrcnic_firmware.served import ServedDevice
@@ -31,6 +30,7 @@ from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric
 from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.options import QpOptions
+from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.rings import Status
 
 __all__ = [

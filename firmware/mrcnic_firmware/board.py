@@ -4,10 +4,9 @@ import struct
 from functools import reduce
 from itertools import accumulate
 
-from mrcnic_firmware.errors import DriverError
+from mrcnic_firmware.device import check_identity
 from mrcnic_firmware.link import ATTEMPTS, Command, Link, Port
 from mrcnic_hw.abi.board import (
-    BOARD_MAGIC,
     BOARD_REGISTERS,
     LINK_COUNTERS,
     LOSS_BITS,
@@ -15,12 +14,22 @@ from mrcnic_hw.abi.board import (
     BoardModel,
     Core,
 )
-from mrcnic_hw.abi.link import BLOCK_WORDS, MIN_DIVISOR, RESET_BAUD, WORD_MASK, LinkOp, fold, next_word
-from mrcnic_hw.abi.records import ADDRESS_BITS, WORD_BYTES
+from mrcnic_hw.abi.link import (
+    BLOCK_WORDS,
+    COMMAND,
+    MIN_DIVISOR,
+    RESET_BAUD,
+    WORD_MASK,
+    LinkOp,
+    fold,
+    next_word,
+)
+from mrcnic_hw.abi.records import WORD_BYTES
 
 BLOCK_BYTES = BLOCK_WORDS * WORD_BYTES
 BAUD_TOLERANCE = 0.02
 CHECKSUM_START = WORD_MASK
+_REACH_BYTES = WORD_BYTES << COMMAND.fields["address"].bits
 
 
 class Board:
@@ -131,10 +140,7 @@ class Board:
 
     def _identity(self) -> dict[str, int]:
         identity = self._read("identity")
-        if (magic := identity["magic"]) != BOARD_MAGIC:
-            raise DriverError(
-                f"this board's identity is {magic:#x}, not {BOARD_MAGIC:#x}; build its bitstream again"
-            )
+        check_identity("board", BOARD_REGISTERS["identity"], identity)
         return identity
 
     def _read(self, name: str) -> dict[str, int]:
@@ -182,10 +188,8 @@ def checksum(data: bytes) -> int:
 
 
 def _register(address: int) -> int:
-    if address not in range(0, 1 << ADDRESS_BITS, WORD_BYTES):
-        raise ValueError(
-            f"a register's address is a multiple of 4 below {1 << ADDRESS_BITS:#x}, not {address:#x}"
-        )
+    if address not in range(0, _REACH_BYTES, WORD_BYTES):
+        raise ValueError(f"a register's address is a multiple of 4 below {_REACH_BYTES:#x}, not {address:#x}")
     return address
 
 

@@ -8,9 +8,10 @@ from itertools import product
 from mrcnic_firmware.defaults import default_min_active_evs
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.evs import Ev, container
-from mrcnic_firmware.hardware import Hardware, port_mask, ports_of, within
+from mrcnic_firmware.hardware import Hardware, ports_of
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Encapsulation, Op
 from mrcnic_hw.abi.options import SINGLE_PATH, QpOptions
+from mrcnic_hw.abi.units import mask_of, within
 
 _ROW_BITS = (1 << EV.fields["k"].bits) - 1
 
@@ -41,7 +42,7 @@ class EvProfile:
     ) -> None:
         self.hardware, self.encapsulation = hardware, encapsulation
         count, most = hardware.sizes["ports"], hardware.evs_per_port
-        self.ports = ports_of(port_mask("ports", range(count) if ports is None else ports, count))
+        self.ports = ports_of(mask_of("ports", range(count) if ports is None else ports, count))
         if not self.ports:
             raise ValueError("ports must name at least one port")
         if evs is None and encapsulation is not Encapsulation.NONE:

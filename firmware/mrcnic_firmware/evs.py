@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from mrcnic_firmware.hardware import within
+from mrcnic_hw.abi.units import within
 
 ENTROPY_BITS = 32
 USID_BITS = 16

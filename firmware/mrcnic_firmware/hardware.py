@@ -1,34 +1,44 @@
 """The NIC's registers by name, and the resources that the driver's objects share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from mrcnic_firmware.allocation import Handles, Heap
-from mrcnic_firmware.device import Device
+from mrcnic_firmware.device import REBUILD, Device, check_identity
 from mrcnic_firmware.errors import DriverError
+from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, Block
 from mrcnic_hw.abi.commands import Op
-from mrcnic_hw.abi.nic import MAGIC, ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.dcqcn import Dcqcn
+from mrcnic_hw.abi.nic import NIC_REGISTERS, registers_with
+from mrcnic_hw.abi.options import NicOptions
+from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.abi.rings import MAX_RING_ENTRIES, MIN_RING_ENTRIES
+from mrcnic_hw.abi.units import within
 
 QP_NUMBER_BITS = 16
 """Fewer than the BTH's 24, so that a SACK's spdcid and dpdcid hold the whole number."""
 KEY_BITS = 32
 PATIENCE = 10_000
 """Questions in a row with the same answer, after which a wait for the NIC is given up."""
+_OPTION_SIZES = {"mrc": "mrc", "roce": "rc", "vlan": "vlan"}
+"""The block by which each of these sizes shows."""
 
 
 class Hardware:
+    """`registers` are those of the blocks that the NIC has."""
+
     def __init__(self, device: Device) -> None:
         self.device = device
         self._argument: dict[int, int] = {}
+        self.registers = NIC_REGISTERS
         identity = self.read("identity")
-        if (magic := identity.pop("magic")) != MAGIC:
-            raise DriverError(f"not an mrcnic NIC: its identity register reads {magic:#x}, not {MAGIC:#x}")
-        self.sizes = {
-            name.removesuffix("_log"): 1 << value if name.endswith("_log") else value
-            for name, value in identity.items()
+        check_identity("NIC", NIC_REGISTERS["identity"], identity)
+        self.sizes = {name: identity[name] for name in ("ports", "address_bits")} | {
+            name.removesuffix("_log"): 1 << value for name, value in identity.items() if name.endswith("_log")
         }
-        self.sizes["roce"] = self.read("roce_report")["built"]
+        blocks = tuple(filter(self._has, NIC_REGISTERS.blocks.values()))
+        self.registers = registers_with(blocks, self.sizes["qps"], self.sizes["cqs"])
+        self.sizes |= {size: int(name in self.registers.blocks) for size, name in _OPTION_SIZES.items()}
         self.denied_ports: tuple[int, ...] = ()
         self.evs_per_port = self.sizes["evs"] >> (self.sizes["ports"] - 1).bit_length()
         self.was_enabled = bool(self.read("control")["enabled"])
@@ -40,19 +50,34 @@ class Hardware:
         self.cq_numbers = Handles("CQ", self.sizes["cqs"], QP_NUMBER_BITS)
         self.keys = Handles("memory region", self.sizes["regions"], KEY_BITS, life)
 
+    def _has(self, block: Block) -> bool:
+        """A controller's slot may hold another controller. Any other block has its place to itself."""
+        found = self.device.read_register(block.offset)
+        if found not in (0, block.id) and block.offset not in CONTROLLER_BLOCKS:
+            raise DriverError(f"this NIC's {block.name} registers are not those of this driver; {REBUILD}")
+        return found == block.id
+
     def counter(self, name: str) -> int:
-        return self.device.read_register(ROCE_NIC_REGISTERS.counter_address(name))
+        return self.device.read_register(self.registers.counter_address(name))
 
     def read(self, name: str) -> dict[str, int]:
-        register = ROCE_NIC_REGISTERS[name]
-        words = (self.device.read_register(address) for address in register.addresses)
-        return register.unpack(sum(word << 32 * position for position, word in enumerate(words)))
+        return self.registers[name].read(self.device.read_register)
 
     def write(self, name: str, /, **fields: int) -> None:
-        register = ROCE_NIC_REGISTERS[name]
-        packed = register.pack(**fields)
-        for position, address in enumerate(register.addresses):
-            self.device.write_register(address, packed >> 32 * position & 0xFFFFFFFF)
+        for address, word in self.registers[name].writes(**fields):
+            self.device.write_register(address, word)
+
+    def set_up(self, options: NicOptions, dcqcn: Dcqcn | None = None, pfc: Pfc | None = None) -> None:
+        """Write the settings of every block that the NIC has. Without `pfc`, no pause is obeyed or sent."""
+        dcqcn = dcqcn or Dcqcn()
+        settings = (pfc or Pfc(obeyed=(), sent=())).registers() | {
+            "dcqcn": dcqcn.fields(),
+            "roce": dcqcn.fields("roce") | options.fields("roce"),
+            "vlan": options.fields("vlan") | {"enabled": options.vlan is not None},
+        }
+        for name, fields in settings.items():
+            if name in self.registers.registers:
+                self.write(name, **fields)
 
     def load(self, op: Op, index: int, record: Register, /, **fields: int) -> None:
         """Carry out a command that takes a record, writing only the argument's words that change."""
@@ -61,9 +86,9 @@ class Hardware:
 
     def stage(self, record: Register, /, **fields: int) -> None:
         """Make that an argument of the commands that follow."""
-        packed = record.pack(**fields)
-        for position, address in enumerate(record.addresses):
-            word = packed >> 32 * position & 0xFFFFFFFF
+        if record.name not in self.registers.registers:
+            raise DriverError(f"this NIC has no `{record.name}` like this driver's; {REBUILD}")
+        for address, word in record.writes(**fields):
             if self._argument.get(address) != word:
                 self.device.write_register(address, word)
                 self._argument[address] = word
@@ -82,21 +107,8 @@ def wait_for(what: str, remaining: Callable[[], object]) -> None:
             raise DriverError(f"{what} did not end; reset the NIC")
 
 
-def port_mask(name: str, ports: Iterable[int], count: int) -> int:
-    chosen = set(ports)
-    if not chosen <= set(range(count)):
-        raise ValueError(f"{name} must be from 0 to {count - 1}, not {sorted(chosen)}")
-    return sum(1 << port for port in chosen)
-
-
 def ports_of(mask: int) -> tuple[int, ...]:
     return tuple(port for port in range(mask.bit_length()) if mask >> port & 1)
-
-
-def within(name: str, value: int, lowest: int, highest: int) -> int:
-    if not lowest <= value <= highest:
-        raise ValueError(f"{name} must be {lowest} to {highest}, not {value}")
-    return value
 
 
 def ring_entries(name: str, wanted: int) -> int:

@@ -13,16 +13,17 @@ from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.ev_profile import EvProfile
 from mrcnic_firmware.events import AsyncEvent
 from mrcnic_firmware.evs import Ev
-from mrcnic_firmware.hardware import Hardware, port_mask, ports_of, ring_entries
+from mrcnic_firmware.hardware import Hardware, ports_of, ring_entries
 from mrcnic_firmware.qp import QueuePair
 from mrcnic_firmware.region import MemoryRegion
-from mrcnic_firmware.roce import Pfc, roce_settings
 from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric, Path
-from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
+from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
+from mrcnic_hw.abi.pfc import Pfc
+from mrcnic_hw.abi.units import mask_of
 
 BUFFER_ALIGNMENT = 64
 
@@ -30,7 +31,8 @@ BUFFER_ALIGNMENT = 64
 class Nic:
     """Takes over a device: stops whatever an earlier owner left running, clears its tables and enables it.
 
-    `sizes` holds what the NIC was built with, under the names of `NicConfig`. One of its CQs holds events.
+    `sizes` holds what the NIC was built with, under the names of `NicConfig`, and `features` names its
+    transports, options and controllers. One of its CQs holds events.
     On a `vlan` it tags its frames and takes no other VLAN's. VLAN 0 gives them a priority tag.
     The defaults of its QPs follow from `fabric`. `options` are those of `NicOptions`.
     """
@@ -62,21 +64,17 @@ class Nic:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
         self._fabric = own.fields("fabric")
-        settings = {
-            **(roce_settings(dcqcn, pfc, own) if hardware.sizes["roce"] else {}),
-            "address": address,
-            "vlan": own.fields("vlan") | {"enabled": own.vlan is not None},
-            **{name: own.fields(name) for name in ("backlog", "flow_control", "fabric")},
-            "control": own.fields("control") | {"enabled": 1},
-        }
         # Profiles are few, so all QPs without their own share one, whatever their PMTU.
         bare = with_defaults(QpOptions(), hardware.sizes, self.fabric, backlog_bytes=own.backlog_bytes)
         self._congestion = bare.congestion
         self._profiles = Profiles(hardware)
-        self.sizes = hardware.sizes
+        self.sizes, self.features = hardware.sizes, tuple(hardware.registers.blocks)
         self._events = clear(hardware, event_entries)
-        for name, fields in settings.items():
-            hardware.write(name, **fields)
+        hardware.set_up(own, dcqcn, pfc)
+        hardware.write("address", **address)
+        for name in ("backlog", "flow_control", "fabric"):
+            hardware.write(name, **own.fields(name))
+        hardware.write("control", enabled=1, **own.fields("control"))
 
     def allocate(self, size: int, *, remote_write: bool = False, pd: int = 0) -> MemoryRegion:
         """A region of new memory, whose contents are unspecified."""
@@ -162,7 +160,7 @@ class Nic:
 
     def deny_ports(self, ports: Iterable[int]) -> None:
         """Send nothing on these ports while another is up. The others are allowed again."""
-        mask = port_mask("ports", ports, self.sizes["ports"])
+        mask = mask_of("ports", ports, self.sizes["ports"])
         if mask.bit_count() == self.sizes["ports"]:
             raise ValueError("ports must leave at least one port allowed")
         self._hardware.write("fabric", denied_ports=mask, **self._fabric)
@@ -185,7 +183,7 @@ class Nic:
 
     def counters(self) -> dict[str, int]:
         """Every counter. They count from reset, and wrap at 2^32."""
-        return {name: self._hardware.counter(name) for name in nic_registers(self.sizes["roce"]).counters}
+        return {name: self._hardware.counter(name) for name in self._hardware.registers.counters}
 
     def ports_up(self) -> list[int]:
         """The ports that have carrier."""

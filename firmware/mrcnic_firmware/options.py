@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address
 
-from mrcnic_firmware.hardware import within
-from mrcnic_firmware.roce import RC_DSCP, priority_of
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.options import TRANSPORT, QpOptions
-from mrcnic_hw.abi.units import TICK_NS
+from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
+from mrcnic_hw.abi.units import TICK_NS, within
 
 _FIXED_REORDER = replace(QpOptions.declared["least_reorder_ns"], name="reorder_window_ns")
 
@@ -66,12 +65,14 @@ def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
 def transport_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
     """The fields of `QP_TRANSPORT`, but for the port."""
     fields = options.fields(TRANSPORT)
-    rc, own_dscp, own_priority = fields["rc"], "dscp" in fields, "priority" in fields
+    rc, own_dscp, own_priority = options.transport == "rc", "dscp" in fields, "priority" in fields
     for name, used in (("transport rc", rc), ("dscp", own_dscp), ("priority", own_priority)):
         if used and not sizes["roce"]:
             raise ValueError(f"{name} needs a NIC that is built with roce=1")
+    if not rc and not sizes["mrc"]:
+        raise ValueError('transport must be "rc", which is all that this NIC is built with, not "mrc"')
     priority = priority_of(fields.setdefault("dscp", RC_DSCP))
-    return {"own_dscp": own_dscp, "pausable": rc or own_priority, "priority": priority} | fields
+    return {"rc": rc, "own_dscp": own_dscp, "pausable": rc or own_priority, "priority": priority} | fields
 
 
 def peer_context(own: QpAttributes, peer: QpAttributes, sizes: dict[str, int]) -> dict[str, int]:

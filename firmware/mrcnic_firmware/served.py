@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from mrcnic_firmware.errors import DriverError
-from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request, layout_checksum
+from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request
+from mrcnic_hw.abi.nic import LAYOUT
 from mrcnic_hw.abi.records import WORD_BYTES
 from mrcnic_hw.abi.rings import CQE
 
@@ -39,7 +40,7 @@ class ServedDevice:
                 self._socket.connect(os.fspath(path))
             except OSError as error:
                 raise DriverError(f"{path}: {error.strerror or error}; is `mrcnic serve` running?") from error
-            self._ask(Request.HELLO, VERSION, layout_checksum())
+            self._ask(Request.HELLO, VERSION, LAYOUT)
             if memory_bytes:
                 self._file = self._resources.enter_context(tempfile.TemporaryFile()).fileno()
                 os.ftruncate(self._file, memory_bytes)

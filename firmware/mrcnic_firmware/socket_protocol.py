@@ -1,11 +1,7 @@
 """What a served device and its clients say to each other. `docs/programs.md` describes each request."""
 
 import struct
-import zlib
 from enum import IntEnum
-
-from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
-from mrcnic_hw.abi.rings import CQE, SEND_WQE
 
 VERSION = 1
 MAX_WAIT_NS = 10**10
@@ -29,10 +25,3 @@ class Request(IntEnum):
     EVENTS = 10
     PROBE = 11
     WAIT = 12
-
-
-def layout_checksum() -> int:
-    """It differs between two builds that place any register or field differently."""
-    offsets = [register.offset for register in ROCE_NIC_REGISTERS]
-    fields = [(record.name, record.offsets, record.bits) for record in (*ROCE_NIC_REGISTERS, SEND_WQE, CQE)]
-    return zlib.crc32(repr((offsets, fields, list(ROCE_NIC_REGISTERS.counters))).encode())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import zip_longest
 
-from mrcnic_firmware.device import RegisterBus
+from mrcnic_firmware.device import RegisterBus, check_identity
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_hw.abi.classes import (
     ALWAYS,
@@ -27,6 +27,7 @@ from mrcnic_hw.abi.switch import (
     DSCP,
     HASH,
     HOP_FIELD,
+    IDENTITY,
     MIN_FRAME_BYTES,
     QUEUEING,
     RATE_FRACTION_BITS,
@@ -62,6 +63,7 @@ class SwitchDriver:
     """Sets up one switch and reads its counters. A refused setting raises `ValueError` and writes nothing."""
 
     def __init__(self, bus: RegisterBus, config: SwitchConfig) -> None:
+        check_identity("switch", IDENTITY, IDENTITY.read(bus.read_register))
         self._bus = bus
         self._config = config
         self._detour_words: tuple[int, ...] = ()

@@ -70,9 +70,8 @@ class Nic(wiring.Component):
             if hasattr(block, "count"):
                 for name in block.count.signature.members:
                     self._steps[name].append(getattr(block.count, name))
-        self._registers = RegisterFile(
-            nic_registers(config.roce), {name: len(steps) for name, steps in self._steps.items()}
-        )
+        registers = nic_registers(config)
+        self._registers = RegisterFile(registers, {name: len(steps) for name, steps in self._steps.items()})
 
         self.taps: dict[str, Tap] = {}
         for block in self._blocks.values():
@@ -84,7 +83,7 @@ class Nic(wiring.Component):
         passing = {"s_axis_pass": In(frames), "m_axis_pass": Out(frames)} if config.passthrough_bytes else {}
         super().__init__(
             {
-                "s_axil": In(AxiLite()),
+                "s_axil": In(AxiLite(registers.address_bits)),
                 "m_axi_ring": Out(memory),
                 "m_axi": Out(memory).array(len(config.lanes)),
                 "s_axis": In(frames).array(config.ports),

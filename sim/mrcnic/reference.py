@@ -9,11 +9,12 @@ from dataclasses import MISSING
 from enum import IntEnum
 
 from mrcnic_hw.abi import board, commands, rings
+from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, RegisterMap
 from mrcnic_hw.abi.controllers import CONTROLLERS
-from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
-from mrcnic_hw.abi.records import ADDRESS_BITS, Record, Register, RegisterMap
-from mrcnic_hw.abi.roce import ROCE_COUNTERS, ROCE_REGISTERS
+from mrcnic_hw.abi.pfc import Pfc
+from mrcnic_hw.abi.records import QUEUE_STRIDE_LOG, VERSION, Doorbell, Record, Register
 from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import EVERY_OPTION, SWITCH_COUNTERS, port_register, register_summary
 from mrcnic_hw.export.docstrings import attribute_docs
@@ -23,11 +24,37 @@ _INTRODUCTION = f"""\
 
 Generated from `mrcnic_hw.abi` by `python -m mrcnic.reference > docs/registers.md`.
 
-A NIC and a switch each have {1 << ADDRESS_BITS} bytes of 32-bit registers on AXI4-Lite. A register of more \
-than 32 bits takes
+A NIC and a switch have 32-bit registers on AXI4-Lite. A register of more than 32 bits takes
 consecutive words, lowest first, and a record in memory is little-endian. Bits that are not listed are written
 as 0, and an empty reset value is 0. The write to an *action* is answered when the hardware has taken it.
-[The engine](engine.md) and [the switch](switch.md) say what the fields do."""
+[The engine](engine.md) and [the switch](switch.md) say what the fields do.
+
+## Versions
+
+These are version {VERSION}. Each device's `identity` begins with that and its `magic`, and a NIC's and a \
+switch's goes on with a `layout`, which
+changes whenever a field is added or moved. A driver must check all three before it writes anything, as the \
+Python and C drivers do.
+
+## A NIC's addresses
+
+The address has {QUEUE_STRIDE_LOG} bits more than the larger of a QP's and a CQ's index: 18 for `ecp5` \
+and 20 for `100g`. A switch's has 12.
+
+| From | Holds |
+| --- | --- |
+| 0x000 | The registers and commands that every NIC has |
+| 0x400 | A block of {CONTROLLER_BLOCKS.step} bytes for each of \
+{len(CONTROLLER_BLOCKS)} congestion controllers |
+| 0x800 | The counters that every NIC has |
+| 0x1000 | A block of 256 bytes for each transport and option: \
+{", ".join(f"`{name}` at {at:#x}" for name, at in OPTIONS.items())} |
+| 0x2000 + 0x4000 x n | A page of 4 KiB with the doorbells of QP n, and nothing else |
+| 0x3000 + 0x4000 x n | A page with the doorbell of CQ n |
+
+The first word of a block reads 0 if the NIC lacks it, which is how a driver finds what a NIC has. The last \
+quarter holds its counters.
+A process that is given the pages of its own queues can ring no other's and give no command."""
 
 _COMMANDS = f"""\
 Write a command's argument, then `command`. An argument keeps its value, so only the words that
@@ -61,13 +88,16 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _record(record: Record) -> Iterator[str]:
     place = f"At {record.offset:#05x}, {record.access.value}, " if isinstance(record, Register) else ""
+    if isinstance(record, Doorbell):
+        place = place.replace(",", " + 0x4000 x the queue,", 1)
     yield f"### `{record.name}`"
     yield f"{place}{record.size_bytes} bytes. {record.doc}"
     rows = []
     for name, field in record.fields.items():
         low = record.offsets[name]
         bits = low if field.bits == 1 else f"{low + field.bits - 1}:{low}"
-        rows.append((bits, f"`{name}`", int(field.reset) or "", field.doc))
+        reset = {"magic": hex(field.reset), "layout": "", "id": ""}.get(name, int(field.reset) or "")
+        rows.append((bits, f"`{name}`", reset, field.doc))
     yield _table(("Bits", "Field", "Reset", "Meaning"), rows)
 
 
@@ -93,23 +123,22 @@ def _counters(device: str, registers: RegisterMap) -> Iterator[str]:
 def _paragraphs() -> Iterator[str]:
     yield _INTRODUCTION
     yield "## NIC registers"
+    in_blocks = [register for block in NIC_REGISTERS.blocks.values() for register in block.registers]
     for register in NIC_REGISTERS:
-        if register not in commands.ARGUMENTS:
+        if register not in (*commands.ARGUMENTS, *in_blocks):
             yield from _record(register)
-    yield from _counters("NIC", ROCE_NIC_REGISTERS)
+    yield from _counters("NIC", NIC_REGISTERS)
 
-    yield "## RoCE registers"
-    yield (
-        "Only a NIC that is built with [`roce`](roce.md) has these, and the counters from "
-        f"`{next(iter(ROCE_COUNTERS))}` on."
-    )
-    for register in ROCE_REGISTERS:
-        yield from _record(register)
+    for name, block in NIC_REGISTERS.blocks.items():
+        yield f"## The block `{name}`"
+        for register in block.registers:
+            yield from _record(register)
 
     yield "## Commands"
     yield _COMMANDS
     for register in commands.ARGUMENTS:
-        yield from _record(register)
+        if register not in in_blocks:
+            yield from _record(register)
     for enumeration in (commands.Op, commands.QpState, commands.Encapsulation, commands.Balancer):
         yield from _values(enumeration)
 
@@ -166,7 +195,7 @@ def _settings(table: str, settings: type[Settings]) -> Iterator[str]:
 
 
 def settings_reference() -> str:
-    classes = [("nic", QpOptions), ("nic", NicOptions), *CONTROLLERS.items()]
+    classes = [("nic", QpOptions), ("nic", NicOptions), ("pfc", Pfc), *CONTROLLERS.items()]
     return "\n\n".join([_SETTINGS, *(part for each in classes for part in _settings(*each))]) + "\n"
 
 

@@ -7,7 +7,7 @@ from mrcnic_firmware import Status
 from mrcnic_firmware.controller import Routing
 from mrcnic_hw.abi.classes import class_counters
 from mrcnic_hw.abi.commands import Op
-from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import BALANCERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.switch import SWITCH_COUNTERS
@@ -43,7 +43,7 @@ _GROUPS = {
     "status": Status.__members__,
     "event": [event.name for event in Event if event],
     "command": Op.__members__,
-    "NIC counter": ROCE_NIC_REGISTERS.counters,
+    "NIC counter": NIC_REGISTERS.counters,
     "switch counter": SWITCH_COUNTERS | class_counters(2),
     "wrap": [
         *("PSN", "RC PSN", "MSN and send ring", "24-bit MSN", "RQMSN and receive ring"),

@@ -215,7 +215,7 @@ class _Case:
 
     def _compare_registers(self):
         bench, simulation = self._mix.bench, self._simulation
-        nodes = [("NIC counter", host, nic_registers(bench.nic.roce)) for host in simulation.hosts]
+        nodes = [("NIC counter", host, nic_registers(bench.nic)) for host in simulation.hosts]
         nodes += [("switch counter", bus, switch_registers(bench.switch)) for bus in simulation.switches]
         scramble_registers(self._random, *nodes[0][1:])
         self._come_to_rest()

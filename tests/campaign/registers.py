@@ -16,7 +16,9 @@ def scramble_registers(random, bus, registers):
 
 def compare_registers(bus, model, checker, registers):
     """Returns the counters. The model is not told of the carrier."""
-    readable = [each for each in registers if each.access in (Access.READ, Access.READ_WRITE)]
+    readable = [
+        each for each in registers if each.access in (Access.READ, Access.READ_WRITE, Access.CONSTANT)
+    ]
     names = {at: each.name for each in readable for at in each.addresses if each.name != "links"}
     counters = {}
     for address, name in (

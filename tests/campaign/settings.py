@@ -3,12 +3,12 @@
 from math import inf, log2
 
 from mrcnic_firmware import Congestion, Dcqcn, Fabric, Pfc, QpOptions
-from mrcnic_firmware.roce import RC_DSCP, priority_of
 from mrcnic_firmware.switch import Lossless
 from mrcnic_hw.abi.commands import QP_CONTEXT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.config import MPR_UNIT
 from mrcnic_hw.abi.fabric import PACKET_OVERHEAD_BYTES
 from mrcnic_hw.abi.options import BALANCERS
+from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_model.messages import MAX_PAUSE_TICKS
 
 LOSSY_DSCP = 8

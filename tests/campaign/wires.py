@@ -1,7 +1,7 @@
 """Who sits at the open ports: a meddler between two NICs, or an intruder at a switch."""
 
 from mrcnic.backends.base import MIN_FRAME_BYTES, WIRE_OVERHEAD_BYTES
-from mrcnic_firmware.roce import RC_DSCP
+from mrcnic_hw.abi.pfc import RC_DSCP
 from mrcnic_model import wire
 from tests.hw.switch import frames
 

@@ -9,7 +9,7 @@ from mrcnic_firmware import Congestion, DriverError, Nic, QpOptions
 from mrcnic_firmware.allocation import Handles, Heap
 from mrcnic_hw.abi.commands import QP_CONTEXT, REGION, Balancer, Op
 from mrcnic_hw.abi.config import PROFILES
-from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS, identity_of
+from mrcnic_hw.abi.nic import NIC_REGISTERS, identity_of, nic_registers
 
 CONFIG = PROFILES["ecp5"]
 ARGUMENTS = {Op.SET_REGION: "region", Op.SET_CC_PROFILE: "cc_profile"}
@@ -21,11 +21,10 @@ class Recorder:
     memory = range(0x100, 0x20000)
 
     def __init__(self):
-        identity = NIC_REGISTERS["identity"]
-        packed = identity.pack(**identity_of(CONFIG))
-        self.words = dict.fromkeys(range(0, 0x1000, 4), 0xFFFFFFFF)
-        self.words[ROCE_NIC_REGISTERS["roce_report"].offset] = 0
-        self.words |= {address: packed >> 32 * n & 0xFFFFFFFF for n, address in enumerate(identity.addresses)}
+        self.words = dict.fromkeys(range(0, 0x2000, 4), 0xFFFFFFFF)
+        self.words |= {block.offset: 0 for block in NIC_REGISTERS.blocks.values()}
+        self.words |= {block.offset: block.id for block in nic_registers(CONFIG).blocks.values()}
+        self.words |= NIC_REGISTERS["identity"].writes(**identity_of(CONFIG))
         self.words[NIC_REGISTERS["control"].offset] = 0
         self.writes = 0
         self.commands = []

@@ -3,7 +3,15 @@ from dataclasses import replace
 import pytest
 
 from mrcnic_firmware.switch import Detour, Lossless, SwitchDriver
-from mrcnic_hw.abi.switch import HASH, SWITCH_COUNTERS, SwitchConfig, cells, port_register, switch_registers
+from mrcnic_hw.abi.switch import (
+    HASH,
+    IDENTITY,
+    SWITCH_COUNTERS,
+    SwitchConfig,
+    cells,
+    port_register,
+    switch_registers,
+)
 
 CONFIG = SwitchConfig(ports=4, routes=4)
 QUEUES = {"queue_bytes": 120_350, "control_queue_bytes": 65_536}
@@ -11,7 +19,9 @@ QUEUES = {"queue_bytes": 120_350, "control_queue_bytes": 65_536}
 
 class Words(dict):
     write_register = dict.__setitem__
-    read_register = dict.__getitem__
+
+    def read_register(self, address):
+        return (dict(IDENTITY.writes()) | self)[address]
 
     def fields(self, register):
         return register.unpack(sum(self[at] << 32 * index for index, at in enumerate(register.addresses)))

@@ -3,7 +3,7 @@
 import pytest
 from amaranth.hdl import Cat
 
-from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.nic import nic_registers
 from mrcnic_hw.abi.records import Access
 from mrcnic_hw.host.writer import CqeWriter
 from mrcnic_hw.lib.axi import BURST_BOUNDARY_BYTES
@@ -16,7 +16,8 @@ signoff = pytest.mark.signoff
 
 
 def register_file():
-    block = RegisterFile(NIC_REGISTERS)
+    registers = nic_registers(SMALLEST)
+    block = RegisterFile(registers)
     h, bus = Harness(block), block.bus
     writing = h.flag(rises=fires(bus.aw), falls=fires(bus.b))
     reading = h.flag(rises=fires(bus.ar), falls=fires(bus.r))
@@ -30,7 +31,7 @@ def register_file():
     h.lemma("in_step", ((writing | bus.aw.ready) != writer_in("IDLE")) & (reading != reader_in("IDLE")))
     taking = writer_in("STORE") & bus.aw.valid & bus.w.valid & ~writing
     h.lemma("ready_follows_valid", (bus.aw.ready == bus.w.ready) & (taking | ~bus.aw.ready))
-    actions = [getattr(block.fields, each.name) for each in NIC_REGISTERS if each.access is Access.ACTION]
+    actions = [getattr(block.fields, each.name) for each in registers if each.access is Access.ACTION]
     h.lemma("action_holds_the_write", writer_in("STORE"), when=Cat(each.valid for each in actions).any())
     h.cover("action_refused", Cat(each.valid & ~each.ready for each in actions).any())
     return h

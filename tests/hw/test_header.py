@@ -10,7 +10,8 @@ import pytest
 
 from mrcnic_hw.abi import commands, rings
 from mrcnic_hw.abi.config import PROFILES
-from mrcnic_hw.abi.nic import MAGIC, ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.nic import MAGIC, NIC_REGISTERS
+from mrcnic_hw.abi.records import Doorbell
 from mrcnic_hw.abi.switch import SWITCH_PROFILES, port_register, register_summary
 from mrcnic_hw.export.header import c_header
 from tests.bench.launch import missing
@@ -18,7 +19,7 @@ from tests.bench.launch import missing
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wconversion", "-Wshadow"]
 SWITCH = register_summary(SWITCH_PROFILES["100g"])
 RECORDS = {
-    **{f"mrcnic_{record.name}": record for record in ROCE_NIC_REGISTERS},
+    **{f"mrcnic_{record.name}": record for record in NIC_REGISTERS},
     **{f"mrcnic_{record.name}": record for record in (rings.SEND_WQE, rings.RECEIVE_WQE, rings.CQE)},
     **{f"mrcnic_switch_{record.name.removesuffix('0')}": record for record in SWITCH},
 }
@@ -142,6 +143,9 @@ def test_a_field_across_three_words_is_set_in_place(run):
 def test_addresses_codes_and_parameters_are_those_of_python(run):
     numbers = {
         "MRCNIC_MAGIC": MAGIC,
+        "MRCNIC_VERSION": 2,
+        "MRCNIC_SWITCH_VERSION": 2,
+        "MRCNIC_RC_ID": NIC_REGISTERS.blocks["rc"].id,
         "MRCNIC_TICK_NS": commands.TICK_NS,
         "MRCNIC_MAX_MESSAGE_BYTES": rings.MAX_MESSAGE_BYTES,
         "MRCNIC_QP_CONTEXT_WORDS": commands.QP_CONTEXT.words,
@@ -150,8 +154,12 @@ def test_addresses_codes_and_parameters_are_those_of_python(run):
         "MRCNIC_SWITCH_PORT_PARAM_PORTS": 16,
     }
     numbers |= {f"MRCNIC_NIC_PARAM_{key.upper()}": value for key, value in asdict(PROFILES["ecp5"]).items()}
-    for prefix, registers in (("MRCNIC", ROCE_NIC_REGISTERS), ("MRCNIC_SWITCH", SWITCH)):
-        numbers |= {f"{prefix}_REG_{r.name.upper()}": r.offset for r in registers if r.name != "port0"}
+    for prefix, registers in (("MRCNIC", NIC_REGISTERS), ("MRCNIC_SWITCH", SWITCH)):
+        for r in registers:
+            if isinstance(r, Doorbell):
+                numbers[f"{prefix}_REG_{r.name.upper()}(65534 + 1)"] = r.writes(queue=65535)[0][0]
+            elif r.name != "port0":
+                numbers[f"{prefix}_REG_{r.name.upper()}"] = r.offset
         numbers |= {f"{prefix}_COUNTER_{c.upper()}": registers.counter_address(c) for c in registers.counters}
     codes = {"OP": commands.Op, "QP_STATE": commands.QpState, "STATUS": rings.Status, "EVENT": rings.Event}
     for prefix, enumeration in (codes | {"WORK_OPCODE": rings.WorkOpcode}).items():
@@ -161,19 +169,17 @@ def test_addresses_codes_and_parameters_are_those_of_python(run):
 
 def test_the_counters_can_be_listed(run):
     lines = run(['#define SHOW(name, address) printf("%s=%u\\n", #name, address);', "MRCNIC_COUNTERS(SHOW)"])
-    assert lines == [
-        f"{name}={ROCE_NIC_REGISTERS.counter_address(name)}" for name in ROCE_NIC_REGISTERS.counters
-    ]
+    assert lines == [f"{name}={NIC_REGISTERS.counter_address(name)}" for name in NIC_REGISTERS.counters]
 
 
 def test_the_example_in_the_docs_posts_a_wqe(run):
     page = (Path(__file__).parents[2] / "docs" / "integration.md").read_text()
     example = page.partition("```c\n")[2].partition("```")[0]
     statements = [
-        "static uint32_t registers[1024]; static uint8_t ring[8][MRCNIC_SEND_WQE_SIZE];",
+        "static uint32_t registers[1 << 15]; static uint8_t ring[8][MRCNIC_SEND_WQE_SIZE];",
         "NUMBER(post(registers, (uint8_t *)ring, 8, 5, 11)) octets(ring[3], sizeof ring[3]);",
-        f"NUMBER(registers[{ROCE_NIC_REGISTERS['send_doorbell'].offset // 4}])",
+        f"NUMBER(registers[{(0x2000 + 5 * 0x4000) // 4}])",
     ]
     wqe = rings.SEND_WQE.to_bytes(opcode=rings.WorkOpcode.WRITE_IMMEDIATE, immediate=42)
-    doorbell = ROCE_NIC_REGISTERS["send_doorbell"].pack(queue=5, index=12)
+    doorbell = NIC_REGISTERS["send_doorbell"].pack(index=12)
     assert run(statements, example) == ["1", wqe.hex(), str(doorbell)]

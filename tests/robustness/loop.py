@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict, deque
 
 from mrcnic_firmware import Congestion, QpOptions, Status, Write
-from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.config import PROFILES
+from mrcnic_hw.abi.nic import nic_registers
 from mrcnic_model import wire
 from tests.conformance.frames import Frames
 from tests.conformance.peer import FIRST_NUMBERS, PMTU
@@ -15,7 +16,11 @@ PORT_GBPS = 1.5
 STEP_US = 2
 GUARD = b"\xa5"
 DROPS = [
-    *(name for name in NIC_REGISTERS.counters if name.startswith("rx_") and name != "rx_frames"),
+    *(
+        name
+        for name in nic_registers(PROFILES["ecp5"]).counters
+        if name.startswith("rx_") and name != "rx_frames"
+    ),
     *("ghost_replies", "replies_dropped", "endpoint_dropped", "read_errors", "write_errors"),
 ]
 

@@ -7,7 +7,7 @@ import pytest
 
 from mrcnic_firmware import Dcqcn
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_model.congestion.dcqcn import RateSignal, RateState
 from mrcnic_model.lib.settings import fields_of
 
@@ -81,7 +81,7 @@ class Reference:
 @pytest.mark.parametrize("gains", [PAPER, ADAPTER], ids=["paper", "adapter"])
 def test_the_fixed_point_rate_follows_the_reference(gains, record_property):
     """Congestion comes and goes, and the clock wraps."""
-    register = ROCE_NIC_REGISTERS["dcqcn"]
+    register = NIC_REGISTERS["dcqcn"]
     fields = fields_of(register, register.pack(**gains.fields()))
     state, reference, random = RateState(0, None), Reference(gains), Random(1)
     tick, worst, rates = (1 << 32) - 5000, 0, []

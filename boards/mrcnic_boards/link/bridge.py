@@ -34,7 +34,9 @@ class Bridge(wiring.Component):
         Only if its `address_bits` are not 0.
     """
 
-    def __init__(self, *, address_bits: int, patience_cycles: int = PATIENCE_CYCLES) -> None:
+    def __init__(
+        self, *, address_bits: int, core_bits: int = ADDRESS_BITS, patience_cycles: int = PATIENCE_CYCLES
+    ) -> None:
         self._address_bits = address_bits
         self._patience_bits = exact_log2(patience_cycles)
         self._op, self._address = Signal(4, name="op"), Signal(MEMORY_ADDRESS_BITS - 2, name="address")
@@ -47,7 +49,7 @@ class Bridge(wiring.Component):
                 "skipped": Out(1),
                 "replies": Out(stream.Signature(layout_of(REPLY))),
                 "divisor": Out(stream.Signature(32, always_ready=True)),
-                "core": Out(AxiLite()),
+                "core": Out(AxiLite(core_bits)),
                 "board": Out(AxiLite()),
                 **({"memory": Out(Axi(address_bits, 32))} if address_bits else {}),
             }
@@ -62,7 +64,10 @@ class Bridge(wiring.Component):
 
         reads = [(self.core, [LinkOp.READ_CORE]), (self.board, [LinkOp.READ_BOARD])]
         writes = [(self.core, [LinkOp.WRITE_CORE]), (self.board, [LinkOp.WRITE_BOARD])]
-        in_reach = op.matches(*(ops[0] for _, ops in reads + writes)) & ~address[ADDRESS_BITS - 2 :].any()
+        in_reach = Cat(
+            op.matches(*reading, *writing) & ~address[len(bus.ar.p.addr) - 2 :].any()
+            for (bus, reading), (_, writing) in zip(reads, writes, strict=True)
+        ).any()
         if self._address_bits:
             reads.append((self.memory.read, [LinkOp.READ_MEMORY, LinkOp.CHECKSUM]))
             writes.append((self.memory.write, [LinkOp.WRITE_MEMORY, LinkOp.FILL]))

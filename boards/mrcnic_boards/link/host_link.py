@@ -8,7 +8,8 @@ from mrcnic_boards.link.bridge import MEMORY_ADDRESS_BITS, PATIENCE_CYCLES, Brid
 from mrcnic_boards.link.frames import Deframer, Framer
 from mrcnic_boards.link.registers import BoardRegisters
 from mrcnic_boards.link.uart import Uart
-from mrcnic_hw.abi.board import BOARD_MAGIC, BOARD_PORTS, BOARD_REGISTERS, PORT_COUNTERS, BoardModel, Core
+from mrcnic_hw.abi.board import BOARD_PORTS, BOARD_REGISTERS, PORT_COUNTERS, BoardModel, Core
+from mrcnic_hw.abi.records import ADDRESS_BITS, QUEUE_STRIDE_LOG
 from mrcnic_hw.lib.axi import Axi, AxiLite
 from mrcnic_hw.lib.layout import layout_of
 
@@ -43,6 +44,7 @@ class HostLink(wiring.Component):
         ports: int,
         memory_bytes: int = 0,
         address_bits: int = MEMORY_ADDRESS_BITS,
+        core_bits: int = ADDRESS_BITS,
         patience_cycles: int = PATIENCE_CYCLES,
     ) -> None:
         if not 1 <= ports <= BOARD_PORTS:
@@ -51,8 +53,10 @@ class HostLink(wiring.Component):
             raise ValueError(
                 f"the link reaches {1 << MEMORY_ADDRESS_BITS} bytes of memory, not {memory_bytes}"
             )
+        if core_bits > MEMORY_ADDRESS_BITS:
+            most = 1 << MEMORY_ADDRESS_BITS - QUEUE_STRIDE_LOG
+            raise ValueError(f"the link reaches the doorbells of {most} queues; lower qps and cqs")
         self._identity = BOARD_REGISTERS["identity"].pack(
-            magic=BOARD_MAGIC,
             clock_hz=clock_hz,
             memory_kib=memory_bytes >> 10,
             model=model,
@@ -61,13 +65,15 @@ class HostLink(wiring.Component):
         )
         self._uart = Uart(clock_hz)
         self._bridge = Bridge(
-            address_bits=address_bits if memory_bytes else 0, patience_cycles=patience_cycles
+            address_bits=address_bits if memory_bytes else 0,
+            core_bits=core_bits,
+            patience_cycles=patience_cycles,
         )
         super().__init__(
             {
                 "rx": In(1, init=1),
                 "tx": Out(1, init=1),
-                "core": Out(AxiLite()),
+                "core": Out(AxiLite(core_bits)),
                 **({"memory": Out(Axi(address_bits, 32))} if memory_bytes else {}),
                 "link_up": In(ports),
                 "step": In(wiring.Signature({name: Out(1) for name in PORT_COUNTERS})).array(ports),

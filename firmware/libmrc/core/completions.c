@@ -30,10 +30,9 @@ void nic_announce(struct nic *nic, const struct nic_cq *cq)
 {
     uint32_t doorbell = 0;
 
-    MRCNIC_SET(&doorbell, MRCNIC_CQ_DOORBELL_QUEUE, cq->index);
     MRCNIC_SET(&doorbell, MRCNIC_CQ_DOORBELL_INDEX, (uint16_t)cq->consumed);
     MRCNIC_SET(&doorbell, MRCNIC_CQ_DOORBELL_ARM, cq->armed);
-    nic_write(nic, MRCNIC_REG_CQ_DOORBELL, doorbell);
+    nic_write(nic, MRCNIC_REG_CQ_DOORBELL(cq->index), doorbell);
 }
 
 static uint8_t *entry_at(const struct nic_cq *cq, uint32_t position)

@@ -64,13 +64,17 @@ void *nic_row_user(const struct nic_table *table, uint32_t row)
     return row < NIC_MAX_ROWS ? table->users[row] : NULL;
 }
 
-bool nic_identify(struct nic *nic)
+enum nic_match nic_identify(struct nic *nic)
 {
     uint32_t words[MRCNIC_IDENTITY_WORDS];
 
     nic->bus->read(nic->bus, MRCNIC_REG_IDENTITY, words, MRCNIC_IDENTITY_WORDS);
     mrcnic_identity_unpack(&nic->identity, words);
-    return nic->identity.magic == MRCNIC_MAGIC;
+    if (nic->identity.magic != MRCNIC_MAGIC)
+        return NIC_ABSENT;
+    if (nic->identity.version != MRCNIC_VERSION || nic->identity.layout != MRCNIC_LAYOUT)
+        return NIC_OTHER_VERSION;
+    return NIC_KNOWN;
 }
 
 void nic_start(struct nic *nic, struct nic_ring event_ring, uint32_t generation)

@@ -82,8 +82,10 @@ struct nic {
     struct nic_cq events;
 };
 
+enum nic_match { NIC_KNOWN, NIC_ABSENT, NIC_OTHER_VERSION };
+
 /* The NIC. Identifying it changes nothing. Its `generation` should differ from that of its last owner. */
-bool nic_identify(struct nic *nic);
+enum nic_match nic_identify(struct nic *nic);
 void nic_start(struct nic *nic, struct nic_ring event_ring, uint32_t generation);
 uint32_t nic_ports_up(struct nic *nic);
 void nic_collect_events(struct nic *nic);

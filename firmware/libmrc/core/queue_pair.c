@@ -207,9 +207,8 @@ void nic_ring_sends(struct nic *nic, const struct nic_qp *qp)
 {
     uint32_t doorbell = 0;
 
-    MRCNIC_SET(&doorbell, MRCNIC_SEND_DOORBELL_QUEUE, qp->index);
     MRCNIC_SET(&doorbell, MRCNIC_SEND_DOORBELL_INDEX, qp->sends.next);
-    nic_write(nic, MRCNIC_REG_SEND_DOORBELL, doorbell);
+    nic_write(nic, MRCNIC_REG_SEND_DOORBELL(qp->index), doorbell);
 }
 
 /* Receives that are posted before the QP starts are counted in its context. */
@@ -217,10 +216,9 @@ void nic_ring_receives(struct nic *nic, const struct nic_qp *qp)
 {
     uint32_t doorbell = 0;
 
-    MRCNIC_SET(&doorbell, MRCNIC_RECEIVE_DOORBELL_QUEUE, qp->index);
     MRCNIC_SET(&doorbell, MRCNIC_RECEIVE_DOORBELL_INDEX, qp->receives.next);
     if (qp->receiving)
-        nic_write(nic, MRCNIC_REG_RECEIVE_DOORBELL, doorbell);
+        nic_write(nic, MRCNIC_REG_RECEIVE_DOORBELL(qp->index), doorbell);
 }
 
 uint64_t nic_retire(struct nic_qp *qp, const struct mrcnic_cqe *cqe)

@@ -163,7 +163,13 @@ struct device *device_open(const struct ibv_device *description)
     }
     device->nic.bus = &device->link.bus;
     device->nic.on_event = on_event;
-    error = nic_identify(&device->nic) ? notices_open(&device->async_events) : ENODEV;
+
+    enum nic_match match = nic_identify(&device->nic);
+
+    if (match == NIC_KNOWN)
+        error = notices_open(&device->async_events);
+    else
+        error = match == NIC_ABSENT ? ENODEV : EPROTONOSUPPORT;
     if (error) {
         link_close(&device->link);
         free(device);

@@ -171,7 +171,7 @@ int link_open(struct link *link, const char *path)
     int error = connect_to_own_server(link->socket, path);
 
     if (!error)
-        error = ask(link, request(REQUEST_HELLO, PROTOCOL_VERSION, LAYOUT_CHECKSUM, 0), &reply, NULL);
+        error = ask(link, request(REQUEST_HELLO, PROTOCOL_VERSION, MRCNIC_LAYOUT, 0), &reply, NULL);
     if (error) {
         link_close(link);
         return error;

@@ -2,9 +2,10 @@
 
 from enum import IntEnum
 
-from mrcnic_hw.abi.records import Access, Field, Register, RegisterMap, reserved
+from mrcnic_hw.abi.blocks import RegisterMap
+from mrcnic_hw.abi.records import Access, Field, Register, identity_fields, reserved
 
-BOARD_MAGIC = 0x4D524231
+BOARD_MAGIC = 0x4D52423
 BOARD_PORTS = 2
 LOSS_BITS = 16
 
@@ -27,7 +28,7 @@ _REGISTERS = [
         0x000,
         Access.READ,
         "What this is.",
-        Field("magic", 32, f"{BOARD_MAGIC:#x}."),
+        *identity_fields(BOARD_MAGIC),
         Field("clock_hz", 32, "The core clock."),
         Field("memory_kib", 16, "The size of the memory, which starts at address 0."),
         Field("model", 8, "A `BoardModel`."),

@@ -5,9 +5,10 @@ Each kind of argument has a register of its own, which can lie beside the tables
 
 from enum import IntEnum
 
+from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS
 from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.options import QpOptions
-from mrcnic_hw.abi.records import Access, Field, Register, reserved
+from mrcnic_hw.abi.records import QUEUE_BITS, Access, Field, Register, reserved
 from mrcnic_hw.abi.units import MAX_TIMEOUT_EXPONENT as MAX_TIMEOUT_EXPONENT
 from mrcnic_hw.abi.units import RETRY_FOR_EVER as RETRY_FOR_EVER
 from mrcnic_hw.abi.units import TICK_NS as TICK_NS
@@ -67,15 +68,16 @@ QP_CONTEXT = Register(
     Field("explicit_evs", 1, "Take each EV's entropy from `SET_EV`."),
     Field("evs_log", 4, "Use 2^evs_log entropy values on each port."),
     Field("ports", 8, "The ports to spray over, one bit each.", 1),
-    Field("cc_profile", 2, "The congestion profile."),
+    Field("cc", 3, "The slot of its congestion controller."),
+    Field("cc_profile", 2, "That controller's profile."),
     Field("local_qpn", 24, "This QP's number on the wire. Modulo the number of QPs it is the index."),
     Field("remote_qpn", 24, "The peer QP's number."),
     Field("remote_mac", 48, "The next hop's MAC address, first byte highest."),
     Field("remote_ip", 128, "The peer's address, first byte highest. IPv4 takes the low 32 bits."),
     Field("sq_address", 64, "The send ring's bus address."),
     Field("sq_log", 4, "The send ring has 2^sq_log entries.", 3),
-    Field("send_cq", 10, "The CQ of the send ring."),
-    Field("receive_cq", 10, "The CQ of the receive ring."),
+    Field("send_cq", QUEUE_BITS, "The CQ of the send ring."),
+    Field("receive_cq", QUEUE_BITS, "The CQ of the receive ring."),
     Field("receive_psn", 24, "The peer's first PSN."),
     Field("receive_msn", 24, "The peer's first MSN.", 1),
     Field("receive_rqmsn", 16, "The peer's first RQMSN.", 1),
@@ -90,7 +92,7 @@ QP_CONTEXT = Register(
 
 REGION = Register(
     "region",
-    0x180,
+    0x200,
     Access.WRITE,
     "The argument of `SET_REGION`.",
     Field("enabled", 1, "0 removes the region."),
@@ -104,7 +106,7 @@ REGION = Register(
 
 CQ_CONTEXT = Register(
     "cq_context",
-    0x1C0,
+    0x240,
     Access.WRITE,
     "The argument of `SET_CQ`, which also sets both indices to 0.",
     Field("address", 64, "The ring's bus address."),
@@ -113,7 +115,7 @@ CQ_CONTEXT = Register(
 
 CC_PROFILE = Register(
     "cc_profile",
-    0x200,
+    CONTROLLER_BLOCKS[0] + 4,
     Access.WRITE,
     "The argument of `SET_CC_PROFILE`: the gains of NSCC. Set it before the QPs that use it.",
     *Congestion.register_fields(),
@@ -121,7 +123,7 @@ CC_PROFILE = Register(
 
 QP_TUNING = Register(
     "qp_tuning",
-    0x240,
+    0x260,
     Access.WRITE,
     "The argument of `TUNE_QP`.",
     Field("mpr", 6, "The MPR from now on, from 1 to `receive_mpr`. Only with `dynamic_mpr`.", 1),

@@ -1,42 +1,39 @@
 """The NIC's registers and counters."""
 
-from mrcnic_hw.abi.commands import ARGUMENTS
+from functools import cache
+
+from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, Block, RegisterMap
+from mrcnic_hw.abi.commands import ARGUMENTS, CC_PROFILE
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.options import NicOptions
-from mrcnic_hw.abi.records import Access, Field, Register, RegisterMap, reserved
-from mrcnic_hw.abi.roce import ROCE_COUNTERS, ROCE_REGISTERS
+from mrcnic_hw.abi.pfc import PFC_BLOCK
+from mrcnic_hw.abi.records import (
+    QUEUE_BITS,
+    Access,
+    Doorbell,
+    Field,
+    Record,
+    Register,
+    checksum,
+    identity_fields,
+    reserved,
+)
+from mrcnic_hw.abi.rings import CQE, INDEX_BITS, SEND_WQE
+from mrcnic_hw.abi.roce import DCQCN_BLOCK, RC_BLOCK
 
-MAGIC = 0x4D524331
+MAGIC = 0x4D52433
 DARK_STALL_LOG = 4
 """A port without carrier is stalled once it has refused a beat for two to the power of this many ticks."""
 
-
-def _doorbell(name: str, offset: int, doc: str, index_doc: str, *more: Field) -> Register:
-    return Register(
-        name,
-        offset,
-        Access.ACTION,
-        doc,
-        Field("index", 16, index_doc),
-        Field("queue", 10, "Whose ring, modulo the number of them."),
-        *more,
-    )
-
-
 _SIZES = ("data_bits", "qps", "cqs", "regions", "mpr", "evs", "pmtu", "wqes", "immediates", "lane_bytes")
+_BUILT_WITH = (
+    Field("ports", 4, "The number of ports."),
+    Field("address_bits", 7, "The width of a bus address."),
+    *(Field(f"{size}_log", 5, f"The base-2 logarithm of `{size}`.") for size in _SIZES),
+)
+_FILLED = Field("index", INDEX_BITS, "The next index that software will fill.")
 
 _REGISTERS = [
-    Register(
-        "identity",
-        0x000,
-        Access.READ,
-        "What this is, and the parameters that it was built with.",
-        Field("magic", 32, f"{MAGIC:#x}."),
-        Field("ports", 4, "The number of ports."),
-        Field("address_bits", 7, "The width of a bus address."),
-        *(Field(f"{size}_log", 5, f"The base-2 logarithm of `{size}`.") for size in _SIZES),
-        Field("vlan", 1, "The `vlan` register acts."),
-    ),
     Register(
         "control",
         0x010,
@@ -78,14 +75,6 @@ _REGISTERS = [
         Field("ipv6", 128, "IPv6."),
     ),
     Register(
-        "vlan",
-        0x03C,
-        Access.READ_WRITE,
-        "The 802.1Q VLAN of every port. While it is off, frames of any VLAN are taken and none is tagged.",
-        *NicOptions.register_fields("vlan"),
-        Field("enabled", 1, "Tag the NIC's own frames, and treat those of other VLANs as foreign."),
-    ),
-    Register(
         "backlog",
         0x040,
         Access.READ_WRITE,
@@ -107,26 +96,12 @@ _REGISTERS = [
         Field("denied_ports", 8, "Send no request or reply on these ports while another is up."),
         *NicOptions.register_fields("fabric"),
     ),
-    _doorbell(
-        "send_doorbell", 0x050, "Send WQEs have been posted.", "The next index that software will fill."
-    ),
-    _doorbell(
-        "receive_doorbell", 0x054, "Receive WQEs have been posted.", "The next index that software will fill."
-    ),
-    _doorbell(
-        "cq_doorbell",
-        0x058,
-        "Completions have been read.",
-        "The next index that software will read.",
-        Field("arm", 1, "Interrupt once there is a completion at that index."),
-    ),
     Register(
         "command",
         0x05C,
         Access.ACTION,
         "Carry out a command. The write is answered when it is done.",
-        Field("index", 12, "The QP, region, CQ or profile, modulo the number of them."),
-        reserved(4),
+        Field("index", QUEUE_BITS, "The QP, region, CQ or profile, modulo the number of them."),
         Field("op", 4, "An `Op`."),
     ),
     Register(
@@ -168,7 +143,7 @@ _REGISTERS = [
         0x084,
         Access.READ_WRITE,
         "Asynchronous events are written to a CQ of their own.",
-        Field("cq", 10, "Which, modulo the number of them."),
+        Field("cq", QUEUE_BITS, "Which, modulo the number of them."),
         Field("enabled", 1, "Otherwise they are dropped."),
     ),
     Register(
@@ -192,7 +167,17 @@ _REGISTERS = [
         f"How long a port may refuse a beat. Without carrier it is at most {1 << DARK_STALL_LOG} ticks.",
         Field("ticks_log", 4, "2^ticks_log ticks. 0 means never.", 12),
     ),
-    *ARGUMENTS,
+    *(each for each in ARGUMENTS if each is not CC_PROFILE),
+    Doorbell("send_doorbell", 0x2000, "qps", "Send WQEs have been posted.", _FILLED),
+    Doorbell("receive_doorbell", 0x2004, "qps", "Receive WQEs have been posted.", _FILLED),
+    Doorbell(
+        "cq_doorbell",
+        0x3000,
+        "cqs",
+        "Completions have been read.",
+        Field("index", INDEX_BITS, "The next index that software will read."),
+        Field("arm", 1, "Interrupt once there is a completion at that index."),
+    ),
 ]
 
 _COUNTERS = {
@@ -238,17 +223,57 @@ _COUNTERS = {
     "tx_discarded": "Frames discarded or cut short because their port was stalled.",
 }
 
-NIC_REGISTERS = RegisterMap("nic", _REGISTERS, _COUNTERS)
-ROCE_NIC_REGISTERS = RegisterMap("nic", [*_REGISTERS, *ROCE_REGISTERS], _COUNTERS | ROCE_COUNTERS)
+LAYOUT = checksum([Record("identity", "", *_BUILT_WITH), *_REGISTERS, SEND_WQE, CQE], _COUNTERS)
+_IDENTITY = Register(
+    "identity",
+    0x000,
+    Access.READ,
+    "What this is, and the parameters that it was built with.",
+    *identity_fields(MAGIC, LAYOUT),
+    *_BUILT_WITH,
+)
+_MRC_BLOCK = Block("mrc", OPTIONS["mrc"])
+_NSCC_BLOCK = Block("nscc", CONTROLLER_BLOCKS[0], CC_PROFILE)
+_VLAN_BLOCK = Block(
+    "vlan",
+    OPTIONS["vlan"],
+    Register(
+        "vlan",
+        OPTIONS["vlan"] + 4,
+        Access.READ_WRITE,
+        "The 802.1Q VLAN of every port. While it is off, frames of any VLAN are taken and none is tagged.",
+        *NicOptions.register_fields("vlan"),
+        Field("enabled", 1, "Tag the NIC's own frames, and treat those of other VLANs as foreign."),
+    ),
+)
 
 
-def nic_registers(roce: int) -> RegisterMap:
-    """Those of a NIC that is built with or without `roce`."""
-    return ROCE_NIC_REGISTERS if roce else NIC_REGISTERS
+def blocks_of(config: NicConfig) -> list[Block]:
+    built = {
+        _MRC_BLOCK: config.mrc,
+        RC_BLOCK: config.roce,
+        _VLAN_BLOCK: config.vlan,
+        PFC_BLOCK: config.has_pfc,
+        _NSCC_BLOCK: True,
+        DCQCN_BLOCK: config.roce,
+    }
+    return [block for block, wanted in built.items() if wanted]
+
+
+@cache
+def registers_with(blocks: tuple[Block, ...], qps: int, cqs: int) -> RegisterMap:
+    return RegisterMap("nic", [_IDENTITY, *_REGISTERS], _COUNTERS, blocks, {"qps": qps, "cqs": cqs})
+
+
+def nic_registers(config: NicConfig) -> RegisterMap:
+    return registers_with(tuple(blocks_of(config)), config.qps, config.cqs)
+
+
+NIC_REGISTERS = registers_with(tuple(blocks_of(NicConfig(roce=1))), 1 << QUEUE_BITS, 1 << QUEUE_BITS)
+"""Every register that a NIC can have."""
 
 
 def identity_of(config: NicConfig) -> dict[str, int]:
-    """The fields of the `identity` register."""
+    """The fields of the `identity` register that depend on the sizes."""
     logs = {f"{size}_log": getattr(config, size).bit_length() - 1 for size in _SIZES}
-    plain = {name: getattr(config, name) for name in ("ports", "address_bits", "vlan")}
-    return {"magic": MAGIC, **plain, **logs}
+    return {"ports": config.ports, "address_bits": config.address_bits, **logs}

@@ -3,7 +3,7 @@
 from math import ceil
 from typing import Any
 
-from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU, MPR_UNIT
+from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU, MPR_UNIT, TRANSPORTS
 from mrcnic_hw.abi.fabric import DROPPING_QUEUE_RTTS, Path
 from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.rings import INDEX_BITS
@@ -20,7 +20,6 @@ from mrcnic_hw.abi.units import (
 SINGLE_PATH = "single"
 """Oblivious spraying over one entropy value on the first of the QP's ports."""
 BALANCERS = (*(balancer.name.lower() for balancer in Balancer), SINGLE_PATH)
-TRANSPORTS = ("mrc", "rc")
 PMTUS = tuple(MIN_PMTU << log for log in range((MAX_PMTU // MIN_PMTU).bit_length()))
 TRANSPORT = "qp_transport"
 
@@ -64,8 +63,8 @@ class QpOptions(Settings):
     # fmt: off
     transport: str = setting(
         "RC needs a NIC that is built with `roce`, as do `dscp` and `priority`.",
-        bits=1, register=TRANSPORT, field="rc", default="mrc", choices=TRANSPORTS, key=None,
-        encode=TRANSPORTS.index, coded="The QP speaks RoCEv2 RC, not MRC.")
+        bits=2, default="mrc", choices=TRANSPORTS, key=None,
+        encode=TRANSPORTS.index, coded="0 is MRC, and 1 is RoCEv2 RC.")
     send_entries: int = setting("The size of its send ring.", default=64, key=None)
     receive_entries: int = setting("The size of its receive ring.", default=64, key=None)
     pd: int = setting("The protection domain.", bits=8, default=0, key=None)

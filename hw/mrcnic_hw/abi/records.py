@@ -1,12 +1,19 @@
 """The vocabulary in which registers and descriptors are declared."""
 
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 
 WORD_BYTES = 4
 COUNTER_BASE = 0x800
 ADDRESS_BITS = 12
+"""Of a device without queues."""
+QUEUE_BITS = 16
+QUEUE_STRIDE_LOG = 14
+"""A doorbell's address has its queue from this bit up."""
+VERSION = 2
+"""Of all registers and descriptors. Raise it when one changes its meaning: a move shows in `checksum`."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,8 @@ class Access(Enum):
     READ_WRITE = "read and write"
     READ = "read only"
     WRITE = "write only"
+    CONSTANT = "constant"
+    """It reads as its reset values."""
     ACTION = "action"
     """One word. The write is answered only when the hardware has taken the value."""
 
@@ -94,23 +103,43 @@ class Register(Record):
     def addresses(self) -> range:
         return range(self.offset, self.offset + self.size_bytes, WORD_BYTES)
 
+    def writes(self, **values: int) -> list[tuple[int, int]]:
+        """The address and value of each word."""
+        packed = self._pack(values)
+        return [(address, packed >> 32 * word & 0xFFFF_FFFF) for word, address in enumerate(self.addresses)]
 
-class RegisterMap:
-    """A device's registers, and its counters: 32-bit words from `COUNTER_BASE` that wrap."""
+    def read(self, read_word: Callable[[int], int]) -> dict[str, int]:
+        return self.unpack(
+            sum(read_word(address) << 32 * word for word, address in enumerate(self.addresses))
+        )
 
-    def __init__(self, name: str, registers: list[Register], counters: Mapping[str, str]) -> None:
-        addresses = [address for register in registers for address in register.addresses]
-        if len(set(addresses)) != len(addresses) or max(addresses) >= COUNTER_BASE:
-            raise ValueError(f"the registers of {name} overlap each other or the counters")
-        self.name = name
-        self.registers = {register.name: register for register in registers}
-        self.counters = dict(counters)
 
-    def __iter__(self) -> Iterator[Register]:
-        return iter(self.registers.values())
+class Doorbell(Register):
+    """An action that each queue has on a page of its own. `offset` is that of queue 0.
 
-    def __getitem__(self, name: str) -> Register:
-        return self.registers[name]
+    `queues` names the size that counts them.
+    """
 
-    def counter_address(self, name: str) -> int:
-        return COUNTER_BASE + WORD_BYTES * list(self.counters).index(name)
+    def __init__(self, name: str, offset: int, queues: str, doc: str, *fields: Field) -> None:
+        super().__init__(name, offset, Access.ACTION, doc, *fields)
+        self.queues = queues
+
+    def writes(self, *, queue: int = 0, **values: int) -> list[tuple[int, int]]:
+        return [(queue << QUEUE_STRIDE_LOG | self.offset, self.pack(**values))]
+
+
+def checksum(records: Iterable[Record], names: Iterable[str], origin: int = 0) -> int:
+    """16 bits, never 0, which tell two builds apart if they place any register, field or name differently."""
+    places = [
+        (each.name, getattr(each, "offset", origin) - origin, each.offsets, each.bits) for each in records
+    ]
+    return 1 + zlib.crc32(repr((places, list(names))).encode()) % 0xFFFF
+
+
+def identity_fields(magic: int, layout: int | None = None) -> list[Field]:
+    """How every device's first register begins."""
+    fields = [
+        Field("version", 4, "Of the registers.", VERSION),
+        Field("magic", 28, "The kind of device.", magic),
+    ]
+    return fields if layout is None else [*fields, Field("layout", 16, "A checksum of their places.", layout)]

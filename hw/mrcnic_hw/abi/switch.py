@@ -3,9 +3,11 @@
 from dataclasses import dataclass, fields, replace
 from functools import cache
 
+from mrcnic_hw.abi.blocks import RegisterMap
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC, SET_CLASS, class_counters
-from mrcnic_hw.abi.records import Access, Field, Register, RegisterMap, reserved
+from mrcnic_hw.abi.records import Access, Field, Register, checksum, identity_fields, reserved
 
+SWITCH_MAGIC = 0x4D52533
 CELL_BYTES = 64
 """The unit in which queues are counted, whatever the width of the datapath."""
 MIN_FRAME_BYTES = 60
@@ -154,7 +156,7 @@ def with_classes(
 
 ROUTE = Register(
     "route",
-    0x000,
+    0x0C4,
     Access.ACTION,
     "Writes one row of the route table.",
     Field("row", 16, "The low 16 bits of the destination address. A row beyond the table is ignored."),
@@ -163,7 +165,7 @@ ROUTE = Register(
 )
 ROUTE_ROWS = Register(
     "route_rows",
-    0x004,
+    0x0C8,
     Access.READ_WRITE,
     "The part of the route table that is in use.",
     Field("rows", 17, "Rows from this one up are unroutable. Write every row below it first."),
@@ -287,13 +289,21 @@ SWITCH_COUNTERS = {
     "frames_out": "Frames that began to leave.",
     "ecn_marked": "Frames whose ECN field this switch changed to CE.",
 }
+EVERY_OPTION = SwitchConfig(adaptive=1, classes=MAX_CLASSES, lossless_classes=1)
+_LAYOUT = checksum(
+    [ROUTE, *shared_registers(EVERY_OPTION), CLASS_SETTINGS, SET_CLASS, port_register(1)],
+    SWITCH_COUNTERS | class_counters(MAX_CLASSES),
+)
+IDENTITY = Register(
+    "identity", 0x000, Access.CONSTANT, "What this is.", *identity_fields(SWITCH_MAGIC, _LAYOUT)
+)
 
 
 @cache
 def switch_registers(config: SwitchConfig) -> RegisterMap:
     """The register map. A register or counter has the same address in every switch that has it."""
     outputs = [port_register(port) for port in range(config.ports)]
-    registers, counters = [ROUTE, *shared_registers(config)], SWITCH_COUNTERS
+    registers, counters = [IDENTITY, ROUTE, *shared_registers(config)], SWITCH_COUNTERS
     if config.classes > 1:
         registers += [CLASS_SETTINGS, SET_CLASS]
         counters = counters | class_counters(config.classes)
@@ -304,6 +314,3 @@ def register_summary(config: SwitchConfig) -> RegisterMap:
     """The map for a reader: port 0 stands for every port."""
     registers = switch_registers(config)
     return RegisterMap("switch", list(registers)[: 1 - config.ports], registers.counters)
-
-
-EVERY_OPTION = SwitchConfig(adaptive=1, classes=MAX_CLASSES, lossless_classes=1)

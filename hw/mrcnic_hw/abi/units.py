@@ -1,5 +1,6 @@
-"""The units and limits that the registers share."""
+"""The units and limits that the registers share, and the checks of a value against them."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 TICK_NS = 128
@@ -17,3 +18,16 @@ class Balancer(IntEnum):
     OBLIVIOUS = 0
     SKIP = 1
     RECYCLE = 2
+
+
+def within(name: str, value: int, lowest: int, highest: int) -> int:
+    if not lowest <= value <= highest:
+        raise ValueError(f"{name} must be {lowest} to {highest}, not {value}")
+    return value
+
+
+def mask_of(name: str, numbers: Iterable[int], count: int) -> int:
+    chosen = set(numbers)
+    if not chosen <= set(range(count)):
+        raise ValueError(f"{name} must be from 0 to {count - 1}, not {sorted(chosen)}")
+    return sum(1 << number for number in chosen)

@@ -1,5 +1,7 @@
 """What every transport's responder does alike: its streams, the receive ring, and failing."""
 
+from typing import Any
+
 from amaranth.hdl import Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
@@ -18,8 +20,11 @@ HEADROOM = 3
 """Verdicts that the handler under way and the next can add before the level shows them."""
 
 STATE = {"status": 2, "refused": 1, "rqmsn": INDEX_BITS, "rq_posted": INDEX_BITS}
-SETTINGS = subset(QP_CONTEXT, "pmtu_log", "receive_cq", "epoch")
 COUNTERS = ("rx_not_ready", "rx_duplicates", "rx_no_buffer", "rx_refused")
+
+
+def settings(config: NicConfig) -> dict[str, Any]:
+    return {"receive_cq": range(config.cqs), **subset(QP_CONTEXT, "pmtu_log", "epoch")}
 
 
 def members(config: NicConfig) -> dict[str, wiring.Member]:
@@ -41,7 +46,7 @@ def members(config: NicConfig) -> dict[str, wiring.Member]:
 
 
 class Responding:
-    """The queues and steps of a `block` with those members, whose `owner` keeps `STATE` and `SETTINGS`.
+    """The queues and steps of a `block` with those members, whose `owner` keeps `STATE` and `settings`.
 
     Each method is to be called inside a state of the block's machine, but for `shared_states`. A request is
     taken only when there is room for its verdict. A state that enters anything waits for room.

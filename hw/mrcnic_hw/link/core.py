@@ -42,7 +42,7 @@ class Edge(wiring.Component):
         frames = stream.Signature(Beat(config.data_bits))
         super().__init__(
             {
-                "vlan": In(Vlan),
+                **({"vlan": In(Vlan)} if config.vlan else {}),
                 **dict.fromkeys(("incoming", "from_lane", "from_host"), In(frames)),
                 **dict.fromkeys(("outgoing", "to_lane", "to_host"), Out(frames)),
                 "member": Out(1),

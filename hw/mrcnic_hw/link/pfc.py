@@ -4,7 +4,7 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS
+from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import PRIORITIES, QUANTUM_FRACTION_BITS
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lib.axi import Beat
@@ -19,7 +19,7 @@ from mrcnic_hw.messages import TIME_BITS, counters
 
 def _members(registers: tuple[str, ...], data_bits: int) -> dict[str, wiring.Member]:
     frames = stream.Signature(Beat(data_bits))
-    inputs = {name: In(layout_of(ROCE_NIC_REGISTERS[name])) for name in registers}
+    inputs = {name: In(layout_of(NIC_REGISTERS[name])) for name in registers}
     return inputs | {"time": In(TIME_BITS), "i": In(frames), "o": Out(frames)}
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import mrcnic_firmware
 from mrcnic.errors import InputError
 from mrcnic.files import prepare_folder
-from mrcnic_firmware.socket_protocol import VERSION, Request, layout_checksum
+from mrcnic_firmware.socket_protocol import VERSION, Request
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.export.header import c_header
 
@@ -25,7 +25,7 @@ SHARED = ("core", "device")
 def write_headers(folder: Path) -> None:
     """The two that are generated: the NIC's host interface, and the numbers of the socket's protocol."""
     (folder / "mrcnic_nic.h").write_text(c_header("mrcnic_nic", NicConfig()))
-    numbers = {"PROTOCOL_VERSION": VERSION, "LAYOUT_CHECKSUM": layout_checksum()}
+    numbers = {"PROTOCOL_VERSION": VERSION}
     numbers |= {f"REQUEST_{request.name}": request.value for request in Request}
     (folder / "protocol.h").write_text("".join(f"#define {name} {n}u\n" for name, n in numbers.items()))
 

@@ -8,7 +8,7 @@ from mrcnic_hw.abi.switch import SWITCH_COUNTERS, switch_registers
 
 
 def record_counters(plan: Plan, simulation: Simulation, results: Results) -> None:
-    of_nic = nic_registers(plan.nic.roce)
+    of_nic = nic_registers(plan.nic)
     hosts = len(plan.network.present_hosts)
     maps = [*[of_nic] * hosts, *(switch_registers(each.config) for each in plan.switches)]
     values = simulation.read_together([list(map(each.counter_address, each.counters)) for each in maps])

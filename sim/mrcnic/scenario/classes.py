@@ -11,9 +11,9 @@ from mrcnic.scenario.schema import BadKeyError, ClassTable, Scenario
 from mrcnic.scenario.text import suggest
 from mrcnic.scenario.traffic import Request, Traffic
 from mrcnic_firmware.pfc import Lossless
-from mrcnic_firmware.roce import RC_DSCP, priority_of
 from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_hw.abi.switch import DSCP, with_classes
 
 RC_CLASS = "rc"

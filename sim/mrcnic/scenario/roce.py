@@ -8,8 +8,8 @@ from mrcnic.network import Network
 from mrcnic.scenario.plan import Flow, QpSettings, RoceSettings, TrafficClass
 from mrcnic.scenario.schema import BadKeyError, Scenario
 from mrcnic.scenario.settings import Settings
-from mrcnic_firmware.roce import Pfc
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.pfc import Pfc
 
 
 def with_roce(

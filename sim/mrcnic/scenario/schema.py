@@ -379,11 +379,12 @@ class Scenario(Table):
 
 def scenario_model() -> type[Scenario]:
     """With a table for each controller that a plug-in has added."""
-    return _with_tables(tuple(each for each in CONTROLLERS.items() if each[0] not in Scenario.model_fields))
+    added: list[Any] = [each for each in CONTROLLERS.items() if each[0] not in Scenario.model_fields]
+    return _with_tables(tuple(added))
 
 
 @cache
-def _with_tables(controllers: tuple[tuple[str, type[Settings]], ...]) -> type[Scenario]:
+def _with_tables(controllers: tuple[tuple[str, Any], ...]) -> type[Scenario]:
     tables = {name: _of_controller(name, settings) for name, settings in controllers}
     members: dict[str, Any] = {name: (table, table()) for name, table in tables.items()}
     return create_model("Scenario", __base__=Scenario, **members) if members else Scenario

@@ -1,28 +1,15 @@
 """The register space: settings, doorbells, commands and counters."""
 
 from collections.abc import Callable
-from functools import cache
 
 from mrcnic_hw.abi.commands import CC_PROFILE, CC_PROFILES, CQ_CONTEXT, EV, QP_CONTEXT, QP_TUNING, REGION, Op
-from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS, identity_of, nic_registers
+from mrcnic_hw.abi.nic import NIC_REGISTERS, identity_of, nic_registers
 from mrcnic_hw.abi.records import Access, Register
 from mrcnic_model.lib.owner import Shared
 from mrcnic_model.lib.settings import Fields, fields_of, qp_fields
 from mrcnic_model.messages import Command
 
 _WORD_MASK = (1 << 32) - 1
-
-
-@cache
-def _addresses(roce: int) -> tuple[dict[int, tuple[Register, int]], dict[int, str]]:
-    """The register and first bit at each address, and the counters."""
-    registers = nic_registers(roce)
-    words = {
-        address: (register, 32 * word)
-        for register in registers
-        for word, address in enumerate(register.addresses)
-    }
-    return words, {registers.counter_address(name): name for name in registers.counters}
 
 
 class Registers:
@@ -33,10 +20,10 @@ class Registers:
         self.links_up = (1 << config.ports) - 1
         self.stalled = 0
         self._shared = shared
-        self._stored = {register.name: register.pack() for register in ROCE_NIC_REGISTERS}
-        self._words, self._counters = _addresses(config.roce)
+        self._stored = {register.name: register.pack() for register in NIC_REGISTERS}
+        self._map = nic_registers(config)
         self._deliver = deliver
-        self._commands = {
+        self._commands: dict[Op, tuple[Register | None, int]] = {
             Op.SET_QP: (QP_CONTEXT, config.qps),
             **dict.fromkeys((Op.FAIL_QP, Op.QUERY_QP), (None, config.qps)),
             Op.TUNE_QP: (QP_TUNING, config.qps),
@@ -47,53 +34,54 @@ class Registers:
         }
 
     def write(self, address: int, value: int) -> None:
-        if address not in self._words:
+        if not (found := self._map.locate(address)):
             return
-        register, shift = self._words[address]
-        name = register.name
+        register, word, queue = found
+        name, shift = register.name, 32 * word
         if register.access is Access.ACTION:
-            self._act(name, fields_of(register, value))
-        elif register.access is not Access.READ:
+            self._act(name, queue, fields_of(register, value))
+        elif register.access in (Access.WRITE, Access.READ_WRITE):
             self._stored[name] = self._stored[name] & ~(_WORD_MASK << shift) | value << shift
             if register.access is Access.READ_WRITE:
                 setattr(self._shared, name, fields_of(register, self._stored[name]))
 
     def read(self, address: int) -> int:
         shared = self._shared
-        if address in self._counters:
-            return shared.counters[self._counters[address]] & _WORD_MASK
-        if address not in self._words:
+        if address in self._map.counter_at:
+            return shared.counters[self._map.counter_at[address]] & _WORD_MASK
+        if not (found := self._map.locate(address)):
             return 0
-        register, shift = self._words[address]
+        register, word, _ = found
         if register.access is Access.READ_WRITE:
             fields = vars(getattr(shared, register.name))
         elif register.access is Access.READ:
             shown = {
                 "identity": identity_of(shared.config),
-                "roce_report": {"built": 1, "rate": shared.reported_rate},
+                "roce_report": {"rate": shared.reported_rate},
                 "links": {"up": self.links_up, "stalled": self.stalled},
                 "report": shared.report,
                 "ev_report": shared.ev_report,
                 "interrupt": {"pending": shared.interrupt},
             }
             fields = shown[register.name]
+        elif register.access is Access.CONSTANT:
+            fields = {}
         else:
             return 0
-        return register.pack(**fields) >> shift & _WORD_MASK
+        return register.writes(**fields)[word][1]
 
-    def _act(self, name: str, fields: Fields) -> None:
-        queues, config = self._shared.queues, self._shared.config
+    def _act(self, name: str, queue: int, fields: Fields) -> None:
+        queues = self._shared.queues
         if name == "command":
             self._command(fields.index, fields.op)
         elif name == "acknowledge":
             self._shared.interrupt = False
         elif name == "cq_doorbell":
-            queues["completions", "doorbell"].append((fields.queue % config.cqs, fields.index, fields.arm))
+            queues["completions", "doorbell"].append((queue, fields.index, fields.arm))
         elif name == "send_doorbell":
-            queues["fetcher", "doorbell"].append((fields.queue % config.qps, fields.index))
+            queues["fetcher", "doorbell"].append((queue, fields.index))
         else:
-            qp = fields.queue % config.qps
-            self._shared.serving[qp].responder.put("doorbell", (qp, fields.index))
+            self._shared.serving[queue].responder.put("doorbell", (queue, fields.index))
 
     def _command(self, index: int, op: int) -> None:
         if op not in self._commands:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from mrcnic_hw.abi.config import TRANSPORTS, NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS, ROCE_NIC_REGISTERS, nic_registers
+from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.lib.regions import RegionTable
@@ -69,10 +69,10 @@ class Shared:
         self.fabric = reset_fields(NIC_REGISTERS["fabric"])
         self.events = reset_fields(NIC_REGISTERS["events"])
         self.stall = reset_fields(NIC_REGISTERS["stall"])
-        self.roce = reset_fields(ROCE_NIC_REGISTERS["roce"])
-        self.dcqcn = reset_fields(ROCE_NIC_REGISTERS["dcqcn"])
-        self.pfc = reset_fields(ROCE_NIC_REGISTERS["pfc"])
-        self.pfc_quanta = reset_fields(ROCE_NIC_REGISTERS["pfc_quanta"])
+        self.roce = reset_fields(NIC_REGISTERS["roce"])
+        self.dcqcn = reset_fields(NIC_REGISTERS["dcqcn"])
+        self.pfc = reset_fields(NIC_REGISTERS["pfc"])
+        self.pfc_quanta = reset_fields(NIC_REGISTERS["pfc_quanta"])
         self.algorithm: Any = None
         self.transports: Sequence[Ends] = ()
         """By number."""
@@ -88,7 +88,7 @@ class Shared:
         self.report: dict[str, int] = {}
         self.ev_report: dict[str, int] = {}
         self.interrupt = False
-        self.counters = dict.fromkeys(nic_registers(config.roce).counters, 0)
+        self.counters = dict.fromkeys(nic_registers(config).counters, 0)
         self.accesses: deque[Access] = deque()
         self.known_wqes: dict[tuple[int, int], Any] = {}
         """By QP and place, as the intake has written them."""

@@ -106,14 +106,14 @@ class SwitchModel:
             if port < len(self.class_outputs) and number < self.config.classes:
                 fields = CLASS_SETTINGS.unpack(self._values[CLASS_SETTINGS])
                 self.class_outputs[port].configure_class(number, fields)
-        elif register := self._register_at.get(address):
+        elif (register := self._register_at.get(address)) and register.access is not Access.CONSTANT:
             shift = 8 * (address - register.offset)
             packed = self._values[register] & ~(_WORD_MASK << shift) | value << shift
             self._values[register] = register.pack(**register.unpack(packed))
             self._apply(register)
 
     def read_register(self, address: int) -> int:
-        if (register := self._register_at.get(address)) and register.access is Access.READ_WRITE:
+        if (register := self._register_at.get(address)) and register.access is not Access.WRITE:
             return self._values[register] >> 8 * (address - register.offset) & _WORD_MASK
         counts, index = list(self.counters.values()), (address - COUNTER_BASE) // WORD_BYTES
         return counts[index] & _WORD_MASK if 0 <= index < len(counts) else 0

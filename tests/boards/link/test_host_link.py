@@ -17,9 +17,10 @@ from mrcnic_boards.link.registers import SWEEP_CYCLES
 from mrcnic_boards.memory import Memory
 from mrcnic_firmware.board import Board, checksum, pattern
 from mrcnic_firmware.link import Command, Link, LinkError
+from mrcnic_hw.abi.blocks import RegisterMap
 from mrcnic_hw.abi.board import BoardModel, Core
 from mrcnic_hw.abi.link import END, MIN_DIVISOR, RESET_BAUD, LinkOp
-from mrcnic_hw.abi.records import Access, Field, Register, RegisterMap
+from mrcnic_hw.abi.records import Access, Field, Register
 from mrcnic_hw.lib.registers import RegisterFile
 from tests.bench import simulate
 from tests.bench.serial import CocotbPort

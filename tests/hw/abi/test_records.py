@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mrcnic_hw.abi.blocks import RegisterMap
 from mrcnic_hw.abi.commands import QP_CONTEXT
-from mrcnic_hw.abi.records import COUNTER_BASE, Access, Field, Record, Register, RegisterMap, reserved
+from mrcnic_hw.abi.records import COUNTER_BASE, Access, Field, Record, Register, reserved
 from mrcnic_hw.abi.rings import CQE, SEND_WQE
 
 EXAMPLE = Record("example", "", Field("low", 4, "", 5), reserved(20), Field("high", 12, ""))
@@ -60,7 +61,7 @@ def test_an_action_is_one_word():
 @pytest.mark.parametrize("offset", [4, COUNTER_BASE - 4])
 def test_registers_overlap_neither_each_other_nor_the_counters(offset):
     with pytest.raises(ValueError, match="overlap"):
-        RegisterMap("device", [register("a", 0, bits=64), register("b", offset, bits=64)], {})
+        RegisterMap("device", [register("a", 0, bits=64), register("b", offset, bits=64)], {"first": ""})
 
 
 def test_counters_follow_each_other_from_their_base():

@@ -1,11 +1,14 @@
 import cocotb
 
-from mrcnic_hw.abi.records import COUNTER_BASE, Access, Field, Register, RegisterMap, reserved
+from mrcnic_hw.abi.blocks import OPTIONS, Block, RegisterMap
+from mrcnic_hw.abi.records import COUNTER_BASE, Access, Doorbell, Field, Register, reserved
 from mrcnic_hw.lib.axi import RESPONSE_OKAY, RESPONSE_SLAVE_ERROR
 from mrcnic_hw.lib.registers import RegisterFile
 from tests.bench import Bench, simulate
 
 SETTING, STATUS, SECRET, KICK, NOTHING = 0x00, 0x10, 0x20, 0x30, 0x7FC
+RING, READ, STRIDE = 0x2000, 0x3000, 0x4000
+OPTION = Block("rc", OPTIONS["rc"], counters={"fourth": "", "fifth": ""})
 MAP = RegisterMap(
     "example",
     [
@@ -21,8 +24,12 @@ MAP = RegisterMap(
         Register("status", STATUS, Access.READ, "", Field("wide", 40, "")),
         Register("secret", SECRET, Access.WRITE, "", Field("value", 32, "")),
         Register("kick", KICK, Access.ACTION, "", Field("value", 12, "")),
+        Doorbell("ring", RING, "qps", "", Field("index", 16, "")),
+        Doorbell("read", READ, "cqs", "", Field("index", 16, "")),
     ],
     {"first": "", "second": "", "third": ""},
+    [OPTION],
+    {"qps": 1 << 16, "cqs": 4},
 )
 
 
@@ -111,6 +118,32 @@ async def a_counter_shows_every_step_before_its_read(dut):
         await bench.cycles(total % 4)
         assert await bus.read(MAP.counter_address("third")) == 3 * total
     assert await bus.read(MAP.counter_address("second")) == 0
+
+
+@cocotb.test()
+async def a_block_shows_its_id_and_has_counters_of_its_own(dut):
+    bench = await Bench.start(dut)
+    bus = Master(bench)
+    bench.set("count_fifth", 1)
+    await bench.cycles(5)
+    bench.set("count_fifth", 0)
+    await bus.write(OPTION.offset, 0)
+    assert [await bus.read(OPTION.offset), await bus.read(OPTIONS["pfc"])] == [OPTION.id, 0]
+    assert [await bus.read(MAP.counter_address(name)) for name in MAP.counters] == [0, 0, 0, 0, 5]
+
+
+@cocotb.test()
+async def a_page_rings_its_own_queue_and_reaches_nothing_else(dut):
+    bench = await Bench.start(dut)
+    bus, kicks = Master(bench), bench.sink("fields_kick")
+    rings, reads = bench.sink("fields_ring"), bench.sink("fields_read")
+    for page in (RING, RING + 0xFFFF * STRIDE, READ + 3 * STRIDE, READ + 4 * STRIDE, 5 * STRIDE):
+        for offset in (SETTING, 4, SECRET, KICK, 0x800):
+            await bus.write(page + offset, 0xFFFF_FFFF)
+            assert await bus.read(page + offset) == 0
+    assert rings.items == [{"index": 0xFFFF, "queue": 0}, {"index": 0xFFFF, "queue": 0xFFFF}]
+    assert reads.items == [{"index": 0xFFFF, "queue": 3}]
+    assert (kicks.items, bench.get("fields_secret"), await bus.read(SETTING)) == ([], {"value": 0}, 7)
 
 
 @cocotb.test()

@@ -7,7 +7,14 @@ from cocotb.triggers import FallingEdge
 
 from mrcnic.checks.lockstep.switch import SwitchChecker
 from mrcnic_firmware.switch import SwitchDriver
-from mrcnic_hw.abi.switch import ROUTE, SHARED_REGISTERS, SWITCH_COUNTERS, port_register, switch_registers
+from mrcnic_hw.abi.switch import (
+    IDENTITY,
+    ROUTE,
+    SHARED_REGISTERS,
+    SWITCH_COUNTERS,
+    port_register,
+    switch_registers,
+)
 from tests.bench import Bench, parameters
 from tests.bench.streams import beat_bytes
 
@@ -69,6 +76,10 @@ class Rig:
         self.checker = SwitchChecker("switch", self.config, layouts)
         self._taps = {name: bench.tap_port(name) for name in bench.pinout.taps}
         bench.add(self)
+
+    def read_register(self, address):
+        """The driver's check of the version, which cannot wait for the bench."""
+        return dict(IDENTITY.writes())[address]
 
     def set_port(self, port, **settings):
         limits = {name: getattr(self.config, name) for name in ("queue_bytes", "control_queue_bytes")}

@@ -102,15 +102,12 @@ class Host:
         self.write("control", enabled=1)
 
     def write(self, name, **fields):
-        register = NIC_REGISTERS[name]
-        for word, address in enumerate(register.addresses):
-            self.nic.write_register(address, register.pack(**fields) >> 32 * word & 0xFFFFFFFF)
+        for address, word in NIC_REGISTERS[name].writes(**fields):
+            self.nic.write_register(address, word)
         self.run()
 
     def read(self, name):
-        register = NIC_REGISTERS[name]
-        words = map(self.nic.read_register, register.addresses)
-        return register.unpack(sum(value << 32 * word for word, value in enumerate(words)))
+        return NIC_REGISTERS[name].read(self.nic.read_register)
 
     def command(self, op, index, argument=0):
         if record := RECORDS.get(op):

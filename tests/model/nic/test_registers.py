@@ -1,12 +1,14 @@
 """The register space."""
 
-from mrcnic_hw.abi.nic import NIC_REGISTERS, identity_of
+from mrcnic_hw.abi.nic import LAYOUT, NIC_REGISTERS, identity_of
 
 from .rig import CONFIG, Host, wqe, write_frame
 
+IDENTITY = {"version": 2, "magic": 0x4D52433, "layout": LAYOUT} | identity_of(CONFIG)
+
 
 def test_the_identity_gives_the_sizes():
-    assert Host().read("identity") == identity_of(CONFIG)
+    assert Host().read("identity") == IDENTITY
 
 
 def test_settings_read_back_and_reach_the_wire():
@@ -26,7 +28,7 @@ def test_unknown_addresses_and_commands_and_other_rings_do_nothing():
     a.write("command", op=15)
     a.write("send_doorbell", queue=0, index=5)
     assert (a.nic.read_register(0x7FC), a.nic.read_register(NIC_REGISTERS["qp_context"].offset)) == (0, 0)
-    assert (a.read("identity"), a.packets(), a.completions) == (identity_of(CONFIG), [], [])
+    assert (a.read("identity"), a.packets(), a.completions) == (IDENTITY, [], [])
 
 
 def test_a_nic_that_is_not_enabled_neither_receives_nor_times_out():

@@ -9,7 +9,7 @@ import pytest
 
 from mrcnic import cli
 from mrcnic_firmware import Board, SerialPort, serial_port
-from mrcnic_hw.abi.board import BOARD_MAGIC, BOARD_REGISTERS, Core
+from mrcnic_hw.abi.board import BOARD_REGISTERS, Core
 from mrcnic_hw.abi.link import COMMAND, END, REPLY, UNANSWERED, LinkOp, Outcome, decode, encode
 
 
@@ -41,9 +41,9 @@ def terminal(answer, *, timeout_s=60):
         os.close(far)
 
 
-def board(*, core=Core.NIC, magic=BOARD_MAGIC, memory=()):
+def board(*, core=Core.NIC, memory=(), **identity):
     """It has an identity and a core that reads as zero. Its memory gives the words of `memory` in turn."""
-    identity = BOARD_REGISTERS["identity"].pack(magic=magic, clock_hz=75_000_000, memory_kib=64, core=core)
+    identity = BOARD_REGISTERS["identity"].pack(**identity, clock_hz=75_000_000, memory_kib=64, core=core)
     words, sequence = iter(memory), 0
 
     def answer(command):
@@ -72,13 +72,14 @@ def selftest(capsys, *arguments):
         (lambda _: b"", [], "does not answer at 115200 baud"),
         (lambda _: b"login: \xff" * 200, [], "does not answer at 115200 baud"),
         (board(core=Core.SWITCH), [], "leads to a switch"),
-        (board(magic=7), [], "identity is 0x7"),
+        (board(magic=7), [], "not an mrcnic board: its identity register reads 0x72"),
+        (board(version=1), [], "registers have version 1, and this driver's 2; build it again"),
         (board(), ["--baud", 9600], "baud must be at least 115200"),
         (board(), ["--baud", 14_000_000], "the nearest is 15000000"),
         (board(), ["--loss", 1], "--loss must be from 0 to below 1"),
         (board(), ["--loss", "nan"], "--loss must be from 0 to below 1"),
     ],
-    ids=["silent", "console", "switch", "other", "slow", "uneven", "all-lost", "nan"],
+    ids=["silent", "console", "switch", "other", "old", "slow", "uneven", "all-lost", "nan"],
 )
 def test_bad_input_gets_one_message(capsys, answer, options, message):
     with terminal(answer, timeout_s=serial_port.TIMEOUT_S if "does not answer" in message else 60) as name:

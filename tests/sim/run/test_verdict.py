@@ -60,7 +60,7 @@ def test_a_lost_doorbell_ends_the_run_at_once(run, tamper):
     def deafen(simulation):
         write, doorbell = simulation.hosts[0].write_register, NIC_REGISTERS["send_doorbell"].offset
         simulation.hosts[0].write_register = lambda address, value: (
-            address == doorbell or write(address, value)
+            address % 0x4000 == doorbell or write(address, value)
         )
 
     tamper(deafen)

@@ -59,7 +59,7 @@ class Requester(wiring.Component):
             SOURCES["requester"],
             rows=config.qps,
             state=state.state(config),
-            settings=state.Settings,
+            settings=state.settings_of(config),
             sampled={"time": TIME_BITS, "room": 1, "port": range(config.ports), "qp": range(config.qps)},
         )
         self.taps = self._owner.taps
@@ -125,7 +125,7 @@ class Requester(wiring.Component):
         owner.offer("turn", d.turns.o, d.turns.o.p.qp, when=spare & (d.packets.level < PACKETS_AHEAD))
         owner.elaborate_into(m)
 
-        settings = Signal(state.Settings)
+        settings = Signal(state.settings_of(self._config))
         m.d.comb += copy_fields(settings, argument(command, QP_CONTEXT))
         owner.install(m, settings, when=command.op == Op.SET_QP)
         sampled = owner.tap.data

@@ -28,24 +28,26 @@ class Sweep(IntEnum):
     CARRIER = 4
 
 
-Settings = data.StructLayout(
-    subset(
-        QP_CONTEXT,
-        "pmtu_log",
-        "send_cq",
-        "epoch",
-        "dynamic_mpr",
-        "balancer",
-        "asking_units",
-        "timeout",
-        "retry_linear",
-        "retry_exponential",
-        "reorder_ticks",
-        "probe_ticks",
-        "learn_reorder",
-        "learn_probe",
+def settings_of(config: NicConfig) -> data.StructLayout:
+    return data.StructLayout(
+        {"send_cq": range(config.cqs)}
+        | subset(
+            QP_CONTEXT,
+            "pmtu_log",
+            "epoch",
+            "dynamic_mpr",
+            "balancer",
+            "asking_units",
+            "timeout",
+            "retry_linear",
+            "retry_exponential",
+            "reorder_ticks",
+            "probe_ticks",
+            "learn_reorder",
+            "learn_probe",
+        )
     )
-)
+
 
 # Sizes are multiples of 4, so they are stored in words.
 PacketRecord = data.StructLayout(

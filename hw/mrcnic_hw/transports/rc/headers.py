@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from amaranth.hdl import Mux, ValueLike
 from amaranth.lib import wiring
 
-from mrcnic_hw.abi.roce import ROCE_REGISTERS, ROCE_UDP_PORT
+from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.roce import ROCE_UDP_PORT
 from mrcnic_hw.lanes.format import ByHeader
 from mrcnic_hw.lanes.wire.headers import ECN_ECT0, header
 from mrcnic_hw.protocol import OPENING, WITH_IMMEDIATE, Operation
@@ -23,7 +24,7 @@ class RcFormat(BthFormat):
     admitted = ("000-----", operations[Operation.CNP])
     other_replies = (0x0D, 0x0E, 0x0F, 0x10, 0x12)
     """The responses to reads and atomics, which no requester here asks for."""
-    registers = tuple(register for register in ROCE_REGISTERS if register.name == "roce")
+    registers = (NIC_REGISTERS["roce"],)
     takes_back = True
 
     def stack(self, operation: Operation, optional: bool) -> Sequence[str]:

@@ -3,7 +3,8 @@
 from amaranth.lib import data, wiring
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.roce import PRIORITIES, RATE_BITS, ROCE_REGISTERS
+from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.roce import PRIORITIES, RATE_BITS
 from mrcnic_hw.lib.layout import layout_of
 from mrcnic_hw.messages import SIZE_BITS
 
@@ -13,8 +14,8 @@ GAP_FRACTION_BITS = 24
 
 
 def registers(*names: str) -> dict[str, wiring.Member]:
-    """The members through which a block sees those of `ROCE_REGISTERS`."""
-    return {each.name: wiring.In(layout_of(each)) for each in ROCE_REGISTERS if each.name in names}
+    """The members through which a block sees those registers."""
+    return {name: wiring.In(layout_of(NIC_REGISTERS[name])) for name in names}
 
 
 def signal(config: NicConfig) -> data.StructLayout:

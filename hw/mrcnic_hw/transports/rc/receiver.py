@@ -14,7 +14,7 @@ from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.messages import TIME_BITS, counters
 from mrcnic_hw.transports.rc.messages import registers
-from mrcnic_hw.transports.rc.receiving import Receiving, Settings, State
+from mrcnic_hw.transports.rc.receiving import Receiving, State, settings_of
 
 Report = data.StructLayout(subset(NIC_REGISTERS["report"], "cack_psn", "receive_state"))
 
@@ -43,7 +43,7 @@ class RcReceiver(wiring.Component):
             SOURCES["rc_receiver"],
             rows=config.qps,
             state=State,
-            settings=Settings,
+            settings=settings_of(config),
             sampled={"time": TIME_BITS},
         )
         self.taps = self._owner.taps

@@ -7,7 +7,7 @@ from mrcnic_hw.abi.commands import QP_CONTEXT, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, NicConfig
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES
 from mrcnic_hw.abi.roce import QP_TRANSPORT
-from mrcnic_hw.engine.responder import SETTINGS, STATE, Responding
+from mrcnic_hw.engine.responder import STATE, Responding, settings
 from mrcnic_hw.host.regions import RegionCheck
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.lib.owner import Owner
@@ -16,9 +16,12 @@ from mrcnic_hw.messages import TIME_BITS, EntryKind
 from mrcnic_hw.protocol import CLOSING, OPENING, PSN_BITS, WITH_IMMEDIATE, Operation, Syndrome
 from mrcnic_hw.transports.rc.headers import RNR_NAK, SEQUENCE_NAK
 
-Settings = data.StructLayout(
-    SETTINGS | subset(QP_CONTEXT, "entropy", "pd") | subset(QP_TRANSPORT, "rnr_timer")
-)
+
+def settings_of(config: NicConfig) -> data.StructLayout:
+    return data.StructLayout(
+        settings(config) | subset(QP_CONTEXT, "entropy", "pd") | subset(QP_TRANSPORT, "rnr_timer")
+    )
+
 
 State = data.StructLayout(
     {

@@ -21,7 +21,7 @@ from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
 from mrcnic_hw.transports.rc import messages
 from mrcnic_hw.transports.rc.acknowledgements import reply_states
 from mrcnic_hw.transports.rc.sending import lane_states, timer_states, turn_states
-from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, QUEUE_DEPTH, Settings, State, Steps
+from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, QUEUE_DEPTH, State, Steps, settings_of
 
 NEARLY_FULL = QUEUE_DEPTH - 5
 """Leaves room for what the handler under way and the next can add."""
@@ -63,7 +63,7 @@ class RcSender(wiring.Component):
             SOURCES["rc_sender"],
             rows=config.qps,
             state=State,
-            settings=Settings,
+            settings=settings_of(config),
             sampled={"time": TIME_BITS, "port": range(config.ports), "qp": range(config.qps)},
         )
         self._turns = Merge("rc_turns", shared.qp, config.ports)
@@ -117,7 +117,11 @@ class RcSender(wiring.Component):
         taken = {name: owner.offer(name, source, source.p.qp, when=spare) for name, source in sources.items()}
         owner.elaborate_into(m)
 
-        settings, sampled, paused = Signal(Settings), owner.tap.data, Signal.like(self.paused)
+        settings, sampled, paused = (
+            Signal(settings_of(self._config)),
+            owner.tap.data,
+            Signal.like(self.paused),
+        )
         m.d.comb += [
             *copy_fields(settings, argument(command, QP_CONTEXT)),
             *copy_fields(settings, self.qp_transport),

@@ -23,13 +23,17 @@ from mrcnic_hw.transports.rc import messages
 QUEUE_DEPTH = 16
 DUE_FRACTION_BITS = 8
 
-Settings = data.StructLayout(
-    {
-        **subset(QP_CONTEXT, "pmtu_log", "send_cq", "epoch", "entropy"),
-        **subset(QP_CONTEXT, "timeout", "retry_linear", "retry_exponential"),
-        **subset(QP_TRANSPORT, "pausable", "priority", "port", "dcqcn", "ack_packets", "rnr_retry"),
-    }
-)
+
+def settings_of(config: NicConfig) -> data.StructLayout:
+    return data.StructLayout(
+        {
+            "send_cq": range(config.cqs),
+            **subset(QP_CONTEXT, "pmtu_log", "epoch", "entropy"),
+            **subset(QP_CONTEXT, "timeout", "retry_linear", "retry_exponential"),
+            **subset(QP_TRANSPORT, "pausable", "priority", "port", "dcqcn", "ack_packets", "rnr_retry"),
+        }
+    )
+
 
 State = data.StructLayout(
     {

@@ -40,7 +40,6 @@ class Rc(Transport):
             requester.paused.eq(around.paused),
             self.congestion.dcqcn.eq(registers.dcqcn),
             responder.roce.eq(registers.roce),
-            registers.roce_report.built.eq(1),
         ]
 
     def report(self, registers: wiring.PureInterface) -> list:

@@ -15,7 +15,10 @@ PAGE_BYTES = 4096
 class RtlRegisters:
     """A `RegisterBus`."""
 
-    def __init__(self, fabric: Fabric, node: int, finish_accesses: Callable[[], None]) -> None:
+    def __init__(
+        self, fabric: Fabric, node: int, finish_accesses: Callable[[], None], address_bits: int = ADDRESS_BITS
+    ) -> None:
+        self._address_bits = address_bits
         self._fabric = fabric
         self._node = node
         self._finish_accesses = finish_accesses
@@ -23,25 +26,26 @@ class RtlRegisters:
     def write_register(self, address: int, value: int) -> None:
         if value >> 32:
             raise ValueError(f"{value:#x} does not fit a register")
-        self._fabric.post_write(self._node, _checked(address), value)
+        self._fabric.post_write(self._node, self._checked(address), value)
 
     def read_register(self, address: int) -> int:
-        self._fabric.post_read(self._node, _checked(address))
+        self._fabric.post_read(self._node, self._checked(address))
         self._finish_accesses()
         return self._fabric.value_read(self._node)
 
-
-def _checked(address: int) -> int:
-    if address >> ADDRESS_BITS:
-        raise ValueError(f"{address:#x} is outside the register space")
-    return address
+    def _checked(self, address: int) -> int:
+        if address >> self._address_bits:
+            raise ValueError(f"{address:#x} is outside the register space")
+        return address
 
 
 class RtlHost(RtlRegisters):
     """A `Host`."""
 
-    def __init__(self, fabric: Fabric, node: int, finish_accesses: Callable[[], None], memory: range) -> None:
-        super().__init__(fabric, node, finish_accesses)
+    def __init__(
+        self, fabric: Fabric, node: int, finish_accesses: Callable[[], None], address_bits: int, memory: range
+    ) -> None:
+        super().__init__(fabric, node, finish_accesses, address_bits)
         self.memory = memory
         self._edges = [memory.start, memory.stop]
         """Where the memory and each buffer begin and end, in turn."""

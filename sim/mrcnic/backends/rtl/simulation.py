@@ -27,6 +27,7 @@ from mrcnic.checks.pins.monitor import Monitor
 from mrcnic.network import Endpoint, FaultKind
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.nic import nic_registers
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.export import Pinout
 
@@ -113,8 +114,9 @@ class RtlSimulation:
         for node, slot in self._recorded.items():
             add_recorder(fabric, slot, self._pinouts[node], setup.track_cells, self._period_ns)
         self.hosts = [cast(RtlHost, ABSENT)] * network.hosts
+        address_bits = nic_registers(setup.nic).address_bits
         for host in network.present_hosts:
-            self.hosts[host] = RtlHost(fabric, self._slots[host], self._finish_accesses, memory)
+            self.hosts[host] = RtlHost(fabric, self._slots[host], self._finish_accesses, address_bits, memory)
         self.plugs = [self._add_plug(number, port) for number, port in enumerate(setup.open_ports)]
         switch_slots = range(len(network.present_hosts), len(configs))
         self.switches = [RtlRegisters(fabric, slot, self._finish_accesses) for slot in switch_slots]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from mrcnic_hw.abi.commands import TICK_NS, Op
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, NicConfig
-from mrcnic_hw.abi.nic import ROCE_NIC_REGISTERS, nic_registers
+from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.rings import CQE, INDEX_BITS, SEND_WQE, Event, Status, WorkOpcode
 from mrcnic_hw.abi.roce import QUANTUM_FRACTION_BITS
 
@@ -94,12 +94,8 @@ class Adapter:
     def __init__(self, monitor: Monitor, config: NicConfig) -> None:
         self.finish = monitor.finish
         self._tell, self._config = monitor.see, config
-        self._words = {
-            address: (register.name, 32 * word)
-            for register in nic_registers(config.roce)
-            for word, address in enumerate(register.addresses)
-        }
-        self._values = {register.name: register.pack() for register in ROCE_NIC_REGISTERS}
+        self._map = nic_registers(config)
+        self._values = {register.name: register.pack() for register in NIC_REGISTERS}
         self._on_answer: list[Any] = []
         self._sends: dict[int, _Ring] = {}
         self._receives: dict[int, _Ring] = {}
@@ -121,25 +117,24 @@ class Adapter:
         self._handlers.get(type(event), self._tell)(event)
 
     def _fields(self, name: str) -> dict[str, int]:
-        return ROCE_NIC_REGISTERS[name].unpack(self._values[name])
+        return NIC_REGISTERS[name].unpack(self._values[name])
 
     def _write_register(self, write: RegisterWrite) -> None:
-        if write.address not in self._words:
+        if not (found := self._map.locate(write.address)):
             return
-        (name, shift), cycle, config = self._words[write.address], write.cycle, self._config
+        name, shift, queue, cycle = found[0].name, 32 * found[1], found[2], write.cycle
         self._values[name] = self._values[name] & ~(_WORD_MASK << shift) | write.value << shift
         if name in _SETTINGS:
             self._tell_settings(cycle)
         elif name == "command":
             self._command(cycle, **self._fields(name))
         elif name.endswith("_doorbell"):
-            fields = self._fields(name)
-            qp, index = fields["queue"] % config.qps, fields["index"]
-            if name == "send_doorbell" and qp in self._sends:
-                self._tell(events.SendsPosted(cycle, qp, self._sends[qp].post(index)))
-            elif name == "receive_doorbell" and qp in self._receives:
-                self._on_answer.append(events.ReceivesPosted(cycle, qp, self._receives[qp].post(index)))
-            elif name == "cq_doorbell" and (cq := self._cqs.get(fields["queue"] % config.cqs)):
+            index = self._fields(name)["index"]
+            if name == "send_doorbell" and queue in self._sends:
+                self._tell(events.SendsPosted(cycle, queue, self._sends[queue].post(index)))
+            elif name == "receive_doorbell" and queue in self._receives:
+                self._on_answer.append(events.ReceivesPosted(cycle, queue, self._receives[queue].post(index)))
+            elif name == "cq_doorbell" and (cq := self._cqs.get(queue)):
                 cq.consumed = index
 
     def _answer(self, answer: RegisterAnswer) -> None:

@@ -11,7 +11,6 @@ from mrcnic.frontends.ctl.targets import Fields, Target
 from mrcnic.scenario.text import suggest
 from mrcnic_firmware.hardware import ports_of
 from mrcnic_hw.abi.commands import CC_PROFILE, TICK_NS, UNIT_BYTES, Op, QpState
-from mrcnic_hw.abi.nic import nic_registers
 from mrcnic_hw.abi.rings import Event
 
 _POLL_S = 0.05
@@ -47,9 +46,7 @@ def reset(target: Target, indices: Sequence[int]) -> None:
 
 
 def counters(target: Target) -> Fields:
-    return {
-        name: target.hardware.counter(name) for name in nic_registers(target.hardware.sizes["roce"]).counters
-    }
+    return {name: target.hardware.counter(name) for name in target.hardware.registers.counters}
 
 
 def denied_ports(target: Target, ports: Sequence[int], denied: bool) -> int:

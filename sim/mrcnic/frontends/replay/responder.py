@@ -12,7 +12,6 @@ from mrcnic_firmware.defaults import with_defaults
 from mrcnic_firmware.hardware import Hardware
 from mrcnic_firmware.options import own_context, transport_context
 from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
-from mrcnic_firmware.roce import roce_settings
 from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import QP_CONTEXT, REGION, Op
 from mrcnic_hw.abi.options import NicOptions
@@ -56,9 +55,7 @@ class Responder:
         hardware.write("events", enabled=0)
         self._cq = CompletionRing(hardware, 2 * _RECEIVES)
         self._counts = dict.fromkeys(VERDICTS + RC_VERDICTS * hardware.sizes["roce"], 0)
-        if hardware.sizes["roce"]:
-            for register, fields in roce_settings(None, None, NicOptions()).items():
-                hardware.write(register, **fields)
+        hardware.set_up(NicOptions())
         self._settings: dict[str, dict[str, int]] = {}
         self._keys: dict[int, int] = {}
         self._placed_bytes = self._posted = 0

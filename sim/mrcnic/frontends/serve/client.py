@@ -11,7 +11,8 @@ from mrcnic.frontends.serve.errors import Malformed, Refusal
 from mrcnic.frontends.serve.fabric import ServedFabric
 from mrcnic.frontends.serve.host import KEPT_EVENTS, ServedHost
 from mrcnic.frontends.serve.registers import View
-from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request, layout_checksum
+from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request
+from mrcnic_hw.abi.nic import LAYOUT
 from mrcnic_hw.abi.records import WORD_BYTES
 
 _RECEIVE_BYTES = 256 * REQUEST.size
@@ -80,7 +81,7 @@ class Client:
             raise Malformed("it did not begin with HELLO")
         match request:
             case Request.HELLO:
-                if (a, b) != (VERSION, layout_checksum()):
+                if (a, b) != (VERSION, LAYOUT):
                     raise Refusal(errno.EPROTONOSUPPORT)
                 self._greeted = True
                 self._reply(payload=fabric.routes.gid(host.number) + fabric.routes.defaults())

@@ -19,6 +19,7 @@ from mrcnic_firmware.events import EventQueue
 from mrcnic_firmware.hardware import Hardware
 from mrcnic_hw.abi.commands import CC_PROFILE, Op
 from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.records import QUEUE_STRIDE_LOG
 from mrcnic_hw.abi.rings import CQE
 
 KEPT_EVENTS = 4096
@@ -104,7 +105,7 @@ class ServedHost:
 
     def write_register(self, view: View, address: int, value: int) -> None:
         self.registers.write(view, address, value)
-        if address == _CQ_DOORBELL.offset and _CQ_DOORBELL.unpack(value)["arm"]:
+        if address % (1 << QUEUE_STRIDE_LOG) == _CQ_DOORBELL.offset and _CQ_DOORBELL.unpack(value)["arm"]:
             self._looks = _LOOKS
 
     def pass_on_interrupt(self) -> bool:
@@ -112,8 +113,7 @@ class ServedHost:
         if not (self._looks and self._interrupts):
             return False
         self._looks -= 1
-        register = NIC_REGISTERS["interrupt"]
-        if register.unpack(self._bus.read_register(register.offset))["pending"]:
+        if NIC_REGISTERS["interrupt"].read(self._bus.read_register)["pending"]:
             with suppress(OSError):  # The line is full, or the program does not listen to it.
                 self._interrupts.send(b"!")
         return True

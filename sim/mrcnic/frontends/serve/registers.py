@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from mrcnic.frontends.serve.errors import Malformed, Refusal
 from mrcnic_firmware.device import RegisterBus
+from mrcnic_hw.abi.blocks import OPTION_BLOCKS
 from mrcnic_hw.abi.commands import (
     CC_PROFILE,
     CC_PROFILES,
@@ -20,13 +21,13 @@ from mrcnic_hw.abi.commands import (
 )
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
-from mrcnic_hw.abi.records import ADDRESS_BITS, WORD_BYTES, Access, Register
+from mrcnic_hw.abi.records import WORD_BYTES, Access, Register
 from mrcnic_hw.abi.rings import CQE
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 
 Fields = dict[str, int]
 
-_ADDRESSES = range(0, 1 << ADDRESS_BITS, WORD_BYTES)
+_ADDRESSES = range(0, OPTION_BLOCKS.stop, WORD_BYTES)
 _REPORTS = {Op.QUERY_QP: ("report", "roce_report"), Op.QUERY_EV: ("ev_report",)}
 _EV_OPS = (Op.SET_EV, Op.DENY_EV, Op.QUERY_EV, Op.PROBE_EV)
 
@@ -39,8 +40,7 @@ class View:
     reports: dict[int, int] = field(default_factory=dict)
 
     def fields(self, record: Register) -> Fields:
-        words = (self.arguments.get(address, 0) for address in record.addresses)
-        return record.unpack(sum(word << 32 * place for place, word in enumerate(words)))
+        return record.read(lambda address: self.arguments.get(address, 0))
 
 
 class SharedRegisters:
@@ -48,9 +48,9 @@ class SharedRegisters:
 
     def __init__(self, bus: RegisterBus, config: NicConfig) -> None:
         self._bus, self._config = bus, config
-        self._register_at = {at: each for each in nic_registers(config.roce) for at in each.addresses}
+        self._map = nic_registers(config)
         # A client that knows nothing of RoCE gets MRC QPs, whatever another has left in that argument.
-        self._defaults = _words(QP_TRANSPORT, {}) if config.roce else {}
+        self._defaults = dict(QP_TRANSPORT.writes()) if config.roce else {}
         self._arguments: dict[int, int] = {}
         self.qps: dict[int, Fields] = {}
         self.evs: defaultdict[int, dict[tuple[int, int], Fields]] = defaultdict(dict)
@@ -64,8 +64,8 @@ class SharedRegisters:
         return view.reports[address] if address in view.reports else self._bus.read_register(address)
 
     def write(self, view: View, address: int, value: int) -> None:
-        register = self._register_at.get(address)
-        if register is None or register.access is Access.READ or value >> 32:
+        register, _, _ = self._map.locate(address) or (None, 0, 0)
+        if register is None or register.access in (Access.READ, Access.CONSTANT) or value >> 32:
             raise Malformed(f"no register takes {value:#x} at {address:#x}")
         if register.access is Access.WRITE:
             view.arguments[address] = value
@@ -79,7 +79,7 @@ class SharedRegisters:
 
     def load(self, op: Op, index: int, record: Register, fields: Fields) -> None:
         """A command of the server's own."""
-        self.command(View(_words(record, fields)), op, index)
+        self.command(View(dict(record.writes(**fields))), op, index)
 
     def probe(self, view: View, probe_id: int) -> None:
         """A QP in reset can probe. Nothing comes between these commands, so a program may take it any time.
@@ -104,7 +104,7 @@ class SharedRegisters:
         command = NIC_REGISTERS["command"]
         self._bus.write_register(command.offset, command.pack(op=op, index=index))
         if op in _REPORTS:
-            reports = [at for at, register in self._register_at.items() if register.name in _REPORTS[op]]
+            reports = [at for each in self._map if each.name in _REPORTS[op] for at in each.addresses]
             view.reports |= {address: self._bus.read_register(address) for address in reports}
         self._note(view, op, index)
 
@@ -152,11 +152,6 @@ class SharedRegisters:
                 cq = view.fields(CQ_CONTEXT)
                 stop = cq["address"] + (CQE.size_bytes << cq["size_log"])
                 self.cq_rings[index % self._config.cqs] = range(cq["address"], stop)
-
-
-def _words(record: Register, fields: Fields) -> dict[int, int]:
-    packed = record.pack(**fields)
-    return {address: packed >> 32 * place & 0xFFFFFFFF for place, address in enumerate(record.addresses)}
 
 
 def _keep_if_enabled(table: dict[int, Fields], index: int, fields: Fields) -> None:

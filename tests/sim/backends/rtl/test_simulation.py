@@ -268,7 +268,7 @@ def test_the_driver_is_kept_inside_the_memory_and_the_registers(pair):
         lambda: host.add_sink(pair.above - 10, 11, seed=1),
         lambda: host.add_sink(host.memory.stop - 1, 10, seed=1),
         lambda: host.write_register(0, 1 << 32),
-        lambda: host.read_register(1 << 12),
+        lambda: host.read_register(1 << 20),
     ]
     for action in refused:
         with pytest.raises(ValueError, match="0x"):

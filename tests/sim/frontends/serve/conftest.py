@@ -17,7 +17,7 @@ from mrcnic_firmware import ServedDevice
 from tests.bench.launch import missing, require_verilator
 
 HERE = Path(__file__).parent
-TWO_HOSTS = HERE.parents[1] / "examples" / "two-hosts.toml"
+TWO_HOSTS = HERE.parents[3] / "examples" / "two-hosts.toml"
 FLAGS = "-O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
 PATIENCE_S = 120
 

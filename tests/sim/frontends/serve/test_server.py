@@ -19,14 +19,15 @@ from mrcnic.frontends.serve.errors import Refusal
 from mrcnic.frontends.serve.memory import PAGE_BYTES, ProgramMemory
 from mrcnic_firmware import DriverError, Nic, QpOptions, ServedDevice, Status, Write
 from mrcnic_firmware.hardware import Hardware
-from mrcnic_firmware.socket_protocol import REPLY, REQUEST, VERSION, Request, layout_checksum
+from mrcnic_firmware.socket_protocol import REPLY, REQUEST, VERSION, Request
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, REGION, Op, QpState
-from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.nic import LAYOUT, NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.records import Access
 from mrcnic_hw.abi.rings import Event
 from tests.sim.frontends.serve.conftest import PATIENCE_S, TWO_HOSTS, until
 
-HELLO = REQUEST.pack(Request.HELLO, VERSION, layout_checksum(), 0)
+HELLO = REQUEST.pack(Request.HELLO, VERSION, LAYOUT, 0)
 COMMAND = NIC_REGISTERS["command"]
 
 
@@ -103,7 +104,8 @@ def test_bad_clients_harm_nobody_else(serve):
         "no request 99": HELLO + REQUEST.pack(99, 0, 0, 0),
         "can be read at 0x1.": HELLO + REQUEST.pack(Request.READ, 1, 4, 0),
         "can be read at 0xfffffff0": HELLO + REQUEST.pack(Request.READ, 0xFFFFFFF0, 2**64 - 1, 0),
-        "can be read at 0x1000": HELLO + REQUEST.pack(Request.READ, 0, 8192, 0),
+        "can be read at 0x2000": HELLO + REQUEST.pack(Request.READ, 0, 16384, 0),
+        "takes 0x1 at 0x102000": HELLO + REQUEST.pack(Request.WRITE, 0x2000 + 64 * 0x4000, 1, 0),
         "takes 0x100000000": HELLO + REQUEST.pack(Request.WRITE, COMMAND.offset, 1 << 32, 0),
         "no command 15": HELLO + REQUEST.pack(Request.WRITE, COMMAND.offset, COMMAND.pack(op=15), 0),
         "SET_EV has port 7": HELLO
@@ -118,7 +120,7 @@ def test_bad_clients_harm_nobody_else(serve):
                 pass
 
     with connect(server) as refused, connect(server) as half, connect(server) as deaf:
-        refused.sendall(REQUEST.pack(Request.HELLO, VERSION + 1, layout_checksum(), 0))
+        refused.sendall(REQUEST.pack(Request.HELLO, VERSION + 1, LAYOUT, 0))
         assert REPLY.unpack(refused.recv(REPLY.size))[0] == errno.EPROTONOSUPPORT
         refused.sendall(HELLO)
         refused.recv(4096)
@@ -205,7 +207,12 @@ def test_the_nic_reaches_no_byte_that_is_not_mapped(tmp_path):
 
 def test_a_program_that_writes_nonsense_leaves_a_clean_device(serve):
     server, random = serve(), Random(1)
-    writable = [at for each in NIC_REGISTERS if each.access is not Access.READ for at in each.addresses]
+    writable = [
+        at
+        for each in nic_registers(NicConfig(vlan=0))
+        if each.access not in (Access.READ, Access.CONSTANT)
+        for at in each.addresses
+    ]
     for _ in range(6):
         with ServedDevice(server.socket(0), memory_bytes=1 << 16) as device, suppress(DriverError):
             for address in writable * 20:

@@ -41,7 +41,7 @@ class Responder(wiring.Component):
             SOURCES["responder"],
             rows=config.qps,
             state=state.state(config),
-            settings=state.Settings,
+            settings=state.settings_of(config),
             sampled={"room": 1},
         )
         self.taps = self._owner.taps

@@ -8,11 +8,14 @@ from mrcnic_hw.engine import responder
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.protocol import PSN_BITS, SACK_BITMAP_BITS
 
-Settings = data.StructLayout(
-    responder.SETTINGS
-    | subset(QP_CONTEXT, "receive_mpr", "dynamic_mpr", "immediates", "trim_nacks", "window_nacks")
-    | subset(QP_CONTEXT, "sack_bytes", "service_time", "restore_cwnd")
-)
+
+def settings_of(config: NicConfig) -> data.StructLayout:
+    return data.StructLayout(
+        responder.settings(config)
+        | subset(QP_CONTEXT, "receive_mpr", "dynamic_mpr", "immediates", "trim_nacks", "window_nacks")
+        | subset(QP_CONTEXT, "sack_bytes", "service_time", "restore_cwnd")
+    )
+
 
 Report = data.StructLayout({"ooo_count": 16, "cack_psn": PSN_BITS, "receive_state": 2})
 
