@@ -1,10 +1,9 @@
 """`mrcnic build`: run a target's flow, and write its report."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from importlib.util import find_spec
-from pathlib import Path
 
+from mrcnic.build.request import Flow, Request
 from mrcnic.errors import InputError
 from mrcnic.files import claim_folder, prepare_folder, write_whole
 from mrcnic_boards import tools
@@ -17,22 +16,6 @@ _WORKING_FILES = (
     "sta.log",
 )
 """What the flows write beside their results."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """The command's arguments."""
-
-    target: str
-    folder: Path
-    seed: int
-    program: bool
-    liberty: Path | None
-    profile: str | None = None
-    overrides: Sequence[str] = ()
-
-
-Flow = Callable[[], Report]
 
 
 def _technology(request: Request) -> Flow:

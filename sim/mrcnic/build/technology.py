@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from functools import partial
 
-from mrcnic.build.flows import Flow, Request
+from mrcnic.build.request import Flow, Request
 from mrcnic.build.verilog import configure
 from mrcnic.errors import InputError
 from mrcnic_boards import asic, tools, xilinx

@@ -5,9 +5,9 @@ from itertools import islice
 
 from rich import filesize
 
-from mrcnic.cli.console import heading, offer_in_words, stop_in_words, tail_in_words
 from mrcnic.report import plots
 from mrcnic.report.chart import COLOURS, LETTER, WIDTH, document, label, svg
+from mrcnic.report.console import heading, offer_in_words, stop_in_words, tail_in_words
 from mrcnic.report.findings import findings
 from mrcnic.report.html import Html, bullets, note, page, picture, table, tag
 from mrcnic.report.sizes import CAPTION, size_charts, varied_jobs

@@ -30,8 +30,8 @@ def size(size_bytes: float) -> str:
     return f"{figure(size_bytes / 1000**power)} {('B', 'KB', 'MB', 'GB', 'TB')[power]}"
 
 
-def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+def count(number: float, noun: str, plural: str = "s") -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else plural}"
 
 
 def shown(value: object) -> str:

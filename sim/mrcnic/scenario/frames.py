@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
 from mrcnic.scenario.plan import Flow
+from mrcnic_hw.abi.switch import WIRE_OVERHEAD_BYTES
 
 _ETHERNET_BYTES = 14
 _IP_BYTES = {4: 20, 6: 40}

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from mrcnic.cli.console import print_summary
+from mrcnic.report.console import print_summary
 from mrcnic.run import run_plan
 from mrcnic.run.collectives import Collectives
 from mrcnic.scenario import ideal_us

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mrcnic.cli.console import print_summary
 from mrcnic.errors import InputError
+from mrcnic.report.console import print_summary
 from mrcnic.run import run_plan
 from tests.sim.run.test_arrivals import plan_of
 

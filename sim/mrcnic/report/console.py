@@ -9,6 +9,7 @@ from rich import filesize, progress
 from rich.console import Console
 from rich.table import Table
 
+from mrcnic.report.text import count
 from mrcnic.run import FlowResult, JobResult, Progress, Results
 from mrcnic.run.slowdown import Tail, by_job
 from mrcnic.run.stall import StuckQp
@@ -57,28 +58,24 @@ def print_summary(plan: Plan, results: Results) -> None:
     for qp in results.stuck[:SHOWN_QPS]:
         console.print(_stuck_table(qp))
     if hidden := results.stuck[SHOWN_QPS:]:
-        console.print(f"... and {_count(len(hidden), 'more stuck QP')} in results.json")
+        console.print(f"... and {count(len(hidden), 'more stuck QP')} in results.json")
     for warning in results.warnings:
         console.print(f"Warning: {warning}", style="yellow")
     for problem in results.problems[:SHOWN_PROBLEMS]:
         console.print(f"FAILED: {problem}", style="bold red")
     if unshown := results.problems[SHOWN_PROBLEMS:]:
-        console.print(f"... and {_count(len(unshown), 'more problem')} in results.json")
+        console.print(f"... and {count(len(unshown), 'more problem')} in results.json")
     if results.ok:
         total = filesize.decimal(sum(flow.delivered_bytes for flow in results.flows))
         console.print(f"OK: {total} delivered and compared, guards intact", style="bold green")
 
 
-def _count(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number:,} {noun}{plural * (number != 1)}"
-
-
 def heading(plan: Plan, results: Results) -> str:
     hosts = len(plan.network.present_hosts)
     sizes = [
-        _count(len(plan.flows), "flow"),
-        f"{hosts:,} of " * bool(plan.idle_hosts) + _count(hosts + plan.idle_hosts, "host"),
-        _count(len(plan.switches), "switch", "es"),
+        count(len(plan.flows), "flow"),
+        f"{hosts:,} of " * bool(plan.idle_hosts) + count(hosts + plan.idle_hosts, "host"),
+        count(len(plan.switches), "switch", "es"),
     ]
     engine = "the RTL" if results.backend == "rtl" else "the model"
     clock = f"{results.clock_mhz:g} MHz (assumed)"
@@ -116,13 +113,13 @@ def _figures(results: Results) -> Iterator[tuple[str, str]]:
             lines = _job_lines(job, Tail.of(flows[job.name]), alone=len(results.jobs) == 1)
             yield from zip(chain(["Job"], repeat("")), lines, strict=False)
     if results.counters:
-        totals = [f"{name.replace('_', ' ')} {count:,}" for name, count in results.totals.items()]
+        totals = [f"{name.replace('_', ' ')} {total:,}" for name, total in results.totals.items()]
         yield "Totals", ", ".join(totals)
     if results.faults:
-        yield "Faults", ", ".join(f"{f.kind} hit {_count(f.hits, 'frame')}" for f in results.faults)
+        yield "Faults", ", ".join(f"{f.kind} hit {count(f.hits, 'frame')}" for f in results.faults)
     if results.event_counts:
         counts = results.event_counts.items()
-        yield "Events", ", ".join(f"{kind.replace('_', ' ')} {count:,}" for kind, count in counts)
+        yield "Events", ", ".join(f"{kind.replace('_', ' ')} {total:,}" for kind, total in counts)
     if results.checked_events is not None:
         outcome = "a mismatch" if results.mismatch else "no mismatch"
         yield "Check", f"{results.checked_events:,} events held against the model, {outcome}"
@@ -132,7 +129,7 @@ def _figures(results: Results) -> Iterator[tuple[str, str]]:
 def tail_in_words(results: Results) -> str:
     """The verdict of a run whose flows keep arriving."""
     job, tail = results.arrivals_tail()
-    words = f"{tail}, of {_count(tail.flows, 'flow')}" + f" of {job}" * bool(job and len(results.jobs) > 1)
+    words = f"{tail}, of {count(tail.flows, 'flow')}" + f" of {job}" * bool(job and len(results.jobs) > 1)
     return words + " (too few for a 99th percentile)" * (tail.p99 is None)
 
 
@@ -142,7 +139,7 @@ def stop_in_words(results: Results) -> str:
         sum(flow.status == status for flow in results.flows) for status in ("unfinished", "not_started")
     )
     ended = len(results.flows) - unfinished - unstarted
-    words = f"at {results.stopped_us:,.10g} us, with {ended:,} of {_count(len(results.flows), 'flow')} ended"
+    words = f"at {results.stopped_us:,.10g} us, with {ended:,} of {count(len(results.flows), 'flow')} ended"
     words += f", {unfinished:,} under way" * bool(unfinished) + f", {unstarted:,} not started" * bool(
         unstarted
     )
@@ -155,7 +152,7 @@ def offer_in_words(job: JobResult) -> str:
 
 
 def _job_lines(job: JobResult, tail: Tail, *, alone: bool) -> Iterator[str]:
-    title = f"{job.name}: {job.kind} on {_count(len(job.hosts), 'host')}" + ", failed" * (not job.ok)
+    title = f"{job.name}: {job.kind} on {count(len(job.hosts), 'host')}" + ", failed" * (not job.ok)
     if job.asked_load is not None:
         yield f"{title}, {offer_in_words(job)}"
         if job.ok and not alone:

@@ -1,0 +1,82 @@
+"""The commands that export and build the hardware, and test a board."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from mrcnic.cli.common import EXIT_FAILED, fail, folder, interrupted, setting
+
+Sizes = Annotated[list[str] | None, setting("Override a size of the profile, as in ports=4.")]
+
+
+def verilog(
+    design: Annotated[Literal["nic", "switch-port", "switch"], typer.Argument(help="What to export.")],
+    out: Annotated[Path, folder("Where the three files go.")],
+    profile: Annotated[str, typer.Option(metavar="NAME", help="ecp5, 100g or 800g.")] = "100g",
+    overrides: Sizes = None,
+) -> None:
+    """Write a design as one Verilog file, with a C header and a page on its ports."""
+    from mrcnic.build.verilog import write_verilog
+
+    for path in write_verilog(design, profile, overrides or (), out):
+        print(path)
+
+
+def build(
+    target: Annotated[
+        Literal["versa-nic", "ecpix5-nic", "colorlight-switch", "xilinx", "asic"],
+        typer.Argument(help="A board, or a technology to measure the NIC in."),
+    ],
+    out: Annotated[Path, folder("Where report.json, the bitstream and the logs go.")],
+    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**31 - 1, help="The placer's seed.")] = 1,
+    program: Annotated[
+        bool, typer.Option("--program", help="Then load the board with openFPGALoader.")
+    ] = False,
+    liberty: Annotated[Path | None, typer.Option(metavar="FILE", help="The cell library, for asic.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For xilinx and asic: ecp5, the default, 100g or 800g.")
+    ] = None,
+    overrides: Sizes = None,
+) -> None:
+    """Build a board's bitstream, or measure the NIC for another technology."""
+    from mrcnic.build.flows import build, program_board
+    from mrcnic.build.request import Request
+    from mrcnic_boards.tools import FlowError
+
+    request = Request(
+        target=target,
+        folder=out,
+        seed=seed,
+        program=program,
+        liberty=liberty,
+        profile=profile,
+        overrides=overrides or (),
+    )
+    with interrupted("Interrupted."):
+        try:
+            report = build(request)
+            print(f"{report.summary()}\nReport: {out / 'report.json'}", flush=True)
+            if program and not report.problems:
+                program_board(request)
+                print("The board is loaded.")
+        except FlowError as error:
+            fail(f"Error: {error}")
+    raise typer.Exit(EXIT_FAILED if report.problems else 0)
+
+
+def selftest(
+    port: Annotated[
+        str, typer.Argument(metavar="SERIAL_PORT", help="That of a board with a NIC's bitstream.")
+    ],
+    baud: Annotated[int, typer.Option(metavar="N", help="The serial link's rate.")] = 115_200,
+    loss: Annotated[float, typer.Option(metavar="SHARE", help="Of frames, in the loopback.")] = 0.01,
+    packets: Annotated[int, typer.Option(metavar="N", min=1, help="How many to check.")] = 1000,
+) -> None:
+    """Test a board by itself, with a transfer through its lossy loopback."""
+    from mrcnic.frontends.selftest import selftest_port
+
+    with interrupted("Interrupted: there is no verdict."):
+        verdict = selftest_port(port, baud=baud, loss=loss, packets=packets)
+    print(verdict.summary())
+    raise typer.Exit(EXIT_FAILED if verdict.problem else 0)
