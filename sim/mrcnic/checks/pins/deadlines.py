@@ -44,7 +44,7 @@ class Deadlines:
         self.retries = 0
         """At most this many have been counted since the QP last had no work."""
         self._began_cycle = 0
-        self._stirred_at = self._moved_at = 0.0
+        self._stirred_at = self._moved_at = self._waits_until = 0.0
         self.last_event: object = None
         self._strikes, self._struck = 0, (0, 0)
 
@@ -60,8 +60,8 @@ class Deadlines:
 
     def move(self, event: Any, wait_ns: float = 0) -> None:
         """The QP has sent, completed or learnt something, and may have been told to wait."""
-        timeline = self.timeline
-        self._moved_at = max(self._moved_at, timeline.free(event.cycle) + wait_ns / timeline.nic.cycle_ns)
+        self._waits_until = max(self._waits_until, event.cycle + wait_ns / self.timeline.nic.cycle_ns)
+        self._moved_at = max(self._moved_at, self.timeline.free(self._waits_until))
         self.last_event, self._strikes = event, 0
 
     def judge(
@@ -85,7 +85,7 @@ class Deadlines:
             raise Breach(Rule.PROGRESS, what, self.last_event)
 
         writes = min(timeline.writes_sent[port] for port in self._qp.ports)
-        if not self._strikes or stuck < 0 or timeline.disturbed_until >= self._struck[0]:
+        if not self._strikes or max(self._waits_until, timeline.disturbed_until) >= self._struck[0]:
             self._strikes, self._struck = 1, (cycle, writes)
         elif cycle - self._struck[0] > allowed and writes - self._struck[1] > round_writes:
             self._strikes, self._struck = self._strikes + 1, (cycle, writes)

@@ -169,16 +169,13 @@ class Memory:
             start += len(part)
 
     def _stray(self, write: MemoryWrite) -> Breach:
-        end = write.address + len(write.data)
-        if not any(
-            region.remote_write
-            and region.bus_address <= write.address <= end <= region.bus_address + region.size
-            for region in self.regions.values()
-        ):
-            refused = [payload.arrival.event for payload in self._homeless if write.data in payload.data]
-            return Breach(
-                Rule.REGION, "no region that a peer may write holds these bytes", *refused[-1:], write
-            )
+        for payload in reversed(self._homeless):
+            if payload.tallies is None and write.data in payload.data:
+                what = "no region admits this packet's key, protection domain and bounds"
+                return Breach(Rule.REGION, what, payload.arrival.event, write)
+        starts = ((write.address - each.bus_address, each) for each in self.regions.values())
+        if not any(each.remote_write and 0 <= start <= each.size - len(write.data) for start, each in starts):
+            return Breach(Rule.REGION, "no region that a peer may write holds these bytes", write)
         earlier = [other for other in self._last_writes if other.address == write.address]
         what = "no packet that is still to be placed has these bytes for this address"
         return Breach(Rule.ONCE, what, *earlier[-1:], write)

@@ -1,9 +1,7 @@
 """Follows one NIC's events, and hands each to the rules of the QP that it concerns."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import chain
+from collections import deque
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any
 
@@ -14,30 +12,11 @@ from .deadlines import Timeline
 from .frames import Arrival, read
 from .memory import Memory
 from .mrc import MRC
+from .qps import Life, Qps
 from .rc import RC
-from .requester import Requester
-from .responder import Responder
-from .transport import Transport
 from .violation import Breach, Rule, Violation
 
 TRANSPORTS = {"mrc": MRC, "rc": RC}
-_FORMER_LIVES = 64
-
-
-@dataclass(eq=False)
-class _Life:
-    """A QP from RTR until its reset."""
-
-    qp: events.ReadyToReceive
-    transport: Transport
-    responder: Responder
-    requester: Requester | None = None
-    timed: bool = True
-    """Otherwise its work may rightly end unseen, or its frames cannot be told from another QP's."""
-
-    @property
-    def peer(self) -> tuple[bytes, int]:
-        return self.qp.peer_address, self.qp.peer_number
 
 
 class Monitor:
@@ -50,11 +29,7 @@ class Monitor:
         self._nic = nic
         self._memory, self._timeline = Memory(nic), Timeline(nic)
         self._settings = events.Settings(0)
-        self._lives: dict[int, _Life] = {}
-        self._by_number: dict[int, _Life] = {}
-        self._by_peer: dict[tuple[bytes, int], list[_Life]] = defaultdict(list)
-        self._former: deque[_Life] = deque(maxlen=_FORMER_LIVES)
-        """Their last frames and completions may still be on their way out."""
+        self._qps = Qps()
         self._early: deque[Arrival] = deque(maxlen=2 * nic.ports * nic.buffer_packets)
         """Packets for no QP. They may still be inside the NIC when it gets one."""
         self._cycle = self._review_cycle = 0
@@ -69,7 +44,7 @@ class Monitor:
             events.RegionAdded: self._memory.add_region,
             events.RegionRemoved: lambda event: self._memory.regions.pop(event.key, None),
             events.ReadyToReceive: self._open,
-            events.QpReset: self._close,
+            events.QpReset: lambda event: self._qps.close(event.qp),
             events.Completion: self._complete,
         }
 
@@ -82,22 +57,19 @@ class Monitor:
 
     def finish(self) -> None:
         """The NIC has come to rest: nothing moves, and no timer runs."""
-        for life in self._lives.values():
+        for life in self._qps.lives.values():
             try:
                 life.responder.review(inf)
-                if life.timed and life.requester and life.requester.has_work and self._settings.enabled:
-                    raise Breach(
-                        Rule.PROGRESS, "the NIC has come to rest", life.requester.deadlines.last_event
-                    )
+                if (requester := life.awaited) and self._settings.enabled:
+                    raise Breach(Rule.PROGRESS, "the NIC has come to rest", requester.deadlines.last_event)
             except Breach as breach:
                 raise self._violation(breach, life) from None
 
-    def _violation(self, breach: Breach, life: _Life | None) -> Violation:
+    def _violation(self, breach: Breach, life: Life | None) -> Violation:
         transports = [life.transport] if life else TRANSPORTS.values()
         clause = "; ".join(transport.clauses[breach.rule] for transport in transports)
-        return Violation(
-            self._nic.name, self._cycle, life.qp.qp if life else None, breach.rule, clause, str(breach)
-        )
+        qp = life.qp.qp if life else None
+        return Violation(self._nic.name, self._cycle, qp, breach.rule, clause, str(breach))
 
     def _set(self, event: events.Settings) -> None:
         if not self._settings.enabled:
@@ -105,28 +77,15 @@ class Monitor:
         self._settings = event
 
     def _open(self, event: events.ReadyToReceive) -> None:
-        self._close(event)
         transport = TRANSPORTS[event.transport]
-        life = _Life(event, transport, transport.responder(event, self._memory, self._timeline))
-        self._lives[event.qp] = self._by_number[event.number] = life
-        namesakes = self._by_peer[life.peer]
-        namesakes.append(life)
-        for each in namesakes:
-            each.timed &= len(namesakes) == 1
+        life = Life(event, transport, transport.responder(event, self._memory, self._timeline))
+        self._qps.open(life)
         for arrival in self._early:
             if arrival.packet.bth.dest_qp == event.number:
                 self._take(life, arrival)
 
-    def _close(self, event: events.QpReset | events.ReadyToReceive) -> None:
-        if life := self._lives.pop(event.qp, None):
-            self._by_number.pop(life.qp.number, None)
-            self._by_peer[life.peer].remove(life)
-            if not self._by_peer[life.peer]:
-                del self._by_peer[life.peer]
-            self._former.appendleft(life)
-
     def _tell_qp(self, event: Any) -> None:
-        if not (life := self._lives.get(event.qp)):
+        if not (life := self._qps.lives.get(event.qp)):
             return
         match event:
             case events.WorkRequest() if life.requester:
@@ -148,14 +107,14 @@ class Monitor:
         if not (packet := read(event.frame, self._settings)):
             if pause := wire.Pause.unpack(event.frame):
                 self._timeline.excuse(event.cycle, max(pause.quanta) * self._settings.quantum_ns)
-        elif life := self._by_number.get(packet.bth.dest_qp):
+        elif life := self._qps.by_number.get(packet.bth.dest_qp):
             self._take(life, Arrival(event, packet, place))
         elif not isinstance(packet.body, wire.EndpointRequest):
             self._early.append(Arrival(event, packet, place))
         elif packet.body.endpoint_op == wire.EndpointOp.PORT_STATUS:
             self._timeline.excuse(event.cycle)
 
-    def _take(self, life: _Life, arrival: Arrival) -> None:
+    def _take(self, life: Life, arrival: Arrival) -> None:
         """A QP listens only to its peer (MRC 6.3.1)."""
         packet = arrival.packet
         if packet.envelope.ip.src != life.qp.peer_address:
@@ -171,7 +130,7 @@ class Monitor:
         opcode, peer = packet.bth.opcode, (packet.envelope.ip.dst, packet.bth.dest_qp)
         self._timeline.writes_sent[event.port] += isinstance(packet.body, wire.Write | wire.RcWrite)
 
-        def judge(life: _Life) -> None:
+        def judge(life: Life) -> None:
             if opcode in life.transport.replies:
                 life.responder.answer(event, packet)
             elif life.requester and opcode in life.transport.requests:
@@ -179,24 +138,21 @@ class Monitor:
             else:
                 raise Breach(Rule.SEGMENT, "the QP has no such packet to send", event)
 
-        self._judge(judge, self._by_peer.get(peer, []), lambda life: life.peer == peer)
+        self._judge(judge, self._qps.sending_to(peer))
 
     def _complete(self, event: events.Completion) -> None:
-        def judge(life: _Life) -> None:
+        def judge(life: Life) -> None:
             if not (side := life.responder if event.receive else life.requester):
                 raise Breach(Rule.ORDER, "the QP is not ready to send", event)
             side.complete(event)
 
         self._memory.writes += 1
-        life = self._lives.get(event.qp)
-        self._judge(judge, [life] if life else [], lambda life: life.qp.qp == event.qp)
+        self._judge(judge, self._qps.known_as(event.qp))
 
-    def _judge(
-        self, judge: Callable[[_Life], None], lives: list[_Life], fits: Callable[[_Life], bool]
-    ) -> None:
-        """An output is sound if it is for any of these QPs, or for a former one that fits."""
+    def _judge(self, judge: Callable[[Life], None], lives: Iterable[Life]) -> None:
+        """An output is sound if it is so for any of these."""
         violation = None
-        for life in chain(lives, filter(fits, self._former)):
+        for life in lives:
             try:
                 return judge(life)
             except Breach as breach:
@@ -217,13 +173,13 @@ class Monitor:
 
     def _review(self) -> None:
         nic = self._nic
-        requesters = [life.requester for life in self._lives.values() if life.requester]
+        requesters = [life.requester for life in self._qps.lives.values() if life.requester]
         slack_cycles = nic.latency_cycles + nic.packet_cycles * sum(each.outstanding for each in requesters)
         round_writes = 4 * (len(requesters) + nic.ports * nic.buffer_packets)
-        for life in self._lives.values():
+        for life in self._qps.lives.values():
             try:
                 life.responder.review(self._cycle)
-                if life.timed and life.requester and life.requester.has_work:
-                    life.requester.review(self._cycle, slack_cycles, round_writes)
+                if requester := life.awaited:
+                    requester.review(self._cycle, slack_cycles, round_writes)
             except Breach as breach:
                 raise self._violation(breach, life) from None

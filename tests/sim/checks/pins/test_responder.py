@@ -85,6 +85,11 @@ def test_a_byte_is_placed_inside_its_region(story, offset):
         story.tell(events.MemoryWrite, 0, BUS + offset, data(1))
 
 
+def test_nothing_else_is_written_outside_the_regions(story):
+    with breaks(Rule.REGION):
+        story.tell(events.MemoryWrite, 0, BUS - 1, bytes(2))
+
+
 @pytest.mark.parametrize(("key", "pd", "remote_write"), [(KEY + 2, 0, True), (7, 1, True), (7, 0, False)])
 def test_a_region_takes_only_its_own_key_domain_and_access(story, key, pd, remote_write):
     story.tell(events.RegionAdded, key, pd, START, SIZE, BUS, remote_write)
