@@ -44,7 +44,7 @@ LAYOUTS = {
         lane: layout({"overrun": 1, "no_buffer": 1, "crowded": 1, "time": 32})
         for lane in ("receive0", "receive1")
     },
-    "registers": layout({"address": 12, "data": 32}),
+    "registers": layout({"address": 30, "data": 32}),
     "inbox": layout({"room": 1}),
     "health": layout({"qp": 2, "ev": 4, "penalty": 4, "bad": 1, "denied": 1, "doubt": 2}),
     "fetcher_state": state(posted=16, listed=1),
