@@ -140,8 +140,8 @@ def long_writes(link, packets):
 
 
 def next_evs(link, packets):
-    """One packet at a time, so that both ports have room for each."""
-    return [link.post(1)[0].ev for _ in range(packets)]
+    """Only the last of them asks for an ACK."""
+    return long_writes(link, packets).each("ev")
 
 
 @pytest.mark.parametrize(
@@ -156,26 +156,36 @@ def next_evs(link, packets):
 )
 def test_recycling_sends_a_packet_down_each_path_that_delivered_one_unmarked(rig, balancer, pmtu, m, reused):
     """Only `cack_psn` tells of packets 0 and 1, and the bitmap of 3 and 5. A copy of a SACK is no news."""
-    link = rig.connect(balancer=balancer, pmtu=pmtu)
+    link = rig.connect(balancer=balancer, pmtu=pmtu, ports=(0,))
     writes = long_writes(link, 8)
     packet_of = dict(writes.each("ev", "n"))
     assert len(packet_of) == 8
     link.receive(*(writes[n] for n in (0, 1, 3, 5)))
     rig.send(*[link.sack(writes[6], m=m)] * (1 if m else 2))
-    again = [packet_of.get(ev) for ev in next_evs(link, 10)]
+    again = [packet_of.get(ev) for ev in next_evs(link, 8)]
     assert sorted(n for n in again if n not in (None, 6)) == [n for n in reused if n != 6]
     assert (6 in again) == (6 in reused)
     assert unwell(link) == {}
 
 
 def test_recycling_keeps_a_marked_path_if_the_packet_before_drew_a_sack_too(rig):
-    link = rig.connect(balancer="recycle", pmtu=1024)
+    link = rig.connect(balancer="recycle", pmtu=1024, ports=(0,))
     writes = long_writes(link, 4)
     link.receive(writes[0])
     rig.send(link.sack(writes[1], m=1), link.sack(writes[2], m=1))
     first, *others = next_evs(link, 4)
     assert first == writes[0].ev
     assert set(others) & set(writes.each("ev")) == {writes[2].ev}
+
+
+def test_recycling_does_not_hold_a_qp_of_lone_packets_to_its_first_paths(rig):
+    link = rig.connect(balancer="recycle", pmtu=1024, ports=(0,))
+    evs = set()
+    for _ in range(5):
+        writes = [long_writes(link, 1)[0] for _ in range(2)]
+        rig.send(*(link.sack(write) for write in writes))
+        evs |= {write.ev for write in writes}
+    assert len(evs) == 2 + 4, "one of each later pair follows the last that was answered"
 
 
 def test_a_port_whose_evs_are_all_denied_is_left(rig):

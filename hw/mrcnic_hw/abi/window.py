@@ -34,7 +34,8 @@ def _largest_bytes(path: Path, own: Any) -> float:
 
 def _first_bytes(path: Path, own: Any) -> int:
     filling = round(path.rate * (_FIRST_WINDOW_RTTS * path.rtt_ns + path.fabric.memory_latency_ns))
-    return min(max(filling + path.sack_bytes, own.min_cwnd_bytes), own.max_cwnd_bytes)
+    unreported = min(path.sack_bytes, round(path.rate * path.rtt_ns / 6))
+    return min(max(filling + unreported, own.min_cwnd_bytes), own.max_cwnd_bytes)
 
 
 class WindowSettings(ControllerSettings):
@@ -66,7 +67,8 @@ class WindowSettings(ControllerSettings):
         bits=16, field="min_cwnd", default=UNIT_BYTES, lowest=1, derive=lambda *_: 16, shown="16")
     initial_cwnd_bytes: int | None = setting(
         "The first window: about enough for one flow to fill its links. None is the largest.",
-        derive=_first_bytes, shown="C x (0.95 R0 + L) + `sack_bytes`, within the largest and smallest")
+        derive=_first_bytes,
+        shown="C x (0.95 R0 + L) + min(`sack_bytes`, C x R0 / 6), within the largest and smallest")
     cwnd_bytes_per_ns: float = setting(
         "Once a round trip R below `base_rtt_ns` is seen, the window is at most this x R plus the headroom.",
         bits=16, step=1 / TICK_NS, field="cwnd_per_tick", default=0,

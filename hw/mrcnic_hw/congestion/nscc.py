@@ -16,7 +16,7 @@ SUM_BITS = 16
 DELAY_FRACTION_BITS = 8
 ALPHA_FRACTION_BITS = 4
 FILTER_SHIFT = 4
-FLOODED_SHIFT = 3
+FLOODED_SHIFT = 6
 
 
 class Nscc(WindowController):
@@ -33,10 +33,6 @@ class Nscc(WindowController):
         **dict.fromkeys(("qa_start", "adjusted", "decreased"), TIMESTAMP_BITS),
     }
 
-    @property
-    def _is_trim(self) -> Value:
-        return self.signal.kind.matches(SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
-
     def start(self, m: Module) -> None:
         m.d.sync += [self.state.adjusted.eq(self.stamp), self.state.decreased.eq(self.stamp)]
 
@@ -49,7 +45,7 @@ class Nscc(WindowController):
             m.d.sync += state.acked.eq(saturate(state.acked + signal.units, SUM_BITS))
         with m.If(signal.kind == SignalKind.LOSS):
             self.shrink(m)
-        with m.Elif(self._is_trim | (signal.kind == SignalKind.SACK) & self.timed):
+        with m.Elif(self.trimmed | (signal.kind == SignalKind.SACK) & self.timed):
             m.next = "COMPARE"
 
     def states(self, m: Module) -> None:
@@ -61,17 +57,20 @@ class Nscc(WindowController):
 
     def _adapt_states(self, m: Module, since_adjusted: Value) -> None:
         state, settings, signal, delay = self.state, self.settings, self.signal, self.queueing
-        filtered, is_trim, packet_bytes = register(RTT_BITS, "filtered"), self._is_trim, settings.packet_bytes
+        filtered, is_trim, packet_bytes = register(RTT_BITS, "filtered"), self.trimmed, settings.packet_bytes
         ignored, interval_over, wanted, starved, flooded = (
             register(1, name) for name in ("ignored", "interval_over", "wanted", "starved", "flooded")
         )
+
+        flooded_cwnd = state.max_cwnd[FLOODED_SHIFT:]
 
         with m.State("COMPARE"):
             gap = state.target - delay
             # An unmarked packet with a long delay met a queue that has since gone, or a slow path.
             unconfirmed = ~signal.marked & gap[-1]
             interval = state.base_rtt + state.target
-            long_wait = delay > state.target + (state.target << 1)
+            long_wait = delay > state.target + (state.target >> 1)
+            cuttable = packet_bytes.any() & (state.cwnd > flooded_cwnd)
             self.multiply(m, settings.alpha, gap[:RTT_BITS])
             m.d.sync += [
                 filtered.eq(Mux(is_trim, settings.base_rtt, Mux(unconfirmed, state.base_rtt >> 2, delay))),
@@ -84,7 +83,7 @@ class Nscc(WindowController):
                     & (state.cwnd > packet_bytes)
                 ),
                 # Where even the headers queue for long, the senders are many times too many.
-                flooded.eq(is_trim & long_wait & (state.achieved == 0) & packet_bytes.any()),
+                flooded.eq(is_trim & long_wait & (state.achieved == 0) & cuttable),
                 state.armed.eq(state.armed | is_trim),
             ]
             m.next = "ADAPT"
@@ -100,8 +99,8 @@ class Nscc(WindowController):
                 m.d.sync += self.window.eq(state.achieved.shift_left(UNIT_LOG))
                 m.d.sync += [state.ignore.eq(signal.inflight_units), state.armed.eq(0)]
 
-            with m.If(flooded & (state.cwnd > packet_bytes >> FLOODED_SHIFT)):
-                m.d.sync += self.window.eq(packet_bytes >> FLOODED_SHIFT)
+            with m.If(flooded):
+                m.d.sync += self.window.eq(flooded_cwnd)
 
             with m.If(flooded | ignored | fires):
                 m.d.sync += [state.increase.eq(0), state.acked.eq(0)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Module, Mux, Signal
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.congestion.controller import register
@@ -17,25 +17,34 @@ Window = Any
 
 
 def shrink_states(m: Module, c: Window) -> None:
-    """By the packet, down to a window of one. Below that by an eighth, once for each flight."""
+    """By the packet, down to a window of one. Below that by a share, once for each flight."""
     signal, small, packet_bytes = c.signal, c.state.cwnd[:SIZE_BITS], c.settings.packet_bytes
+    # A full packet's window would never hold back a QP of small packets, however often it is trimmed.
+    one_packet = Mux(c.trimmed, c.packet_size, packet_bytes)
     with m.State("SHRINK"):
         m.next = "FINISH"
-        with m.If(c.state.cwnd > packet_bytes):
+        with m.If(c.state.cwnd > one_packet):
             c.cut(m, signal.units.shift_left(UNIT_LOG))
             m.next = "KEEP_A_PACKET"
             with m.If((signal.kind != SignalKind.LOSS) & packet_bytes.any()):
                 m.next = "DROP_SLACK"
         with m.Elif(signal.inflight_units.shift_left(UNIT_LOG) < small):
-            c.cut(m, small >> 3)
+            # Short pauses spend the retries quickly, so they grow faster than long ones.
+            m.next = "EIGHTH"
+            with m.If(small > one_packet >> 2):
+                m.next = "QUARTER"
+    for name, shift in (("QUARTER", 2), ("EIGHTH", 3)):
+        with m.State(name):
+            c.cut(m, small >> shift)
+            m.next = "FINISH"
     with m.State("DROP_SLACK"):
         # A window that is not in use would let each trimmed packet be resent at once.
         with m.If(c.window[UNIT_LOG:].as_signed() >= c.units_before):
             m.d.sync += c.window.eq(c.units_before.shift_left(UNIT_LOG))
         m.next = "KEEP_A_PACKET"
     with m.State("KEEP_A_PACKET"):
-        with m.If(below(c.window, packet_bytes)):
-            m.d.sync += c.window.eq(packet_bytes)
+        with m.If(below(c.window, one_packet)):
+            m.d.sync += c.window.eq(one_packet)
         m.next = "FINISH"
 
 
@@ -60,7 +69,7 @@ def follow_states(m: Module, c: Window) -> None:
     with m.State("ADD_SHARE"):
         c.grow(m, share)
         with m.If(giving_up):
-            c.cut(m, share)
+            c.cut(m, share >> 1)
         m.next = "FINISH"
 
 

@@ -45,9 +45,10 @@ class WindowController(Controller):
         """Of `queueing`, from the rule's third state on."""
         self.units_before = register(len(self.signal.inflight_units) + 1, "units_before")
         """What was in flight before the signal."""
+        self.trimmed = self.signal.kind.matches(SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
         self.paced = self.state.cwnd < self.settings.packet_bytes
         self._change, self._cutting = Signal(self.window.shape(), name="change"), Signal(name="cutting")
-        self._size, self._pause = register(SIZE_BITS, "size"), register(PAUSE_BITS, "pause")
+        self.packet_size, self._pause = register(SIZE_BITS, "size"), register(PAUSE_BITS, "pause")
         self._steps: dict[Callable[..., None], None] = {}
         """Those of `pacing` that the rule uses. No other is built."""
 
@@ -94,7 +95,7 @@ class WindowController(Controller):
             self.below_target.eq(self.queueing < self.state.target),
             self.near_zero.eq(self.queueing < self.settings.near_zero),
             self.units_before.eq(self.signal.inflight_units + self.signal.units),
-            self._size.eq(minimum(self.signal.units.shift_left(UNIT_LOG), self.settings.packet_bytes)),
+            self.packet_size.eq(minimum(self.signal.units.shift_left(UNIT_LOG), self.settings.packet_bytes)),
         ]
 
     def _signal_states(self, m: Module) -> None:
@@ -132,7 +133,7 @@ class WindowController(Controller):
         with m.State("FINISH"):
             self.clamp(m)
             m.next = "PACE"
-        pacing.pause_states(m, self, self._size, self._pause)
+        pacing.pause_states(m, self, self.packet_size, self._pause)
 
     def _flow_control_states(self, m: Module, obeyed: Signal) -> None:
         """MRC 7.5.1: a rcv_cwnd_pen of 128 would take all that was acknowledged."""

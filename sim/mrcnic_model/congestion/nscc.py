@@ -10,8 +10,7 @@ _MAX_GAIN_BYTES = (1 << 18) - 1
 _DELAY_FRACTION_BITS = 8
 _FILTER_WEIGHT_BITS = 4
 _ALPHA_FRACTION_BITS = 4
-_FLOOD_TARGETS = 3
-_FLOODED_SHIFT = 3
+_FLOODED_SHIFT = 6
 
 
 class Nscc(WindowController):
@@ -39,12 +38,12 @@ class Nscc(WindowController):
                 self._on_sack(signal)
 
     def _on_trim(self, signal: Signal) -> None:
-        packet_bytes = self.settings.packet_bytes
         self._filter(self.settings.base_rtt)
         self.armed = True
         # Where even the headers queue for long, the senders are many times too many.
-        if self.queueing > _FLOOD_TARGETS * self.target and not self.achieved and packet_bytes:
-            self.cwnd = min(self.cwnd, packet_bytes >> _FLOODED_SHIFT)
+        flooded = self.queueing > self.target + (self.target >> 1) and not self.achieved
+        if flooded and self.settings.packet_bytes and self.cwnd > self.max_cwnd >> _FLOODED_SHIFT:
+            self.cwnd = self.max_cwnd >> _FLOODED_SHIFT
             self.increase = self.acked = 0
         elif not self._quick_adapt(signal, congested=True):
             self.shrink(signal)
@@ -81,7 +80,7 @@ class Nscc(WindowController):
             wanted = self.qa_open and not settings.disable_qa and asked
             starved = self.achieved < self.max_cwnd // UNIT_BYTES >> settings.qa_gate
             if wanted and starved and self.cwnd > settings.packet_bytes:
-                self.cwnd = max(UNIT_BYTES * self.achieved, settings.packet_bytes)
+                self.cwnd = max(UNIT_BYTES * self.achieved, self.one_packet(signal))
                 self.ignore = signal.inflight_units
                 self.armed = False
                 handled = True

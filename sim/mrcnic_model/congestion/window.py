@@ -10,6 +10,7 @@ _PENALTY_FRACTION_BITS = 7
 _MOST_PACED_INCREASE_BYTES = 64
 _LEAST_PACED_INCREASE_BYTES = 4
 _ACKNOWLEDGEMENTS = (SignalKind.SACK, SignalKind.PROBE_ANSWER)
+_TRIMS = (SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
 # A packet trimmed earlier crosses the remaining links faster than any whole one can.
 _SAMPLES = (SignalKind.SACK, SignalKind.LAST_HOP_TRIM, SignalKind.NACK)
 
@@ -36,18 +37,24 @@ class WindowController(Controller):
     def clamp(self) -> None:
         self.cwnd: int = max(self.settings.min_cwnd, min(self.max_cwnd, self.cwnd))
 
+    def one_packet(self, signal: Signal) -> int:
+        """A full packet's window would never hold back a QP of small packets, however often it is trimmed."""
+        full: int = self.settings.packet_bytes
+        return min(UNIT_BYTES * signal.units, full) if signal.kind in _TRIMS else full
+
     def shrink(self, signal: Signal) -> None:
-        """By the packet, down to a window of one. Below that by an eighth, once for each flight."""
+        """By the packet, down to a window of one. Below that by a share, once for each flight."""
         size, inflight = UNIT_BYTES * signal.units, UNIT_BYTES * signal.inflight_units
-        packet_bytes = self.settings.packet_bytes
-        if self.cwnd > packet_bytes:
+        one_packet = self.one_packet(signal)
+        if self.cwnd > one_packet:
             self.cwnd -= size
-            if signal.kind is not SignalKind.LOSS and packet_bytes:
+            if signal.kind is not SignalKind.LOSS and self.settings.packet_bytes:
                 # A window that is not in use would let each trimmed packet be resent at once.
                 self.cwnd = min(self.cwnd, inflight + size)
-            self.cwnd = max(self.cwnd, packet_bytes)
+            self.cwnd = max(self.cwnd, one_packet)
         elif inflight < self.cwnd:
-            self.cwnd -= self.cwnd >> 3
+            # Short pauses spend the retries quickly, so they grow faster than long ones.
+            self.cwnd -= self.cwnd >> (2 if self.cwnd > one_packet >> 2 else 3)
 
     def follow_delay(self, signal: Signal) -> None:
         """A paced QP has few samples. Each moves its window a little towards the others', and by a share."""
@@ -59,7 +66,7 @@ class WindowController(Controller):
         elif self.queueing < self.target >> 1:
             change = self.cwnd >> 1
         else:
-            change = eighth if self.queueing < self.target else -eighth
+            change = eighth if self.queueing < self.target else -(eighth >> 1)
         self.cwnd += change + min(eighth, _MOST_PACED_INCREASE_BYTES) + _LEAST_PACED_INCREASE_BYTES
 
     def _start(self) -> None:

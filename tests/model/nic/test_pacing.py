@@ -57,8 +57,22 @@ def test_a_lost_flight_cuts_a_small_window_only_with_its_last_packet():
     assert after(2000, *flight[:3])[0] == 2000 > after(2000, *flight)[0]
 
 
-def test_a_trim_that_has_itself_queued_for_long_makes_any_window_small():
-    assert after(100_000, signal(TRIM, 10 * TARGET_TICKS))[0] < PACKET / 2
+@pytest.mark.parametrize("max_cwnd", [100_000, 1_000_000])
+def test_a_trim_that_has_itself_queued_for_long_leaves_a_small_share_of_the_largest_window(max_cwnd):
+    gains = profile(packet_bytes=PACKET, min_cwnd=16, max_cwnd=max_cwnd)
+    flight = {"inflight_units": 100_000 // 256}
+    assert after(100_000, signal(TRIM, 2 * TARGET_TICKS, **flight), gains=gains)[0] == max_cwnd // 64
+    assert after(100_000, signal(TRIM, TARGET_TICKS, **flight), gains=gains)[0] > 90_000
+
+
+def test_headers_that_go_on_queueing_go_on_shrinking_the_window():
+    once, twice = (after(100_000, *[signal(TRIM, 10 * TARGET_TICKS)] * count)[0] for count in (1, 2))
+    assert twice < once < PACKET
+
+
+@pytest.mark.parametrize("units", [1, 5, PACKET // 256])
+def test_a_lone_packet_of_any_size_pauses_once_it_has_been_trimmed_twice(units):
+    assert after(100_000, *[signal(TRIM, units=units)] * 2)[1] > 0
 
 
 @pytest.mark.parametrize("cwnd", [16, *SMALL, PACKET, 2 * PACKET])

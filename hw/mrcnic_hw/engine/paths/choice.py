@@ -80,11 +80,17 @@ class Chooser:
                 self._exploring.eq(0),
             ]
             m.next = "READ_FAVOURITE"
-            with m.If(~settings.enabled | (packet.epoch != settings.epoch)):
+            stale = ~settings.enabled | (packet.epoch != settings.epoch)
+            recycles = ~packet.probe & (state.recycle_head != state.recycle_tail)
+            # Otherwise a sparse QP would keep to a few paths, and a busy one to its first shares.
+            renews = packet.ack_request | state.recycle_head.all()
+            with m.If(recycles & ~stale):
+                m.d.sync += state.recycle_head.eq(state.recycle_head + 1)
+            with m.If(stale):
                 m.d.comb += d.count.tx_stale.eq(1)
                 m.next = "IDLE"
-            with m.Elif(~packet.probe & (state.recycle_head != state.recycle_tail)):
-                m.d.sync += [d.ev.eq(d.recycled.read_data), state.recycle_head.eq(state.recycle_head + 1)]
+            with m.Elif(recycles & (doubts | ~renews)):
+                m.d.sync += d.ev.eq(d.recycled.read_data)
             with m.Elif((packet.probe | packet.ack_request) & state.has_proven):
                 m.d.sync += [d.ev.eq(state.proven), state.has_proven.eq(doubts & ~packet.probe)]
             with m.Elif(Mux(packet.probe, state.probes[0], doubts) & (state.remembered != 0)):

@@ -15,6 +15,8 @@ from mrcnic_hw.messages import TIME_BITS, PathNews, SignalKind
 LONGEST_TIMED_EXPONENT = 10
 """After a longer timeout, timestamps may have wrapped and no longer tell a packet's age."""
 PROBES_PER_DOUBLING_LOG = 2
+PACED_DOUBLINGS = 3
+"""The probes of QPs that are too many would themselves fill the link."""
 PROBES_BEFORE_NUDGING_LOG = 3
 
 
@@ -162,5 +164,5 @@ def _probe(m: Module, d: Datapath, room: Value) -> None:
             m.d.sync += [state.probing.eq(1), state.probed_at.eq(d.now)]
     with m.If(~state.probes.all()):
         m.d.sync += state.probes.eq(state.probes + 1)
-    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:])
+    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:] + Mux(d.paced, PACED_DOUBLINGS, 0))
     m.next = "DOUBLE"

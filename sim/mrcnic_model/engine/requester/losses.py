@@ -12,6 +12,8 @@ _SCAN_WORD_PSNS = 32
 _LONGEST_TIMED_EXPONENT = 10
 _MOST_PROBES = 31
 _PROBES_PER_DOUBLING = 4
+_PACED_DOUBLINGS = 3
+"""The probes of QPs that are too many would themselves fill the link."""
 _PROBES_BEFORE_NUDGING = 8
 
 
@@ -91,7 +93,8 @@ class Losses:
                 state.probing, state.probed_at = True, time & STAMP_MASK
             self._counters["probes"] += 1
             self._packets.append(Request(state.row, state.context.epoch, 0, probe_id=0, paced=state.paced))
-        self._steps.back_off(state, time, state.probes // _PROBES_PER_DOUBLING)
+        doublings = state.probes // _PROBES_PER_DOUBLING + _PACED_DOUBLINGS * state.paced
+        self._steps.back_off(state, time, doublings)
         state.probes = min(state.probes + 1, _MOST_PROBES)
 
     def _time_out(self, state: SendState, time: int) -> None:

@@ -67,7 +67,7 @@ async def a_packet_takes_three_cycles_and_each_port_and_ev_has_its_turn(dut, qps
 
 @cocotb.test()
 async def passing_over_an_ev_takes_two_cycles_and_three_to_lower_its_penalty(dut):
-    rig = await Rig.start(dut, seed=2)
+    rig = await Rig.start(dut, seed=2, balancer=Balancer.SKIP)
     await rig.send(2)
     assert rig.evs() == [0, 1]
     assert await rig.tell(PathNews.MARKED, psn(0)) == 5
