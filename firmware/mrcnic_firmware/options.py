@@ -72,7 +72,7 @@ def transport_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, in
     if not rc and not sizes["mrc"]:
         raise ValueError('transport must be "rc", which is all that this NIC is built with, not "mrc"')
     priority = priority_of(fields.setdefault("dscp", RC_DSCP))
-    return {"rc": rc, "own_dscp": own_dscp, "pausable": rc or own_priority, "priority": priority} | fields
+    return {"own_dscp": own_dscp, "pausable": rc or own_priority, "priority": priority} | fields
 
 
 def peer_context(own: QpAttributes, peer: QpAttributes, sizes: dict[str, int]) -> dict[str, int]:

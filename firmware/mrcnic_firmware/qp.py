@@ -58,6 +58,7 @@ class QueuePair:
     ) -> None:
         context = own_context(options, hardware.sizes)
         self._transport = transport_context(options, hardware.sizes)
+        self._is_rc = options.transport == "rc"
         send_entries = ring_entries("send_entries", options.send_entries)
         receive_entries = ring_entries("receive_entries", options.receive_entries)
         self._hardware, self._events, self._options = hardware, events, options
@@ -159,7 +160,7 @@ class QueuePair:
     def tune(self, *, mpr: int | None = None, flow_control: bool | None = None) -> None:
         """Change what the responder advertises. The MPR is at most that of `attributes`."""
         self._must_be("be tuned", State.RTR, State.RTS)
-        if self._transport["rc"]:
+        if self._is_rc:
             raise DriverError(f"QP {self.number} speaks RC, which has nothing to tune")
         if mpr is not None:
             if not self._agreed["dynamic_mpr"]:
@@ -177,7 +178,7 @@ class QueuePair:
     @property
     def immediate_room(self) -> int:
         """How many of those can be WriteIMMs. An MRC peer fails the connection on more than it can keep."""
-        if not self.peer or self._transport["rc"]:
+        if not self.peer or self._is_rc:
             return self.send_room
         return self.peer.immediates - self._sends.immediates
 
@@ -190,7 +191,7 @@ class QueuePair:
         self._must_be("send", State.RTS, State.ERROR)
         self._check_room("send", self._sends, len(writes))
         immediates = sum(write.immediate is not None for write in writes)
-        if immediates and self.peer and not self.peer.immediates and not self._transport["rc"]:
+        if immediates and self.peer and not self.peer.immediates and not self._is_rc:
             raise DriverError(f"the peer of QP {self.number} keeps no immediates; post plain Writes")
         if immediates > self.immediate_room:
             raise QueueFull(
@@ -224,7 +225,7 @@ class QueuePair:
         self._must_exist()
         report = self._hardware.query_qp(self.index)
         report["inflight"] -= report["inflight"] >> 31 << 32
-        if self._transport["rc"]:
+        if self._is_rc:
             report["rate_mbps"] = self._hardware.read("roce_report")["rate"]
         return report | {name: QpState(report[name]) for name in ("send_state", "receive_state")}
 
@@ -265,7 +266,7 @@ class QueuePair:
         if self._hardware.sizes["roce"]:
             port, entropy = self.evs.one_path
             self._hardware.stage(QP_TRANSPORT, port=port, **self._transport)
-            context |= {"entropy": entropy} if self._transport["rc"] else {}
+            context |= {"entropy": entropy} if self._is_rc else {}
         self._hardware.load(Op.SET_QP, self.index, QP_CONTEXT, **context, **sides)
         self._state, self._sending = State.RTS if send_side else State.RTR, send_side
         if send_side:

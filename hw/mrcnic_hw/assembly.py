@@ -43,8 +43,6 @@ class Surroundings:
         self.registers, self.time, self.link_up = registers, time, link_up
         self.usable = link_up & ~registers.links.stalled & ~registers.fabric.denied_ports
         self.stalled = registers.links.stalled
-        self.transport = Signal(range(len(config.transports)), name="named_transport")
-        """The one that `SET_QP` names."""
         self.room = Signal(config.ports, name="room")
         """The port's lane would take a request."""
         self.paused = Signal(data.ArrayLayout(PRIORITIES, config.ports), name="paused")

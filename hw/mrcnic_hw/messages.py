@@ -22,8 +22,11 @@ EV_NUMBER_BITS = 8
 PAUSE_BITS = 15
 
 Command = data.StructLayout(
-    {**subset(NIC_REGISTERS["command"], "op", "index"), **{record.name: record.bits for record in ARGUMENTS}}
+    subset(NIC_REGISTERS["command"], "op", "index")
+    | {record.name: record.bits for record in ARGUMENTS}
+    | {"transport": descriptors.TRANSPORT_BITS}
 )
+"""`transport` is the number of the one that a `SET_QP` names, or else of the one that serves QP `index`."""
 
 
 def argument(command: data.View, record: Record) -> data.View:

@@ -1,6 +1,7 @@
 """How the NIC's top is put together."""
 
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from amaranth.hdl import Fragment, Signal, Value
@@ -9,6 +10,7 @@ from amaranth.lib.wiring import In
 
 from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.nic import Nic
+from mrcnic_model.nic import Nic as ModelNic
 
 NARROW = PROFILES["ecp5"]
 CONFIGS = {
@@ -25,10 +27,10 @@ LEFT_OPEN = {
 }
 
 
-def open_inputs(nic):
+def open_inputs(nic, top):
     """The blocks' members with an input that the top does not drive, but for those that may be left."""
     driven = SignalSet()
-    for statements in Fragment.get(nic, None).statements.values():
+    for statements in top.statements.values():
         driven |= statements._lhs_signals()
     return {
         f"{name.rstrip('0123456789')}.{path[0]}"
@@ -39,6 +41,26 @@ def open_inputs(nic):
     }
 
 
+@cache
+def built(transports):
+    nic = Nic(CONFIGS[transports])
+    return nic, Fragment.get(nic, None)
+
+
 @pytest.mark.parametrize("transports", CONFIGS)
 def test_no_input_of_a_block_is_forgotten(transports):
-    assert open_inputs(Nic(CONFIGS[transports])) == LEFT_OPEN[transports]
+    assert open_inputs(*built(transports)) == LEFT_OPEN[transports]
+
+
+@pytest.mark.parametrize("transports", CONFIGS)
+def test_the_model_has_an_owner_for_each_tap_and_none_of_a_transport_left_out(transports):
+    (nic, _), owners = built(transports), ModelNic(CONFIGS[transports]).owners
+    assert {tap.removesuffix("_state") for tap in nic.taps} - {"registers", "health"} <= set(owners)
+    of_transport = {
+        "mrc": {"requester", "paths", "responder", "endpoint"},
+        "rc": {"rc_sender", "rc_receiver"},
+    }
+    for name, own in of_transport.items():
+        expected = own if name in CONFIGS[transports].transports else set()
+        assert own & set(owners) == own & set(nic.taps) == expected
+    assert any(tap.startswith("merged") for tap in nic.taps) == (transports == "both")

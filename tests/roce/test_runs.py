@@ -72,6 +72,22 @@ def test_data_is_exact_when_receives_run_out(monkeypatch):
     assert results.counters["nic"]["rnr_naks"] > 5
 
 
+@pytest.mark.parametrize("backend", ["model", pytest.param("rtl", marks=pytest.mark.signoff)])
+def test_a_nic_with_rc_alone_carries_data_both_ways_under_loss(backend):
+    flow = 'bytes="100 KB", message_bytes=3001, immediate=true'
+    results = run(
+        *(
+            "fabric={hosts=2, leaves=0, planes=2, link_gbps=1}",
+            "workload={}",
+            'fault=[{at="host0", rate=0.03}]',
+        ),
+        *("nic.profile=ecp5", "nic.config.mrc=0", "nic.config.roce=1", "nic.transport=rc"),
+        f"flow=[{{{flow}}}, {{src=1, dst=0, {flow}}}]",
+        backend=backend,
+    )
+    assert results.totals["retransmits"] > 0
+
+
 def test_both_transports_share_a_link_evenly():
     results = run(*CABLE, 'flow=[{bytes="1 MB"}, {bytes="1 MB", transport="mrc"}]')
     assert results.totals["retransmits"] == 0 and results.slowdown < 1.1
@@ -152,6 +168,8 @@ def test_the_ideal_time_counts_the_frames_of_rc():
     [
         (("nic.cc=dcqcn",), "nic.cc: dcqcn is for RC"),
         (("nic.transport=rc", "nic.config.roce=0"), "nic.config.roce: must be 1"),
+        (("nic.config.mrc=0", "nic.config.roce=1"), "nic.config.mrc: must be 1 for flows of MRC"),
+        (("nic.config.mrc=0",), "nic.config.mrc: must be 1 unless roce is"),
         (("nic.transport=rc", "dcqcn.g=0.3"), "dcqcn.g: must be a power of two"),
         (("nic.transport=rc", "dcqcn.min_gbps=200"), "dcqcn.min_gbps: must not exceed"),
     ],

@@ -64,7 +64,7 @@ class NicConfig:
             if type(value) is not int or value not in _LEGAL[field.name]:
                 raise ValueError(f"{field.name} must be {self.legal(field.name)}, not {value!r}")
         if not self.transports:
-            raise ValueError("a NIC needs a transport: set mrc or roce to 1")
+            raise ValueError("mrc must be 1 unless roce is: a NIC needs a transport")
         if self.lane_bytes < 2 * self.pmtu:
             raise ValueError(f"lane_bytes must hold two packets of pmtu {self.pmtu}, not {self.lane_bytes}")
         if self.passthrough_bytes and len(self.lane_port) > 1:
@@ -86,6 +86,11 @@ class NicConfig:
     @property
     def has_pfc(self) -> bool:
         return bool(self.roce)
+
+    @property
+    def transport_codes(self) -> list[int]:
+        """What `SET_QP` calls each. The last also stands for any that the NIC lacks."""
+        return [TRANSPORTS.index(name) for name in self.transports]
 
     @property
     def data_bytes(self) -> int:

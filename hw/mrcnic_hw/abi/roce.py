@@ -21,7 +21,6 @@ QP_TRANSPORT = Register(
     OPTIONS["rc"] + 0x04,
     Access.WRITE,
     "A second argument of `SET_QP`, beside `qp_context`.",
-    Field("rc", 1, "The QP speaks RoCEv2 RC, not MRC."),
     Field("own_dscp", 1, "Send its writes and probes with `dscp`, as an RC QP always does."),
     Field("pausable", 1, "A pause of `priority` stops its requests."),
     Field("port", 3, "RC: the port of its requests, which must exist."),

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-from amaranth.hdl import Module, ShapeLike, Signal, Value
+from amaranth.hdl import Const, Module, ShapeLike, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import connect
+from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
-from mrcnic_hw.abi.config import TRANSPORTS, NicConfig
+from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.assembly import Assembly, Concern, Surroundings, receive_side
 from mrcnic_hw.engine.dispatch import Dispatch
 from mrcnic_hw.engine.ledger import Ledger
@@ -31,14 +32,12 @@ class Engine(Assembly):
     def __init__(self, config: NicConfig, transports: Sequence[Transport]) -> None:
         super().__init__(config)
         self._transports, self._numbers = transports, range(len(transports))
-        self._named = Signal(self._numbers)
-        """The transport that `SET_QP` names. One alone needs no name."""
-        self._of_qp = Signal(data.ArrayLayout(len(self._named), config.qps), name="transport_of_qp")
-        """That with which each QP was last enabled."""
-        for position, transport in enumerate(transports):
+        self._of_qp = Signal(data.ArrayLayout(self._numbers, config.qps), name="transport_of_qp")
+        """The transport with which each QP was last enabled."""
+        for number, transport in enumerate(transports):
             self.blocks |= transport.blocks
             for name, takes in transport.concerns.items():
-                self.concerns[name] = partial(self._concerns, position, takes)
+                self.concerns[name] = partial(_own, number, takes)
 
         messages = Messages(config)
         self._merges: list[tuple[Merge, list[stream.Interface]]] = []
@@ -64,29 +63,12 @@ class Engine(Assembly):
         self._merges.append((merge, sources))
         return merge.o
 
-    def _concerns(self, position: int, takes: Concern, command: data.View) -> Value:
-        """A `SET_QP` that disables a QP goes to every transport, so that all their tables get filled."""
-        named, own = (
-            decode(key, self._numbers)[position] for key in (self._named, self._serving(command.index))
-        )
-        return (
-            takes(command)
-            & (named | ~_enables(command))
-            & (own | ~command.op.matches(Op.FAIL_QP, Op.QUERY_QP))
-        )
-
     def _serving(self, qp: Value) -> Value:
-        return self._of_qp[qp[: (self.config.qps - 1).bit_length()]] if len(self._named) else self._named
+        return self._of_qp[qp[: exact_log2(self.config.qps)]] if len(self._numbers) > 1 else Const(0)
 
     def join(self, m: Module, around: Surroundings, host: Host, lanes: Sequence[Lane]) -> None:
         registers = around.registers
         m.d.comb += [self.dispatch.fabric.eq(registers.fabric), self.replies.up.eq(around.usable)]
-        m.d.comb += [self.dispatch.transport.eq(self._named), around.transport.eq(self._named)]
-        if self.config.roce:
-            codes = [TRANSPORTS.index(name) for name in self.config.transports]
-            for number, is_named in enumerate(decode(registers.qp_transport.rc, codes)):
-                with m.If(is_named):
-                    m.d.comb += self._named.eq(number)
         for merge, sources in self._merges:
             m.d.comb += [forward(source, sink) for source, sink in zip(sources, merge.i, strict=True)]
         self._join_transports(m, around, host)
@@ -94,13 +76,18 @@ class Engine(Assembly):
         self._join_lanes(m, lanes)
 
     def follow(self, m: Module, command: stream.Interface, registers: wiring.PureInterface) -> None:
-        """Note each QP's transport, and have that of the QP last queried report."""
-        asked = Signal.like(self._named)
-        if len(asked):
-            with m.If(command.valid & _enables(command.p)):
-                m.d.sync += self._serving(command.p.index).eq(self._named)
-            with m.If(command.valid & (command.p.op == Op.QUERY_QP)):
-                m.d.sync += asked.eq(self._serving(command.p.index))
+        """Fill in each command's transport, note each QP's, and have that of the QP last queried report."""
+        about, asked = command.p, Signal(self._numbers)
+        if len(self._numbers) > 1:
+            m.d.comb += about.transport.eq(self._serving(about.index))
+            named = decode(argument(about, QP_CONTEXT).transport, self.config.transport_codes)
+            for number, is_named in enumerate(named):
+                with m.If((about.op == Op.SET_QP) & is_named):
+                    m.d.comb += about.transport.eq(number)
+            with m.If(command.valid & _enables(about)):
+                m.d.sync += self._serving(about.index).eq(about.transport)
+            with m.If(command.valid & (about.op == Op.QUERY_QP)):
+                m.d.sync += asked.eq(about.transport)
         for transport, was_asked in zip(self._transports, decode(asked, self._numbers), strict=True):
             with m.If(was_asked):
                 m.d.comb += transport.report(registers)
@@ -173,3 +160,9 @@ class Engine(Assembly):
 
 def _enables(command: data.View) -> Value:
     return (command.op == Op.SET_QP) & argument(command, QP_CONTEXT).enabled
+
+
+def _own(number: int, takes: Concern, command: data.View) -> Value:
+    """A `SET_QP` that disables a QP goes to every transport, so that all their tables get filled."""
+    for_one = _enables(command) | command.op.matches(Op.FAIL_QP, Op.QUERY_QP)
+    return takes(command) & (~for_one | (command.transport == number))

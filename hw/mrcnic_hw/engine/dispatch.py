@@ -44,15 +44,12 @@ class Dispatch(wiring.Component):
     the same cycle as one, so no row is read while it is written.
 
     Rather than let a lane lose a packet unseen, it drops the one that is held up here, whose QP it knows and
-    can send a NACK to (MRC 7.5.3), if its transport is `nacking`.
-    A write goes as soon as its own lane is brimming. Once nothing has moved
-    for 16 cycles, any packet goes while any lane is.
+    can send a NACK to (MRC 7.5.3), if its transport is `nacking`. A write goes as soon as its own lane is
+    brimming. Once nothing has moved for 16 cycles, any packet goes while any lane is.
 
     Members
     -------
     fabric : In, the register
-    transport : In
-        That of the QP that is set.
     command : In(stream.Signature(Command))
         `SET_QP` and `SET_REGION`. Every QP and region must be set before the first packet.
     packets : In(stream.Signature(ParsedPacket)).array(config.ports)
@@ -77,7 +74,6 @@ class Dispatch(wiring.Component):
         super().__init__(
             {
                 "fabric": In(layout_of(NIC_REGISTERS["fabric"])),
-                "transport": In(range(len(nacking))),
                 "command": In(stream.Signature(Command)),
                 "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
                 "brimming": In(config.ports),
@@ -120,7 +116,7 @@ class Dispatch(wiring.Component):
             check.command.payload.eq(command.payload),
             identities.write_address.eq(command.p.index),
             *copy_fields(identities.write_data, argument(command.p, QP_CONTEXT)),
-            identities.write_data.transport.eq(self.transport),
+            identities.write_data.transport.eq(command.p.transport),
         ]
         with m.If(command.valid & command.ready):
             m.d.comb += [

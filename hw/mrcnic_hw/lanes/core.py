@@ -46,7 +46,7 @@ class Lane(Assembly):
         for block in (transmit, receive, *self._links):
             m.d.comb += [getattr(block, name).eq(getattr(around.registers, name)) for name in block.registers]
             m.d.comb += block.time.eq(around.time)
-        m.d.comb += transmit.transport.eq(around.transport)
+        m.d.comb += transmit.transport.eq(transmit.command.p.transport)
         if self.config.vlan:
             m.d.comb += edge.vlan.eq(around.registers.vlan)
         m.d.comb += transmit.qp_class.eq(0)

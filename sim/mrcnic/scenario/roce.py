@@ -19,6 +19,10 @@ def with_roce(
     has_rc = any(flow.transport == "rc" for flow in flows)
     if scenario.nic.cc == "dcqcn" and not has_rc:
         raise BadKeyError("nic.cc", "dcqcn is for RC, which no flow uses; set nic.transport to rc")
+    if not config.mrc and any(flow.transport == "mrc" for flow in flows):
+        raise BadKeyError(
+            "nic.config.mrc", "must be 1 for flows of MRC; raise it, or set nic.transport to rc"
+        )
     if not (has_rc or len(classes) > 1):
         return config
     if scenario.nic.config.roce == 0:  # type: ignore[attr-defined]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
-from mrcnic_hw.abi.config import TRANSPORTS, NicConfig
+from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_model.lib.memory import Access
@@ -76,7 +76,7 @@ class Shared:
         self.algorithm: Any = None
         self.transports: Sequence[Ends] = ()
         """By number."""
-        self._numbers = {TRANSPORTS.index(name): number for number, name in enumerate(config.transports)}
+        self._numbers = {code: number for number, code in enumerate(config.transport_codes)}
         self.serving: list[Ends] = []
         """For each QP, the transport with which it was last enabled."""
         self.regions = RegionTable(config.regions)
@@ -107,7 +107,7 @@ class Shared:
 
     def transport_of(self, context: Fields) -> int:
         """The number of a QP's transport. The last also stands for any that the NIC lacks."""
-        return self._numbers.get(context.rc, len(self._numbers) - 1)
+        return self._numbers.get(context.transport, len(self._numbers) - 1)
 
     def is_paused(self, context: Fields, port: int) -> bool:
         """Whether that QP's requests must wait on that port."""

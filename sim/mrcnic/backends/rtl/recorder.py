@@ -19,7 +19,7 @@ _TAPS = {
     "health": ("qp", "ev", "penalty", "bad"),
     "dcqcn_state": ("row", "state.rate"),
 }
-"""A switch has none of them, and a NIC has the last only with `roce`."""
+"""A switch has none of them, and a NIC those of its transports."""
 
 
 class _Options(ctypes.Structure):
@@ -34,10 +34,14 @@ class _Options(ctypes.Structure):
 def add_recorder(fabric: Fabric, node: int, pinout: Pinout, cells: int, period_ns: float) -> None:
     """Call it once the node has its links."""
     options = _Options(cells, period_ns, FIRST_INTERVAL_NS, TICK_NS)
-    taps = [(pinout.taps[name], names) for name, names in _TAPS.items() if name in pinout.taps]
-    pins = [str(pin).encode() for tap, _ in taps for pin in (tap.valid, *tap.payload)]
-    fields = [tuple(tap.layout[name][:2]) for tap, names in taps for name in names]
-    options.pins[: len(pins)], options.fields[: len(fields)] = pins, fields
+    first = 0
+    for number, (name, fields) in enumerate(_TAPS.items()):
+        if tap := pinout.taps.get(name):
+            options.pins[2 * number : 2 * number + 2] = [
+                str(pin).encode() for pin in (tap.valid, *tap.payload)
+            ]
+            options.fields[first : first + len(fields)] = [tuple(tap.layout[field][:2]) for field in fields]
+        first += len(fields)
     fabric.add_recorder(node, ctypes.byref(options))
 
 

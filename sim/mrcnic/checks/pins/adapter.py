@@ -190,18 +190,23 @@ class Adapter:
             self._open_send_side(cycle, qp, context)
         self._tell_overflows(cycle, qp)
 
+    def _transport(self, context: dict[str, int]) -> str:
+        built = dict(zip(self._config.transport_codes, self._config.transports, strict=True))
+        return built.get(context["transport"], self._config.transports[-1])
+
     def _open_receive_side(self, cycle: int, qp: int, context: dict[str, int]) -> None:
         ring = self._receives[qp] = _Ring(context["receive_cq"] % self._config.cqs, context["receive_rqmsn"])
+        transport = self._transport(context)
         ready = events.ReadyToReceive(
             cycle,
             qp,
-            transport="rc" if context["rc"] else "mrc",
+            transport=transport,
             number=context["local_qpn"],
             peer_number=context["remote_qpn"],
             peer_address=context["remote_ip"].to_bytes(16)[0 if context["ipv6"] else -4 :],
             pd=context["pd"],
             psn=context["receive_psn"],
-            msn=1 if context["rc"] else context["receive_msn"],
+            msn=1 if transport == "rc" else context["receive_msn"],
             rqmsn=ring.first,
             mpr=MPR_UNIT * context["receive_mpr"],
         )
@@ -212,7 +217,7 @@ class Adapter:
         cq, ports = context["send_cq"] % self._config.cqs, range(self._config.ports)
         ring = self._sends[qp] = _Ring(cq, context["send_msn"], context["sq_address"], 1 << context["sq_log"])
         self._fetching[ring.next_address] = qp
-        mask = 1 << context["port"] if context["rc"] else context["ports"]
+        mask = 1 << context["port"] if self._transport(context) == "rc" else context["ports"]
         ready = events.ReadyToSend(
             cycle,
             qp,

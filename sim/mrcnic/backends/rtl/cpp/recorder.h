@@ -72,8 +72,8 @@ struct TapField {
 struct RecorderOptions {
     int32_t cells;
     double period_ns, first_interval_ns, tick_ns;
-    const char *window_valid, *window_data, *health_valid, *health_data;  // Null for a switch.
-    const char *limit_valid, *limit_data;                                 // Null without `roce`.
+    const char *window_valid, *window_data, *health_valid, *health_data;  // Null for a tap that is not built.
+    const char *limit_valid, *limit_data;
     TapField window_qp, cwnd, health_qp, ev, penalty, bad, limit_qp, rate;
 };
 
@@ -81,21 +81,20 @@ struct RecorderOptions {
 class Recorder {
 public:
     Recorder(const RecorderOptions& options, const Model& model, const Cycle& origin)
-        : options_(options), origin_(origin), is_host_(options.window_valid) {
-        if (!is_host_) return;
-        window_ = {model.pin(options.window_valid), model.pin(options.window_data)};
-        health_ = {model.pin(options.health_valid), model.pin(options.health_data)};
+        : options_(options), origin_(origin), is_host_(options.window_valid || options.limit_valid) {
+        if (options.window_valid) window_ = Tap{model.pin(options.window_valid), model.pin(options.window_data)};
+        if (options.health_valid) health_ = Tap{model.pin(options.health_valid), model.pin(options.health_data)};
         if (options.limit_valid) limit_ = Tap{model.pin(options.limit_valid), model.pin(options.limit_data)};
     }
 
     void observe(Cycle cycle) {
-        if (!is_host_) return;
-        if (window_.valid.high())
-            set(Measure::CWND_BYTES, window_[options_.window_qp], 0, cycle, window_[options_.cwnd]);
-        if (health_.valid.high()) {
-            uint32_t qp = health_[options_.health_qp], ev = health_[options_.ev], bad = health_[options_.bad];
+        if (window_ && window_->valid.high())
+            set(Measure::CWND_BYTES, (*window_)[options_.window_qp], 0, cycle, (*window_)[options_.cwnd]);
+        if (health_ && health_->valid.high()) {
+            const Tap& health = *health_;
+            uint32_t qp = health[options_.health_qp], ev = health[options_.ev], bad = health[options_.bad];
             set(Measure::EVS_BAD, qp, ev, cycle, bad);
-            set(Measure::EVS_SKIPPED, qp, ev, cycle, !bad && health_[options_.penalty]);
+            set(Measure::EVS_SKIPPED, qp, ev, cycle, !bad && health[options_.penalty]);
         }
         if (limit_ && limit_->valid.high()) {
             uint32_t qp = (*limit_)[options_.limit_qp], rate = (*limit_)[options_.rate];
@@ -275,8 +274,7 @@ private:
     const RecorderOptions options_;
     const Cycle& origin_;
     const bool is_host_;
-    Tap window_{}, health_{};
-    std::optional<Tap> limit_;
+    std::optional<Tap> window_, health_, limit_;
     std::map<std::pair<Measure, uint32_t>, Track> tracks_;
     std::string packed_;
     std::map<std::array<uint32_t, 3>, uint32_t> levels_;
