@@ -148,8 +148,8 @@ class Watch(NicChecker):
         if opcode in (Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM) and not (headers[12] or headers[13]):
             self._bins["wrap", "RQMSN and receive ring"] += 1
 
-    def _write_register(self, unpack, cycle, value):
-        super()._write_register(unpack, cycle, value)
+    def _write_register(self, unpack, value):
+        super()._write_register(unpack, value)
         write = unpack(value)
         self._argument[write["address"]] = write["data"]
         if write["address"] == _COMMAND.offset:
@@ -163,8 +163,8 @@ class Watch(NicChecker):
                 size_bytes = CQE.size_bytes << cq["size_log"]
                 self.rings[command["index"]] = range(cq["address"], cq["address"] + size_bytes)
 
-    def _compare_health(self, unpack, cycle, value):
-        super()._compare_health(unpack, cycle, value)
+    def _compare_health(self, unpack, value):
+        super()._compare_health(unpack, value)
         shown = unpack(value)
         state = ev_state(**shown)
         states = self._ev_states.setdefault(shown["qp"], {})

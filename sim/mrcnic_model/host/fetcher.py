@@ -34,34 +34,33 @@ class Fetcher(Owner):
         self._turns = shared.queues["fetcher", "turn"]
         self._to_regions = shared.queues["send_regions", "wqe"]
 
-    def on_command(self, command: Command, _: Sampled) -> FetchState:
+    def on_command(self, command: Command, _: Sampled) -> None:
         if command.op is Op.SET_QP:
-            return self._qps.load(command.index, command.argument)
-        state = self._qps[command.index]
-        self._shared.report["fetching"] = state.listed or state.posted != state.freed
-        return state
+            self._qps.load(command.index, command.argument)
+        else:
+            state = self._qps[command.index]
+            self._shared.report["fetching"] = state.listed or state.posted != state.freed
 
-    def on_doorbell(self, message: tuple[int, int], _: Sampled) -> FetchState:
+    def on_doorbell(self, message: tuple[int, int], _: Sampled) -> None:
         qp, posted = message
         state = self._qps[qp]
         if state.context.enabled:
             state.posted = posted
-        return self._fetch(state)
+        self._fetch(state)
 
-    def on_freed(self, message: tuple[int, int], _: Sampled) -> FetchState:
+    def on_freed(self, message: tuple[int, int], _: Sampled) -> None:
         qp, freed = message
         state = self._qps[qp]
         state.freed = freed
         if not state.listed:
             self._list(state)
-        return state
 
-    def on_turn(self, qp: int, _: Sampled) -> FetchState:
+    def on_turn(self, qp: int, _: Sampled) -> None:
         state = self._qps[qp]
         state.listed = False
-        return self._fetch(state)
+        self._fetch(state)
 
-    def _fetch(self, state: FetchState) -> FetchState:
+    def _fetch(self, state: FetchState) -> None:
         context, first = state.context, state.requested
         places = self._config.wqes - (first - state.freed & MSN_MASK)
         count = min(state.posted - first & MSN_MASK, BURST_WQES - first % BURST_WQES)
@@ -71,7 +70,6 @@ class Fetcher(Owner):
             read.then = partial(self._pass_on, first, context.pd)
             state.requested = first + count & MSN_MASK
             self._list(state)
-        return state
 
     def _list(self, state: FetchState) -> None:
         state.listed = True

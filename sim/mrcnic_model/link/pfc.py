@@ -13,7 +13,7 @@ class PauseIn(Owner):
     """Keeps `shared.paused` for its port. It is its own one row of state."""
 
     KIND = "pause_in"
-    row, context = 0, None
+    row = 0
 
     def __init__(self, shared: Shared, port: int) -> None:
         super().__init__(shared, port)

@@ -13,8 +13,8 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.export import Pinout
 
-RING_MASTER = 0xFFFF
-_HEADER = struct.Struct("<qB?HIQ")
+_HEADER = struct.Struct("<qB?hIQ")
+"""The index is signed, so that `RING_MASTER` reads as `RING_BUS`."""
 
 
 class Kind(IntEnum):
@@ -48,20 +48,11 @@ def checker_for(name: str, config: NicConfig | SwitchConfig, pinout: Pinout) -> 
 
 
 def feed(checker: Any, see: Callable[[Any], object], tap_names: list[str], trace: bytes) -> None:
-    """To the lock step's checker, and what the pins show to the monitor's `see` too.
-
-    A packet makes twenty records, so this loop reads them itself and looks nothing up twice.
-    """
-    read_header, header_bytes, number_in = _HEADER.unpack_from, _HEADER.size, int.from_bytes
+    """To the lock step's checker, and what the pins show to the monitor's `see` too."""
     tap, frame_in, frame_out, read, write, _, _, register, answer, _ = map(int, Kind)
-    end, size = 0, len(trace)
-    while end < size:
-        cycle, kind, error, index, length, address = read_header(trace, end)
-        start = end + header_bytes
-        end = start + length
-        contents = trace[start:end]
+    for cycle, kind, error, index, address, contents in records(trace):
         if kind == tap:
-            checker.tap(cycle, tap_names[index], number_in(contents, "little"))
+            checker.tap(cycle, tap_names[index], int.from_bytes(contents, "little"))
         elif kind == frame_in:
             checker.frame_in(cycle, index, contents)
             see(events.FrameIn(cycle, index, contents))
@@ -70,9 +61,9 @@ def feed(checker: Any, see: Callable[[Any], object], tap_names: list[str], trace
             see(events.FrameOut(cycle, index, contents))
         elif kind in (read, write):
             access = checker.memory_read if kind == read else checker.memory_write
-            access(cycle, None if index == RING_MASTER else index, address, contents, error)
+            access(cycle, None if index == RING_BUS else index, address, contents, error)
             event = events.MemoryRead if kind == read else events.MemoryWrite
-            see(event(cycle, RING_BUS if index == RING_MASTER else index, address, contents, error))
+            see(event(cycle, index, address, contents, error))
         elif kind == register:
             see(RegisterWrite(cycle, *divmod(address, 1 << 32)))
         else:

@@ -11,16 +11,12 @@ from mrcnic_model.mismatch import Mismatch
 from mrcnic_model.nic import Nic
 from mrcnic_model.wire import first_difference
 
-from .nic_memory import ExpectedBursts, WrongBurst
-from .nic_states import ExpectedStates, ev_state
+from .nic_memory import ExpectedBursts
+from .nic_states import STATE, ev_state, expected_states
 from .taps import TapLayout, TapLayouts, unpacker
 
-_STATE = "_state"
-_CONTROLLERS = ("cc_", "congestion", "dcqcn")
 _WITHOUT_MESSAGE = ("timer", "carrier", "start", "stall")
 _SAMPLED = frozenset(field.name for field in fields(Sampled))
-
-TapHandler = Callable[[int, int], None]
 
 
 class NicChecker:
@@ -37,22 +33,19 @@ class NicChecker:
         """Inputs given to the model's owners and registers."""
         self._model = Nic(config)
         self._cycle = 0
-        self._states = {
-            tap.removesuffix(_STATE): ExpectedStates(layout, whole=tap.startswith(_CONTROLLERS))
-            for tap, layout in tap_layouts.items()
-            if tap.endswith(_STATE)
-        }
+        self._states = expected_states(tap_layouts)
         self._healths: deque[tuple[int, int, str]] = deque()
         self._lane_ports, self._beat_bytes = config.lane_ports, config.data_bytes
         masters = (None, *range(len(config.lanes)))
         buses = {master: "ring" if master is None else f"lane{master}" for master in masters}
-        self._reads = {master: ExpectedBursts(f"{bus} read", config) for master, bus in buses.items()}
-        self._writes = {master: ExpectedBursts(f"{bus} write", config) for master, bus in buses.items()}
+        bursts = partial(ExpectedBursts, config=config, mismatch=self.mismatch)
+        self._reads = {master: bursts(f"{bus} read") for master, bus in buses.items()}
+        self._writes = {master: bursts(f"{bus} write") for master, bus in buses.items()}
         self._handlers = {tap: self._handler(tap, layout) for tap, layout in tap_layouts.items()}
 
     def tap(self, cycle: int, name: str, value: int) -> None:
         self._cycle = cycle
-        self._handlers[name](cycle, value)
+        self._handlers[name](value)
 
     def frame_in(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its first beat."""
@@ -64,14 +57,14 @@ class NicChecker:
         self._cycle = cycle
         frames = self._model.outlets[port].frames
         if not frames:
-            raise Mismatch(self.name, cycle, f"frame on port {port}", bytes(frame), None)
+            raise self.mismatch(f"frame on port {port}", bytes(frame), None)
         qp, expected, cut = frames.popleft()
         if cut:
             beats = max(len(frame) // self._beat_bytes, 1) * self._beat_bytes
             expected = expected[:beats] + frame[-1:]
         if frame != expected:
             field, rtl, model = first_difference(bytes(frame), expected)
-            raise Mismatch(self.name, cycle, f"{field} of the frame on port {port}", rtl, model, qp)
+            raise self.mismatch(f"{field} of the frame on port {port}", rtl, model, qp)
 
     def pass_in(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame from the host on the pass-through port, by its last beat."""
@@ -84,21 +77,23 @@ class NicChecker:
         frames = self._model.pass_outs[port].frames
         expected = frames.popleft() if frames else None
         if frame != expected:
-            raise Mismatch(self.name, cycle, f"frame passed through from port {port}", bytes(frame), expected)
+            raise self.mismatch(f"frame passed through from port {port}", bytes(frame), expected)
 
     def memory_read(self, cycle: int, master: int | None, address: int, data: bytes, error: bool) -> None:
         """A whole burst of full beats, as the first is offered."""
-        self._burst(cycle, self._reads[master].read, address, data, error)
+        self._sort_accesses(cycle)
+        self._reads[master].read(address, bytes(data), error)
 
     def memory_write(self, cycle: int, master: int | None, address: int, data: bytes, error: bool) -> None:
         """The strobed bytes of one burst, as its response is offered."""
-        self._burst(cycle, self._writes[master].write, address, data, error)
+        self._sort_accesses(cycle)
+        self._writes[master].write(address, bytes(data), error)
 
     def finish(self) -> None:
         """The RTL has come to rest, so the model must have nothing left to do or to see."""
-        self._sort_accesses()
+        self._sort_accesses(self._cycle)
         awaited: dict[str, Sized] = {
-            **{owner + _STATE: states.rows for owner, states in self._states.items()},
+            **{owner + STATE: states.rows for owner, states in self._states.items()},
             **{bus.name: bus.accesses for bus in (*self._reads.values(), *self._writes.values())},
             **{f"frame from {lane.name}": lane.frames for lane in self._model.transmitters},
             **{f"frame from {port.name}": port.owed for port in self._model.outlets},
@@ -106,28 +101,22 @@ class NicChecker:
         }
         pending = [f"{len(queue)} x {what}" for what, queue in awaited.items() if queue]
         if pending := pending + self._model.pending():
-            raise Mismatch(self.name, self._cycle, "work left at the end", None, ", ".join(pending))
+            raise self.mismatch("work left at the end", None, ", ".join(pending))
 
-    def _burst(
-        self, cycle: int, match: Callable[[int, bytes, bool], None], address: int, data: bytes, error: bool
-    ) -> None:
-        self._cycle = cycle
-        self._sort_accesses()
-        try:
-            match(address, bytes(data), error)
-        except WrongBurst as wrong:
-            raise Mismatch(self.name, cycle, *wrong.args) from None
+    def mismatch(self, field: str, rtl: object, model: object, qp: int | None = None) -> Mismatch:
+        return Mismatch(self.name, self._cycle, field, rtl, model, qp)
 
-    def _sort_accesses(self) -> None:
-        accesses = self._model.accesses
+    def _sort_accesses(self, cycle: int) -> None:
+        self._cycle, accesses = cycle, self._model.accesses
         while accesses:
             access = accesses.popleft()
             master = None if access.master is None else access.master // self._lane_ports
             (self._reads if access.data is None else self._writes)[master].accesses.append(access)
 
-    def _handler(self, tap: str, layout: TapLayout) -> TapHandler:
-        if tap.endswith(_STATE):
-            return partial(self._compare_state, tap.removesuffix(_STATE))
+    def _handler(self, tap: str, layout: TapLayout) -> Callable[[int], None]:
+        if tap.endswith(STATE):
+            owner = tap.removesuffix(STATE)
+            return partial(self._compare_state, owner) if owner in self._states else lambda _: None
         if tap == "registers":
             return partial(self._write_register, unpacker(layout))
         if tap == "health":
@@ -136,58 +125,55 @@ class NicChecker:
             raise ValueError(f"the RTL has a tap named {tap}, and the model no such owner")
         return self._stepper(tap, layout)
 
-    def _stepper(self, name: str, layout: TapLayout) -> TapHandler:
+    def _stepper(self, name: str, layout: TapLayout) -> Callable[[int], None]:
         """What to do when the RTL reports that this owner took an input."""
         owner, states = self._model.owners[name], self._states.get(name)
         written = getattr(owner, "written", None) if name == "paths" else None
-        sources = dict(enumerate(owner.sources))
-        source_offset, source_bits, _ = layout.get("source", (0, 0, False))
-        source_mask = (1 << source_bits) - 1
-        sample = unpacker({field: place for field, place in layout.items() if field in _SAMPLED})
-        unpack = unpacker(layout)
+        sources, unpack = dict(enumerate(owner.sources)), unpacker(layout)
 
         @lru_cache(maxsize=64)  # An owner reports the same few records until the time moves on.
-        def decode(value: int) -> tuple[str, Sampled]:
-            number = value >> source_offset & source_mask
-            return sources.get(number, f"source {number}"), Sampled(**sample(value))
+        def decode(value: int) -> tuple[str, int | None, Sampled]:
+            shown = unpack(value)
+            source = sources.get(shown.get("source", 0)) or f"source {shown['source']}"
+            return (
+                source,
+                shown.get("qp"),
+                Sampled(**{field: shown[field] for field in _SAMPLED & set(shown)}),
+            )
 
-        def step(cycle: int, value: int) -> None:
+        def step(value: int) -> None:
             self.events += 1
-            source, sampled = decode(value)
+            source, qp, sampled = decode(value)
             if source in _WITHOUT_MESSAGE:
-                owner.inputs[source][0].append(unpack(value).get("qp"))
+                owner.inputs[source][0].append(qp)
             try:
                 state = owner.step(source, sampled)
-                if states and state:
-                    states.expect(state)
             except NotPending as reason:
-                raise Mismatch(
-                    self.name, cycle, f"the {source} input of {name}", "taken", str(reason)
-                ) from None
+                raise self.mismatch(f"the {source} input of {name}", "taken", str(reason)) from None
+            if states and state:
+                states.expect(state)
             while written:
                 qp, ev, health = written.popleft()
                 self._healths.append((qp, ev, ev_state(**health._asdict())))
 
         return step
 
-    def _write_register(self, unpack: Callable[[int], dict[str, int]], _: int, value: int) -> None:
+    def _write_register(self, unpack: Callable[[int], dict[str, int]], value: int) -> None:
         self.events += 1
         write = unpack(value)
         self._model.write_register(write["address"], write["data"])
 
-    def _compare_state(self, owner: str, cycle: int, value: int) -> None:
+    def _compare_state(self, owner: str, value: int) -> None:
         states = self._states[owner]
         if not states.rows:
-            raise Mismatch(self.name, cycle, owner + _STATE, "shown", None)
+            raise self.mismatch(owner + STATE, "shown", None)
         if difference := states.difference(value):
             row, field, rtl, model = difference
-            field = f"{owner}.{field}"
-            if owner == "completions":
-                raise Mismatch(self.name, cycle, f"{field} of CQ {row}", rtl, model)
-            raise Mismatch(self.name, cycle, field, rtl, model, row)
+            of_cq, qp = (f" of CQ {row}", None) if owner == "completions" else ("", row)
+            raise self.mismatch(f"{owner}.{field}{of_cq}", rtl, model, qp)
 
-    def _compare_health(self, unpack: Callable[[int], dict[str, int]], cycle: int, value: int) -> None:
+    def _compare_health(self, unpack: Callable[[int], dict[str, int]], value: int) -> None:
         shown = unpack(value)
         rtl, model = (shown["qp"], shown["ev"], ev_state(**shown)), self._healths and self._healths.popleft()
         if rtl != model:
-            raise Mismatch(self.name, cycle, "the QP, number and state of an EV", rtl, model or None, rtl[0])
+            raise self.mismatch("the QP, number and state of an EV", rtl, model or None, rtl[0])

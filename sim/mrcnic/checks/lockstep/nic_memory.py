@@ -1,20 +1,17 @@
 """Matches the bursts on one memory bus, in one direction, with the model's accesses."""
 
 from collections import deque
+from collections.abc import Callable
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_model.lib.memory import Access
 
 
-class WrongBurst(Exception):
-    """The arguments are the field, the RTL's value, the model's value and the QP."""
-
-
 class ExpectedBursts:
     """Accesses are served in order. Each may be cut into any bursts, but a burst serves only one."""
 
-    def __init__(self, name: str, config: NicConfig) -> None:
-        self.name = name
+    def __init__(self, name: str, config: NicConfig, mismatch: Callable[..., Exception]) -> None:
+        self.name, self._mismatch = name, mismatch
         self.accesses: deque[Access] = deque()
         self._beat_bytes = config.data_bytes
         self._bus_bytes = 1 << config.address_bits
@@ -48,12 +45,12 @@ class ExpectedBursts:
     def _next(self, address: int) -> tuple[Access, int, int]:
         """The access being served, and the address and the number of the bytes that it still wants."""
         if not self.accesses:
-            raise WrongBurst(f"{self.name} address", address, None, None)
+            raise self._mismatch(f"{self.name} address", address, None)
         access, served = self.accesses[0], len(self._served)
         return access, (access.address + served) % self._bus_bytes, access.length - served
 
-    def _wrong(self, field: str, rtl: object, model: object, access: Access) -> WrongBurst:
-        return WrongBurst(f"{self.name} {field}", rtl, model, access.qp)
+    def _wrong(self, field: str, rtl: object, model: object, access: Access) -> Exception:
+        return self._mismatch(f"{self.name} {field}", rtl, model, access.qp)
 
     def _serve(self, access: Access, data: bytes, error: bool) -> None:
         self._served += data

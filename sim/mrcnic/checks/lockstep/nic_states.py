@@ -5,8 +5,10 @@ from collections.abc import Callable
 from operator import attrgetter, lshift
 from typing import Any
 
-from .taps import TapLayout, unpacker
+from .taps import TapLayout, TapLayouts, unpacker
 
+STATE = "_state"
+_CONTROLLERS = ("cc_", "congestion", "dcqcn")
 PROTOCOL_STATE = frozenset(
     (
         # A requester's (MRC table 7-4, 7.4.2 and 8.3).
@@ -61,3 +63,13 @@ class ExpectedStates:
         self._mask = sum((1 << width) - 1 << offset for offset, width, _ in fields.values())
         self._signs = sum((signed << width) >> 1 << offset for offset, width, signed in fields.values())
         return attrgetter("row", *fields)
+
+
+def expected_states(taps: TapLayouts) -> dict[str, ExpectedStates]:
+    """By owner, for those that show anything to compare."""
+    return {
+        tap.removesuffix(STATE): ExpectedStates(layout, whole=tap.startswith(_CONTROLLERS))
+        for tap, layout in taps.items()
+        if tap.endswith(STATE)
+        and (tap.startswith(_CONTROLLERS) or any(f"state.{name}" in layout for name in PROTOCOL_STATE))
+    }

@@ -13,8 +13,4 @@ def unpacker(layout: TapLayout) -> Callable[[int], dict[str, int]]:
         (name, offset, (1 << width) - 1, 1 << width - 1 if signed else 0)
         for name, (offset, width, signed) in layout.items()
     ]
-    if any(sign for *_, sign in cuts):
-        return lambda value: {
-            name: (value >> offset & mask ^ sign) - sign for name, offset, mask, sign in cuts
-        }
-    return lambda value: {name: value >> offset & mask for name, offset, mask, _ in cuts}
+    return lambda value: {name: (value >> offset & mask ^ sign) - sign for name, offset, mask, sign in cuts}

@@ -47,7 +47,6 @@ LAYOUTS = {
     "registers": layout({"address": 30, "data": 32}),
     "inbox": layout({"room": 1}),
     "health": layout({"qp": 2, "ev": 4, "penalty": 4, "bad": 1, "denied": 1, "doubt": 2}),
-    "fetcher_state": state(posted=16, listed=1),
     "requester_state": state(next_psn=24, inflight=-26, listed=1, mpr=6),
     "congestion_state": state(cwnd=24, fast=1),
     "paths_state": state(lfsr=16, peer_ports=2),
@@ -258,7 +257,8 @@ def test_an_implementation_may_keep_whatever_else_it_likes():
         (*call[:2], call[2] ^ private) if call[:2] == ("tap", "requester_state") else call
         for call in traced_run().nic.trace
     ]
-    assert check(trace, LAYOUTS | {"requester_state": wider}).events
+    trace.insert(0, ("tap", "fetcher_state", 1))
+    assert check(trace, LAYOUTS | {"requester_state": wider, "fetcher_state": state(listed=1)}).events
 
 
 @pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
