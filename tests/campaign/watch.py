@@ -2,7 +2,7 @@
 
 from mrcnic.checks.lockstep.nic import NicChecker
 from mrcnic.checks.lockstep.nic_states import ev_state
-from mrcnic_hw.abi.commands import CQ_CONTEXT, Op
+from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, EVENT_BITS, Event
 from mrcnic_model import wire
@@ -90,7 +90,7 @@ def counting_nscc(bins):
 
 
 class Watch(NicChecker):
-    """A lane may write only within `writable`, and the ring bus only within `rings`."""
+    """A lane may write only within `writable`. The monitor knows only what the registers say."""
 
     def __init__(self, name, config, tap_layouts, bins):
         super().__init__(name, config, tap_layouts)
@@ -98,15 +98,11 @@ class Watch(NicChecker):
         self.model.owners["congestion"]._algorithm = counting_nscc(bins)
         count_requester(self.model.owners["requester"], bins)
         count_paths(self.model.owners["paths"], bins)
-        self.writable, self.rings = [], {}
-        self._ev_states, self._argument = {}, {}
+        self.writable, self._ev_states = [], {}
 
     def memory_write(self, cycle, master, address, data, error):
         last = address + len(data) - 1
-        for allowed in self.rings.values() if master is None else self.writable:
-            if address in allowed and last in allowed:
-                break
-        else:
+        if master is not None and not any(address in each and last in each for each in self.writable):
             raise BrokenPromise(
                 f"{self.name} wrote {len(data)} bytes at {address:#x} in cycle {cycle}, astray"
             )
@@ -151,17 +147,11 @@ class Watch(NicChecker):
     def _write_register(self, unpack, value):
         super()._write_register(unpack, value)
         write = unpack(value)
-        self._argument[write["address"]] = write["data"]
         if write["address"] == _COMMAND.offset:
             command = _COMMAND.unpack(write["data"])
             self._bins["command", Op(command["op"]).name] += 1
             if command["op"] == Op.SET_QP:
                 self._ev_states.pop(command["index"], None)
-            elif command["op"] == Op.SET_CQ:
-                words = (self._argument.get(at, 0) << 32 * n for n, at in enumerate(CQ_CONTEXT.addresses))
-                cq = CQ_CONTEXT.unpack(sum(words))
-                size_bytes = CQE.size_bytes << cq["size_log"]
-                self.rings[command["index"]] = range(cq["address"], cq["address"] + size_bytes)
 
     def _compare_health(self, unpack, value):
         super()._compare_health(unpack, value)

@@ -26,7 +26,7 @@ Backend = Annotated[
     Literal["auto", "rtl", "model"], typer.Option(help="auto is rtl where Verilator is found.")
 ]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="Override the scenario's seed.")]
-Check = Annotated[bool, typer.Option("--check", help="Hold every NIC and switch against the model.")]
+Check = Annotated[bool, typer.Option("--check", help="Hold the RTL against the model and the protocol.")]
 Captures = Annotated[
     list[int] | None, typer.Option("--capture", metavar="HOST", help="Write that host's frames as pcap.")
 ]

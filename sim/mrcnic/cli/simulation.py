@@ -95,7 +95,7 @@ def sweep(
     topo: Topo = None,
     overrides: Annotated[list[str] | None, setting("Override a key at every point.")] = None,
     backend: Backend = "auto",
-    check: Annotated[bool, typer.Option("--check", help="Hold every run against the model.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Check every run, as `run` does.")] = False,
     processes: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Runs at once; one for each processor by default.")
     ] = None,
