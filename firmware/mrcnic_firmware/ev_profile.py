@@ -22,6 +22,12 @@ class EvState(Enum):
     ASSUMED_BAD = "assumed_bad"
     DENIED = "denied"
 
+    @classmethod
+    def of(cls, report: dict[str, int]) -> "EvState":
+        """From the `ev_report` register."""
+        flags = {"denied": cls.DENIED, "bad": cls.ASSUMED_BAD, "penalty": cls.SKIP}
+        return next((state for name, state in flags.items() if report[name]), cls.GOOD)
+
 
 class EvProfile:
     """The EVs that some QPs of one NIC share. Without `evs` it is automatic: the NIC makes up the entropies.
@@ -181,12 +187,7 @@ class QpEvs:
         return self._hardware.read("ev_report")
 
     def state(self, port: int, k: int) -> EvState:
-        report = self.query(port, k)
-        if report["denied"]:
-            return EvState.DENIED
-        if report["bad"]:
-            return EvState.ASSUMED_BAD
-        return EvState.SKIP if report["penalty"] else EvState.GOOD
+        return EvState.of(self.query(port, k))
 
     def probe(self, port: int, k: int, probe_id: int = 0, *, control_class: bool = False) -> None:
         """Send an EV probe, whatever the EV's state. If it is answered, an `EvProbeAnswer` follows."""

@@ -65,7 +65,7 @@ def generate_evs(fields: Sequence[EvField], *, srv6: bool = False) -> list[Ev]:
         offset += field.width
     values = [sum(parts) for parts in product(*reversed(placed))]
     if srv6:
-        return [Ev(usids=_usids(value >> CONTAINER_BITS), srh_usids=_usids(value)) for value in values]
+        return [Ev(usids=usids_of(value >> CONTAINER_BITS), srh_usids=usids_of(value)) for value in values]
     return [Ev(entropy=value) for value in values]
 
 
@@ -74,7 +74,7 @@ def container(usids: Sequence[int]) -> int:
     return sum(usid << CONTAINER_BITS - USID_BITS * place for place, usid in enumerate(usids, 1))
 
 
-def _usids(packed: int) -> tuple[int, ...]:
+def usids_of(packed: int) -> tuple[int, ...]:
     usids = [packed >> shift & (1 << USID_BITS) - 1 for shift in range(0, CONTAINER_BITS, USID_BITS)]
     while usids and not usids[0]:
         del usids[0]

@@ -74,7 +74,7 @@ class Nic:
         hardware.write("address", **address)
         for name in ("backlog", "flow_control", "fabric"):
             hardware.write(name, **own.fields(name))
-        hardware.write("control", enabled=1, **own.fields("control"))
+        hardware.write("control", enabled=1, **own.fields())
 
     def allocate(self, size: int, *, remote_write: bool = False, pd: int = 0) -> MemoryRegion:
         """A region of new memory, whose contents are unspecified."""

@@ -282,9 +282,8 @@ class SwitchDriver:
         self._bus.write_register(ROUTE.offset, span | row << ROUTE.offsets["row"])
 
     def _write(self, register: Register, **values: int) -> None:
-        packed = register.pack(**values)
-        for index, address in enumerate(register.addresses):
-            self._bus.write_register(address, packed >> 32 * index & 0xFFFF_FFFF)
+        for address, word in register.writes(**values):
+            self._bus.write_register(address, word)
 
 
 @lru_cache(1024)

@@ -4,7 +4,7 @@ With the argument `settings` it prints `docs/settings.md`.
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import MISSING
 from enum import IntEnum
 
@@ -17,7 +17,7 @@ from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.records import QUEUE_STRIDE_LOG, VERSION, Doorbell, Record, Register
 from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import EVERY_OPTION, SWITCH_COUNTERS, port_register, register_summary
-from mrcnic_hw.export.docstrings import attribute_docs
+from mrcnic_hw.export.docstrings import attribute_docs, table
 
 _INTRODUCTION = f"""\
 # Registers and descriptors
@@ -81,11 +81,6 @@ and print these two pages again.
 derive=lambda path, own: 2 * path.rtt_ns, shown="2 R0")"""
 
 
-def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [titles, ["---"] * len(titles), *rows]
-    return "\n".join(f"| {' | '.join(str(cell) for cell in line)} |" for line in lines)
-
-
 def _record(record: Record) -> Iterator[str]:
     place = f"At {record.offset:#05x}, {record.access.value}, " if isinstance(record, Register) else ""
     if isinstance(record, Doorbell):
@@ -98,7 +93,7 @@ def _record(record: Record) -> Iterator[str]:
         bits = low if field.bits == 1 else f"{low + field.bits - 1}:{low}"
         reset = {"magic": hex(field.reset), "layout": "", "id": ""}.get(name, int(field.reset) or "")
         rows.append((bits, f"`{name}`", reset, field.doc))
-    yield _table(("Bits", "Field", "Reset", "Meaning"), rows)
+    yield table(("Bits", "Field", "Reset", "Meaning"), rows)
 
 
 def _values(enumeration: type[IntEnum]) -> Iterator[str]:
@@ -107,7 +102,7 @@ def _values(enumeration: type[IntEnum]) -> Iterator[str]:
         yield enumeration.__doc__
     docs = attribute_docs(enumeration)
     rows = ((member.value, f"`{member.name}`", docs.get(member.name, "")) for member in enumeration)
-    yield _table(("Value", "Name", "Meaning"), rows)
+    yield table(("Value", "Name", "Meaning"), rows)
 
 
 def _counters(device: str, registers: RegisterMap) -> Iterator[str]:
@@ -117,7 +112,7 @@ def _counters(device: str, registers: RegisterMap) -> Iterator[str]:
         (f"{registers.counter_address(name):#05x}", f"`{name}`", doc)
         for name, doc in registers.counters.items()
     )
-    yield _table(("Address", "Counter", "Meaning"), rows)
+    yield table(("Address", "Counter", "Meaning"), rows)
 
 
 def _paragraphs() -> Iterator[str]:
@@ -183,15 +178,15 @@ def _default(setting: Setting) -> str:
     return f"{setting.shown or 'derived'}; alone {typed}" if setting.derive else typed
 
 
-def _settings(table: str, settings: type[Settings]) -> Iterator[str]:
-    keys = {each.name: f"`{key}`" for key, each in settings.scenario_keys(table).items()}
+def _settings(home: str, settings: type[Settings]) -> Iterator[str]:
+    keys = {each.name: f"`{key}`" for key, each in settings.scenario_keys(home).items()}
     yield f"## `{settings.__name__}`"
     yield settings.__doc__ or ""
     rows = []
     for name, each in settings.declared.items():
         field = f"`{each.field or name}`" if each.bits else ""
         rows.append((f"`{name}`", keys.get(name, ""), _default(each), each.legal, field, each.doc))
-    yield _table(("Option", "Scenario key", "Default", "Range", "Field", "Meaning"), rows)
+    yield table(("Option", "Scenario key", "Default", "Range", "Field", "Meaning"), rows)
 
 
 def settings_reference() -> str:

@@ -179,7 +179,7 @@ class QpOptions(Settings):
 
 
 class NicOptions(Settings):
-    """What holds for all of a NIC's QPs. Each is an argument of `Nic`."""
+    """What holds for all of a NIC's QPs. Each is an argument of `Nic`, and by default in `control`."""
 
     # fmt: off
     backlog_bytes: int | None = setting(
@@ -187,16 +187,15 @@ class NicOptions(Settings):
         bits=20, register="backlog", field="bytes", reset=20480, key="nic.tx_backlog_bytes",
         derive=_backlog_bytes, shown="port rate x L + 2 PMTU, or 4 with several planes")
     udp_port: int = setting(
-        "The UDP destination port, sent and accepted.", bits=16, register="control", default=4971, key=None)
+        "The UDP destination port, sent and accepted.", bits=16, default=4971, key=None)
     service_time: bool = setting(
         "Leave this NIC's own delay out of its answers to endpoint requests.",
-        bits=1, register="control", default=False, key=None)
+        bits=1, default=False, key=None)
     swap_entropy: bool = setting(
-        "In SACKs and NACKs echo the source port above the flow label.",
-        bits=1, register="control", default=False, key=None)
+        "In SACKs and NACKs echo the source port above the flow label.", bits=1, default=False, key=None)
     first_port_bit: int = setting(
         "The bit of a port status update's mask that stands for port 0.",
-        bits=1, register="control", default=0, key=None)
+        bits=1, default=0, key=None)
     crowded_bytes: int = setting(
         "A lane is crowded while more received payload than this waits in it.",
         bits=20, register="flow_control", default=24576, key=None)

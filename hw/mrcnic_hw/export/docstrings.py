@@ -1,8 +1,9 @@
-"""What the sources say about attributes and members, for the header and the page."""
+"""What the sources say about attributes and members, and the pages' tables."""
 
 import ast
 import inspect
 import re
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from types import ModuleType
 
@@ -31,3 +32,8 @@ def member_docs(component: type) -> dict[str, str]:
         for names, doc in re.findall(r"^(\w+(?:, \w+)*).*((?:\n .*)+)", section, flags=re.M)
         for name in names.split(", ")
     }
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [titles, ["---"] * len(titles), *rows]
+    return "\n".join(f"| {' | '.join(str(cell) for cell in line)} |" for line in lines)

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from amaranth.lib import wiring
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.switch import SwitchConfig
-from mrcnic_hw.export.docstrings import attribute_docs, member_docs
+from mrcnic_hw.export.docstrings import attribute_docs, member_docs, table
 from mrcnic_hw.export.pins import Pin, Pinout
 from mrcnic_hw.export.standalone import NO_INITIAL_VALUES, OWN_RAM, WAIVERS, Standalone
 
@@ -53,7 +53,7 @@ def design_page(
         *_rams(design),
         "## Lint",
         "The file passes `verilator --lint-only -Wall`. Its waivers end with it.",
-        _table(("Waiver", "Reason"), ((f"`{rule}`", reason) for rule, reason in WAIVERS.items())),
+        table(("Waiver", "Reason"), ((f"`{rule}`", reason) for rule, reason in WAIVERS.items())),
     ]
     return "\n\n".join(paragraphs) + "\n"
 
@@ -65,7 +65,7 @@ def _parameters(config: NicConfig | SwitchConfig) -> Iterator[str]:
     rows = (
         (f"`{key}`", value, config.legal(key), docs.get(key, "")) for key, value in asdict(config).items()
     )
-    yield _table(("Key", "Value", "May be", "Meaning"), rows)
+    yield table(("Key", "Value", "May be", "Meaning"), rows)
 
 
 def _ports(pinout: Pinout, component: wiring.Component) -> Iterator[str]:
@@ -93,7 +93,7 @@ def _ports(pinout: Pinout, component: wiring.Component) -> Iterator[str]:
             (f"`{name}`", "in" if pin.is_input else "out", pin.width, _fields(pin))[: 3 + packed]
             for name, pin in pins.items()
         ]
-        yield _table(("Port", "Direction", "Bits", "Fields")[: 3 + packed], rows)
+        yield table(("Port", "Direction", "Bits", "Fields")[: 3 + packed], rows)
 
 
 def _fields(pin: Pin) -> str:
@@ -116,9 +116,4 @@ def _rams(design: Standalone) -> Iterator[str]:
         (shape.depth, shape.width, len(users), ", ".join(f"`{user}`" for user in users))
         for shape, users in design.ram_users().items()
     )
-    yield _table(("Depth", "Width", "Count", "In"), rows)
-
-
-def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [titles, ["---"] * len(titles), *rows]
-    return "\n".join(f"| {' | '.join(str(cell) for cell in line)} |" for line in lines)
+    yield table(("Depth", "Width", "Count", "In"), rows)

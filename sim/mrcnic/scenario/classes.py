@@ -43,12 +43,8 @@ class Classes:
             if name in (other.name for other in list(tables.values())[:index]):
                 raise BadKeyError(f"{key}.name", f"another class is named {name!r}; give each its own name")
             if name == DEFAULT_CLASS:
-                _refuse(
-                    table,
-                    key,
-                    table.model_fields_set - {"name", "strict_priority", "weight"},
-                    "[fabric] sets up the default class",
-                )
+                others = table.model_fields_set - {"name", "strict_priority", "weight"}
+                table.refuse(key, others, "[fabric] sets up the default class")
                 default = Class(
                     key, table, replace(default.resolved, level=table.strict_priority, weight=table.weight)
                 )
@@ -103,12 +99,12 @@ class Classes:
             raise BadKeyError(f"{key}.mode", "RC cannot use a trimmed packet; use lossless or drop")
         priority = None
         if mode == "lossless":
-            _refuse(table, key, {"queue_bytes"}, "a lossless class is limited by xoff_bytes")
+            table.refuse(key, {"queue_bytes"}, "a lossless class is limited by xoff_bytes")
             priority = priority_of(dscp) if table.pfc_priority is None else table.pfc_priority
             if any(other.priority == priority for other in others):
                 raise BadKeyError(f"{key}.pfc_priority", f"another class has {priority}; give each its own")
         elif table.mode:
-            _refuse(table, key, _KEYS_OF_LOSSLESS, "the class is not lossless")
+            table.refuse(key, _KEYS_OF_LOSSLESS, "the class is not lossless")
         resolved = TrafficClass(
             name=name,
             dscp=dscp,
@@ -160,8 +156,3 @@ class Classes:
             SwitchPlan(config=with_classes(switch.config, **sizes), ports=own)
             for switch, own in zip(switches, ports, strict=True)
         )
-
-
-def _refuse(table: ClassTable, key: str, names: set[str], reason: str) -> None:
-    if unused := sorted(table.model_fields_set & names):
-        raise BadKeyError(f"{key}.{unused[0]}", f"has no effect, since {reason}; remove it")

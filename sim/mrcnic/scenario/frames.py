@@ -14,7 +14,6 @@ _RETH_BYTES = 16
 _IMMEDIATE_BYTES = 4
 _SETH_CC_STATE_BYTES = 28 + 8
 _AETH_BYTES = 4
-_WINDOW_OVERHEAD_BYTES = 40
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,6 @@ class Frames:
     @property
     def full_wire_bytes(self) -> int:
         return self.full_bytes + WIRE_OVERHEAD_BYTES
-
-    @property
-    def full_window_bytes(self) -> int:
-        """What a full packet takes of the congestion window (MRC 8.3)."""
-        return _UDP_BTH_ICRC_BYTES + _METH_TSETH_RETH_BYTES + self.pmtu + _WINDOW_OVERHEAD_BYTES
 
     @property
     def sack_wire_bytes(self) -> int:

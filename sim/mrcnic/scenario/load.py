@@ -115,8 +115,7 @@ def _check_routing(scenario: Scenario, network: Network) -> None:
         if scenario.fabric.planner:
             Planner(controller)
     except ValueError as error:
-        name, _, message = str(error).partition(" ")
-        raise BadKeyError("nic.ip" if name == "ip" else f"fabric.{name}", message) from None
+        raise BadKeyError.of("nic" if str(error).startswith("ip ") else "fabric", error) from None
 
 
 def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape | LinkList, Matrix | None]:

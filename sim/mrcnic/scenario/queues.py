@@ -10,9 +10,8 @@ from mrcnic.scenario.plan import PortSettings, SwitchPlan
 from mrcnic.scenario.schema import BadKeyError, Scenario
 from mrcnic_firmware.controller import Routing, trimmed_bytes
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.fabric import DROPPING_QUEUE_RTTS
 from mrcnic_hw.abi.switch import CELL_BYTES, MAX_QUEUE_BYTES, MIN_FRAME_BYTES, cells, switch_config_for
-
-_DROPPING_QUEUE_BDPS = 5
 
 
 class Queues:
@@ -77,7 +76,7 @@ class Queues:
         bdp_packets = max(ceil(gbps / 8 * self._rtt_ns / self._frames.full_wire_bytes), 2)
         data_bytes = fabric.queue_bytes
         if data_bytes is None:
-            packets = bdp_packets * (1 if fabric.trim else _DROPPING_QUEUE_BDPS)
+            packets = bdp_packets * (1 if fabric.trim else DROPPING_QUEUE_RTTS)
             data_bytes = min(packets * packet_bytes, MAX_QUEUE_BYTES)
         if data_bytes < 2 * packet_bytes:
             raise BadKeyError("fabric.queue_bytes", f"must hold two packets, {2 * packet_bytes} bytes")

@@ -1,6 +1,7 @@
 """The keys of a scenario file. A key left at None takes a default that depends on the others."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import fields
 from functools import cache
 from math import inf
@@ -34,6 +35,12 @@ class BadKeyError(Exception):
     def __init__(self, key: str, message: str) -> None:
         super().__init__(f"{key}: {message}")
         self.key = key
+
+    @classmethod
+    def of(cls, table: str, error: ValueError, hint: str = "") -> "BadKeyError":
+        """From an error whose message begins with the name of one of that table's keys."""
+        name, _, message = str(error).partition(" ")
+        return cls(f"{table}.{name}", message + hint)
 
 
 def _number(value: Any) -> Any:
@@ -103,6 +110,12 @@ class Table(BaseModel):
     def given(self) -> dict[str, Any]:
         """The keys that the scenario sets, with their values."""
         return {name: value for name, value in self if name in self.model_fields_set}
+
+    def refuse(self, key: str, names: Iterable[str], reason: str) -> None:
+        """Those of this table, whose own is `key`, must not be set."""
+        given = {type(self).model_fields[name].alias or name for name in self.model_fields_set}
+        if unused := sorted(given.intersection(names)):
+            raise BadKeyError(f"{key}.{unused[0]}", f"has no effect, since {reason}; remove it")
 
     def chosen(self, keys: dict[str, Setting]) -> dict[str, Any]:
         """Those of them that are among `keys`, by the names of their settings."""

@@ -65,13 +65,12 @@ class Settings:
         settings = CONTROLLERS[name]
         given = getattr(self._scenario, name).chosen(keys_in(name, settings))
         path = path_of(self._given, self._sizes, self._fabric, self._nic.backlog_bytes)
-        if given.get("max_cwnd_bytes", packet_bytes := self._frames.full_window_bytes) < packet_bytes:
-            raise BadKeyError(f"{name}.max_cwnd_bytes", f"must be at least one packet, {packet_bytes} bytes")
+        if given.get("max_cwnd_bytes", least := path.packet_bytes) < least:
+            raise BadKeyError(f"{name}.max_cwnd_bytes", f"must be at least one packet, {least} bytes")
         try:
             return settings.derived(path, **given, **decided)
         except ValueError as error:
-            key, _, message = str(error).partition(" ")
-            raise BadKeyError(f"{name}.{key}", message) from None
+            raise BadKeyError.of(name, error) from None
 
     def plugged_in(self) -> dict[str, Any]:
         name = self._scenario.nic.cc
@@ -84,9 +83,8 @@ class Settings:
         try:
             own_context(options, self._sizes)
         except ValueError as error:
-            name, _, message = str(error).partition(" ")
-            hint = "; or raise nic.ack_timeout" * (name == "probe_delay_ns")
-            raise BadKeyError(f"nic.{name}", message + hint) from None
+            hint = "; or raise nic.ack_timeout" * str(error).startswith("probe_delay_ns")
+            raise BadKeyError.of("nic", error, hint) from None
         return QpSettings(
             options=options, nic=self._nic, ip=options.ip, pmtu=self._frames.pmtu, **self._path_health()
         )

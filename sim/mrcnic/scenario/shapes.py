@@ -32,7 +32,7 @@ def resolve_shape(table: FabricTable, default_hosts: int) -> Shape:
     shape = from_counts(table, default_hosts) if table.topo is None else _from_topo(table, Path(table.topo))
     key = "fabric" if table.topo is None else "fabric.topo"
     for name, switches in (("spine", shape.spines), ("core", shape.cores)):
-        _refuse_unused(table, f"{name}_gbps", f"there are no {name}s", used=switches > 0)
+        table.refuse("fabric", [] if switches else [f"{name}_gbps"], f"there are no {name}s")
     if shape.radix > MAX_SWITCH_PORTS:
         raise BadKeyError(
             key,
@@ -48,7 +48,8 @@ def resolve_shape(table: FabricTable, default_hosts: int) -> Shape:
 def from_counts(table: FabricTable, default_hosts: int = DEFAULT_HOSTS) -> Shape:
     """A shape of any size."""
     hosts = table.hosts or default_hosts
-    _refuse_unused(table, "rail_spines", "there is one rail", used=table.rails > 1 or not table.rail_spines)
+    if table.rail_spines and table.rails == 1:
+        table.refuse("fabric", ["rail_spines"], "there is one rail")
     tier = Tier(table.link_gbps, table.link_delay_ns, table.switch_latency_ns)
     middle = replace(tier, gbps=table.spine_gbps or tier.gbps)
     shape = Shape(
@@ -64,8 +65,7 @@ def from_counts(table: FabricTable, default_hosts: int = DEFAULT_HOSTS) -> Shape
 
 
 def _from_topo(table: FabricTable, path: Path) -> Shape:
-    for name in _NOT_WITH_TOPO:
-        _refuse_unused(table, name, f"the fabric comes from {path}", used=False)
+    table.refuse("fabric", _NOT_WITH_TOPO, f"the fabric comes from {path}")
     shape, given = read_topo(path), table.given()
     for name in ("hosts", "leaves", "spines", "pods", "cores"):
         if name in given and given[name] != getattr(shape, name):
@@ -82,8 +82,11 @@ def _from_topo(table: FabricTable, path: Path) -> Shape:
 def _from_link_list(table: FabricTable, path: Path) -> LinkList:
     listed, given = read_link_list(path), table.given()
     network = listed.network
-    for name in (*_NOT_WITH_TOPO, "leaves", "spines", "pods", "cores", "core_gbps"):
-        _refuse_unused(table, name, f"the fabric comes from {path}", used=False)
+    table.refuse(
+        "fabric",
+        (*_NOT_WITH_TOPO, "leaves", "spines", "pods", "cores", "core_gbps"),
+        f"the fabric comes from {path}",
+    )
     for name, count in (("hosts", len(network.present_hosts)), ("planes", network.planes)):
         if given.get(name, count) != count:
             raise BadKeyError(f"fabric.{name}", f"is {given[name]} but {path} has {count}; remove it")
@@ -133,7 +136,7 @@ def _with_spines(shape: Shape, table: FabricTable) -> Shape:
             raise BadKeyError(
                 "fabric.spines", "one leaf has no use for spines; set spines = 0, or add leaves"
             )
-        _refuse_unused(table, "oversubscription", "there are no spines", used=False)
+        table.refuse("fabric", ["oversubscription"], "there are no spines")
         return shape
     if table.spines == 0:
         raise BadKeyError("fabric.spines", "0 leaves the leaves unconnected; add spines, or set leaves = 1")
@@ -158,7 +161,7 @@ def _with_cores(shape: Shape, table: FabricTable) -> Shape:
         joined = "the rails' spines; set" if shape.rail_spines else "pods; set pods above 1 and"
         raise BadKeyError("fabric.cores", f"cores join {joined} cores above 0, or neither")
     if shape.meshes == 1:
-        _refuse_unused(table, "core_oversubscription", "there are no cores", used=False)
+        table.refuse("fabric", ["core_oversubscription"], "there are no cores")
         return shape
     columns = shape.spines_per_mesh
     if table.cores and table.cores % columns:
@@ -188,11 +191,6 @@ def _uplinks(key: str, ratio: float | None, *, non_blocking: float, above: int |
             f"whole cables cannot give {ratio:.4g}:1 here; ask for {nearest:.4g}, or change the counts",
         )
     return (above, count) if above else (count, 1)
-
-
-def _refuse_unused(table: FabricTable, name: str, reason: str, *, used: bool) -> None:
-    if name in table.model_fields_set and not used:
-        raise BadKeyError(f"fabric.{name}", f"has no effect, since {reason}; remove it")
 
 
 def _require_equal_shares(name: str, count: int, total: int, what: str) -> None:

@@ -19,21 +19,23 @@ from mrcnic.scenario.plan import ELEMENT_BYTES, Flow, Job, Trigger
 from mrcnic.scenario.schema import BadKeyError, PatternTable, Scenario
 from mrcnic.scenario.traffic import Request, Traffic
 
+_KEYS = MATRIX_KEYS.union(*KEYS_OF_KIND.values())
+
 
 def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None, source: str) -> Traffic:
     """The workload's flows, then the jobs', then the `[[flow]]` tables'. The last two need no workload."""
     workload, builder = scenario.workload, _Builder(scenario, network, source)
     if matrix is not None and matrix.traffic.trace:
-        _refuse_unused(workload, "workload", TRACE_KEYS, "the flows come from a trace")
+        workload.refuse("workload", _KEYS - TRACE_KEYS, "the flows come from a trace")
         builder.add_trace(matrix, matrix.traffic.trace.ranks)
     elif matrix is not None:
-        _refuse_unused(workload, "workload", MATRIX_KEYS, "the flows come from a file")
+        workload.refuse("workload", _KEYS - MATRIX_KEYS, "the flows come from a file")
         builder.add_matrix(matrix)
     elif scenario.has_pattern:
         builder.add_job(workload, "workload", "workload", Random(scenario.seed))
     else:
         tables = "[[flow]]" if scenario.flow else "[[job]]"
-        _refuse_unused(workload, "workload", set(), f"there are {tables} tables and no workload.kind")
+        workload.refuse("workload", _KEYS, f"there are {tables} tables and no workload.kind")
     for index, job in enumerate(scenario.job):
         name = f"job{index}" if job.name is None else job.name
         builder.add_job(job, f"job.{index}", name, Random(f"{scenario.seed}/{name}"))
@@ -55,12 +57,6 @@ def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None,
     )
     traffic.check(builder.gbps, scenario.end_ns)
     return traffic
-
-
-def _refuse_unused(table: PatternTable, key: str, used: set[str], reason: str) -> None:
-    given = {type(table).model_fields[name].alias or name for name in table.model_fields_set}
-    if unused := sorted(given - used):
-        raise BadKeyError(f"{key}.{unused[0]}", f"has no effect, since {reason}; remove it")
 
 
 class _Builder:
@@ -126,7 +122,7 @@ class _Builder:
         self._trigger_ids = count(1 + max((trigger.id for trigger in self.triggers), default=0))
 
     def add_job(self, table: PatternTable, key: str, name: str, random: Random) -> None:
-        _refuse_unused(table, key, KEYS_OF_KIND[table.kind], f"the kind is {table.kind}")
+        table.refuse(key, _KEYS - KEYS_OF_KIND[table.kind], f"the kind is {table.kind}")
         if any(job.name == name for job in self.jobs):
             raise BadKeyError(f"{key}.name", f"another job is named {name!r}; give each its own name")
         hosts = self._checked_hosts(table.hosts or self._rail_order, key)

@@ -20,7 +20,7 @@ from mrcnic_firmware.link import Command, Link, LinkError
 from mrcnic_hw.abi.blocks import RegisterMap
 from mrcnic_hw.abi.board import BoardModel, Core
 from mrcnic_hw.abi.link import END, MIN_DIVISOR, RESET_BAUD, LinkOp
-from mrcnic_hw.abi.records import Access, Field, Register
+from mrcnic_hw.abi.records import Access, Doorbell, Field, Register
 from mrcnic_hw.lib.registers import RegisterFile
 from tests.bench import simulate
 from tests.bench.serial import CocotbPort
@@ -30,7 +30,8 @@ PERIOD_NS = 10**9 // CLOCK_HZ
 FAST = CLOCK_HZ // MIN_DIVISOR
 MEMORY_BYTES = 4096
 PATIENCE_CYCLES = 1024
-SCRATCH, ACTION = 0x7FC, 0x004
+SCRATCH, ACTION = 0x7FC, 0x2000 + 15 * 0x4000
+"""The action is the doorbell of the last of 16 queues."""
 
 
 class Rig(wiring.Component):
@@ -55,14 +56,17 @@ class Rig(wiring.Component):
             clock_hz=CLOCK_HZ,
             ports=2,
             memory_bytes=MEMORY_BYTES,
+            core_bits=18,
             patience_cycles=PATIENCE_CYCLES,
         )
         m.submodules.memory = memory = Memory(MEMORY_BYTES, masters=1, address_bits=MEMORY_ADDRESS_BITS)
         registers = [
             Register("scratch", SCRATCH, Access.READ_WRITE, "", Field("value", 32, "")),
-            Register("action", ACTION, Access.ACTION, "", Field("value", 32, "")),
+            Doorbell("action", 0x2000, "qps", "", Field("value", 32, "")),
         ]
-        m.submodules.core = core = RegisterFile(RegisterMap("core", registers, {"unused": ""}))
+        m.submodules.core = core = RegisterFile(
+            RegisterMap("core", registers, {"unused": ""}, queues={"qps": 16})
+        )
         connect(m, link.core, core.bus)
         connect(m, link.memory, memory.masters[0])
         m.d.comb += [
@@ -216,7 +220,7 @@ def an_access_without_an_answer_fails_and_hangs_nothing(dut, port, actions):
     hold(dut, "stuck", 1)
     for address, value in ((ACTION, 2), *[(SCRATCH, 3)] * 4):
         board.write_register(address, value)
-    with pytest.raises(LinkError, match="write core at 0x4 got no answer"):
+    with pytest.raises(LinkError, match="write core at 0x3e000 got no answer"):
         board.flush()
     assert board.read_register(SCRATCH) == 1
     board.write_register(SCRATCH, 4)
@@ -233,7 +237,12 @@ def an_access_without_an_answer_fails_and_hangs_nothing(dut, port, actions):
 def a_refused_access_stops_those_behind_it(dut, port, actions):
     link = Link(port)
     link.set_rate(FAST, MIN_DIVISOR)
-    for bad in (Command(LinkOp.WRITE_MEMORY, MEMORY_BYTES), Command(LinkOp.WRITE_CORE, 0x1000 + ACTION)):
+    beyond = {
+        LinkOp.WRITE_MEMORY: MEMORY_BYTES,
+        LinkOp.WRITE_CORE: 0x40000 + ACTION,
+        LinkOp.WRITE_BOARD: 0x1000,
+    }
+    for bad in map(Command, beyond, beyond.values()):
         link.post(bad)
         link.post(Command(LinkOp.WRITE_CORE, ACTION))
         with pytest.raises(LinkError, match=f"at {bad.address:#x} was refused"):
@@ -261,6 +270,11 @@ def a_lost_change_of_rate_is_repeated_and_a_cut_line_reported(dut, port, actions
     port.damage_received = lambda byte: []
     with pytest.raises(LinkError, match=f"does not answer at {FAST} baud"):
         board.read_register(SCRATCH)
+
+
+def test_a_nic_whose_doorbells_the_link_cannot_reach_is_refused():
+    with pytest.raises(ValueError, match="doorbells of 256 queues"):
+        HostLink(model=BoardModel.VERSA, core=Core.NIC, clock_hz=CLOCK_HZ, ports=2, core_bits=23)
 
 
 def test_the_driver_reaches_everything_over_the_pins():

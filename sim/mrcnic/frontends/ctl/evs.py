@@ -12,7 +12,7 @@ from mrcnic.frontends.ctl.targets import Fields, Target
 from mrcnic.frontends.serve.description import address_of
 from mrcnic.scenario.text import suggest
 from mrcnic_firmware import Ev, EvState
-from mrcnic_firmware.evs import CONTAINER_BITS, ENTROPY_BITS, USID_BITS, container
+from mrcnic_firmware.evs import ENTROPY_BITS, container, usids_of
 from mrcnic_firmware.hardware import ports_of
 from mrcnic_hw.abi.commands import Encapsulation, Op, QpState
 
@@ -40,11 +40,6 @@ def parse_ev(text: str) -> Ev:
 
 def ev_fields(ev: Ev) -> Fields:
     return {"entropy": ev.entropy, "usids": container(ev.usids), "srh_usids": container(ev.srh_usids)}
-
-
-def _usids(packed: int) -> tuple[int, ...]:
-    places = range(CONTAINER_BITS - USID_BITS, -1, -USID_BITS)
-    return tuple(usid for place in places if (usid := packed >> place & (1 << USID_BITS) - 1))
 
 
 @dataclass(frozen=True)
@@ -168,7 +163,8 @@ class Evs:
         loaded = next((each for each in self._table["evs"] if (each["port"], each["k"]) == (port, k)), None)
         if loaded and context["encapsulation"] != Encapsulation.NONE:
             in_srh = loaded["srh_usids"] * (context["encapsulation"] == Encapsulation.SRH)
-            ev = Ev(usids=_usids(loaded["usids"]), srh_usids=_usids(in_srh))
+            usids, srh_usids = (tuple(filter(None, usids_of(each))) for each in (loaded["usids"], in_srh))
+            ev = Ev(usids=usids, srh_usids=srh_usids)
         elif loaded and context["explicit_evs"]:
             ev = Ev(entropy=loaded["entropy"])
         else:
@@ -177,9 +173,7 @@ class Evs:
 
     def _state(self, row: _Row) -> EvState:
         self._target.command(Op.QUERY_EV, self._index, "ev", port=row.port, k=row.k)
-        report = self._target.hardware.read("ev_report")
-        flags = {"denied": EvState.DENIED, "bad": EvState.ASSUMED_BAD, "penalty": EvState.SKIP}
-        return next((state for name, state in flags.items() if report[name]), EvState.GOOD)
+        return EvState.of(self._target.hardware.read("ev_report"))
 
 
 def senders(target: Target, index: int | None) -> list[Evs]:
