@@ -33,8 +33,6 @@ AT_MOST = {
     "flapping-host-link": {"us": 600},
     "crippled-peer": {"first_flow_us": 260},
 }
-MISSED = {"incast-slow-edge": {"slowdown": 1.3}}
-"""Targets that are not reached, each with a bound on getting worse. docs/robustness.md says why."""
 QUICK_ON_THE_RTL = ("incast-4qps", "silent-spine-short-flows", "flapping-host-link")
 
 
@@ -62,9 +60,7 @@ def test_a_case_ends_within_its_bounds(name, backend, record_property):
     found = {measure: [MEASURES[measure](each) for each in runs] for measure in AT_MOST[name]}
     record_property("mean and worst", {measure: (mean(each), max(each)) for measure, each in found.items()})
     over = {measure: mean(each) for measure, each in found.items() if mean(each) > AT_MOST[name][measure]}
-    assert all(value <= MISSED.get(name, {}).get(measure, 0) for measure, value in over.items()), over
-    if over:
-        pytest.xfail(f"{over} against {AT_MOST[name]}")
+    assert not over, AT_MOST[name]
 
 
 @pytest.mark.parametrize("name", QUICK_ON_THE_RTL)

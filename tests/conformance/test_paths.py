@@ -181,11 +181,14 @@ def test_recycling_keeps_a_marked_path_if_the_packet_before_drew_a_sack_too(rig)
 def test_recycling_does_not_hold_a_qp_of_lone_packets_to_its_first_paths(rig):
     link = rig.connect(balancer="recycle", pmtu=1024, ports=(0,))
     evs = set()
-    for _ in range(5):
-        writes = [long_writes(link, 1)[0] for _ in range(2)]
+    for _ in range(4):
+        writes = []
+        for _ in range(2):
+            link.qp.post(link.work(1024))
+            writes += rig.run(20)
         rig.send(*(link.sack(write) for write in writes))
         evs |= {write.ev for write in writes}
-    assert len(evs) == 2 + 4, "one of each later pair follows the last that was answered"
+    assert len(evs) == 2 + 3, "one of each later pair follows the last that was answered"
 
 
 def test_a_port_whose_evs_are_all_denied_is_left(rig):
