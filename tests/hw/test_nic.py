@@ -19,11 +19,10 @@ CONFIGS = {
     "rc": replace(NARROW, roce=1, mrc=0),
 }
 UNSHARED = {"transmit.backed_up", "receive.ended"}
-NO_PASS_THROUGH = {"edge.judged", "edge.foreign", "edge.from_host", "edge.to_host"}
 LEFT_OPEN = {
-    "mrc": NO_PASS_THROUGH,
+    "mrc": set(),
     "both": UNSHARED,
-    "rc": NO_PASS_THROUGH | {"transmit.endpoint", "completions.endpoint"},
+    "rc": {"transmit.endpoint", "completions.endpoint"},
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amaranth.hdl import Module, Mux, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import connect, flipped
 
@@ -15,7 +15,7 @@ from mrcnic_hw.lanes.receive import ReceiveLane
 from mrcnic_hw.lanes.sharing import Merger, Splitter
 from mrcnic_hw.lanes.transmit import TransmitLane
 from mrcnic_hw.lib.layout import copy_fields
-from mrcnic_hw.link.core import Edge
+from mrcnic_hw.link.edge import Edge
 from mrcnic_hw.link.port import Port
 from mrcnic_hw.messages import argument
 
@@ -33,8 +33,9 @@ class Lane(Assembly):
         if len(self.ports) > 1:
             self._splitter = self.add(f"splitter{number}", Splitter(config, len(self.ports)))
             self._merger = self.add(f"merger{number}", Merger(config, len(self.ports)))
-        self._edge = self.add(f"edge{number}", Edge(config, number))
-        self._links = [self.add(f"port{port}", Port(config, port)) for port in self.ports]
+        self._edge, self._links = Edge(config, number), [Port(config, port) for port in self.ports]
+        for part in (self._edge, *self._links):
+            self.blocks |= part.blocks
 
     def _takes(self, command: data.View) -> Value:
         own_ev = (command.op == Op.SET_EV) & argument(command, EV).port.matches(*self.ports)
@@ -42,44 +43,35 @@ class Lane(Assembly):
 
     def join(self, m: Module, around: Surroundings, nic: wiring.Component) -> None:
         """To those of the `nic`'s buses and ports that are this lane's."""
-        transmit, receive, edge, first = self.transmit, self.receive, self._edge, self.ports[0]
-        for block in (transmit, receive, *self._links):
-            m.d.comb += [getattr(block, name).eq(getattr(around.registers, name)) for name in block.registers]
-            m.d.comb += block.time.eq(around.time)
-        m.d.comb += transmit.transport.eq(transmit.command.p.transport)
-        if self.config.vlan:
-            m.d.comb += edge.vlan.eq(around.registers.vlan)
+        transmit, receive = self.transmit, self.receive
+        halves: list[wiring.Component] = [transmit, receive]
+        for half in halves:
+            m.d.comb += [getattr(half, name).eq(getattr(around.registers, name)) for name in half.registers]
+            m.d.comb += half.time.eq(around.time)
+        m.d.comb += [
+            transmit.transport.eq(transmit.command.p.transport),
+            transmit.paused.eq(Cat(around.paused[port] for port in self.ports)),
+        ]
         m.d.comb += transmit.qp_class.eq(0)
         if self.config.has_pfc:
             m.d.comb += copy_fields(transmit.qp_class, around.registers.qp_transport)
         connect(m, self.discards.verdicts, receive.verdicts)
         connect(m, transmit.memory, flipped(nic.m_axi[self.number]).read)
         connect(m, receive.memory, flipped(nic.m_axi[self.number]).write)
-        connect(m, transmit.frames, edge.from_lane)
-        connect(m, edge.to_lane, receive.frames)
-        m.d.comb += receive.member.eq(edge.member)
-        if self.config.passthrough_bytes:
-            m.d.comb += [edge.judged.eq(receive.count.rx_frames), edge.foreign.eq(receive.count.rx_foreign)]
-            connect(m, flipped(nic.s_axis_pass[first]), edge.from_host)
-            connect(m, edge.to_host, flipped(nic.m_axis_pass[first]))
 
-        outgoing, incoming, room = [edge.outgoing], [edge.incoming], 1
+        sent, received = self._edge.join(m, around, nic, transmit.frames, receive)
+        outgoing, incoming, room = [sent], [received], 1
         if len(self.ports) > 1:
             splitter, merger = self._splitter, self._merger
             connect(m, transmit.started, splitter.started)
-            connect(m, edge.outgoing, splitter.frames)
-            connect(m, merger.frames, edge.incoming)
+            connect(m, sent, splitter.frames)
+            connect(m, merger.frames, received)
             connect(m, merger.ended, receive.ended)
             m.d.comb += transmit.backed_up.eq(splitter.room == 0)
             # A flood of replies keeps the ports' queues full, and requests must still reach the lane.
             room = splitter.room | transmit.flooded.replicate(len(self.ports))
             outgoing, incoming = splitter.ports, merger.ports
         m.d.comb += around.room[self.own].eq(Mux(transmit.room, room, 0))
-        for port, link, source, sink in zip(self.ports, self._links, outgoing, incoming, strict=True):
-            connect(m, source, link.from_lane)
-            connect(m, link.outgoing, flipped(nic.m_axis[port]))
-            connect(m, flipped(nic.s_axis[port]), link.incoming)
-            connect(m, link.to_lane, sink)
-            m.d.comb += [link.carrier.eq(around.link_up[port]), link.crowded.eq(receive.pausing)]
-            m.d.comb += [around.stalled[port].eq(link.stalled), around.paused[port].eq(link.paused)]
-            m.d.comb += transmit.paused[port - first].eq(link.paused)
+        for link, source, sink in zip(self._links, outgoing, incoming, strict=True):
+            link.chain(m, nic, source, sink)
+            link.join(m, around, receive.pausing)

@@ -32,8 +32,6 @@ class Outlet(wiring.Component):
         Low while it only waits for a stalled port.
     """
 
-    registers = ("stall",)
-
     def __init__(self, data_bits: int, port: int = 0) -> None:
         self._tap = Tap.of({"source": range(len(SOURCES["outlet"])), "up": 1})
         self.taps = {f"outlet{port}": self._tap}

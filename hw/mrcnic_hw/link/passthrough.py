@@ -9,6 +9,7 @@ from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.link.queue import FrameQueue
+from mrcnic_hw.messages import counters
 
 VERDICT_CYCLES = 12
 """The longest that a lane may take from a frame's last beat to its verdict."""
@@ -21,10 +22,6 @@ _PAUSE_CYCLES = 3
 
 def _queue(config: NicConfig, *, waits: bool) -> FrameQueue:
     return FrameQueue(config.data_bits, config.passthrough_bytes // config.data_bytes, waits=waits)
-
-
-def _counters(*names: str) -> wiring.Member:
-    return Out(wiring.Signature({name: Out(1) for name in names}))
 
 
 class PassOut(wiring.Component):
@@ -55,7 +52,7 @@ class PassOut(wiring.Component):
                 "frames": In(frames),
                 "foreign": In(stream.Signature(1)),
                 "host": Out(frames),
-                "count": _counters("pass_received", "pass_overflows"),
+                "count": counters("pass_received", "pass_overflows"),
                 "busy": Out(1),
             }
         )
@@ -104,7 +101,7 @@ class PassIn(wiring.Component):
 
     def __init__(self, config: NicConfig, port: int = 0) -> None:
         self._config = config
-        self._tap = Tap.of({"spare": 1})
+        self._tap = Tap.of({"unused": 1})
         self.taps = {f"pass_in{port}": self._tap}
         frames = stream.Signature(Beat(config.data_bits))
         super().__init__(
@@ -112,7 +109,7 @@ class PassIn(wiring.Component):
                 "own": In(frames),
                 "host": In(frames),
                 "frames": Out(frames),
-                "count": _counters("pass_sent", "pass_too_long"),
+                "count": counters("pass_sent", "pass_too_long"),
                 "busy": Out(1),
             }
         )

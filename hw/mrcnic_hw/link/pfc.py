@@ -17,7 +17,7 @@ from mrcnic_hw.link.pause_frames import BODY, DESTINATION, Pause, insert_pause, 
 from mrcnic_hw.messages import TIME_BITS, counters
 
 
-def _members(registers: tuple[str, ...], data_bits: int) -> dict[str, wiring.Member]:
+def _members(data_bits: int, *registers: str) -> dict[str, wiring.Member]:
     frames = stream.Signature(Beat(data_bits))
     inputs = {name: In(layout_of(NIC_REGISTERS[name])) for name in registers}
     return inputs | {"time": In(TIME_BITS), "i": In(frames), "o": Out(frames)}
@@ -37,15 +37,13 @@ class PauseIn(wiring.Component):
     paused : Out
     """
 
-    registers = ("pfc",)
-
     def __init__(self, data_bits: int, port: int) -> None:
         self._stored = Tap.of({"row": 1, "state": data.StructLayout({"paused": PRIORITIES})})
         self._tap = Tap.of({"source": range(len(SOURCES["pause_in"])), "time": TIME_BITS, "dark": 1})
         self.taps = {f"pause_in{port}_state": self._stored, f"pause_in{port}": self._tap}
         super().__init__(
             {
-                **_members(self.registers, data_bits),
+                **_members(data_bits, "pfc"),
                 "carrier": In(1),
                 "paused": Out(PRIORITIES),
                 "count": counters("pauses_received"),
@@ -119,13 +117,11 @@ class PauseOut(wiring.Component):
     o : Out(stream.Signature(Beat))
     """
 
-    registers = ("pfc", "pfc_quanta", "address")
-
     def __init__(self, data_bits: int, port: int) -> None:
         self._tap = Tap.of({"crowded": 1, "time": TIME_BITS})
         self.taps = {f"pause_out{port}": self._tap}
         members = {"crowded": In(1), "count": counters("pauses_sent"), "busy": Out(1)}
-        super().__init__(_members(self.registers, data_bits) | members)
+        super().__init__(_members(data_bits, "pfc", "pfc_quanta", "address") | members)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

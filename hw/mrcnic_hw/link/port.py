@@ -1,77 +1,51 @@
 """What lies between a lane and one port's MAC."""
 
-from amaranth.hdl import Cat, Module
+from amaranth.hdl import Module, Value
 from amaranth.lib import stream, wiring
-from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.classes import PRIORITIES
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.assembly import Assembly, Surroundings
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.link.outlet import Outlet
 from mrcnic_hw.link.pfc import PauseIn, PauseOut
-from mrcnic_hw.messages import TIME_BITS, counters
 
 
-class Port(wiring.Component):
+class Port(Assembly):
     """Two chains of the link functions that the configuration asks for, each with the streams `i` and `o`.
 
-        from_lane -> PauseOut -> Outlet -> outgoing          incoming -> PauseIn -> to_lane
-
-    Members
-    -------
-    time, carrier : In
-    crowded : In
-        The lane would have the peer pause.
-    paused, stalled : Out
-    count, busy : Out
-
-    And an input for each of its `registers`.
+    lane -> PauseOut -> Outlet -> m_axis          s_axis -> PauseIn -> lane
     """
 
-    def __init__(self, config: NicConfig, port: int) -> None:
-        self._outlet = Outlet(config.data_bits, port)
-        self._sending: dict[str, wiring.Component] = {"outlet": self._outlet}
-        self._receiving: dict[str, wiring.Component] = {}
-        if config.has_pfc:
-            self._sending = {"pause_out": PauseOut(config.data_bits, port), **self._sending}
-            self._receiving = {"pause_in": PauseIn(config.data_bits, port)}
-        # The pauses come last, so that every tap of their cycle saw them as they were.
-        self._blocks = {"outlet": self._outlet} | self._sending | self._receiving
-        blocks, frames = self._blocks.values(), stream.Signature(Beat(config.data_bits))
-        self.taps = {name: tap for block in blocks for name, tap in block.taps.items()}
-        self.registers = {name: block.signature.members[name] for block in blocks for name in block.registers}
-        super().__init__(
-            {
-                **self.registers,
-                "time": In(TIME_BITS),
-                **dict.fromkeys(("carrier", "crowded"), In(1)),
-                **dict.fromkeys(("from_lane", "incoming"), In(frames)),
-                **dict.fromkeys(("to_lane", "outgoing"), Out(frames)),
-                "paused": Out(PRIORITIES),
-                "stalled": Out(1),
-                "count": counters(*(name for block in blocks for name in block.count.signature.members)),
-                "busy": Out(1),
-            }
-        )
+    def __init__(self, config: NicConfig, number: int) -> None:
+        super().__init__(config)
+        self._number = number
+        self._outlet = self.add(f"outlet{number}", Outlet(config.data_bits, number))
+        self._sending: list[wiring.Component] = [self._outlet]
+        self._receiving: list[wiring.Component] = []
+        if config.has_pfc:  # These come last, so that every tap of their cycle saw the pauses as they were.
+            self._pause_out = self.add(f"pause_out{number}", PauseOut(config.data_bits, number))
+            self._pause_in = self.add(f"pause_in{number}", PauseIn(config.data_bits, number))
+            self._sending.insert(0, self._pause_out)
+            self._receiving.append(self._pause_in)
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        for name, block in self._blocks.items():
-            m.submodules[name] = block
-            m.d.comb += [getattr(block, each).eq(getattr(self, each)) for each in ("time", *block.registers)]
-            m.d.comb += [
-                getattr(self.count, n).eq(getattr(block.count, n)) for n in block.count.signature.members
-            ]
-        for source, chain, sink in (
-            (self.from_lane, self._sending, self.outgoing),
-            (self.incoming, self._receiving, self.to_lane),
+    def chain(
+        self, m: Module, nic: wiring.Component, from_lane: stream.Interface, to_lane: stream.Interface
+    ) -> None:
+        for source, blocks, sink in (
+            (from_lane, self._sending, nic.m_axis[self._number]),
+            (nic.s_axis[self._number], self._receiving, to_lane),
         ):
-            sources, sinks = [source, *(b.o for b in chain.values())], [*(b.i for b in chain.values()), sink]
-            m.d.comb += map(forward, sources, sinks)
-        m.d.comb += [self._outlet.carrier.eq(self.carrier), self.stalled.eq(self._outlet.stalled)]
-        if pause_in := self._blocks.get("pause_in"):
-            m.d.comb += [pause_in.carrier.eq(self.carrier), self.paused.eq(pause_in.paused)]
-            m.d.comb += self._blocks["pause_out"].crowded.eq(self.crowded)
-        m.d.comb += self.busy.eq(Cat(block.busy for block in self._blocks.values()).any())
-        return m
+            m.d.comb += map(forward, [source, *(b.o for b in blocks)], [*(b.i for b in blocks), sink])
+
+    def join(self, m: Module, around: Surroundings, crowded: Value) -> None:
+        """While the lane is `crowded`, the peer is paused."""
+        registers, outlet, carrier = around.registers, self._outlet, around.link_up[self._number]
+        m.d.comb += [block.time.eq(around.time) for block in self.blocks.values()]
+        m.d.comb += [outlet.stall.eq(registers.stall), outlet.carrier.eq(carrier)]
+        m.d.comb += around.stalled[self._number].eq(outlet.stalled)
+        if self.config.has_pfc:
+            out, into = self._pause_out, self._pause_in
+            m.d.comb += [out.pfc.eq(registers.pfc), out.pfc_quanta.eq(registers.pfc_quanta)]
+            m.d.comb += [out.address.eq(registers.address), out.crowded.eq(crowded)]
+            m.d.comb += [into.pfc.eq(registers.pfc), into.carrier.eq(carrier)]
+            m.d.comb += around.paused[self._number].eq(into.paused)

@@ -97,15 +97,11 @@ class Receiver(Owner):
         udp = self._udp_start(frame)
         if udp is None:
             return "rx_foreign"
-        port, payload, fault = (
-            int.from_bytes(frame[udp + 2 : udp + 4]),
-            frame[udp + UDP_BYTES :],
-            "rx_foreign",
-        )
+        port, fault = int.from_bytes(frame[udp + 2 : udp + 4]), "rx_foreign"
         for transport, own in enumerate(self._formats):
             if port == own.udp_port:
                 fault = "rx_malformed"
-                if own.admits(payload):
+                if own.admits(frame[udp + UDP_BYTES :]):
                     packet = own.parse(_delimited_by_its_end(frame, self._trim_reasons))
                     return packet if isinstance(packet, str) else self._arrival(transport, packet, sampled)
         return fault

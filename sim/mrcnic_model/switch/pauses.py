@@ -1,32 +1,22 @@
 """Priority flow control at one port. Times are in cycles, and may have fractions."""
 
 from math import inf
-from struct import Struct
 from typing import NamedTuple
 
-from mrcnic_hw.abi.classes import PAUSE_DESTINATION, PAUSE_TYPE_AND_OPCODE, PRIORITIES, QUANTUM_FRACTION_BITS
-from mrcnic_hw.abi.switch import MIN_FRAME_BYTES
-
-_BODY = Struct(f">{1 + PRIORITIES}H")
-_BODY_OFFSET = 16
+from mrcnic_hw.abi.classes import PRIORITIES, QUANTUM_FRACTION_BITS
+from mrcnic_model import wire
 
 
 def pause_frame(source_mac: int, quanta: dict[int, int]) -> bytes:
     """It pauses each priority in `quanta` for so long. 0 lets it go on."""
-    body = _BODY.pack(
-        sum(1 << priority for priority in quanta), *(quanta.get(p, 0) for p in range(PRIORITIES))
-    )
-    return (PAUSE_DESTINATION + source_mac.to_bytes(6) + PAUSE_TYPE_AND_OPCODE + body).ljust(
-        MIN_FRAME_BYTES, b"\0"
-    )
+    each = tuple(quanta.get(priority, 0) for priority in range(PRIORITIES))
+    return wire.Pause(source_mac.to_bytes(6), sum(1 << priority for priority in quanta), each).pack()
 
 
 def read_pause(frame: bytes) -> dict[int, int] | None:
     """The quanta for each priority that it names, or None if it is no pause frame."""
-    if frame[12:_BODY_OFFSET] != PAUSE_TYPE_AND_OPCODE:
-        return None
-    named, *quanta = _BODY.unpack_from(frame, _BODY_OFFSET)
-    return {priority: time for priority, time in enumerate(quanta) if named >> priority & 1}
+    pause = wire.Pause.unpack(frame)
+    return pause and {at: time for at, time in enumerate(pause.quanta) if pause.enabled >> at & 1}
 
 
 class Account:

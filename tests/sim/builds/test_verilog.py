@@ -16,7 +16,7 @@ from mrcnic_hw.abi.switch import SWITCH_PROFILES
 from mrcnic_hw.export import export
 from mrcnic_hw.export.standalone import NO_INITIAL_VALUES, OWN_RAM, WAIVERS, standalone
 from mrcnic_hw.lib.ram import Ram
-from mrcnic_hw.link.core import Edge
+from mrcnic_hw.link.passthrough import PassIn, PassOut
 from tests.bench import Bench, parameters, simulate
 from tests.bench.launch import missing, require_verilator
 from tests.hw.test_nic_buses import PMTU, STALL, transfer
@@ -95,9 +95,10 @@ def test_a_design_is_plain_lints_clean_starts_known_and_is_described(design, pro
     assert f"\n{verilog.count(' u_ram (')} RAMs hold" in page
 
 
-def test_the_pass_through_port_starts_known(tmp_path):
-    path = tmp_path / "edge_alone.v"
-    path.write_text(standalone(export(Edge(PROFILES["100g"]), path.stem)).verilog)
+@pytest.mark.parametrize("half", [PassIn, PassOut])
+def test_the_pass_through_port_starts_known(half, tmp_path):
+    path = tmp_path / "half_alone.v"
+    path.write_text(standalone(export(half(PROFILES["100g"]), path.stem)).verilog)
     assert (lint(path), unknown_outputs(path)) == (set(), set())
 
 
