@@ -20,7 +20,7 @@ QP_NUMBER_BITS = 16
 KEY_BITS = 32
 PATIENCE = 10_000
 """Questions in a row with the same answer, after which a wait for the NIC is given up."""
-_OPTION_SIZES = {"mrc": "mrc", "roce": "rc", "vlan": "vlan"}
+_OPTION_SIZES = {"mrc": "mrc", "roce": "rc", "vlan": "vlan", "pfc": "pfc"}
 """The block by which each of these sizes shows."""
 
 

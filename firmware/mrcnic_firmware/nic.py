@@ -58,8 +58,10 @@ class Nic:
         event_entries = ring_entries("event_entries", own.event_entries)
 
         self._hardware = hardware = Hardware(device)
-        if not hardware.sizes["roce"] and (dcqcn or pfc or own.ack_dscp is not None):
-            raise ValueError("dcqcn, pfc and ack_dscp need a NIC that is built with roce=1")
+        if not hardware.sizes["roce"] and (dcqcn or own.ack_dscp is not None):
+            raise ValueError("dcqcn and ack_dscp need a NIC that is built with roce=1")
+        if pfc and not hardware.sizes["pfc"]:
+            raise ValueError("pfc needs a NIC that is built with pfc=1 or roce=1")
         if own.vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))

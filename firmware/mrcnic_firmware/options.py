@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address
 
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
-from mrcnic_hw.abi.options import TRANSPORT, QpOptions
+from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_hw.abi.units import TICK_NS, within
 
@@ -48,11 +48,15 @@ def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
     _pmtu_log(options.pmtu, sizes["pmtu"])
     mpr_units(options.mpr, sizes["mpr"])
     within("immediates", options.immediates or 0, 0, sizes["immediates"])
-    context = options.fields() | {
-        "initial_cwnd": options.congestion.first_cwnd_bytes,
-        "learn_probe": options.probe_delay_ns is None,
-        "learn_reorder": options.reorder_window_ns is None,
-    }
+    context = (
+        options.fields()
+        | _class_context(options, sizes)
+        | {
+            "initial_cwnd": options.congestion.first_cwnd_bytes,
+            "learn_probe": options.probe_delay_ns is None,
+            "learn_reorder": options.reorder_window_ns is None,
+        }
+    )
     if options.reorder_window_ns is not None:
         context["reorder_ticks"] = _FIXED_REORDER.code(options.reorder_window_ns)
     if context.setdefault("probe_ticks", 0) * TICK_NS >= (timeout_ns := 1024 << context["timeout"]):
@@ -62,17 +66,18 @@ def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
     return context
 
 
-def transport_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
-    """The fields of `QP_TRANSPORT`, but for the port."""
-    fields = options.fields(TRANSPORT)
-    rc, own_dscp, own_priority = options.transport == "rc", "dscp" in fields, "priority" in fields
-    for name, used in (("transport rc", rc), ("dscp", own_dscp), ("priority", own_priority)):
-        if used and not sizes["roce"]:
-            raise ValueError(f"{name} needs a NIC that is built with roce=1")
+def _class_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
+    """The fields that give a QP its traffic class, if the NIC has its transport."""
+    rc, dscp, priority = options.transport == "rc", options.dscp, options.priority
+    if rc and not sizes["roce"]:
+        raise ValueError("transport rc needs a NIC that is built with roce=1")
     if not rc and not sizes["mrc"]:
         raise ValueError('transport must be "rc", which is all that this NIC is built with, not "mrc"')
-    priority = priority_of(fields.setdefault("dscp", RC_DSCP))
-    return {"own_dscp": own_dscp, "pausable": rc or own_priority, "priority": priority} | fields
+    if (dscp, priority) != (None, None) and not (sizes["pfc"] or sizes["roce"]):
+        raise ValueError("dscp and priority need a NIC that is built with pfc=1 or roce=1")
+    own = {"own_dscp": dscp is not None, "pausable": rc or priority is not None}
+    dscp = RC_DSCP if dscp is None else dscp
+    return own | {"dscp": dscp, "priority": priority_of(dscp) if priority is None else priority}
 
 
 def peer_context(own: QpAttributes, peer: QpAttributes, sizes: dict[str, int]) -> dict[str, int]:

@@ -15,7 +15,6 @@ from mrcnic_firmware.options import (
     mpr_units,
     own_context,
     peer_context,
-    transport_context,
 )
 from mrcnic_firmware.send_ring import SendRing, Write
 from mrcnic_firmware.takeover import stop_qp
@@ -57,7 +56,7 @@ class QueuePair:
         options: QpOptions,
     ) -> None:
         context = own_context(options, hardware.sizes)
-        self._transport = transport_context(options, hardware.sizes)
+        self._transport = options.fields(QP_TRANSPORT.name)
         self._is_rc = options.transport == "rc"
         send_entries = ring_entries("send_entries", options.send_entries)
         receive_entries = ring_entries("receive_entries", options.receive_entries)

@@ -117,7 +117,10 @@ FABRICS = st.builds(
     memory_latency_ns=st.just(0) | spread(1, MAX_DELAY_NS),
 )
 NICS = st.builds(
-    NicConfig, ports=st.integers(1, MAX_PORTS), data_bits=st.sampled_from([32, 64, 128, 256, 512])
+    NicConfig,
+    roce=st.just(1),
+    ports=st.integers(1, MAX_PORTS),
+    data_bits=st.sampled_from([32, 64, 128, 256, 512]),
 )
 OPTIONS = st.builds(
     QpOptions,

@@ -87,6 +87,8 @@ QP_CONTEXT = Register(
     Field("initial_cwnd", 24, "The first congestion window, in bytes."),
     Field("learn_reorder", 1, "Add the measured spread and an eighth of the round trip to `reorder_ticks`."),
     Field("learn_probe", 1, "Probe after the round trip and the reorder window, whatever `probe_ticks` is."),
+    Field("own_dscp", 1, "With PFC: send its writes and probes with `dscp`, as an RC QP always does."),
+    Field("pausable", 1, "With PFC: a pause of `priority` stops its requests."),
     *QpOptions.register_fields(),
 )
 

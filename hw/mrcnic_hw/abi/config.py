@@ -27,6 +27,8 @@ class NicConfig:
     """0 leaves MRC out."""
     roce: int = 0
     """1 adds RoCEv2 RC, DCQCN and PFC."""
+    pfc: int = 0
+    """1 adds PFC even without `roce`."""
     lane_ports: int = 1
     """The most ports that share one lane, which must be faster than they are together."""
     data_bits: int = 512
@@ -85,7 +87,7 @@ class NicConfig:
 
     @property
     def has_pfc(self) -> bool:
-        return bool(self.roce)
+        return bool(self.pfc or self.roce)
 
     @property
     def transport_codes(self) -> list[int]:
@@ -122,6 +124,7 @@ _LEGAL: dict[str, range | list[int]] = {
     "ports": range(1, MAX_PORTS + 1),
     "mrc": range(2),
     "roce": range(2),
+    "pfc": range(2),
     "lane_ports": _powers_of_two(1, MAX_PORTS),
     "data_bits": _powers_of_two(32, 512),
     "address_bits": range(16, 65),

@@ -62,7 +62,7 @@ class QpOptions(Settings):
 
     # fmt: off
     transport: str = setting(
-        "RC needs a NIC that is built with `roce`, as do `dscp` and `priority`.",
+        "RC needs a NIC that is built with `roce`. `dscp` and `priority` need that or `pfc`.",
         bits=2, default="mrc", choices=TRANSPORTS, key=None,
         encode=TRANSPORTS.index, coded="0 is MRC, and 1 is RoCEv2 RC.")
     send_entries: int = setting("The size of its send ring.", default=64, key=None)
@@ -157,10 +157,10 @@ class QpOptions(Settings):
         key=None, shown="NSCC")
     dscp: int | None = setting(
         "The code point of its data.",
-        bits=6, register=TRANSPORT, key=None, shown="24 for RC; the NIC's own for MRC")
+        bits=6, key=None, shown="24 for RC; the NIC's own for MRC")
     priority: int | None = setting(
         "The PFC priority whose pause stops its requests.",
-        bits=3, register=TRANSPORT, key=None, shown="the top three bits of an RC QP's DSCP; none for MRC")
+        bits=3, key=None, shown="the top three bits of an RC QP's DSCP; none for MRC")
     dcqcn: bool = setting(
         "RC: slow down on CNPs.", bits=1, register=TRANSPORT, default=True, reset=0, key=None)
     ack_packets: int = setting(

@@ -21,8 +21,6 @@ QP_TRANSPORT = Register(
     OPTIONS["rc"] + 0x04,
     Access.WRITE,
     "A second argument of `SET_QP`, beside `qp_context`.",
-    Field("own_dscp", 1, "Send its writes and probes with `dscp`, as an RC QP always does."),
-    Field("pausable", 1, "A pause of `priority` stops its requests."),
     Field("port", 3, "RC: the port of its requests, which must exist."),
     *QpOptions.register_fields(TRANSPORT),
 )

@@ -14,7 +14,6 @@ from mrcnic_hw.lanes.format import Format
 from mrcnic_hw.lanes.receive import ReceiveLane
 from mrcnic_hw.lanes.sharing import Merger, Splitter
 from mrcnic_hw.lanes.transmit import TransmitLane
-from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.link.edge import Edge
 from mrcnic_hw.link.port import Port
 from mrcnic_hw.messages import argument
@@ -48,13 +47,7 @@ class Lane(Assembly):
         for half in halves:
             m.d.comb += [getattr(half, name).eq(getattr(around.registers, name)) for name in half.registers]
             m.d.comb += half.time.eq(around.time)
-        m.d.comb += [
-            transmit.transport.eq(transmit.command.p.transport),
-            transmit.paused.eq(Cat(around.paused[port] for port in self.ports)),
-        ]
-        m.d.comb += transmit.qp_class.eq(0)
-        if self.config.has_pfc:
-            m.d.comb += copy_fields(transmit.qp_class, around.registers.qp_transport)
+        m.d.comb += transmit.paused.eq(Cat(around.paused[port] for port in self.ports))
         connect(m, self.discards.verdicts, receive.verdicts)
         connect(m, transmit.memory, flipped(nic.m_axi[self.number]).read)
         connect(m, receive.memory, flipped(nic.m_axi[self.number]).write)

@@ -13,26 +13,22 @@ from mrcnic_hw.messages import Command, argument
 USID_BITS = EV.fields["usids"].bits
 _ADDRESSES = subset(QP_CONTEXT, "remote_ip", "remote_mac", "pkey", "remote_qpn", "ipv6", "encapsulation")
 _KEPT = _ADDRESSES | subset(QP_CONTEXT, "trimmable", "enabled", "epoch") | {"local_qpn": 16}
-QpClass = data.StructLayout({"own_dscp": 1, "dscp": 6, "pausable": 1, "priority": 3})
+_CLASS = subset(QP_CONTEXT, "own_dscp", "dscp", "pausable", "priority")
 
 
 def peer_layout(transports: int, *, with_class: bool = True) -> data.StructLayout:
-    return data.StructLayout(
-        _KEPT | {"transport": range(transports)} | (QpClass.members if with_class else {})
-    )
+    return data.StructLayout(_KEPT | {"transport": range(transports)} | (_CLASS if with_class else {}))
 
 
 class Peers(wiring.Component):
     """The addresses of each QP, and the uSIDs of each of its EVs on this lane's ports.
 
-    Nothing that is read while `storing` may be used.
+    Nothing that is read while `storing` may be used. Without PFC, a QP's class reads as 0.
 
     Members
     -------
     command, storing : In
         A `SET_QP` or `SET_EV` is carried out while `storing` is high, which must be for two cycles.
-    transport, qp_class : In
-        Those of the QP that is set. Without PFC the class reads as 0.
     stored : Out
         This is the second.
     read, qp, port, k : In
@@ -47,8 +43,6 @@ class Peers(wiring.Component):
         super().__init__(
             {
                 "command": In(Command),
-                "transport": In(range(transports)),
-                "qp_class": In(QpClass),
                 "storing": In(1),
                 "stored": Out(1),
                 "read": In(1),
@@ -75,8 +69,7 @@ class Peers(wiring.Component):
         m.d.comb += [
             addresses.write_address.eq(command.index),
             *copy_fields(addresses.write_data, argument(command, QP_CONTEXT)),
-            *copy_fields(addresses.write_data, self.qp_class),
-            addresses.write_data.transport.eq(self.transport),
+            addresses.write_data.transport.eq(command.transport),
             addresses.write_enable.eq(self.storing & (command.op == Op.SET_QP)),
             addresses.read_address.eq(self.qp),
             addresses.read_enable.eq(self.read),

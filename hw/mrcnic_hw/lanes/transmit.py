@@ -15,7 +15,7 @@ from mrcnic_hw.lanes.allowance import Allowance, reply_depth
 from mrcnic_hw.lanes.composer import Choice, Composer
 from mrcnic_hw.lanes.format import Format, register_inputs
 from mrcnic_hw.lanes.gate import Gate, lane_pauses
-from mrcnic_hw.lanes.peers import Peers, QpClass
+from mrcnic_hw.lanes.peers import Peers
 from mrcnic_hw.lanes.requests import RequestQueue
 from mrcnic_hw.lanes.wire.builder import FrameBuilder
 from mrcnic_hw.lanes.wire.forms import Forms
@@ -45,8 +45,6 @@ class TransmitLane(wiring.Component):
     time : In
     command : In(stream.Signature(Command))
         `SET_QP`, and `SET_EV` for this lane's ports. It does not wait for a stalled port.
-    transport, qp_class : In
-        Those of the QP that it sets.
     requests : In(stream.Signature(request))
         At least `config.lane_packets` can wait, whatever `room` says.
     replies : In(stream.Signature(reply))
@@ -82,8 +80,6 @@ class TransmitLane(wiring.Component):
                 **self.registers,
                 "time": In(TIME_BITS),
                 "command": In(stream.Signature(Command)),
-                "transport": In(range(len(formats))),
-                "qp_class": In(QpClass),
                 "requests": In(stream.Signature(descriptors.request(config))),
                 "replies": In(stream.Signature(descriptors.reply(config))),
                 "endpoint": In(stream.Signature(descriptors.endpoint_packet(config))),
@@ -216,8 +212,6 @@ class TransmitLane(wiring.Component):
         waiting, deferring = requesting & gate.wait, requesting & gate.defer
         m.d.comb += [
             peers.command.eq(self.command.payload),
-            peers.transport.eq(self.transport),
-            peers.qp_class.eq(self.qp_class),
             peers.storing.eq(command),
             self.command.ready.eq(peers.stored),
             gate.paused.eq(self.paused),

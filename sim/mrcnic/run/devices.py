@@ -38,6 +38,7 @@ def _roce_arguments(plan: Plan, host: int) -> dict[str, Any]:
         return {}
     gbps = plan.network.host_gbps[host]
     dcqcn = replace(roce.dcqcn, line_gbps=gbps, min_gbps=min(roce.dcqcn.min_gbps, gbps))
+    dcqcn = dcqcn if plan.nic.roce else None
     if roce.pfc is None:
         return {"dcqcn": dcqcn}
     return {"dcqcn": dcqcn, "pfc": replace(roce.pfc, link_gbps=gbps), "crowded_bytes": roce.crowded_bytes}

@@ -23,7 +23,7 @@ def with_roce(
         raise BadKeyError(
             "nic.config.mrc", "must be 1 for flows of MRC; raise it, or set nic.transport to rc"
         )
-    if not (has_rc or len(classes) > 1):
+    if not has_rc and (config.pfc or len(classes) <= 1):
         return config
     if scenario.nic.config.roce == 0:  # type: ignore[attr-defined]
         raise BadKeyError("nic.config.roce", "must be 1 for RC, PFC and classes; raise or remove it")
@@ -37,7 +37,7 @@ def roce_settings(
     qp: QpSettings,
     classes: Sequence[TrafficClass],
 ) -> RoceSettings | None:
-    if not config.roce:
+    if not config.has_pfc:
         return None
     link = network.links[0]
     # What arrives between the decision to pause and its effect: a round trip, and a frame at each end.

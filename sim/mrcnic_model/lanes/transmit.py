@@ -123,7 +123,7 @@ class Transmitter(Owner):
             packet = own.request(
                 request, self._to_peer(own, request.qp, request.entropy), context, sampled.time
             )
-            if context.own_dscp:
+            if context.own_dscp and self._config.has_pfc:
                 packet.envelope.ip.dscp = context.dscp
             self._start(request.qp, packet)
 

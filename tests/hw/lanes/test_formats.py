@@ -71,8 +71,7 @@ def toy_frame(mac, ip, psn, va, payload, *, source_port=7, first=TYPE):
 @cocotb.test()
 async def sends_it(dut):
     rig = await TransmitRig.start(dut)
-    rig.bench.set("transport", 1)
-    rig.set_qp(IPV4_QP)
+    rig.set_qp(IPV4_QP, transport=1)
     await rig.command.drained()
     context = rig.sent["command"][-1][1]
     peer = context["remote_mac"].to_bytes(6), context["remote_ip"].to_bytes(16)[-4:]

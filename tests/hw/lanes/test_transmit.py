@@ -216,8 +216,7 @@ async def gives_way_to_requests_after_a_long_run_of_replies(dut):
 @cocotb.test()
 async def a_paused_request_holds_up_no_reply(dut):
     rig = await TransmitRig.start(dut)
-    rig.bench.set("qp_class", {"pausable": 1, "priority": 0})
-    rig.set_qp(IPV4_QP)
+    rig.set_qp(IPV4_QP, pausable=1, priority=0)
     await rig.command.drained()
     rig.bench.set("paused", 1)
     rig.request(qp=IPV4_QP)
@@ -257,7 +256,7 @@ AT_FULL_WIDTH = [*AT_ANY_WIDTH, "outruns_the_line_with_slow_memory", "sends_a_sm
         pytest.param(TIGHT, "icarus", WITH_SMALL_BUFFERS, id="128-icarus"),
         pytest.param(replace(TIGHT, data_bits=64), "icarus", "mixes_every_kind_of_frame", id="64-icarus"),
         pytest.param(replace(TIGHT, data_bits=256), "icarus", "mixes_every_kind_of_frame", id="256-icarus"),
-        pytest.param(replace(TIGHT, roce=1), "icarus", "a_paused_request_holds_up_no_reply", id="pfc"),
+        pytest.param(replace(TIGHT, pfc=1), "icarus", "a_paused_request_holds_up_no_reply", id="pfc"),
         pytest.param(WIDE, "verilator", AT_FULL_WIDTH, id="512-verilator"),
     ],
 )

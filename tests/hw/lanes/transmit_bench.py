@@ -98,14 +98,14 @@ class TransmitRig:
         self.sent["endpoint"].append(fields)
         self.endpoint.send(fields)
 
-    def set_qp(self, qp, *, enabled=1):
+    def set_qp(self, qp, *, enabled=1, transport=0, **more):
         context = random_fields(
             self.random, local_qpn=24, remote_qpn=24, pkey=16, remote_mac=48, remote_ip=128
         )
         context |= {"ipv6": qp & 1, "trimmable": qp >> 1 & 1, "encapsulation": qp >> 1 if qp & 1 else 0}
-        context |= {"enabled": enabled, "epoch": 1}
+        context |= {"enabled": enabled, "epoch": 1, **more}
         self.sent["command"].append((qp, context))
-        self.command.send({"index": qp, "qp_context": QP_CONTEXT.pack(**context)})
+        self.command.send({"index": qp, "transport": transport, "qp_context": QP_CONTEXT.pack(**context)})
 
     def request(self, address=0, length=0, **given):
         fields = random_fields(self.random, psn=24, ack_request=1, rtx=1, msn=16) | {

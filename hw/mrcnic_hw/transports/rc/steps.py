@@ -28,9 +28,9 @@ def settings_of(config: NicConfig) -> data.StructLayout:
     return data.StructLayout(
         {
             "send_cq": range(config.cqs),
-            **subset(QP_CONTEXT, "pmtu_log", "epoch", "entropy"),
+            **subset(QP_CONTEXT, "pmtu_log", "epoch", "entropy", "pausable", "priority"),
             **subset(QP_CONTEXT, "timeout", "retry_linear", "retry_exponential"),
-            **subset(QP_TRANSPORT, "pausable", "priority", "port", "dcqcn", "ack_packets", "rnr_retry"),
+            **subset(QP_TRANSPORT, "port", "dcqcn", "ack_packets", "rnr_retry"),
         }
     )
 

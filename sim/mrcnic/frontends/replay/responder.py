@@ -10,7 +10,7 @@ from mrcnic.frontends.replay.connections import Connection, Region, Seen, target
 from mrcnic_firmware import Fabric, QpOptions
 from mrcnic_firmware.defaults import with_defaults
 from mrcnic_firmware.hardware import Hardware
-from mrcnic_firmware.options import own_context, transport_context
+from mrcnic_firmware.options import own_context
 from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
 from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import QP_CONTEXT, REGION, Op
@@ -117,7 +117,7 @@ class Responder:
             "receives_posted": self._posted,
         }
         if self._hardware.sizes["roce"]:
-            self._hardware.stage(QP_TRANSPORT, **transport_context(options, self._hardware.sizes))
+            self._hardware.stage(QP_TRANSPORT, **options.fields(QP_TRANSPORT.name))
         self._hardware.load(Op.SET_QP, index, QP_CONTEXT, **context)
 
     def _set(self, register: str, **fields: int) -> None:
