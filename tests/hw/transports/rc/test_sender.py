@@ -8,7 +8,7 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.transports.rc.sender import RcSender
 from tests.bench import Bench, simulate
 from tests.hw.host.support import carry_out, command
-from tests.hw.owners import CONFIG, psn
+from tests.hw.owners import CONFIG, hold, psn
 
 SETTLE_CYCLES = 30
 
@@ -30,8 +30,8 @@ class Rig:
         await carry_out(self.command, command(Op.SET_QP, qp, enabled=enabled, send_psn=psn(0), send_msn=0))
         await self.bench.cycles(SETTLE_CYCLES)
 
-    async def post(self):
-        self.outlines.send({"slot": 0, "last_psn": psn(0), "last_size": 344})
+    async def post(self, last=0):
+        self.outlines.send({"slot": 0, "last_psn": psn(last), "last_size": 344})
         await self.outlines.drained()
         self.posted.send({"index": 1})
         await self.bench.cycles(SETTLE_CYCLES)
@@ -72,6 +72,21 @@ async def a_limit_is_taken_only_by_a_qp_that_is_ready(dut, enabled):
     assert rig.bench.get("busy"), "while it handles the input"
     await carry_out(rig.command, command(Op.QUERY_QP, 0))
     assert rig.bench.get("rate") == 500 * enabled
+
+
+@cocotb.test()
+async def a_paced_qp_whose_time_has_come_waits_for_room_without_further_visits(dut):
+    """Visits go before replies and turns, so they would slow every other QP."""
+    rig = await Rig.start(dut)
+    rig.limits.send({"rate": 500, "gap": 1 << 24})
+    await rig.give_room()
+    await rig.post(last=1)
+    await hold(rig.bench, SETTLE_CYCLES, room=0, time_in=1000)
+    inputs = rig.bench.tap("rc_sender")
+    await rig.bench.cycles(SETTLE_CYCLES)
+    assert (len(rig.packets.items), inputs.cycles) == (1, [])
+    await rig.give_room()
+    assert len(rig.packets.items) == 2
 
 
 def test_rc_sender():
