@@ -99,7 +99,7 @@ def returned(config: NicConfig) -> data.StructLayout:
 
 
 def request(config: NicConfig) -> data.StructLayout:
-    """A write packet to send, or a reliability probe, whose id is then the low bits of `psn`."""
+    """A write to send, or a reliability probe, whose id is the low bits of `psn` and whose length is 0."""
     return data.StructLayout(
         {
             "qp": range(config.qps),

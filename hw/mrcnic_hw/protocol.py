@@ -14,23 +14,26 @@ IMMEDIATE_BYTES = 4
 
 
 class Operation(IntEnum):
-    """What a packet is. Each transport has its own opcodes for those that it offers."""
+    """What a packet is. Each transport has its own opcodes for those that it offers.
+
+    Those with like headers are neighbours, which keeps the lanes' tables small.
+    """
 
     OTHER_REQUEST = 0
-    ACK = 1
-    OTHER_REPLY = 2
-    CNP = 3
-    ENDPOINT_REQUEST = 4
-    ENDPOINT_RESPONSE = 5
-    WRITE_FIRST = 6
-    WRITE_MIDDLE = 7
-    WRITE_LAST = 8
-    WRITE_LAST_IMMEDIATE = 9
-    WRITE_ONLY = 10
-    WRITE_ONLY_IMMEDIATE = 11
-    SACK = 12
-    NACK = 13
-    PROBE = 14
+    OTHER_REPLY = 1
+    CNP = 2
+    ACK = 3
+    SACK = 4
+    NACK = 5
+    PROBE = 6
+    ENDPOINT_REQUEST = 7
+    WRITE_MIDDLE = 8
+    WRITE_FIRST = 9
+    WRITE_LAST = 10
+    WRITE_ONLY = 11
+    WRITE_LAST_IMMEDIATE = 12
+    WRITE_ONLY_IMMEDIATE = 13
+    ENDPOINT_RESPONSE = 14
 
 
 WRITES = tuple(operation for operation in Operation if operation.name.startswith("WRITE"))

@@ -12,7 +12,6 @@ from mrcnic_hw.lanes.wire.builder import row
 from mrcnic_hw.lib.axi import AxiRead
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields, layout_of
-from mrcnic_hw.protocol import Operation
 
 
 class RequestQueue(wiring.Component):
@@ -54,15 +53,12 @@ class RequestQueue(wiring.Component):
         m.submodules.queue = queue = Fifo(waiting, config.lane_packets)
         m.submodules.reader = reader = PayloadReader(config)
         extents, outcomes, rows, reads = reader.extents, reader.outcomes, reader.rows, queue.o.p.reads
-        probe = offered.p.operation == Operation.PROBE
-        length = Mux(probe, 0, offered.p.length)
         wiring.connect(m, reader.memory, wiring.flipped(self.memory))
         m.d.comb += [
             offered.ready.eq(queue.i.ready & extents.ready),
             queue.i.valid.eq(offered.valid & extents.ready),
             queue.i.p.request.eq(offered.payload),
-            queue.i.p.request.length.eq(length),
-            queue.i.p.reads.eq(~probe & offered.p.length.any()),
+            queue.i.p.reads.eq(offered.p.length.any()),
             extents.valid.eq(offered.valid & queue.i.ready & queue.i.p.reads),
             *copy_fields(extents.payload, offered.payload),
             *forward(queue.o, self.o),
@@ -82,7 +78,7 @@ class RequestQueue(wiring.Component):
         waiting_bytes = Signal(range((config.lane_packets + 1) * config.pmtu + 1))
         arrived = Signal.like(self.left)
         m.d.sync += [
-            arrived.eq(Mux(offered.valid & offered.ready, length, 0)),
+            arrived.eq(Mux(offered.valid & offered.ready, offered.p.length, 0)),
             self.left.eq(Mux(self.o.ready, self.o.p.length, 0)),
             waiting_bytes.eq(waiting_bytes + arrived - self.left),
             self.room.eq((queue.level < config.lane_packets) & (waiting_bytes < self.backlog.bytes)),

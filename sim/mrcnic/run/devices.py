@@ -38,10 +38,10 @@ def _roce_arguments(plan: Plan, host: int) -> dict[str, Any]:
         return {}
     gbps = plan.network.host_gbps[host]
     dcqcn = replace(roce.dcqcn, line_gbps=gbps, min_gbps=min(roce.dcqcn.min_gbps, gbps))
-    dcqcn = dcqcn if plan.nic.roce else None
+    of_rc = {"dcqcn": dcqcn} if plan.nic.roce else {}
     if roce.pfc is None:
-        return {"dcqcn": dcqcn}
-    return {"dcqcn": dcqcn, "pfc": replace(roce.pfc, link_gbps=gbps), "crowded_bytes": roce.crowded_bytes}
+        return of_rc
+    return {**of_rc, "pfc": replace(roce.pfc, link_gbps=gbps), "crowded_bytes": roce.crowded_bytes}
 
 
 def draw_entropy(random: Random) -> int:

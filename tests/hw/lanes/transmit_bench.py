@@ -121,7 +121,7 @@ class TransmitRig:
         self.requests.send(fields | given)
 
     def probe(self):
-        self.request(self.random.getrandbits(16), self.random.getrandbits(8), operation=Operation.PROBE)
+        self.request(self.random.getrandbits(16), 0, operation=Operation.PROBE)
 
     def reply(self, operation=None, **given):
         rng = self.random
