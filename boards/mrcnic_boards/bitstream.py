@@ -17,12 +17,12 @@ def bitstream_file(target: str) -> str:
     return f"{target}.bit"
 
 
-def build_bitstream(target: str, folder: Path, seed: int) -> Report:
-    """Only a build without problems leaves a bitstream in `folder`."""
+def build_bitstream(target: str, folder: Path, seed: int, **changes: object) -> Report:
+    """Only a build without problems leaves a bitstream in `folder`. `changes` are to a NIC's parameters."""
     board, bitstream = BOARDS[target], folder / bitstream_file(target)
     bitstream.unlink(missing_ok=True)
     platform, setting = board.platform(), board.setting
-    top = export(board.make_top(setting), "mrcnic_board", clocks=setting.clocks)
+    top = export(board.make_top(setting, **changes), "mrcnic_board", clocks=setting.clocks)
     files = platform.prepare(Shell(board, top), "shell", emit_src=False).files
     logic = ecp5.synthesize({"design.v": top.verilog, "shell.il": files["shell.il"]}, "shell", folder)
 

@@ -22,7 +22,7 @@ from mrcnic_hw.abi.switch import SWITCH_PROFILES
 class Board:
     platform: Callable[[], Platform]
     model: BoardModel
-    make_top: Callable[[Setting], wiring.Component]
+    make_top: Callable[..., wiring.Component]
     mdio_buses: Sequence[Mapping[int, int]]
     """As in `Setting`. A bus has the pins of its lowest port, and so has the reset of its PHYs."""
     tx_clock_delay_ps: int
@@ -56,7 +56,9 @@ BOARDS = {
     "versa-nic": Board(
         platform=VersaECP5Platform,
         model=BoardModel.VERSA,
-        make_top=lambda setting: NicTop(PROFILES["ecp5"], setting, memory_bytes=64 << 10),
+        make_top=lambda setting, **changes: NicTop(
+            replace(PROFILES["ecp5"], **changes), setting, memory_bytes=64 << 10
+        ),
         mdio_buses=[dict.fromkeys(range(2), port) for port in range(2)],
         tx_clock_delay_ps=0,
         rx_data_delay_ps=0,
@@ -68,8 +70,8 @@ BOARDS = {
     "ecpix5-nic": Board(
         platform=ECPIX585Platform,
         model=BoardModel.ECPIX5,
-        make_top=lambda setting: NicTop(
-            replace(PROFILES["ecp5"], ports=1, qps=32), setting, memory_bytes=128 << 10
+        make_top=lambda setting, **changes: NicTop(
+            replace(PROFILES["ecp5"], ports=1, qps=32, **changes), setting, memory_bytes=128 << 10
         ),
         mdio_buses=[dict.fromkeys(range(8), 0)],
         tx_clock_delay_ps=2000,

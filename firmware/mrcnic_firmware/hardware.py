@@ -1,12 +1,14 @@
 """The NIC's registers by name, and the resources that the driver's objects share."""
 
 from collections.abc import Callable
+from itertools import starmap
 
 from mrcnic_firmware.allocation import Handles, Heap
 from mrcnic_firmware.device import REBUILD, Device, check_identity
 from mrcnic_firmware.errors import DriverError
 from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, Block
 from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.controllers import CONTROLLERS, block_of
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.nic import NIC_REGISTERS, registers_with
 from mrcnic_hw.abi.options import NicOptions
@@ -36,7 +38,17 @@ class Hardware:
         self.sizes = {name: identity[name] for name in ("ports", "address_bits")} | {
             name.removesuffix("_log"): 1 << value for name, value in identity.items() if name.endswith("_log")
         }
-        blocks = tuple(filter(self._has, NIC_REGISTERS.blocks.values()))
+        found = {slot: device.read_register(offset) for slot, offset in enumerate(CONTROLLER_BLOCKS)}
+        self.used_slots = [slot for slot in found if found[slot]]
+        self.controllers = {
+            name: slot
+            for slot in self.used_slots
+            for name in CONTROLLERS
+            if block_of(name, slot).id == found[slot]
+        }
+        """The slots of those that this driver knows."""
+        options = (each for each in NIC_REGISTERS.blocks.values() if each.offset not in CONTROLLER_BLOCKS)
+        blocks = (*filter(self._has, options), *starmap(block_of, self.controllers.items()))
         self.registers = registers_with(blocks, self.sizes["qps"], self.sizes["cqs"])
         self.sizes |= {size: int(name in self.registers.blocks) for size, name in _OPTION_SIZES.items()}
         self.denied_ports: tuple[int, ...] = ()
@@ -51,9 +63,8 @@ class Hardware:
         self.keys = Handles("memory region", self.sizes["regions"], KEY_BITS, life)
 
     def _has(self, block: Block) -> bool:
-        """A controller's slot may hold another controller. Any other block has its place to itself."""
         found = self.device.read_register(block.offset)
-        if found not in (0, block.id) and block.offset not in CONTROLLER_BLOCKS:
+        if found not in (0, block.id):
             raise DriverError(f"this NIC's {block.name} registers are not those of this driver; {REBUILD}")
         return found == block.id
 
@@ -71,7 +82,6 @@ class Hardware:
         """Write the settings of every block that the NIC has. Without `pfc`, no pause is obeyed or sent."""
         dcqcn = dcqcn or Dcqcn()
         settings = (pfc or Pfc(obeyed=(), sent=())).registers() | {
-            "dcqcn": dcqcn.fields(),
             "roce": dcqcn.fields("roce") | options.fields("roce"),
             "vlan": options.fields("vlan") | {"enabled": options.vlan is not None},
         }

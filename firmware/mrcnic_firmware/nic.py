@@ -7,13 +7,14 @@ from typing import Any
 
 from mrcnic_firmware.completions import CompletionQueue
 from mrcnic_firmware.congestion import Profiles
-from mrcnic_firmware.defaults import given, with_defaults
+from mrcnic_firmware.defaults import given, path_of, with_defaults
 from mrcnic_firmware.device import Device
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.ev_profile import EvProfile
 from mrcnic_firmware.events import AsyncEvent
 from mrcnic_firmware.evs import Ev
 from mrcnic_firmware.hardware import Hardware, ports_of, ring_entries
+from mrcnic_firmware.options import check_transport
 from mrcnic_firmware.qp import QueuePair
 from mrcnic_firmware.region import MemoryRegion
 from mrcnic_firmware.takeover import clear
@@ -66,10 +67,8 @@ class Nic:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
         self._fabric = own.fields("fabric")
-        # Profiles are few, so all QPs without their own share one, whatever their PMTU.
-        bare = with_defaults(QpOptions(), hardware.sizes, self.fabric, backlog_bytes=own.backlog_bytes)
-        self._congestion = bare.congestion
-        self._profiles = Profiles(hardware)
+        path = path_of(QpOptions(), hardware.sizes, self.fabric, own.backlog_bytes)
+        self._profiles = Profiles(hardware, path, dcqcn)
         self.sizes, self.features = hardware.sizes, tuple(hardware.registers.blocks)
         self._events = clear(hardware, event_entries)
         hardware.set_up(own, dcqcn, pfc)
@@ -129,6 +128,10 @@ class Nic:
             min_active_evs=min_active_evs,
         )
 
+    def congestion_profile(self, controller: str, /, **given: Any) -> Any:
+        """That controller's settings, for `QpOptions.congestion`. The rest follow from `fabric`."""
+        return self._profiles.derived(controller, **given)
+
     def create_qp(
         self,
         cq: CompletionQueue,
@@ -139,7 +142,8 @@ class Nic:
     ) -> QueuePair:
         """A QP in `RESET`, whose work completes on `cq`, unless its receives are given a CQ of their own."""
         options = options or QpOptions()
-        options = replace(options, congestion=options.congestion or self._congestion)
+        check_transport(options, self.sizes)
+        options = replace(options, congestion=self._profiles.choose(options))
         options = with_defaults(options, self.sizes, self.fabric)
         shape = {name: getattr(options, name) for name in ("ports", "evs_per_port", "min_active_evs")}
         if ev_profile is None:

@@ -42,6 +42,15 @@ def mpr_units(mpr: int, highest: int) -> int:
     return mpr // MPR_UNIT
 
 
+def check_transport(options: QpOptions, sizes: dict[str, int]) -> None:
+    QpOptions.declared["transport"].code(options.transport)
+    rc = options.transport == "rc"
+    if rc and not sizes["roce"]:
+        raise ValueError("transport rc needs a NIC that is built with roce=1")
+    if not rc and not sizes["mrc"]:
+        raise ValueError('transport must be "rc", which is all that this NIC is built with, not "mrc"')
+
+
 def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
     """The fields of `QP_CONTEXT` that the options decide, once they have their defaults."""
     assert options.congestion and options.pmtu is not None and options.mpr is not None
@@ -67,12 +76,8 @@ def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
 
 
 def _class_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
-    """The fields that give a QP its traffic class, if the NIC has its transport."""
+    """The fields that give a QP its traffic class."""
     rc, dscp, priority = options.transport == "rc", options.dscp, options.priority
-    if rc and not sizes["roce"]:
-        raise ValueError("transport rc needs a NIC that is built with roce=1")
-    if not rc and not sizes["mrc"]:
-        raise ValueError('transport must be "rc", which is all that this NIC is built with, not "mrc"')
     if (dscp, priority) != (None, None) and not (sizes["pfc"] or sizes["roce"]):
         raise ValueError("dscp and priority need a NIC that is built with pfc=1 or roce=1")
     own = {"own_dscp": dscp is not None, "pausable": rc or priority is not None}

@@ -18,7 +18,7 @@ from mrcnic_firmware.options import (
 )
 from mrcnic_firmware.send_ring import SendRing, Write
 from mrcnic_firmware.takeover import stop_qp
-from mrcnic_hw.abi.commands import QP_CONTEXT, QP_TUNING, Op, QpState
+from mrcnic_hw.abi.commands import CC_PROFILES, QP_CONTEXT, QP_TUNING, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.roce import QP_TRANSPORT
@@ -83,7 +83,8 @@ class QueuePair:
 
         self._context = context | {
             "enabled": 1,
-            "cc_profile": profile,
+            "cc": profile // CC_PROFILES,
+            "cc_profile": profile % CC_PROFILES,
             "sq_address": self._sends.block.start,
             "sq_log": send_entries.bit_length() - 1,
             "send_cq": send_cq.index,

@@ -3,7 +3,7 @@
 from mrcnic_firmware.events import EventQueue
 from mrcnic_firmware.hardware import Hardware, wait_for
 from mrcnic_firmware.ring import INDEX_MASK
-from mrcnic_hw.abi.commands import CC_PROFILE, CC_PROFILES, CQ_CONTEXT, QP_CONTEXT, REGION, Op, QpState
+from mrcnic_hw.abi.commands import CC_PROFILES, CQ_CONTEXT, QP_CONTEXT, REGION, Op, QpState
 from mrcnic_hw.abi.rings import CQE, MIN_RING_ENTRIES, RING_ALIGNMENT
 
 
@@ -13,8 +13,9 @@ def clear(hardware: Hardware, event_entries: int) -> EventQueue:
         hardware.load(Op.SET_REGION, index, REGION, enabled=0)
     events = (_stop_traffic if hardware.was_enabled else EventQueue)(hardware, event_entries)
     hardware.write("control", enabled=0)
-    for index in range(CC_PROFILES):
-        hardware.load(Op.SET_CC_PROFILE, index, CC_PROFILE)
+    for slot in hardware.used_slots:
+        for index in range(CC_PROFILES):
+            hardware.write("command", op=Op.SET_CC_PROFILE, index=CC_PROFILES * slot + index)
     for index in range(hardware.sizes["qps"]):
         hardware.load(Op.SET_QP, index, QP_CONTEXT, enabled=0)
     return events

@@ -39,15 +39,6 @@ def counters(*names: str) -> wiring.Member:
     return wiring.Out(wiring.Signature(dict.fromkeys(names, wiring.Out(1))))
 
 
-class SignalKind(Enum):
-    SACK = 0
-    PROBE_ANSWER = 1
-    TRIM = 2
-    NACK = 3
-    LOSS = 4
-    LAST_HOP_TRIM = 5
-
-
 class PathNews(Enum):
     GOOD = 0
     MARKED = 1
@@ -114,17 +105,6 @@ class Messages:
         """For an answer to a probe, the low bits of `psn` are the EV's number."""
         self.arrived = about_qp(epoch=descriptors.EPOCH_BITS, psn=range(2 * config.mpr))
         """The low bits of a PSN that has arrived without a mark."""
-        self.signal = about_qp(
-            kind=SignalKind,
-            units=UNITS_BITS,
-            marked=1,
-            timestamp=TIMESTAMP_BITS,
-            inflight_units=16,
-            penalty=7,
-            restore=1,
-        )
-        self.window = about_qp(cwnd=CWND_BITS, pause=PAUSE_BITS)
-        """`pause` is the least number of ticks before the next packet."""
         self.received_reply = about_qp(
             transport=descriptors.TRANSPORT_BITS,
             operation=Operation,

@@ -1,10 +1,33 @@
-"""Trying one's own congestion control in the model. `docs/python.md` has an example."""
+"""All that a user's congestion controller needs. `docs/congestion.md` says how to write one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-__all__ = ["CongestionControl", "Feedback", "QpInfo"]
+from mrcnic.plugins import Plugin, load_plugin
+from mrcnic_hw.abi.congestion import RateSettings, SignalKind
+from mrcnic_hw.abi.settings import setting
+from mrcnic_hw.abi.units import TICK_NS, UNIT_LOG
+from mrcnic_hw.abi.window import WindowSettings
+from mrcnic_hw.congestion.controller import register
+from mrcnic_hw.congestion.rate import RateController
+from mrcnic_hw.congestion.receiver import Receiver
+from mrcnic_hw.congestion.window import WindowController
+from mrcnic_hw.lib.bits import floor_at_zero, minimum, saturate
+from mrcnic_model.congestion.controller import Advice
+from mrcnic_model.congestion.controller import RateController as RateModel
+from mrcnic_model.congestion.controller import Receiver as ReceiverModel
+from mrcnic_model.congestion.window import WindowController as WindowModel
+from mrcnic_model.messages import Signal
+
+# fmt: off
+__all__ = [  # noqa: RUF022
+    "Plugin", "load_plugin", "setting", "WindowSettings", "RateSettings", "SignalKind", "TICK_NS", "UNIT_LOG",
+    "WindowController", "RateController", "Receiver", "register", "minimum", "saturate", "floor_at_zero",
+    "WindowModel", "RateModel", "ReceiverModel", "Signal", "Advice",
+    "CongestionControl", "Feedback", "QpInfo",
+]
+# fmt: on
 
 MAX_CWND_BYTES = (1 << 24) - 1
 

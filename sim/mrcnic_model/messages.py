@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Event, Status
 from mrcnic_model.wire import Ack, Cnp, EndpointRequest, EndpointResponse, Envelope, Nack, Packet, Sack
 
@@ -80,27 +81,31 @@ class Returned:
     unreadable: bool
 
 
-class SignalKind(Enum):
-    SACK = auto()
-    PROBE_ANSWER = auto()
-    TRIM = auto()
-    LAST_HOP_TRIM = auto()
-    NACK = auto()
-    LOSS = auto()
-
-
 @dataclass(slots=True)
 class Signal:
     """What the requester tells congestion control. A unit is 256 bytes."""
 
     qp: int
     kind: SignalKind
-    units: int
-    inflight_units: int
+    units: int = 0
+    inflight_units: int = 0
     timestamp: int = 0
     marked: bool = False
     penalty: int = 0
     restore: int = 0
+    size: int = 0
+    telemetry: int = 0
+
+
+class Answer(NamedTuple):
+    """What congestion control tells the requester: a window and a pause, or else a rate and its gap."""
+
+    qp: int
+    cwnd: int = 0
+    pause: int = 0
+    rate: int = 0
+    gap: int = 0
+    """The ticks of one byte, times 2^24."""
 
 
 class Feedback(Enum):

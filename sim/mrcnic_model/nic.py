@@ -6,8 +6,6 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 
 from .assembly import Assembly, only, receive_side, send_side
-from .congestion.core import Algorithm
-from .congestion.nscc import Nscc
 from .engine.core import Engine
 from .host.completer import Completer
 from .host.completions import Completions
@@ -36,10 +34,9 @@ class Nic(Assembly):
     take and answer.
     """
 
-    def __init__(self, config: NicConfig, algorithm: Algorithm = Nscc) -> None:
+    def __init__(self, config: NicConfig) -> None:
         super().__init__()
         shared = self._shared = Shared(config)
-        shared.algorithm = algorithm
         self.config = config
         self.counters = shared.counters
         self.accesses = shared.accesses

@@ -5,8 +5,6 @@ from itertools import compress
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import DARK_STALL_LOG
 
-from .congestion.core import Algorithm
-from .congestion.nscc import Nscc
 from .lib.owner import Sampled
 from .lib.serial import TIME_MASK
 from .nic import Nic
@@ -19,8 +17,8 @@ class RunningNic(Nic):
     counted without wrapping and never fall.
     """
 
-    def __init__(self, config: NicConfig, algorithm: Algorithm = Nscc) -> None:
-        super().__init__(config, algorithm)
+    def __init__(self, config: NicConfig) -> None:
+        super().__init__(config)
         self.waiting_bytes = [0] * config.ports
         """For each lane, the received payload that waits for the memory. The user keeps it up to date."""
         self._senders = list(self.engine.transports)

@@ -7,11 +7,11 @@ from mrcnic_firmware import Status
 from mrcnic_firmware.controller import Routing
 from mrcnic_hw.abi.classes import class_counters
 from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import BALANCERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.switch import SWITCH_COUNTERS
-from mrcnic_model.messages import SignalKind
 from mrcnic_model.wire import NackReason, Opcode, RcOpcode
 
 from .states import PATHS_BINS, REQUESTER_BINS

@@ -105,6 +105,8 @@ def draw_congestion(random, mix):
 
 def longest_pause_ns(congestion, rtt_ns):
     """Between two packets of a paced QP at its least window, with the most jitter."""
+    if congestion.controls == "rate":
+        return 0
     cycle_ns = max(congestion.base_rtt_ns + congestion.target_ns, 4 * rtt_ns)
     return 3 * min(
         cycle_ns * congestion.packet_bytes / congestion.min_cwnd_bytes / 2, MAX_PAUSE_TICKS * TICK_NS
@@ -179,7 +181,7 @@ def draw_options(random, mix, congestion, *, frail, **common):
         round_trip_ns=_time_ns(random, rtt_ns, "rtt_ticks"),
         probe_delay_ns=probe_delay_ns,
         path_probe_ns=rtt_ns * random.choice([0, 0.5, 2]),
-        congestion=congestion,
+        congestion=None if common.get("transport") == "rc" else congestion,
         dcqcn=coin(random, 0.8),
         ack_packets=random.choice([1, 2, 4, 16]),
         rnr_retry=random.choice([0, 0, 1, 7]),

@@ -95,7 +95,7 @@ class Watch(NicChecker):
     def __init__(self, name, config, tap_layouts, bins):
         super().__init__(name, config, tap_layouts)
         self.model, self._bins = self._model, bins
-        self.model.owners["congestion"]._algorithm = counting_nscc(bins)
+        self.model.owners["cc_nscc"].rule = counting_nscc(bins)
         count_requester(self.model.owners["requester"], bins)
         count_paths(self.model.owners["paths"], bins)
         self.writable, self._ev_states = [], {}

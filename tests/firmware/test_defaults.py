@@ -11,8 +11,9 @@ from mrcnic.scenario.limits import MAX_DELAY_NS, MAX_GBPS, MIN_GBPS
 from mrcnic_firmware import Congestion, Fabric, Nic, QpOptions
 from mrcnic_firmware.defaults import path_of, with_defaults
 from mrcnic_firmware.options import own_context
-from mrcnic_hw.abi.commands import CC_PROFILE, QP_CONTEXT, TICK_NS, Balancer, Op
+from mrcnic_hw.abi.commands import QP_CONTEXT, TICK_NS, Balancer, Op
 from mrcnic_hw.abi.config import MAX_PORTS, PROFILES, NicConfig
+from mrcnic_hw.abi.controllers import CC_PROFILE
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import TRANSPORTS
 

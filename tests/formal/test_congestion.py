@@ -3,7 +3,7 @@
 import pytest
 
 from mrcnic_hw.abi.commands import CC_PROFILES, Op
-from mrcnic_hw.congestion.core import Congestion
+from mrcnic_hw.congestion.nscc import Nscc
 from mrcnic_hw.congestion.window import WindowController
 from mrcnic_hw.messages import CWND_BITS
 from tests.formal.harness import SMALLEST, Harness, mutated
@@ -13,7 +13,7 @@ from tests.formal.solver import prove, reach, refute
 
 def congestion():
     """For any `low` and `high`: if the initial window and the profile's limits lie between, so does cwnd."""
-    block = Congestion(SMALLEST)
+    block = Nscc(SMALLEST, "nscc")
     h = Harness(block)
     qp, profiles = FollowedQp(h, block), block._profiles
     low, high, number = h.constant(CWND_BITS), h.constant(CWND_BITS), h.constant(range(CC_PROFILES))
@@ -32,7 +32,7 @@ def congestion():
         rises=starting & suitable & (qp.context.cc_profile == number) & between(qp.context.initial_cwnd),
         falls=qp.set_up | spoiling | qp.in_hand & qp.in_state("START"),
     )
-    window = block.windows
+    window = block.answers
     promised = window.valid & h.latch(bound & qp.in_hand, when=~window.valid)
     h.claim("window_in_bounds", between(window.p.cwnd) & (window.p.qp == qp.number), when=promised)
     h.claim("cwnd_in_bounds", between(qp.state.cwnd), when=bound)

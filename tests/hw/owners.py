@@ -33,8 +33,8 @@ async def pulse(bench, name, **inputs):
 class Handlers:
     """Times an owner's handlers: the cycles between the tap of an input and that of the row it leaves."""
 
-    def __init__(self, bench, owner):
-        self._bench, self._names = bench, SOURCES[owner]
+    def __init__(self, bench, owner, sources=None):
+        self._bench, self._names = bench, sources or SOURCES[owner]
         self._taken, self._stored = bench.tap_port(owner), bench.tap_port(f"{owner}_state")
         self._running, self._finished, self._finished_in = None, [], 0
         bench.add(self)

@@ -62,7 +62,9 @@ def writes(frames):
 
 class RcConnection(Connection):
     def __init__(self, rig, **options):
-        super().__init__(rig, transport="rc", offers={"transport": "rc"}, **{"ports": (0,)} | options)
+        super().__init__(
+            rig, transport="rc", offers={"transport": "rc"}, **{"ports": (0,), "congestion": None} | options
+        )
 
     def packet(self, opcode, number, body, **fields):
         packet = super().packet(opcode, number, body, **fields)

@@ -7,9 +7,11 @@ import pytest
 
 from mrcnic_firmware import Dcqcn
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_hw.abi.nic import NIC_REGISTERS
-from mrcnic_model.congestion.dcqcn import RateSignal, RateState
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.controllers import profile_register
+from mrcnic_model.congestion import dcqcn
 from mrcnic_model.lib.settings import fields_of
+from mrcnic_model.messages import Signal
 
 from .rig import ROCE, writes
 
@@ -81,14 +83,15 @@ class Reference:
 @pytest.mark.parametrize("gains", [PAPER, ADAPTER], ids=["paper", "adapter"])
 def test_the_fixed_point_rate_follows_the_reference(gains, record_property):
     """Congestion comes and goes, and the clock wraps."""
-    register = NIC_REGISTERS["dcqcn"]
+    register = profile_register("dcqcn", 1)
     fields = fields_of(register, register.pack(**gains.fields()))
-    state, reference, random = RateState(0, None), Reference(gains), Random(1)
+    state, reference, random = dcqcn.Dcqcn(0, None, fields, 0), Reference(gains), Random(1)
     tick, worst, rates = (1 << 32) - 5000, 0, []
     for step in range(60_000):
         tick += random.randrange(1, 12)
         cnp = random.random() < (0.004 if step % 15_000 < 2500 else 0.0001)
-        state.take(RateSignal(0, cnp, 0 if cnp else 4184), fields, tick % (1 << 32))
+        signal = Signal(0, SignalKind.CNP) if cnp else Signal(0, SignalKind.SENT, size=4184)
+        state.take(signal, fields, tick % (1 << 32))
         reference.cnp(tick * TICK_NS) if cnp else reference.sent(tick * TICK_NS, 4184)
         rates.append(reference.rate)
         worst = max(worst, abs((state.rate or fields.line_rate) / 1000 / reference.rate - 1))

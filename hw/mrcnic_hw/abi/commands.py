@@ -5,8 +5,6 @@ Each kind of argument has a register of its own, which can lie beside the tables
 
 from enum import IntEnum
 
-from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS
-from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.records import QUEUE_BITS, Access, Field, Register, reserved
 from mrcnic_hw.abi.units import MAX_TIMEOUT_EXPONENT as MAX_TIMEOUT_EXPONENT
@@ -29,6 +27,7 @@ class Op(IntEnum):
     SET_REGION = 3
     SET_CQ = 4
     SET_CC_PROFILE = 5
+    """Load a profile from its controller's register. The index is 4 x the slot + the profile."""
     TUNE_QP = 6
     """Change what a QP's responder advertises."""
     SET_EV = 7
@@ -115,14 +114,6 @@ CQ_CONTEXT = Register(
     Field("size_log", 4, "The ring has 2^size_log entries.", 3),
 )
 
-CC_PROFILE = Register(
-    "cc_profile",
-    CONTROLLER_BLOCKS[0] + 4,
-    Access.WRITE,
-    "The argument of `SET_CC_PROFILE`: the gains of NSCC. Set it before the QPs that use it.",
-    *Congestion.register_fields(),
-)
-
 QP_TUNING = Register(
     "qp_tuning",
     0x260,
@@ -150,4 +141,4 @@ EV = Register(
     Field("srh_usids", 96, "For `SET_EV`: what follows it in the SRH's one segment."),
 )
 
-ARGUMENTS = (QP_CONTEXT, REGION, CQ_CONTEXT, CC_PROFILE, QP_TUNING, EV)
+ARGUMENTS = (QP_CONTEXT, REGION, CQ_CONTEXT, QP_TUNING, EV)

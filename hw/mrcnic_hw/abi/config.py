@@ -1,7 +1,9 @@
 """The sizes of a NIC."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import compress
+
+from mrcnic_hw.abi.congestion import BUILT_IN, MOST_PLUGINS
 
 MAX_PORTS = 8
 MPR_UNIT = 128
@@ -59,12 +61,15 @@ class NicConfig:
     """Whether the `vlan` register acts. Tagged frames are received even without it."""
     passthrough_bytes: int = 16384
     """Each port's pass-through queue in each direction, and so its longest frame. 0 leaves it out."""
+    controllers: tuple[str, ...] = BUILT_IN
+    """Congestion controllers. Each is built if it suits one of the transports."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if type(value) is not int or value not in _LEGAL[field.name]:
-                raise ValueError(f"{field.name} must be {self.legal(field.name)}, not {value!r}")
+        for name, legal in _LEGAL.items():
+            if type(value := getattr(self, name)) is not int or value not in legal:
+                raise ValueError(f"{name} must be {self.legal(name)}, not {value!r}")
+        if type(self.controllers) is not tuple or len({*self.controllers} - {*BUILT_IN}) > MOST_PLUGINS:
+            raise ValueError(f"controllers must be a tuple of {self.legal('controllers')}")
         if not self.transports:
             raise ValueError("mrc must be 1 unless roce is: a NIC needs a transport")
         if self.lane_bytes < 2 * self.pmtu:
@@ -75,6 +80,8 @@ class NicConfig:
     @staticmethod
     def legal(name: str) -> str:
         """The values that a parameter may have, in words."""
+        if name == "controllers":
+            return f"names: {', '.join(BUILT_IN)}, and up to {MOST_PLUGINS} of plug-ins"
         values = _LEGAL[name]
         kind = "a whole number" if isinstance(values, range) else "a power of two"
         if isinstance(values, list) and values[0] == 0:

@@ -1,12 +1,14 @@
 """What a congestion controller is told and answers, and the settings that every one has."""
 
-from collections.abc import Set
 from enum import IntEnum
+from itertools import chain
 from typing import ClassVar, NamedTuple
 
 from mrcnic_hw.abi.settings import Settings, setting
 
 RATE_BITS = 21
+BUILT_IN = ("nscc", "dcqcn")
+MOST_PLUGINS = 6
 
 
 class SignalKind(IntEnum):
@@ -21,24 +23,18 @@ class SignalKind(IntEnum):
     TIMER = 8
 
 
-class Terms(NamedTuple):
-    """What a transport does for its controllers."""
-
-    enforces: str
-    """A `window` or a `rate`."""
-    tells: Set[SignalKind]
-    tells_if_asked: Set[SignalKind]
-    telemetry_bits: int = 0
-    """What an acknowledgement echoes of the switches' state."""
-    credit_bits: int = 0
-    """The width of a sender's demand and of a receiver's grant."""
+class Signals(NamedTuple):
+    always: tuple[SignalKind, ...]
+    if_asked: tuple[SignalKind, ...]
 
 
-_OTHERS = {SignalKind.SENT, SignalKind.CNP, SignalKind.TIMER}
-TERMS = {
-    "mrc": Terms("window", set(SignalKind) - _OTHERS, {SignalKind.SENT, SignalKind.TIMER}),
-    "rc": Terms("rate", {SignalKind.SENT, SignalKind.CNP}, {SignalKind.TIMER}),
+ENFORCES = {"mrc": "window", "rc": "rate"}
+"""By transport. A controller suits those that enforce what it controls."""
+SIGNALS = {
+    "window": Signals(tuple(SignalKind)[: SignalKind.SENT], (SignalKind.SENT, SignalKind.TIMER)),
+    "rate": Signals((SignalKind.SENT, SignalKind.CNP), (SignalKind.TIMER,)),
 }
+"""What the controllers of each are told."""
 
 
 class ControllerSettings(Settings):
@@ -53,14 +49,17 @@ class ControllerSettings(Settings):
         "Otherwise the window stays at its largest, and no rate is limited.", bits=1, default=True, key=None
     )
 
+    @property
+    def first_cwnd_bytes(self) -> int:
+        return 0
+
     @classmethod
     def objection(cls, transport: str) -> str:
         """Why the controller does not suit that transport. Empty if it does."""
-        terms, name = TERMS[transport], transport.upper()
-        if cls.controls != terms.enforces:
-            return f"it sets a {cls.controls}, and {name} enforces a {terms.enforces}"
-        untold = [kind.name for kind in cls.asks_for if kind not in {*terms.tells, *terms.tells_if_asked}]
-        return f"it asks for {untold[0]}, which {name} never signals" if untold else ""
+        if cls.controls != ENFORCES[transport]:
+            return f"it sets a {cls.controls}, and {transport.upper()} enforces a {ENFORCES[transport]}"
+        untold = [kind.name for kind in cls.asks_for if kind not in chain(*SIGNALS[cls.controls])]
+        return f"it asks for {untold[0]}, which {transport.upper()} never signals" if untold else ""
 
 
 class RateSettings(ControllerSettings):

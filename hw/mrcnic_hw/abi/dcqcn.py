@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from mrcnic_hw.abi.congestion import RATE_BITS
+from mrcnic_hw.abi.congestion import RATE_BITS, RateSettings
 from mrcnic_hw.abi.fabric import Path
-from mrcnic_hw.abi.settings import Settings, setting
+from mrcnic_hw.abi.settings import setting
 from mrcnic_hw.abi.units import TICK_NS
 
 _MBPS = 0.001
@@ -23,8 +23,8 @@ def _g_log(g: float) -> int:
     return _G_LOGS[g]
 
 
-class Dcqcn(Settings):
-    """The gains of all of a NIC's RC QPs."""
+class Dcqcn(RateSettings):
+    """A profile of DCQCN. `cnp_period_ns` holds for the whole NIC, and is taken from `Nic(dcqcn=)`."""
 
     # fmt: off
     line_gbps: float = setting(

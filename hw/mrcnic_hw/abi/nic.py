@@ -2,9 +2,10 @@
 
 from functools import cache
 
-from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, Block, RegisterMap
-from mrcnic_hw.abi.commands import ARGUMENTS, CC_PROFILE
+from mrcnic_hw.abi.blocks import OPTIONS, Block, RegisterMap
+from mrcnic_hw.abi.commands import ARGUMENTS
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import block_of, slots_of
 from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.pfc import PFC_BLOCK
 from mrcnic_hw.abi.records import (
@@ -19,7 +20,7 @@ from mrcnic_hw.abi.records import (
     reserved,
 )
 from mrcnic_hw.abi.rings import CQE, INDEX_BITS, SEND_WQE
-from mrcnic_hw.abi.roce import DCQCN_BLOCK, RC_BLOCK
+from mrcnic_hw.abi.roce import RC_BLOCK
 
 MAGIC = 0x4D52433
 DARK_STALL_LOG = 4
@@ -167,7 +168,7 @@ _REGISTERS = [
         f"How long a port may refuse a beat. Without carrier it is at most {1 << DARK_STALL_LOG} ticks.",
         Field("ticks_log", 4, "2^ticks_log ticks. 0 means never.", 12),
     ),
-    *(each for each in ARGUMENTS if each is not CC_PROFILE),
+    *ARGUMENTS,
     Doorbell("send_doorbell", 0x2000, "qps", "Send WQEs have been posted.", _FILLED),
     Doorbell("receive_doorbell", 0x2004, "qps", "Receive WQEs have been posted.", _FILLED),
     Doorbell(
@@ -233,7 +234,6 @@ _IDENTITY = Register(
     *_BUILT_WITH,
 )
 _MRC_BLOCK = Block("mrc", OPTIONS["mrc"])
-_NSCC_BLOCK = Block("nscc", CONTROLLER_BLOCKS[0], CC_PROFILE)
 _VLAN_BLOCK = Block(
     "vlan",
     OPTIONS["vlan"],
@@ -254,8 +254,7 @@ def blocks_of(config: NicConfig) -> list[Block]:
         RC_BLOCK: config.roce,
         _VLAN_BLOCK: config.vlan,
         PFC_BLOCK: config.has_pfc,
-        _NSCC_BLOCK: True,
-        DCQCN_BLOCK: config.roce,
+        **{block_of(name, slot): True for name, slot in slots_of(config).items()},
     }
     return [block for block, wanted in built.items() if wanted]
 

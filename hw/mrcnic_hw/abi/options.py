@@ -4,8 +4,8 @@ from math import ceil
 from typing import Any
 
 from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU, MPR_UNIT, TRANSPORTS
+from mrcnic_hw.abi.congestion import ControllerSettings
 from mrcnic_hw.abi.fabric import DROPPING_QUEUE_RTTS, Path
-from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.rings import INDEX_BITS
 from mrcnic_hw.abi.settings import Settings, setting
 from mrcnic_hw.abi.units import (
@@ -152,17 +152,16 @@ class QpOptions(Settings):
         "With 0 no EV is taken out.",
         bits=15, field="path_probe_ticks",
         derive=lambda path, _: _PATH_PROBE_RTTS * path.rtt_ns, shown="3 R0")
-    congestion: Congestion | None = setting(
-        "A `Congestion`. The default is one for the whole NIC, made for its largest PMTU.",
-        key=None, shown="NSCC")
+    congestion: ControllerSettings | None = setting(
+        "A profile of a controller, such as a `Congestion`. The default is one for the whole NIC, made for "
+        "its largest PMTU.", key=None, shown="NSCC for MRC and DCQCN for RC")
     dscp: int | None = setting(
         "The code point of its data.",
         bits=6, key=None, shown="24 for RC; the NIC's own for MRC")
     priority: int | None = setting(
         "The PFC priority whose pause stops its requests.",
         bits=3, key=None, shown="the top three bits of an RC QP's DSCP; none for MRC")
-    dcqcn: bool = setting(
-        "RC: slow down on CNPs.", bits=1, register=TRANSPORT, default=True, reset=0, key=None)
+    dcqcn: bool = setting("RC: slow down on CNPs, or else disable its profile.", default=True, key=None)
     ack_packets: int = setting(
         "RC: ask for an ACK this often, and at the end of each message.",
         bits=8, register=TRANSPORT, default=4, lowest=1, key="rc.ack_packets")

@@ -1,8 +1,9 @@
-"""The blocks of RC and DCQCN. docs/roce.md has the rules."""
+"""The block of RC. docs/roce.md has the rules."""
 
-from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, Block
+from mrcnic_hw.abi.blocks import OPTIONS, Block
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.dcqcn import RATE_BITS, Dcqcn
+from mrcnic_hw.abi.congestion import RATE_BITS
+from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.options import TRANSPORT, NicOptions, QpOptions
 from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS as QUANTUM_FRACTION_BITS
 from mrcnic_hw.abi.records import Access, Field, Register
@@ -55,18 +56,6 @@ RC_BLOCK = Block(
         "cnps_received": "CNPs received.",
         "tx_deferred": "RC requests that a pause took out of their lane, to be sent later.",
     },
-)
-
-DCQCN_BLOCK = Block(
-    "dcqcn",
-    CONTROLLER_BLOCKS[1],
-    Register(
-        "dcqcn",
-        CONTROLLER_BLOCKS[1] + 4,
-        Access.READ_WRITE,
-        "The gains of DCQCN. Rates are in Mb/s. Change them only while no CNP arrives and no QP is limited.",
-        *Dcqcn.register_fields(),
-    ),
 )
 
 

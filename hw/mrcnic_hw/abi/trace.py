@@ -13,7 +13,6 @@ SOURCES = {
         *("command", "failed", "lane", "window", "returned"),
         *("timer", "posted", "reply", "scan", "turn"),
     ),
-    "congestion": ("command", "signal"),
     "paths": ("command", "peer", "feedback", "packet", "arrived"),
     "segmenter": ("store", "packet"),
     "transmit": ("command", "reply", "endpoint", "request"),
@@ -26,8 +25,12 @@ SOURCES = {
     "completer": ("retire",),
     "completions": ("command", "overflow", "doorbell", "endpoint", "paths", "receive", "send"),
     "rc_sender": ("command", "failed", "lane", "limit", "timer", "posted", "reply", "turn"),
-    "dcqcn": ("command", "signal"),
     "rc_receiver": _RESPONDER,
     "pause_in": ("frame", "timer"),
     "pause_out": ("timer",),
 }
+
+
+def controller_sources(timed: bool) -> tuple[str, ...]:
+    """Of a congestion controller, whose taps are named `cc_` and its name."""
+    return ("command", "timer", "signal") if timed else ("command", "signal")

@@ -1,5 +1,66 @@
-"""The owner of each QP's congestion state."""
+"""A transport's congestion controllers, and the junctions that join any number to it."""
 
-from mrcnic_hw.congestion.nscc import Nscc as Congestion
+from functools import partial
 
-__all__ = ["Congestion"]
+from amaranth.hdl import Module, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import connect
+
+from mrcnic_hw.abi.commands import CC_PROFILES, Op
+from mrcnic_hw.abi.controllers import profile_register, slots_of
+from mrcnic_hw.assembly import Assembly, Surroundings, send_side
+from mrcnic_hw.congestion import messages
+from mrcnic_hw.congestion.controller import Controller
+from mrcnic_hw.congestion.dcqcn import Dcqcn
+from mrcnic_hw.congestion.nscc import Nscc
+from mrcnic_hw.lib.junctions import Merge, decode, steer
+
+CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn}
+
+
+def _takes(slot: int, command: data.View) -> Value:
+    own_profile = (command.op == Op.SET_CC_PROFILE) & (command.index // CC_PROFILES == slot)
+    return send_side()(command) | own_profile
+
+
+class Congestion:
+    """Adds to a transport each of the NIC's controllers that `controls` what it enforces.
+
+    With one controller the junctions are wires. With more, an answer takes one cycle longer.
+    """
+
+    def __init__(self, transport: Assembly, controls: str) -> None:
+        config = self._config = transport.config
+        # The default comes last, so that it also takes the QPs that name none of them.
+        self._slots = dict(reversed(slots_of(config, controls).items()))
+        self._controllers = [
+            transport.add(f"cc_{name}", CLASSES[name](config, name), partial(_takes, slot))
+            for name, slot in self._slots.items()
+        ]
+        name, shape = f"merged_{controls}s", messages.answer(config, controls)
+        self._answers = transport.add(name, Merge(name, shape, len(self._slots)))
+
+    def join(
+        self, m: Module, around: Surroundings, signals: stream.Interface, answers: stream.Interface
+    ) -> None:
+        parts = steer(m, signals, signals.p.cc, list(self._slots.values()))
+        for place, controller, part, merged in zip(
+            self._slots.items(), self._controllers, parts, self._answers.i, strict=True
+        ):
+            connect(m, part, controller.signals)
+            connect(m, controller.answers, merged)
+            m.d.comb += [
+                controller.time.eq(around.time),
+                controller.enabled.eq(around.registers.control.enabled),
+                controller.profile.eq(getattr(around.registers, profile_register(*place).name)),
+            ]
+        connect(m, self._answers.o, answers)
+
+    def advise(self, m: Module, responder: wiring.PureInterface) -> None:
+        """Join the controllers' receiver sides to a responder's `advising`."""
+        arrivals, chosen = responder.arrivals, decode(responder.arrivals.p.cc, list(self._slots.values()))
+        for name, own in zip(self._slots, chosen, strict=True):
+            m.submodules[f"cc_{name}_receiver"] = receiver = CLASSES[name].RECEIVER(self._config)
+            m.d.comb += [receiver.arrivals.valid.eq(arrivals.valid & own), receiver.arrivals.p.eq(arrivals.p)]
+            with m.If(own):
+                m.d.comb += responder.advice.eq(receiver.advice)

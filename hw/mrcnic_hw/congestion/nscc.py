@@ -5,11 +5,12 @@ from typing import ClassVar
 from amaranth.hdl import Module, Mux, Value
 
 from mrcnic_hw.abi.commands import UNIT_LOG
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.congestion.controller import FACTOR_BITS, register
 from mrcnic_hw.congestion.window import RTT_BITS, WindowController
 from mrcnic_hw.lib.bits import floor_at_zero, minimum, saturate
 from mrcnic_hw.lib.serial import distance
-from mrcnic_hw.messages import CWND_BITS, SignalKind
+from mrcnic_hw.messages import CWND_BITS
 from mrcnic_hw.protocol import TIMESTAMP_BITS
 
 SUM_BITS = 16

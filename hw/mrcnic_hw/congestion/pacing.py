@@ -5,9 +5,10 @@ from typing import Any
 from amaranth.hdl import Module, Mux, Signal
 
 from mrcnic_hw.abi.commands import UNIT_LOG
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.congestion.controller import register
 from mrcnic_hw.lib.bits import below, minimum, saturate
-from mrcnic_hw.messages import SIZE_BITS, SignalKind
+from mrcnic_hw.messages import SIZE_BITS
 
 LEAST_INCREASE_BYTES = 4
 MOST_INCREASE_BYTES = 64

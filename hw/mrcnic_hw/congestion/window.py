@@ -8,13 +8,15 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.congestion import pacing
 from mrcnic_hw.congestion.controller import Controller, register
 from mrcnic_hw.lib.bits import add_with_carry, below, floor_at_zero, minimum, saturate
-from mrcnic_hw.messages import CWND_BITS, PAUSE_BITS, SIZE_BITS, SignalKind
+from mrcnic_hw.messages import CWND_BITS, PAUSE_BITS, SIZE_BITS
 from mrcnic_hw.protocol import TIMESTAMP_BITS
 
 RTT_BITS = TIMESTAMP_BITS - 1
+_TIMED = (SignalKind.SACK, SignalKind.TRIM, SignalKind.LAST_HOP_TRIM, SignalKind.NACK)
 
 
 class WindowController(Controller):
@@ -22,6 +24,7 @@ class WindowController(Controller):
 
     The rule moves `window`, which starts as `state.cwnd` and is clamped into it at `FINISH`. `rtt` is the
     signal's round trip if `timed`. From the rule's second state on, `queueing` is its excess over the least.
+    It may set `pause` itself, for a window of a packet or more.
 
     A signal takes five cycles beside the rule's, or four in all if the profile is not enabled. A pause adds
     34, a new least round trip 5, a penalty 6 and restoring the window 4.
@@ -34,8 +37,8 @@ class WindowController(Controller):
     }
     DIVIDER_BITS = 31, CWND_BITS - UNIT_LOG
 
-    def __init__(self, config: NicConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: NicConfig, name: str) -> None:
+        super().__init__(config, name)
         self.window = register(signed(CWND_BITS + 3), "window")
         self.rtt, self.queueing = register(TIMESTAMP_BITS, "rtt"), register(RTT_BITS, "queueing")
         self.timed = ~self.rtt[-1]
@@ -48,7 +51,7 @@ class WindowController(Controller):
         self.trimmed = self.signal.kind.matches(SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
         self.paced = self.state.cwnd < self.settings.packet_bytes
         self._change, self._cutting = Signal(self.window.shape(), name="change"), Signal(name="cutting")
-        self.packet_size, self._pause = register(SIZE_BITS, "size"), register(PAUSE_BITS, "pause")
+        self.packet_size, self.pause = register(SIZE_BITS, "size"), register(PAUSE_BITS, "pause")
         self._steps: dict[Callable[..., None], None] = {}
         """Those of `pacing` that the rule uses. No other is built."""
 
@@ -86,7 +89,7 @@ class WindowController(Controller):
         ]
 
     def _answer(self, answer: data.View) -> list:
-        return [answer.cwnd.eq(self.state.cwnd), answer.pause.eq(self._pause)]
+        return [answer.cwnd.eq(self.state.cwnd), answer.pause.eq(self.pause)]
 
     def _shared_steps(self, m: Module) -> None:
         change = Mux(self._cutting, ~self._change, self._change)
@@ -101,25 +104,30 @@ class WindowController(Controller):
     def _signal_states(self, m: Module) -> None:
         state, settings, signal = self.state, self.settings, self.signal
         obeyed = Signal(name="obeyed")
+        acknowledges = signal.kind.matches(SignalKind.SACK, SignalKind.PROBE_ANSWER)
         with m.State("SIGNAL"):
             m.d.sync += [self.rtt.eq(self.stamp - signal.timestamp), self.window.eq(state.cwnd)]
-            m.d.sync += self._pause.eq(0)
+            m.d.sync += self.pause.eq(0)
+            # The requester leaves anything in the fields that a kind of signal does not have.
+            with m.If(~acknowledges):
+                m.d.sync += [signal[name].eq(0) for name in ("marked", "penalty", "restore")]
+            with m.If(~signal.kind.matches(*_TIMED)):
+                m.d.sync += self.rtt.eq(-1)
             m.next = "REACT"
         with m.State("REACT"):
             excess = self.rtt - state.base_rtt
-            heeds = signal.kind.matches(SignalKind.SACK, SignalKind.PROBE_ANSWER) & ~obeyed
             # A packet trimmed earlier crosses the remaining links faster than any whole one can.
-            samples = signal.kind.matches(SignalKind.SACK, SignalKind.LAST_HOP_TRIM, SignalKind.NACK)
+            samples = self.timed & (signal.kind != SignalKind.TRIM)
             m.d.sync += self.queueing.eq(Mux(self.timed, floor_at_zero(excess), 0))
             with m.If(settings.enabled & ~settings.learn_rtt):
                 m.d.sync += state.target.eq(settings.target_delay)
             with m.If(~settings.enabled):
                 m.next = "ANSWER"
-            with m.Elif(heeds & (signal.penalty != 0)):
+            with m.Elif(~obeyed & (signal.penalty != 0)):
                 m.next = "THROTTLE"
-            with m.Elif(heeds & signal.restore & (state.saved != 0)):
+            with m.Elif(~obeyed & signal.restore & (state.saved != 0)):
                 m.next = "RESTORE"
-            with m.Elif(samples & self.timed & (excess[-1] | ~state.measured)):
+            with m.Elif(samples & (excess[-1] | ~state.measured)):
                 m.next = "LOWER_BASE"
             with m.Else():
                 m.d.sync += obeyed.eq(0)
@@ -133,7 +141,7 @@ class WindowController(Controller):
         with m.State("FINISH"):
             self.clamp(m)
             m.next = "PACE"
-        pacing.pause_states(m, self, self.packet_size, self._pause)
+        pacing.pause_states(m, self, self.packet_size, self.pause)
 
     def _flow_control_states(self, m: Module, obeyed: Signal) -> None:
         """MRC 7.5.1: a rcv_cwnd_pen of 128 would take all that was acknowledged."""

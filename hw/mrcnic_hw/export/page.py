@@ -8,6 +8,7 @@ from dataclasses import asdict
 from amaranth.lib import wiring
 
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import profile_register, slots_of
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.export.docstrings import attribute_docs, member_docs, table
 from mrcnic_hw.export.pins import Pin, Pinout
@@ -63,9 +64,21 @@ def _parameters(config: NicConfig | SwitchConfig) -> Iterator[str]:
     yield "## Parameters"
     yield "These are fixed in the file. To change one, export again with `--set KEY=VALUE`."
     rows = (
-        (f"`{key}`", value, config.legal(key), docs.get(key, "")) for key, value in asdict(config).items()
+        (f"`{key}`", as_typed(value), config.legal(key), docs.get(key, ""))
+        for key, value in asdict(config).items()
     )
     yield table(("Key", "Value", "May be", "Meaning"), rows)
+    for name, slot in slots_of(config).items() if isinstance(config, NicConfig) else ():
+        register = profile_register(name, slot)
+        yield f"### The controller `{name}`"
+        yield f"A QP names it by `cc` = {slot}. Its register is `{register.name}`, at {register.offset:#x}."
+        fields = ((f"`{key}`", each.bits, each.reset, each.doc) for key, each in register.fields.items())
+        yield table(("Field", "Bits", "Reset", "Meaning"), fields)
+
+
+def as_typed(value: object) -> str:
+    """A parameter, as `--set` takes it."""
+    return ",".join(value) if isinstance(value, tuple) else str(value)
 
 
 def _ports(pinout: Pinout, component: wiring.Component) -> Iterator[str]:

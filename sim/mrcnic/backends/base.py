@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Protocol
 
 from mrcnic.backends.recording import Track
-from mrcnic.congestion import Factory, QpInfo
 from mrcnic.network import Network
 from mrcnic_firmware.device import Device, RegisterBus
 from mrcnic_hw.abi.config import NicConfig
@@ -49,8 +48,6 @@ class Setup:
     open_ports: tuple[OpenPort, ...] = ()
     track_cells: int = 0
     """The most cells of each `Track`. With 0 nothing is recorded."""
-    congestion: tuple[Factory, QpInfo] | None = None
-    """For the model: what makes each QP's congestion control in place of NSCC, and its argument."""
 
 
 @dataclass(frozen=True)

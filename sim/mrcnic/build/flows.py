@@ -6,9 +6,11 @@ from importlib.util import find_spec
 from mrcnic.build.request import Flow, Request
 from mrcnic.errors import InputError
 from mrcnic.files import claim_folder, prepare_folder, write_whole
+from mrcnic.plugins import with_plugins
 from mrcnic_boards import tools
 from mrcnic_boards.report import REPORT_FILE, Report
 from mrcnic_boards.tools import SetupError
+from mrcnic_hw.abi.config import PROFILES
 
 _WORKING_FILES = (
     *("design.v", "design.json", "design.lpf", "design.config", "script.ys", "yosys.log", "nextpnr.json"),
@@ -33,7 +35,9 @@ def _board(request: Request) -> Flow:
         tools.find_yowasp(tool)
     if request.program:
         bitstream.find_loader()
-    return lambda: bitstream.build_bitstream(request.target, request.folder, request.seed)
+    controllers = with_plugins(PROFILES["ecp5"], request.plugins).controllers
+    changes = {"controllers": controllers} if request.plugins else {}
+    return lambda: bitstream.build_bitstream(request.target, request.folder, request.seed, **changes)
 
 
 TARGETS: dict[str, Callable[[Request], Flow]] = {
@@ -56,6 +60,8 @@ def build(request: Request) -> Report:
         raise InputError(f"--program is for a board; leave it out for {request.target}")
     if (request.profile is not None or request.overrides) and request.target not in ("xilinx", "asic"):
         raise InputError(f"--profile and --set are for xilinx and asic; {request.target} has its own sizes")
+    if request.plugins and request.target.endswith("-switch"):
+        raise InputError(f"--plugin is for a NIC; leave it out for {request.target}")
     try:
         flow = TARGETS[request.target](request)
         prepare_folder(request.folder, REPORT_FILE)

@@ -18,6 +18,7 @@ class Request:
     liberty: Path | None
     profile: str | None = None
     overrides: Sequence[str] = ()
+    plugins: Sequence[str] = ()
 
 
 Flow = Callable[[], Report]

@@ -18,7 +18,7 @@ DEFAULT_PROFILE = "ecp5"
 
 def plan_measurement(request: Request) -> Flow:
     profile = DEFAULT_PROFILE if request.profile is None else request.profile
-    config = configure(PROFILES, profile, request.overrides)
+    config = configure(PROFILES, profile, request.overrides, request.plugins)
     measure = partial(xilinx.measure)
     if request.target == "asic":
         if not request.liberty:

@@ -1,5 +1,7 @@
 """`mrcnic verilog`: a profile, with changes, as a Verilog file, a C header and a page."""
 
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -7,13 +9,14 @@ from typing import TypeVar
 
 from mrcnic.errors import InputError
 from mrcnic.files import drafting, prepare_folder
+from mrcnic.plugins import with_plugins
 from mrcnic.scenario.overrides import parse_override
 from mrcnic.scenario.text import parse_size, suggest
 from mrcnic_hw.abi.config import PROFILES, NicConfig
 from mrcnic_hw.abi.switch import SWITCH_PROFILES, SwitchConfig
 from mrcnic_hw.export import export
 from mrcnic_hw.export.header import c_header
-from mrcnic_hw.export.page import design_page
+from mrcnic_hw.export.page import as_typed, design_page
 from mrcnic_hw.export.standalone import standalone
 from mrcnic_hw.nic import Nic
 from mrcnic_hw.switch import Switch, SwitchPort
@@ -23,16 +26,18 @@ Config = TypeVar("Config", NicConfig, SwitchConfig)
 _COMPONENTS: dict[str, type] = {"nic": Nic, "switch": Switch, "switch-port": SwitchPort}
 
 
-def write_verilog(design: str, profile: str, overrides: Sequence[str], folder: Path) -> list[Path]:
+def write_verilog(
+    design: str, profile: str, overrides: Sequence[str], folder: Path, plugins: Sequence[str] = ()
+) -> list[Path]:
     """Write the module `mrcnic_DESIGN` to files of that name, and return their paths."""
     profiles: Mapping = PROFILES if design == "nic" else SWITCH_PROFILES
-    config = configure(profiles, profile, overrides)
+    config = configure(profiles, profile, overrides, plugins)
     module = f"mrcnic_{design.replace('-', '_')}"
     paths = [folder / f"{module}.{suffix}" for suffix in ("v", "h", "md")]
     prepare_folder(folder, *(path.name for path in paths))
 
-    changes = [
-        f"--set {key}={value}"
+    changes = [f"--plugin {shlex.quote(plugin)}" for plugin in plugins] + [
+        f"--set {key}={as_typed(value)}"
         for key, value in asdict(config).items()
         if value != getattr(profiles[profile], key)
     ]
@@ -47,8 +52,10 @@ def write_verilog(design: str, profile: str, overrides: Sequence[str], folder: P
     return paths
 
 
-def configure(profiles: Mapping[str, Config], profile: str, overrides: Sequence[str]) -> Config:
-    """The sizes that `--profile` and `--set` ask for."""
+def configure(
+    profiles: Mapping[str, Config], profile: str, overrides: Sequence[str], plugins: Sequence[str] = ()
+) -> Config:
+    """The design that `--profile`, `--set` and `--plugin` ask for."""
     if profile not in profiles:
         raise InputError(f"--profile {profile}: there is no such profile; use one of {', '.join(profiles)}")
     sizes = asdict(profiles[profile])
@@ -56,10 +63,17 @@ def configure(profiles: Mapping[str, Config], profile: str, overrides: Sequence[
         key, value = parse_override(text)
         if key not in sizes:
             raise InputError(f"--set {text}: this design has no parameter {key}; {suggest(key, sizes)}")
-        sizes[key] = parse_size(str(value))
+        sizes[key] = (
+            tuple(re.findall(r"\w+", str(value).lower())) if key == "controllers" else parse_size(str(value))
+        )
         if sizes[key] is None:
             raise InputError(f"--set {text}: give a whole number, or a size such as 64KiB")
     try:
-        return replace(profiles[profile], **sizes)
+        config = replace(profiles[profile], **sizes)
     except ValueError as error:
         raise InputError(f"--set: {error}") from error
+    if isinstance(config, NicConfig):
+        return with_plugins(config, plugins)
+    if plugins:
+        raise InputError("--plugin is for a NIC; leave it out for a switch")
+    return config

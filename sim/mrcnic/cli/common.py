@@ -30,6 +30,17 @@ Check = Annotated[bool, typer.Option("--check", help="Hold the RTL against the m
 Captures = Annotated[
     list[int] | None, typer.Option("--capture", metavar="HOST", help="Write that host's frames as pcap.")
 ]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", metavar="FILE.py", help="Load the congestion controllers of that file."),
+]
+
+
+def load_plugins(files: list[str] | None) -> None:
+    from mrcnic.plugins import load_plugin
+
+    for file in files or ():
+        load_plugin(file)
 
 
 def say(message: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from mrcnic.cli.common import EXIT_FAILED, fail, folder, interrupted, setting
+from mrcnic.cli.common import EXIT_FAILED, Plugins, fail, folder, interrupted, setting
 
 Sizes = Annotated[list[str] | None, setting("Override a size of the profile, as in ports=4.")]
 
@@ -15,11 +15,12 @@ def verilog(
     out: Annotated[Path, folder("Where the three files go.")],
     profile: Annotated[str, typer.Option(metavar="NAME", help="ecp5, 100g or 800g.")] = "100g",
     overrides: Sizes = None,
+    plugins: Plugins = None,
 ) -> None:
     """Write a design as one Verilog file, with a C header and a page on its ports."""
     from mrcnic.build.verilog import write_verilog
 
-    for path in write_verilog(design, profile, overrides or (), out):
+    for path in write_verilog(design, profile, overrides or (), out, plugins or ()):
         print(path)
 
 
@@ -38,6 +39,7 @@ def build(
         str | None, typer.Option(metavar="NAME", help="For xilinx and asic: ecp5, the default, 100g or 800g.")
     ] = None,
     overrides: Sizes = None,
+    plugins: Plugins = None,
 ) -> None:
     """Build a board's bitstream, or measure the NIC for another technology."""
     from mrcnic.build.flows import build, program_board
@@ -52,6 +54,7 @@ def build(
         liberty=liberty,
         profile=profile,
         overrides=overrides or (),
+        plugins=plugins or (),
     )
     with interrupted("Interrupted."):
         try:

@@ -13,10 +13,12 @@ from mrcnic.cli.common import (
     Captures,
     Check,
     Overrides,
+    Plugins,
     Seed,
     fail,
     folder,
     interrupted,
+    load_plugins,
     say,
     setting,
 )
@@ -26,6 +28,7 @@ from mrcnic.errors import DesignError
 def serve(
     scenario: Annotated[Path, typer.Argument(metavar="SCENARIO.toml", help="Its traffic is not run.")],
     overrides: Overrides = None,
+    plugins: Plugins = None,
     backend: Backend = "auto",
     seed: Seed = None,
     check: Check = False,
@@ -36,6 +39,7 @@ def serve(
     from mrcnic.frontends.serve.server import serve
     from mrcnic.scenario import load_plan
 
+    load_plugins(plugins)
     plan = load_plan(scenario, overrides=overrides or (), seed=seed, whole=True)
     with interrupted("Interrupted before it was serving."):
         problem = serve(plan, backend=backend, check=check, captures=captures or (), out=out, say=say)

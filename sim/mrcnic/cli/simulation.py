@@ -13,9 +13,11 @@ from mrcnic.cli.common import (
     Captures,
     Check,
     Overrides,
+    Plugins,
     Seed,
     folder,
     interrupted,
+    load_plugins,
     say,
     setting,
 )
@@ -32,6 +34,7 @@ def run(
     ] = None,
     topo: Topo = None,
     overrides: Overrides = None,
+    plugins: Plugins = None,
     backend: Backend = "auto",
     seed: Seed = None,
     check: Check = False,
@@ -45,6 +48,7 @@ def run(
     from mrcnic.run import run_plan
     from mrcnic.scenario import load_plan
 
+    load_plugins(plugins)
     plan = load_plan(scenario, topo=topo, overrides=overrides or (), seed=seed)
     prepare_report(out)
     with interrupted("Interrupted: no results were written."):
@@ -66,6 +70,7 @@ def run(
     if results.mismatch:
         words = ["mrcnic", "run", *([scenario] if scenario else []), *(["--topo", topo] if topo else [])]
         words += [word for setting in overrides or () for word in ("--set", setting)]
+        words += [word for file in plugins or () for word in ("--plugin", file)]
         words += ["--seed", str(plan.seed), "--backend", "rtl", "--check", "--out", out]
         print(f"To repeat it: {shlex.join(map(str, words))}")
     print(f"Results: {out / 'results.json'}\nReport: {page}")
@@ -94,6 +99,7 @@ def sweep(
     seeds: Annotated[str | None, typer.Option(metavar="LIST", help="Such as 1-5 or 1,7,9.")] = None,
     topo: Topo = None,
     overrides: Annotated[list[str] | None, setting("Override a key at every point.")] = None,
+    plugins: Plugins = None,
     backend: Backend = "auto",
     check: Annotated[bool, typer.Option("--check", help="Check every run, as `run` does.")] = False,
     processes: Annotated[
@@ -110,6 +116,7 @@ def sweep(
     from mrcnic.sweep.grid import parse_seeds, parse_vary
     from mrcnic.sweep.store import PLOT, SIZES_PLOT, TABLE
 
+    load_plugins(plugins)
     with interrupted(
         "Interrupted: the runs that had ended are kept, and the same command goes on from there."
     ):
@@ -144,11 +151,13 @@ def fabric(
     overrides: Annotated[
         list[str] | None, setting("Override a scenario key, as in fabric.hosts=256.")
     ] = None,
+    plugins: Plugins = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Count a fabric's GPUs, switches, links, hops and paths; a preset's beside the published counts."""
     from mrcnic.cli.fabric import describe
 
+    load_plugins(plugins)
     print(describe(source, overrides or (), as_json=as_json))
 
 

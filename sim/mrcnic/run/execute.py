@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from mrcnic import plugins
 from mrcnic.backends.base import Simulation
 from mrcnic.capture.pcap import capture_path
 from mrcnic.checks import CHECK_FAILURES, problem_of
-from mrcnic.congestion import Factory, QpInfo
 from mrcnic.errors import DesignError, InputError
 from mrcnic.files import drafting, prepare_folder
 from mrcnic.garbage import collecting_seldom
@@ -26,6 +27,9 @@ from mrcnic.run.traffic import Progress, Traffic
 from mrcnic.scenario import Plan, ideal_us
 from mrcnic_firmware import DriverError
 
+if TYPE_CHECKING:
+    from mrcnic.congestion import Factory
+
 PROGRESS_INTERVAL_S = 0.1
 
 
@@ -39,7 +43,7 @@ def run_plan(
     out_dir: Path | str = "out",
     announce: Callable[[str], None] = lambda message: None,
     progress: Callable[[Progress], None] | None = None,
-    congestion: Factory | None = None,
+    congestion: "Factory | None" = None,
 ) -> Results:
     """Simulate a plan. Bad input raises `InputError`; whatever goes wrong in the fabric is in the results.
 
@@ -51,7 +55,7 @@ def run_plan(
     check_captures(plan, captures)
     settings = dict(plan.settings)
     if congestion:
-        if backend == "rtl" or check or waves or not plan.nscc.enabled:
+        if backend == "rtl" or check or waves or not plan.nscc.enabled or plan.controllers:
             raise InputError('congestion= needs the model back end, and nic.cc = "nscc", which it replaces')
         if all(connection.transport == "rc" for connection in plan.connections):
             raise InputError(
@@ -72,7 +76,6 @@ def run_plan(
         check=check,
         announce=announce,
         track_cells=series.most_intervals(plan),
-        congestion=(congestion, _qp_info(plan)) if congestion else None,
     )
     results = Results(
         name=plan.name,
@@ -89,8 +92,10 @@ def run_plan(
         with (
             drafting(out_dir) if captures or waves else nullcontext(out_dir) as draft,
             collecting_seldom(),
+            _controlled_by(congestion, plan) as plan,
+            plugins.blaming(plan.nic),
             _noting_failure(results),
-            closing(start_backend(backend, replace(setup, out_dir=draft))) as simulation,
+            closing(start_backend(backend, replace(setup, nic=plan.nic, out_dir=draft))) as simulation,
         ):
             _run(plan, simulation, results, progress)
     except OSError as error:
@@ -98,12 +103,12 @@ def run_plan(
     return results
 
 
-def _qp_info(plan: Plan) -> QpInfo:
-    return QpInfo(
-        base_rtt_ns=plan.nscc.base_rtt_ns,
-        packet_bytes=plan.nscc.packet_bytes,
-        initial_cwnd_bytes=plan.nscc.first_cwnd_bytes,
-    )
+def _controlled_by(congestion: "Factory | None", plan: Plan) -> AbstractContextManager[Plan]:
+    if congestion is None:
+        return nullcontext(plan)
+    from mrcnic.run.feedback import controlled_by
+
+    return controlled_by(congestion, plan)
 
 
 @contextmanager

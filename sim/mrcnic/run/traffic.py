@@ -28,7 +28,7 @@ class Traffic:
         self._seed, self._simulation = plan.seed, simulation
         self.agenda = Agenda(plan.flows, plan.triggers, plan.trace)
         self.hosts = Hosts(plan, simulation)
-        self.pools = Pools(plan.nscc.first_cwnd_bytes)
+        self.pools = Pools((plan.qp.options.congestion or plan.nscc).first_cwnd_bytes)
         self._payloads = Payloads(self.hosts.buffers)
         self._outgoing: dict[tuple[int, int], Channel] = {}
         self._incoming: dict[tuple[int, int], Channel] = {}

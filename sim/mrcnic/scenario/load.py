@@ -26,7 +26,7 @@ from mrcnic.scenario.roce import roce_settings, with_roce
 from mrcnic.scenario.routing import controller_for
 from mrcnic.scenario.scaling import with_preset
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
-from mrcnic.scenario.settings import Settings
+from mrcnic.scenario.settings import Settings, with_controller
 from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_layout
 from mrcnic.scenario.sizing import clock_mhz, nic_config
 from mrcnic.scenario.summary import settings_of
@@ -139,11 +139,10 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     classes = Classes(scenario, traffic)
     flows, connections = connect(classes.place(traffic), scenario.nic, paths)
     config = nic_config(scenario.nic, network, connections, scenario.host.latency_ns)
-    config = with_roce(config, scenario, flows, classes.resolved)
+    config = with_roce(with_controller(config, scenario.nic.cc, flows), scenario, flows, classes.resolved)
     clock = clock_mhz(scenario.nic, config, network)
     settings = Settings(scenario, network, paths, config, clock)
     qp = settings.qp()
-    assert qp.options.congestion
     switches = classes.build_into(settings.queues.switches(), network, config, clock)
     return Plan(
         name=name,
@@ -167,7 +166,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         nic=config,
         qp=qp,
         roce=roce_settings(settings, network, config, qp, classes.resolved),
-        nscc=qp.options.congestion,
+        nscc=settings.nscc(),
         controllers=settings.plugged_in(),
         classes=classes.resolved,
         pfc_watchdog_ns=1000 * scenario.fabric.pfc_watchdog_us,

@@ -17,8 +17,6 @@ def with_roce(
 ) -> NicConfig:
     """The NIC, with the option if anything needs it."""
     has_rc = any(flow.transport == "rc" for flow in flows)
-    if scenario.nic.cc == "dcqcn" and not has_rc:
-        raise BadKeyError("nic.cc", "dcqcn is for RC, which no flow uses; set nic.transport to rc")
     if not config.mrc and any(flow.transport == "mrc" for flow in flows):
         raise BadKeyError(
             "nic.config.mrc", "must be 1 for flows of MRC; raise it, or set nic.transport to rc"

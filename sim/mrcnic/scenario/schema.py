@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from mrcnic.network import FaultKind
+from mrcnic.plugins import load_installed
 from mrcnic.scenario import limits
 from mrcnic.scenario.kinds import KEYS_OF_KIND
 from mrcnic.scenario.plan import ELEMENT_BYTES, MAX_WRITE_BYTES
@@ -215,7 +216,9 @@ class FabricTable(Table):
     control_queue_bytes: Annotated[QueueBytes, Field(ge=256)] | None = None
 
 
-_CONFIG_KEYS: dict[str, Any] = {field.name: (Size | None, None) for field in fields(NicConfig)}
+_CONFIG_KEYS: dict[str, Any] = {
+    each.name: (Size | None, None) for each in fields(NicConfig) if each.type is int
+}
 ConfigTable = create_model("ConfigTable", __base__=Table, **_CONFIG_KEYS)
 
 
@@ -226,7 +229,10 @@ def _ports(value: Any) -> Any:
 
 
 def _controller(value: Any) -> Any:
-    return _one_of(*CONTROLLERS, "none").func(value)  # type: ignore[call-arg]
+    try:
+        return _one_of(*CONTROLLERS, "none").func(value)  # type: ignore[call-arg]
+    except ValueError as error:
+        raise ValueError(f"{error} (a controller of your own needs --plugin FILE.py)") from None
 
 
 class NicTable(_declared("nic", QP_KEYS | NIC_KEYS)):  # type: ignore[misc]
@@ -392,6 +398,7 @@ class Scenario(Table):
 
 def scenario_model() -> type[Scenario]:
     """With a table for each controller that a plug-in has added."""
+    load_installed()
     added: list[Any] = [each for each in CONTROLLERS.items() if each[0] not in Scenario.model_fields]
     return _with_tables(tuple(added))
 

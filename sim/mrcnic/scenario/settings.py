@@ -1,12 +1,13 @@
 """What a scenario tells the driver, which works out every timer and gain that is left open."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from mrcnic.network import Network
 from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Paths, one_way_ns
-from mrcnic.scenario.plan import QpSettings
+from mrcnic.scenario.plan import Flow, QpSettings
 from mrcnic.scenario.queues import Queues
 from mrcnic.scenario.schema import NIC_KEYS, QP_KEYS, RC_KEYS, BadKeyError, Scenario, keys_in
 from mrcnic.scenario.sizing import FULL_WIDTH_MHZ, power_of_two_above
@@ -15,6 +16,7 @@ from mrcnic_firmware.controller import encapsulation_bytes
 from mrcnic_firmware.defaults import default_min_active_evs, path_of, with_defaults
 from mrcnic_firmware.options import own_context
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.congestion import ENFORCES
 from mrcnic_hw.abi.controllers import CONTROLLERS
 from mrcnic_hw.abi.fabric import Path
 from mrcnic_hw.abi.options import NicOptions
@@ -24,6 +26,18 @@ PIPELINE_NS = 100
 
 _DEFAULT_EVS = 64
 _PLANNED_EVS_PER_PORT = 2
+
+
+def with_controller(config: NicConfig, name: str | None, flows: Sequence[Flow]) -> NicConfig:
+    """The NIC, with the controller that `nic.cc` names. NSCC is MRC's own, so naming it asks for nothing."""
+    if name is None or name in ("none", "nscc"):
+        return config
+    objection = CONTROLLERS[name].objection
+    if flows and all(map(objection, {flow.transport for flow in flows})):
+        suited = next(transport for transport in ENFORCES if not objection(transport))
+        reason = f"{name} is for {suited.upper()}, which no flow uses: {objection(flows[0].transport)}"
+        raise BadKeyError("nic.cc", f"{reason}; set nic.transport to {suited}")
+    return replace(config, controllers=tuple(dict.fromkeys([*config.controllers, name])))
 
 
 class Settings:
@@ -77,9 +91,15 @@ class Settings:
         is_plugin = name in CONTROLLERS and name not in Scenario.model_fields
         return {name: self.controller(name)} if name and is_plugin else {}
 
+    def _plugged_into(self, transport: str) -> Any:
+        return next((each for each in self.plugged_in().values() if not each.objection(transport)), None)
+
+    def nscc(self) -> Any:
+        return self.controller("nscc", enabled=self._scenario.nic.cc != "none")
+
     def qp(self) -> QpSettings:
-        nscc = self.controller("nscc", enabled=self._scenario.nic.cc != "none")
-        options = with_defaults(replace(self._given, congestion=nscc), self._sizes, self._fabric)
+        congestion = self._plugged_into("mrc") or self.nscc()
+        options = with_defaults(replace(self._given, congestion=congestion), self._sizes, self._fabric)
         try:
             own_context(options, self._sizes)
         except ValueError as error:
@@ -93,7 +113,7 @@ class Settings:
         own = {each.name: getattr(self._scenario.rc, key) for key, each in RC_KEYS.items()}
         reacts = self._scenario.nic.cc != "none"
         given = replace(qp.options, transport="rc", probe_delay_ns=0, dcqcn=reacts, **own)
-        return with_defaults(given, self._sizes, self._fabric)
+        return replace(with_defaults(given, self._sizes, self._fabric), congestion=self._plugged_into("rc"))
 
     def _path_health(self) -> dict[str, Any]:
         nic, planes, evs = self._scenario.nic, self._network.planes, self._evs()

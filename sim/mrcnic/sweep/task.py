@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mrcnic.errors import InputError
+from mrcnic.plugins import Source, sources_of
 from mrcnic.report import write_report
 from mrcnic.run import run_plan
 from mrcnic.scenario import Plan
@@ -46,17 +47,23 @@ class Task:
     packed: bytes = field(compare=False)
     """The resolved plan, which holds all that was read from files, and the options of its run."""
     report: bool
+    plugins: tuple[Source, ...] = ()
 
     @classmethod
     def of(cls, plan: Plan, *, backend: str, check: bool, report: bool) -> "Task":
-        digest = hashlib.sha256(ascii((source_digest(), backend, check, plan)).encode()).hexdigest()
+        plugins = tuple(sources_of(plan.nic))
+        inputs = source_digest(), backend, check, plan, *(each.digest for each in plugins)
         packed = zlib.compress(pickle.dumps((plan, backend, check)), 1)
-        return cls(digest[:16], source_digest(), packed, report)
+        return cls(
+            hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16], source_digest(), packed, report, plugins
+        )
 
     def run(self) -> Outcome:
         if self.source != source_digest():
             return f"the worker {OTHER_SOURCE}"
         try:
+            for plugin in self.plugins:
+                plugin.load()
             plan, backend, check = pickle.loads(zlib.decompress(self.packed))
             results = run_plan(plan, backend=backend, check=check)
             with TemporaryDirectory() as folder:

@@ -1,7 +1,38 @@
 """What every congestion controller's model is built on. docs/congestion.md says how to write one."""
 
+from typing import ClassVar, NamedTuple
+
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.units import TICK_NS
+from mrcnic_model.lib.serial import TIME_MASK, signed
 from mrcnic_model.lib.settings import Fields
-from mrcnic_model.messages import Signal
+from mrcnic_model.messages import Answer, Signal
+
+_GAP_AT_ONE_MBPS = (8000 << 24) // TICK_NS
+
+
+class Arrived(NamedTuple):
+    qp: int
+    size: int
+    marked: bool
+    trimmed: bool
+    crowding: int
+    demand: int = 0
+
+
+class Advice(NamedTuple):
+    penalty: int = 0
+    grant: int = 0
+
+
+class Receiver:
+    """Advises the sender to slow down by as much as the lane is crowded (MRC 7.5.1). One for all QPs."""
+
+    def __init__(self, config: NicConfig) -> None:
+        self.config = config
+
+    def advise(self, arrival: Arrived) -> Advice:
+        return Advice(penalty=arrival.crowding)
 
 
 class Controller:
@@ -10,10 +41,13 @@ class Controller:
     The rule finds the QP's profile in `settings`, and the time in `now`: ticks that wrap at 32 bits.
     """
 
+    RECEIVER: ClassVar[type[Receiver]] = Receiver
+
     def __init__(self, row: int, context: Fields, settings: Fields, now: int) -> None:
         self.row, self.context, self.settings, self.now = row, context, settings, now
         self._start()
         self.start()
+        self.waking, self.wake_at = False, 0
 
     def start(self) -> None:
         """Give a new QP's fields their values."""
@@ -21,13 +55,35 @@ class Controller:
     def react(self, signal: Signal) -> None:
         raise NotImplementedError(f"{type(self).__name__} needs a method react(self, signal)")
 
-    def take(self, signal: Signal, settings: Fields, now: int) -> tuple[int, int, int]:
-        """Run the rule, and return the answer."""
+    def wake_after(self, ticks: int) -> None:
+        """Ask for a `TIMER` signal, in the place of any that is to come."""
+        self.waking, self.wake_at = True, self.now + ticks & TIME_MASK
+
+    def ticks_until_woken(self, time: int) -> int | None:
+        return max(signed(self.wake_at - time, TIME_MASK), 0) if self.waking else None
+
+    def take(self, signal: Signal, settings: Fields, now: int) -> Answer | None:
+        """Run the rule, and return the answer if there is one."""
         self.settings, self.now = settings, now
         return self._answer(signal)
 
     def _start(self) -> None:
         """As `start`, for the fields of a base class."""
 
-    def _answer(self, signal: Signal) -> tuple[int, int, int]:
+    def _answer(self, signal: Signal) -> Answer | None:
         raise NotImplementedError
+
+
+class RateController(Controller):
+    """Answers each signal that changes `rate`, which is in Mb/s, or 0 for no limit."""
+
+    rate = 0
+
+    def _answer(self, signal: Signal) -> Answer | None:
+        former = self.rate
+        if self.settings.enabled:
+            self.react(signal)
+            self.rate = int(self.rate)
+        if self.rate == former:
+            return None
+        return Answer(self.row, rate=self.rate, gap=self.rate and _GAP_AT_ONE_MBPS // self.rate)

@@ -1,42 +1,92 @@
-"""The owner of the congestion windows. The algorithm is a class of its own."""
+"""A transport's congestion controllers: one owner for each, which keeps its QPs and profiles."""
 
 from collections.abc import Callable
 
-from mrcnic_hw.abi.commands import CC_PROFILE, CC_PROFILES, Op
-from mrcnic_model.congestion.window import WindowController
-from mrcnic_model.lib.owner import Owner, Sampled, Shared
-from mrcnic_model.lib.settings import Fields, reset_fields
-from mrcnic_model.messages import Command, Signal
+from mrcnic_hw.abi.commands import CC_PROFILES, Op
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.controllers import CONTROLLERS, profile_register, serving, slots_of
+from mrcnic_hw.abi.trace import controller_sources
+from mrcnic_model.assembly import Assembly, send_side
+from mrcnic_model.lib.junctions import Merge
+from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
+from mrcnic_model.lib.settings import reset_fields
+from mrcnic_model.lib.timers import Timers
+from mrcnic_model.messages import Answer, Command, Signal
 
-Algorithm = Callable[[int, Fields, Fields, int], WindowController]
+from .controller import Controller, Receiver
+from .dcqcn import Dcqcn
+from .nscc import Nscc
+
+CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn}
+
+
+def add_controllers(transport: Assembly, shared: Shared, controls: str, answers: Queue) -> None:
+    """Give a transport each of the NIC's controllers that `controls` what it enforces."""
+    slots = slots_of(shared.config, controls)
+    merge = Merge(shared, f"merged_{controls}s", answers, len(slots))
+    for (name, slot), queue in zip(reversed(slots.items()), merge.queues, strict=True):
+        owner = Congestion(shared, name, slot, queue)
+        transport.add(owner, owner.takes)
+    transport.add(merge)
+
+
+def receivers(config: NicConfig) -> list[Receiver]:
+    """The receiver's side for each value of a QP's `cc`."""
+    made = {name: CLASSES[name].RECEIVER(config) for name in slots_of(config, "window")}
+    return [made[name] for name in serving(config, "window")]
 
 
 class Congestion(Owner):
-    """Answers every signal with the QP's window."""
+    KIND = "cc_"
 
-    KIND = "congestion"
+    def __init__(self, shared: Shared, name: str, slot: int, answers: Queue) -> None:
+        self.declared, self.rule = CONTROLLERS[name], CLASSES[name]
+        super().__init__(shared, name)
+        self.qps: dict[int, Controller] = {}
+        self.watch: Callable[[Answer], None] = lambda answer: None
+        """Is told of each QP's start, and of each answer."""
+        self._slot, self._answers = slot, answers
+        self._profiles = [reset_fields(profile_register(name, slot))] * CC_PROFILES
+        self._timers = Timers(self.qps, Controller.ticks_until_woken, self._wake)
+        if "timer" in self.sources:
+            shared.timers.append(self._timers)
 
-    def __init__(self, shared: Shared, algorithm: Algorithm) -> None:
-        super().__init__(shared)
-        self.qps: dict[int, WindowController] = {}
-        self.watch: Callable[[int, int], None] = lambda qp, cwnd: None
-        """Is told of each window."""
-        self._algorithm = algorithm
-        self._profiles = [reset_fields(CC_PROFILE)] * CC_PROFILES
-        self._windows = shared.queues["requester", "window"]
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return controller_sources(SignalKind.TIMER in self.declared.asks_for)
 
-    def on_command(self, command: Command, sampled: Sampled) -> WindowController | None:
+    def takes(self, command: Command) -> bool:
         if command.op is Op.SET_CC_PROFILE:
-            self._profiles[command.index] = command.argument
+            return command.index // CC_PROFILES == self._slot
+        return send_side()(command)
+
+    def on_command(self, command: Command, sampled: Sampled) -> Controller | None:
+        if command.op is Op.SET_CC_PROFILE:
+            self._profiles[command.index % CC_PROFILES] = command.argument
             return None
-        context = command.argument
-        profile = self._profiles[context.cc_profile]
-        state = self.qps[command.index] = self._algorithm(command.index, context, profile, sampled.time)
-        self.watch(command.index, state.cwnd)
+        qp, context = command.index, command.argument
+        state = self.qps[qp] = self.rule(qp, context, self._profiles[context.cc_profile], sampled.time)
+        self.watch(Answer(qp, context.initial_cwnd))
         return state
 
-    def on_signal(self, signal: Signal, sampled: Sampled) -> WindowController:
+    def on_signal(self, signal: Signal, sampled: Sampled) -> Controller:
         state = self.qps[signal.qp]
-        self._windows.append(state.take(signal, self._profiles[state.context.cc_profile], sampled.time))
-        self.watch(signal.qp, state.cwnd)
+        if answer := state.take(signal, self._profiles[state.context.cc_profile], sampled.time):
+            self._answers.append(answer)
+            self.watch(answer)
+        if state.waking:
+            if "timer" not in self.inputs:
+                raise TypeError(f"{self.rule.__name__} wakes, so its settings must ask for TIMER")
+            self._timers.rearmed.add(signal.qp)
         return state
+
+    def on_timer(self, qp: int, sampled: Sampled) -> Controller:
+        state = self.qps[qp]
+        if state.ticks_until_woken(sampled.time) == 0:
+            state.waking = False
+            self.on_signal(Signal(qp, SignalKind.TIMER), sampled)
+        return state
+
+    def _wake(self, qp: int, time: int) -> None:
+        self.on_timer(qp, Sampled(time))

@@ -1,9 +1,10 @@
 """NSCC (MRC 8.2) in fixed point. Times are ticks, and a unit is 256 bytes."""
 
 from mrcnic_hw.abi.commands import UNIT_BYTES
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_model.congestion.window import WindowController
 from mrcnic_model.lib.serial import STAMP_MASK
-from mrcnic_model.messages import Signal, SignalKind
+from mrcnic_model.messages import Signal
 
 _MAX_SUM_UNITS = 0xFFFF
 _MAX_GAIN_BYTES = (1 << 18) - 1

@@ -1,9 +1,10 @@
 """What all controllers of a window share: its bounds, the round trip, flow control and pacing."""
 
 from mrcnic_hw.abi.commands import UNIT_BYTES
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_model.congestion.controller import Controller
 from mrcnic_model.lib.serial import STAMP_MASK
-from mrcnic_model.messages import MAX_PAUSE_TICKS, Signal, SignalKind
+from mrcnic_model.messages import MAX_PAUSE_TICKS, Answer, Signal
 
 _MAX_RTT_TICKS = (1 << 15) - 1
 _PENALTY_FRACTION_BITS = 7
@@ -11,18 +12,17 @@ _MOST_PACED_INCREASE_BYTES = 64
 _LEAST_PACED_INCREASE_BYTES = 4
 _ACKNOWLEDGEMENTS = (SignalKind.SACK, SignalKind.PROBE_ANSWER)
 _TRIMS = (SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
-# A packet trimmed earlier crosses the remaining links faster than any whole one can.
-_SAMPLES = (SignalKind.SACK, SignalKind.LAST_HOP_TRIM, SignalKind.NACK)
+_TIMED = (SignalKind.SACK, SignalKind.TRIM, SignalKind.LAST_HOP_TRIM, SignalKind.NACK)
 
 
 class WindowController(Controller):
     """Answers every signal with a window, and below one packet with a pause.
 
     The rule moves `cwnd`, which is clamped afterwards. `rtt` is the signal's round trip if `timed`, and
-    `queueing` is its excess over the least.
+    `queueing` is its excess over the least. It may set `pause` itself, for a window of a packet or more.
     """
 
-    rtt = queueing = 0
+    rtt = queueing = pause = 0
     timed = False
 
     @property
@@ -35,7 +35,7 @@ class WindowController(Controller):
         return bool(self.cwnd < self.settings.packet_bytes)
 
     def clamp(self) -> None:
-        self.cwnd: int = max(self.settings.min_cwnd, min(self.max_cwnd, self.cwnd))
+        self.cwnd: int = int(max(self.settings.min_cwnd, min(self.max_cwnd, self.cwnd)))
 
     def one_packet(self, signal: Signal) -> int:
         """A full packet's window would never hold back a QP of small packets, however often it is trimmed."""
@@ -76,17 +76,19 @@ class WindowController(Controller):
         self.target: int = self.settings.target_delay
         self.measured = not self.settings.learn_rtt
 
-    def _answer(self, signal: Signal) -> tuple[int, int, int]:
+    def _answer(self, signal: Signal) -> Answer:
         if not self.settings.enabled:
-            return self.row, self.cwnd, 0
+            return Answer(self.row, self.cwnd)
         if signal.kind in _ACKNOWLEDGEMENTS:
             self._obey_responder(signal)
         self._sample(signal)
+        self.pause = 0
         self.react(signal)
         self.clamp()
         excess = min(UNIT_BYTES * signal.units, self.settings.packet_bytes) - self.cwnd
-        pause = (self.base_rtt + self.target) * excess // self.cwnd >> 1 if excess > 0 else 0
-        return self.row, self.cwnd, min(pause, MAX_PAUSE_TICKS)
+        if excess > 0:
+            self.pause = min((self.base_rtt + self.target) * excess // self.cwnd >> 1, MAX_PAUSE_TICKS)
+        return Answer(self.row, self.cwnd, self.pause)
 
     def _obey_responder(self, signal: Signal) -> None:
         """MRC 7.5.1: a rcv_cwnd_pen of 128 would take all that was acknowledged."""
@@ -102,11 +104,12 @@ class WindowController(Controller):
     def _sample(self, signal: Signal) -> None:
         """The target and the largest window follow the least round trip."""
         settings = self.settings
-        rtt = self.rtt = self.now - signal.timestamp & STAMP_MASK
+        rtt = self.rtt = self.now - signal.timestamp & STAMP_MASK if signal.kind in _TIMED else STAMP_MASK
         self.timed = rtt <= _MAX_RTT_TICKS
         if not settings.learn_rtt:
             self.target = settings.target_delay
-        if self.timed and signal.kind in _SAMPLES and (rtt < self.base_rtt or not self.measured):
+        # A packet trimmed earlier crosses the remaining links faster than any whole one can.
+        if self.timed and signal.kind is not SignalKind.TRIM and (rtt < self.base_rtt or not self.measured):
             self.base_rtt, self.measured = rtt, True
             if settings.learn_rtt:
                 self.target = max(settings.target_delay, rtt - (rtt >> 2))

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from mrcnic_hw.abi.commands import CC_PROFILE, CC_PROFILES, CQ_CONTEXT, EV, QP_CONTEXT, QP_TUNING, REGION, Op
+from mrcnic_hw.abi.commands import CC_PROFILES, CQ_CONTEXT, EV, QP_CONTEXT, QP_TUNING, REGION, Op
+from mrcnic_hw.abi.controllers import profile_register, slots_of
 from mrcnic_hw.abi.nic import NIC_REGISTERS, identity_of, nic_registers
 from mrcnic_hw.abi.records import Access, Register
 from mrcnic_model.lib.owner import Shared
@@ -20,8 +21,8 @@ class Registers:
         self.links_up = (1 << config.ports) - 1
         self.stalled = 0
         self._shared = shared
-        self._stored = {register.name: register.pack() for register in NIC_REGISTERS}
         self._map = nic_registers(config)
+        self._stored = {register.name: register.pack() for register in (*NIC_REGISTERS, *self._map)}
         self._deliver = deliver
         self._commands: dict[Op, tuple[Register | None, int]] = {
             Op.SET_QP: (QP_CONTEXT, config.qps),
@@ -30,8 +31,8 @@ class Registers:
             **dict.fromkeys((Op.SET_EV, Op.DENY_EV, Op.QUERY_EV, Op.PROBE_EV), (EV, config.qps)),
             Op.SET_REGION: (REGION, config.regions),
             Op.SET_CQ: (CQ_CONTEXT, config.cqs),
-            Op.SET_CC_PROFILE: (CC_PROFILE, CC_PROFILES),
         }
+        self._profiles = {slot: profile_register(name, slot) for name, slot in slots_of(config).items()}
 
     def write(self, address: int, value: int) -> None:
         if not (found := self._map.locate(address)):
@@ -84,6 +85,8 @@ class Registers:
             self._shared.serving[queue].responder.put("doorbell", (queue, fields.index))
 
     def _command(self, index: int, op: int) -> None:
+        if op == Op.SET_CC_PROFILE and (profile := self._profiles.get(index // CC_PROFILES)):
+            self._deliver(Command(Op(op), index, fields_of(profile, self._stored[profile.name])))
         if op not in self._commands:
             return
         record, rows = self._commands[Op(op)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import serving
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_model.lib.memory import Access
@@ -70,10 +71,8 @@ class Shared:
         self.events = reset_fields(NIC_REGISTERS["events"])
         self.stall = reset_fields(NIC_REGISTERS["stall"])
         self.roce = reset_fields(NIC_REGISTERS["roce"])
-        self.dcqcn = reset_fields(NIC_REGISTERS["dcqcn"])
         self.pfc = reset_fields(NIC_REGISTERS["pfc"])
         self.pfc_quanta = reset_fields(NIC_REGISTERS["pfc_quanta"])
-        self.algorithm: Any = None
         self.transports: Sequence[Ends] = ()
         """By number."""
         self._numbers = {code: number for number, code in enumerate(config.transport_codes)}
@@ -100,6 +99,10 @@ class Shared:
         """The control bits of the NIC's VLAN tag, if it is on a VLAN."""
         vlan = self.vlan
         return vlan.priority << 13 | vlan.id if vlan.enabled and self.config.vlan else None
+
+    def signals(self, controls: str) -> list[Queue]:
+        """For each value of a QP's `cc`, where its signals go."""
+        return [self.queues[f"cc_{name}", "signal"] for name in serving(self.config, controls)]
 
     def wqe(self, qp: int, msn: int) -> Any:
         """The `Wqe` in the place of that MSN."""

@@ -4,8 +4,9 @@ import random
 from heapq import heappop, heappush
 from itertools import count
 
-from mrcnic_hw.abi.commands import CC_PROFILE, CQ_CONTEXT, EV, QP_CONTEXT, QP_TUNING, REGION, Op
+from mrcnic_hw.abi.commands import CQ_CONTEXT, EV, QP_CONTEXT, QP_TUNING, REGION, Op
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import CC_PROFILE
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, SEND_WQE, Event, WorkOpcode
 from mrcnic_hw.abi.units import Balancer

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from mrcnic_hw.abi.commands import CC_PROFILE
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.controllers import CC_PROFILE
 from mrcnic_model.congestion.nscc import Nscc
-from mrcnic_model.messages import Signal, SignalKind
+from mrcnic_model.messages import Signal
 
 TICK_US = 0.128
 RATE, PACKET, R0, TARGET = 12_500, 4352, 73 * TICK_US, 55 * TICK_US

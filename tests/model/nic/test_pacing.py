@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from mrcnic_model.messages import Signal, SignalKind
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_model.messages import Signal
 
 from .test_nscc import LOSS, PACKET, SACK, TRIM, profile, started
 

@@ -4,8 +4,8 @@ import pytest
 
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, Balancer, Op, QpState
 from mrcnic_hw.abi.rings import Status
+from mrcnic_model.congestion.core import CLASSES
 from mrcnic_model.congestion.window import WindowController
-from mrcnic_model.running import RunningNic
 from mrcnic_model.wire import Ack, Opcode, Write, decode
 
 from .rig import (
@@ -244,12 +244,13 @@ def test_a_long_outage_is_made_good_in_one_round():
     assert_delivered(a, b, 30 * PMTU)
 
 
-def test_the_congestion_control_can_be_replaced():
+def test_the_congestion_control_can_be_replaced(monkeypatch):
     class TwoPackets(WindowController):
         def react(self, signal):
             self.cwnd = 2 * PACKET_SIZE
 
-    a, b = Host(1, nic=RunningNic(CONFIG, TwoPackets)), Host(2)
+    monkeypatch.setitem(CLASSES, "nscc", TwoPackets)
+    a, b = Host(1), Host(2)
     a.post(wqe(100 * PMTU))
     converse(a, b)
     assert_delivered(a, b, 100 * PMTU)

@@ -96,7 +96,7 @@ def test_a_default_that_outgrows_its_register_is_held_to_it(keys):
 def test_the_results_hold_what_was_resolved():
     plan = plan_of("fabric.link_gbps=25", "nic.sack_bytes=9000", "flow=[{bytes=1}]")
     resolved = json.loads(json.dumps(run_plan(plan, backend="model").as_json(), allow_nan=False))["resolved"]
-    assert resolved["nic"] == asdict(plan.nic)
+    assert resolved["nic"] == asdict(plan.nic) | {"controllers": ["nscc", "dcqcn"]}
     assert (resolved["qp"]["sack_bytes"], resolved["qp"]["timeout"]) == (9000, plan.qp.ack_timeout)
     assert resolved["nscc"]["max_cwnd_bytes"] == plan.nscc.max_cwnd_bytes
     leaves, spines = resolved["switches"]

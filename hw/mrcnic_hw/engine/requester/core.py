@@ -8,6 +8,7 @@ from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.congestion import messages as congestion
 from mrcnic_hw.engine.requester import state
 from mrcnic_hw.engine.requester.datapath import QUEUE_DEPTH, Datapath
 from mrcnic_hw.engine.requester.reach import Reach
@@ -46,7 +47,7 @@ class Requester(wiring.Component):
     packets, feedback, arrived : Out
         To the paths.
     signals, retirements, failures : Out
-        To the congestion owner, the completer and the responder.
+        To the controllers, the completer and the responder.
     report : Out
         The QP last queried.
     """
@@ -70,7 +71,7 @@ class Requester(wiring.Component):
                 "command": In(stream.Signature(Command)),
                 "failed": In(stream.Signature(messages.qp)),
                 "read_errors": In(stream.Signature(messages.qp)).array(config.ports),
-                "windows": In(stream.Signature(messages.window)),
+                "windows": In(stream.Signature(congestion.answer(config, "window"))),
                 "outlines": In(stream.Signature(messages.outline, always_ready=True)),
                 "returned": In(stream.Signature(messages.qp)),
                 "posted": In(stream.Signature(messages.posted)),
@@ -81,7 +82,7 @@ class Requester(wiring.Component):
                 "packets": Out(stream.Signature(messages.packet)),
                 "feedback": Out(stream.Signature(messages.feedback)),
                 "arrived": Out(stream.Signature(messages.arrived)),
-                "signals": Out(stream.Signature(messages.signal)),
+                "signals": Out(stream.Signature(congestion.signal(config, "window"))),
                 "retirements": Out(stream.Signature(messages.retire)),
                 "failures": Out(stream.Signature(messages.qp)),
                 "report": Out(state.Report),

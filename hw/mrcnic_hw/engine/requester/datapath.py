@@ -8,7 +8,9 @@ from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, UNIT_BYTES, UNIT_LOG, QpState
 from mrcnic_hw.abi.config import MPR_UNIT, NicConfig
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import STATUS_BITS, Status
+from mrcnic_hw.congestion.messages import signal
 from mrcnic_hw.engine.requester.arrivals import Arrivals
 from mrcnic_hw.engine.requester.round_trip import probe_delay
 from mrcnic_hw.engine.requester.scoreboard import Scoreboard
@@ -19,7 +21,7 @@ from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.rota import Rota
 from mrcnic_hw.lib.serial import between, distance
-from mrcnic_hw.messages import PAUSE_BITS, TIME_BITS, UNITS_BITS, Messages, PathNews, SignalKind
+from mrcnic_hw.messages import PAUSE_BITS, TIME_BITS, UNITS_BITS, Messages, PathNews
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
 
 QUEUE_DEPTH = 16
@@ -60,7 +62,7 @@ class Datapath:
         m.submodules.failures = self.failures = Fifo(messages.qp, config.qps)
         m.submodules.packets = self.packets = Fifo(messages.packet, QUEUE_DEPTH)
         m.submodules.feedback = self.feedback = Fifo(messages.feedback, QUEUE_DEPTH)
-        m.submodules.signals = self.signals = Fifo(messages.signal, QUEUE_DEPTH)
+        m.submodules.signals = self.signals = Fifo(signal(config, "window"), QUEUE_DEPTH)
         m.submodules.retirements = self.retirements = Fifo(messages.retire, QUEUE_DEPTH)
 
         def register(shape: object, name: str) -> Signal:
@@ -139,6 +141,7 @@ class Datapath:
             self.feedback.i.p.psn.eq(self.psn),
             self.retirements.i.p.cq.eq(settings.send_cq),
             self.retirements.i.p.first.eq(state.acked_msn),
+            self.signals.i.p.cc.eq(settings.cc),
             self.signals.i.p.kind.eq(self._signal_kind),
             self.signals.i.p.units.eq(self._signal_units),
             self.signals.i.p.inflight_units.eq(saturate(floor_at_zero(state.inflight)[UNIT_LOG:], 16)),

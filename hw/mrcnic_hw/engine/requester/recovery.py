@@ -4,13 +4,14 @@ from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
 from mrcnic_hw.engine.requester.state import ALARM_BITS, Sweep
 from mrcnic_hw.lib.bits import ones_below
 from mrcnic_hw.lib.serial import before, distance
 from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
-from mrcnic_hw.messages import TIME_BITS, PathNews, SignalKind
+from mrcnic_hw.messages import TIME_BITS, PathNews
 
 LONGEST_TIMED_EXPONENT = 10
 """After a longer timeout, timestamps may have wrapped and no longer tell a packet's age."""

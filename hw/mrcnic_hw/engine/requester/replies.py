@@ -5,13 +5,14 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG, Balancer
 from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
 from mrcnic_hw.engine.requester.round_trip import Estimator
 from mrcnic_hw.engine.requester.state import Sweep
 from mrcnic_hw.lib.bits import minimum, saturate
 from mrcnic_hw.lib.serial import before, distance
-from mrcnic_hw.messages import EV_NUMBER_BITS, UNITS_BITS, PathNews, SignalKind
+from mrcnic_hw.messages import EV_NUMBER_BITS, UNITS_BITS, PathNews
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, NackReason, Operation, Syndrome
 
 CREDIBLE_UNITS_BITS = 17

@@ -5,6 +5,8 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.abi.config import MIN_PMTU
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.controllers import SLOTS, asking
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
 from mrcnic_hw.engine.requester.scoreboard import WORD_LOG
@@ -108,6 +110,12 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
                 d.restart()
 
     _resend_states(m, d, window_open, head, moved)
+    if asking(d.config, "window", SignalKind.SENT):
+        with m.State("TELL_SENT"):
+            signals = d.signals.i
+            m.d.comb += [signals.valid.eq(1), signals.p.kind.eq(SignalKind.SENT)]
+            m.d.comb += [signals.p.size.eq(d.size), signals.p.units.eq(0)]
+            m.next = "IDLE"
 
 
 def _yields(d: Datapath) -> Value:
@@ -176,8 +184,8 @@ def _resend_states(m: Module, d: Datapath, window_open: Value, head: Signal, mov
 
     with m.State("NUDGE"):
         m.d.sync += state.nudge.eq(0)
-        _transmit(m, d, ack_request=1, rtx=1)
         m.next = "IDLE"
+        _transmit(m, d, ack_request=1, rtx=1)
 
 
 def _transmit(m: Module, d: Datapath, *, ack_request: Value | int, rtx: int) -> None:
@@ -185,6 +193,9 @@ def _transmit(m: Module, d: Datapath, *, ack_request: Value | int, rtx: int) -> 
     d.wake()
     m.d.comb += (d.count.retransmits if rtx else d.count.data_packets).eq(1)
     m.d.sync += d.state.force.eq(0)
+    if told := asking(d.config, "window", SignalKind.SENT):
+        with m.If(len(told) == len(SLOTS) or d.settings.cc.matches(*told)):
+            m.next = "TELL_SENT"
 
 
 def _take_off(d: Datapath, *, resent: int) -> None:

@@ -8,6 +8,7 @@ from amaranth.lib import data
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import STATUS_BITS
+from mrcnic_hw.congestion.messages import cc_bits
 from mrcnic_hw.engine.requester.round_trip import RoundTrip
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.messages import CWND_BITS, SIZE_BITS, TIME_BITS
@@ -30,7 +31,7 @@ class Sweep(IntEnum):
 
 def settings_of(config: NicConfig) -> data.StructLayout:
     return data.StructLayout(
-        {"send_cq": range(config.cqs)}
+        {"send_cq": range(config.cqs), "cc": cc_bits(config, "window")}
         | subset(
             QP_CONTEXT,
             "pmtu_log",

@@ -26,7 +26,7 @@ class Mrc(Transport):
     def __init__(self, config: NicConfig) -> None:
         super().__init__(config)
         self.requester = self.add("requester", Requester(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
-        self.congestion = self.add("congestion", Congestion(config), send_side(Op.SET_CC_PROFILE))
+        self.congestion = Congestion(self, "window")
         self.paths = self.add("paths", Paths(config), send_side(Op.SET_EV, Op.DENY_EV, Op.QUERY_EV))
         self.responder = self.add(
             "responder", Responder(config), receive_side(Op.FAIL_QP, Op.QUERY_QP, Op.TUNE_QP)
@@ -38,8 +38,8 @@ class Mrc(Transport):
     def join(self, m: Module, around: Surroundings) -> None:
         super().join(m, around)
         registers, requester, paths, endpoint = around.registers, self.requester, self.paths, self.endpoint
-        connect(m, requester.signals, self.congestion.signals)
-        connect(m, self.congestion.windows, requester.windows)
+        self.congestion.join(m, around, requester.signals, requester.windows)
+        self.congestion.advise(m, self.responder.advising)
         connect(m, requester.packets, paths.packets)
         connect(m, requester.feedback, paths.feedback)
         connect(m, requester.arrived, paths.arrived)
@@ -47,7 +47,7 @@ class Mrc(Transport):
         connect(m, endpoint.peers, paths.peers)
         connect(m, endpoint.returned, requester.returned)
         m.d.comb += [
-            *(block.time.eq(around.time) for block in (requester, self.congestion, paths, endpoint)),
+            *(block.time.eq(around.time) for block in (requester, paths, endpoint)),
             requester.enabled.eq(registers.control.enabled),
             requester.up.eq(around.usable),
             requester.overfilled.eq(paths.overfilled),

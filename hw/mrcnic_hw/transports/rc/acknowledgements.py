@@ -3,6 +3,7 @@
 from amaranth.hdl import Module, Signal
 from amaranth.lib import data
 
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RNR_FOR_EVER
 from mrcnic_hw.lib.bits import floor_at_zero
@@ -31,8 +32,7 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
         with m.If(s.ready), m.Switch(reply.operation):
             with m.Case(Operation.CNP):
                 m.d.comb += s.count.cnps_received.eq(1)
-                with m.If(s.settings.dcqcn):
-                    s.signal(cnp=1)
+                s.signal(SignalKind.CNP)
             with m.Case(Operation.ACK):
                 m.next = "SORT_REPLY"
             with m.Default():

@@ -11,6 +11,7 @@ from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import PRIORITIES, RATE_BITS
 from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.congestion import messages as congestion
 from mrcnic_hw.lib.bits import saturate
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.junctions import Merge
@@ -50,7 +51,7 @@ class RcSender(wiring.Component):
     room, paused : In
         For each port.
     packets, signals, retirements, failures : Out
-        To the segmenter, DCQCN, a completer and the RC receiver.
+        To the segmenter, the controllers, a completer and the RC receiver.
     report, rate : Out
         The QP last queried.
     """
@@ -79,12 +80,12 @@ class RcSender(wiring.Component):
                 "command": In(stream.Signature(Command)),
                 "failed": In(stream.Signature(shared.qp)),
                 "returned": In(stream.Signature(descriptors.returned(config))).array(config.ports),
-                "limits": In(stream.Signature(messages.limit(config))),
+                "limits": In(stream.Signature(congestion.answer(config, "rate"))),
                 "outlines": In(stream.Signature(shared.outline, always_ready=True)),
                 "posted": In(stream.Signature(shared.posted)),
                 "replies": In(stream.Signature(shared.received_reply)),
                 "packets": Out(stream.Signature(shared.routed_packet)),
-                "signals": Out(stream.Signature(messages.signal(config))),
+                "signals": Out(stream.Signature(congestion.signal(config, "rate"))),
                 "retirements": Out(stream.Signature(shared.retire)),
                 "failures": Out(stream.Signature(shared.qp)),
                 "report": Out(Report),

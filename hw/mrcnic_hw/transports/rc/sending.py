@@ -4,13 +4,14 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data
 
 from mrcnic_hw.abi.config import MIN_PMTU
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import pacing_slack_ticks
+from mrcnic_hw.congestion.messages import GAP_FRACTION_BITS
 from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import SIZE_BITS
 from mrcnic_hw.protocol import NOMINAL_HEADER_BYTES, PSN_BITS, WRITE_OVERHEAD_BYTES
-from mrcnic_hw.transports.rc.messages import GAP_FRACTION_BITS
 from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, Steps
 
 
@@ -72,7 +73,7 @@ def turn_states(m: Module, s: Steps) -> None:
         m.next = "PAY"
     with m.State("PAY"):
         m.d.sync += state.due.eq(state.due + cost)
-        s.signal(cnp=0, size=size)
+        s.signal(SignalKind.SENT, size)
         m.next = "IDLE"
 
 

@@ -6,8 +6,10 @@ from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, QP_CONTEXT, RETRY_FOR_EVER, QpState
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import STATUS_BITS, Status
 from mrcnic_hw.abi.roce import QP_TRANSPORT, RATE_BITS, RNR_TICKS
+from mrcnic_hw.congestion import messages
 from mrcnic_hw.descriptors import LAP_BITS
 from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.fifo import Fifo
@@ -18,7 +20,6 @@ from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
 from mrcnic_hw.messages import SIZE_BITS, TIME_BITS, Messages
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS
-from mrcnic_hw.transports.rc import messages
 
 QUEUE_DEPTH = 16
 DUE_FRACTION_BITS = 8
@@ -30,7 +31,8 @@ def settings_of(config: NicConfig) -> data.StructLayout:
             "send_cq": range(config.cqs),
             **subset(QP_CONTEXT, "pmtu_log", "epoch", "entropy", "pausable", "priority"),
             **subset(QP_CONTEXT, "timeout", "retry_linear", "retry_exponential"),
-            **subset(QP_TRANSPORT, "port", "dcqcn", "ack_packets", "rnr_retry"),
+            **subset(QP_TRANSPORT, "port", "ack_packets", "rnr_retry"),
+            "cc": messages.cc_bits(config, "rate"),
         }
     )
 
@@ -70,7 +72,7 @@ class Steps:
 
         m.submodules.outlines = self.outlines = Ram(_Outline, config.qps * config.wqes)
         m.submodules.packets = self.packets = Fifo(shared.routed_packet, QUEUE_DEPTH)
-        m.submodules.signals = self.signals = Fifo(messages.signal(config), QUEUE_DEPTH)
+        m.submodules.signals = self.signals = Fifo(messages.signal(config, "rate"), QUEUE_DEPTH)
         m.submodules.retirements = self.retirements = Fifo(shared.retire, QUEUE_DEPTH)
         m.submodules.failures = self.failures = Fifo(shared.qp, config.qps)
 
@@ -94,6 +96,7 @@ class Steps:
         m.d.comb += [
             self.period.eq(Mux(state.holding, Array(RNR_TICKS)[state.rnr_timer], timeout)),
             *(queue.i.p.qp.eq(self.qp) for queue in queues),
+            self.signals.i.p.cc.eq(settings.cc),
             self.retirements.i.p.cq.eq(settings.send_cq),
         ]
 
@@ -105,9 +108,9 @@ class Steps:
         self.m.d.comb += self.waking.eq(~self.state.listed)
         self.m.d.sync += self.state.listed.eq(1)
 
-    def signal(self, *, cnp: int, size: ValueLike = 0) -> None:
+    def signal(self, kind: SignalKind, size: ValueLike = 0) -> None:
         signals = self.signals.i
-        self.m.d.comb += [signals.valid.eq(1), signals.p.cnp.eq(cnp), signals.p.size.eq(size)]
+        self.m.d.comb += [signals.valid.eq(1), signals.p.kind.eq(kind), signals.p.size.eq(size)]
 
     def go_back(self) -> None:
         state = self.state

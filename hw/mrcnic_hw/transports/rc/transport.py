@@ -2,12 +2,11 @@
 
 from amaranth.hdl import Module
 from amaranth.lib import wiring
-from amaranth.lib.wiring import connect
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.assembly import Surroundings, receive_side, send_side
-from mrcnic_hw.congestion.dcqcn import Dcqcn
+from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.engine.transport import Transport
 from mrcnic_hw.transports.rc.headers import RcFormat
 from mrcnic_hw.transports.rc.receiver import RcReceiver
@@ -22,7 +21,7 @@ class Rc(Transport):
     def __init__(self, config: NicConfig) -> None:
         super().__init__(config)
         self.requester = self.add("rc_sender", RcSender(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
-        self.congestion = self.add("dcqcn", Dcqcn(config), send_side())
+        self.congestion = Congestion(self, "rate")
         self.responder = self.add("rc_receiver", RcReceiver(config), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.packets, self.unsent = self.requester.packets, self.requester.returned
         self.regions = self.responder.regions
@@ -30,15 +29,13 @@ class Rc(Transport):
     def join(self, m: Module, around: Surroundings) -> None:
         super().join(m, around)
         registers, requester, responder = around.registers, self.requester, self.responder
-        connect(m, requester.signals, self.congestion.signals)
-        connect(m, self.congestion.limits, requester.limits)
+        self.congestion.join(m, around, requester.signals, requester.limits)
         m.d.comb += [
-            *(block.time.eq(around.time) for block in (requester, self.congestion, responder)),
+            *(block.time.eq(around.time) for block in (requester, responder)),
             *(block.qp_transport.eq(registers.qp_transport) for block in (requester, responder)),
             requester.enabled.eq(registers.control.enabled),
             requester.room.eq(around.room),
             requester.paused.eq(around.paused),
-            self.congestion.dcqcn.eq(registers.dcqcn),
             responder.roce.eq(registers.roce),
         ]
 

@@ -8,11 +8,9 @@ from math import inf
 from mrcnic.backends.base import OutsideMemory, Setup, SinkReport
 from mrcnic.capture.pcap import PcapWriter
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_model.congestion.nscc import Nscc
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.running import RunningNic
 
-from .custom import Custom
 from .memory import Memory
 from .scheduler import Scheduler
 from .stall import Stall
@@ -39,8 +37,7 @@ class TimedHost:
     """A `Host`. Each memory master moves one beat a cycle in each direction, with any number in flight."""
 
     def __init__(self, setup: Setup, scheduler: Scheduler, on_completion: Callable[[], None]) -> None:
-        algorithm = partial(Custom, *setup.congestion, scheduler) if setup.congestion else Nscc
-        self.nic = RunningNic(setup.nic, algorithm)
+        self.nic = RunningNic(setup.nic)
         self.on_placed: Callable[[int], None] | None = None
         self.wires: dict[int, Wire] = {}
         self.captures: dict[int, PcapWriter] = {}

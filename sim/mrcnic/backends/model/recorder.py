@@ -13,8 +13,11 @@ from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_model import wire
+from mrcnic_model.congestion.core import Congestion
 from mrcnic_model.engine.path_state import Health
+from mrcnic_model.engine.paths import Paths
 from mrcnic_model.lib.serial import PSN_MASK, signed
+from mrcnic_model.messages import Answer
 from mrcnic_model.wire.bodies import WRITE_OPCODES
 from mrcnic_model.wire.roce import RC_WRITE_OPCODES
 
@@ -88,9 +91,11 @@ class Recorder:
     def watch(self, host: TimedHost, *, may_be_damaged: bool) -> None:
         self._is_host, self._may_be_damaged = True, may_be_damaged
         host.on_placed = self._on_placed
-        watchers = {"congestion": self._on_window, "paths": self._on_health, "dcqcn": self._on_limit}
-        for name in watchers.keys() & host.nic.owners.keys():
-            host.nic.owners[name].watch = watchers[name]  # type: ignore[attr-defined]
+        for owner in host.nic.owners.values():
+            if isinstance(owner, Congestion):
+                owner.watch = self._on_window if owner.declared.controls == "window" else self._on_limit
+            elif isinstance(owner, Paths):
+                owner.watch = self._on_health
 
     def _on_placed(self, size_bytes: int) -> None:
         self._tracks[Measure.PLACED_BYTES][0].add(self._scheduler.now_ns, size_bytes)
@@ -177,12 +182,12 @@ class Recorder:
             qp = int.from_bytes(frame[bth + 5 : bth + 8])
             self._tracks[Measure.RTT_NS][qp].add(time_ns, age_ns - TICK_NS / 2, 1)
 
-    def _on_window(self, qp: int, cwnd: int) -> None:
-        self._set(Measure.CWND_BYTES, qp, cwnd)
+    def _on_window(self, answer: Answer) -> None:
+        self._set(Measure.CWND_BYTES, answer.qp, answer.cwnd)
 
-    def _on_limit(self, qp: int, rate_mbps: int) -> None:
-        self._set(Measure.LIMIT_MBPS, qp, rate_mbps)
-        self._set(Measure.LIMITED, qp, bool(rate_mbps))
+    def _on_limit(self, answer: Answer) -> None:
+        self._set(Measure.LIMIT_MBPS, answer.qp, answer.rate)
+        self._set(Measure.LIMITED, answer.qp, bool(answer.rate))
 
     def _on_health(self, qp: int, old: Health, new: Health) -> None:
         self._step(Measure.EVS_BAD, qp, new.bad - old.bad)

@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 import mrcnic_hw
+from mrcnic import plugins
 from mrcnic.backends.rtl.cache import cached
 from mrcnic.backends.rtl.tools import BuildError
 from mrcnic_hw.abi.config import NicConfig
@@ -24,8 +25,11 @@ import dataclasses, gc, json, pickle, sys
 gc.disable()  # It would take a third of the time, and free little.
 from mrcnic_hw.export import export
 from mrcnic_hw.{name} import {top}
-design = export({top}(pickle.load(sys.stdin.buffer)), "{name}", taps=True)
-json.dump(dataclasses.asdict(design), sys.stdout)
+config, plugins = pickle.load(sys.stdin.buffer)
+result, sys.stdout = sys.stdout, sys.stderr  # A plug-in may print.
+for plugin in plugins:
+    plugin.load()
+json.dump(dataclasses.asdict(export({top}(config), "{name}", taps=True)), result)
 """
 _FROM_IMPORT = re.compile(r"^ *from (mrcnic_hw\S*|\.\S*) import (\([^)]*|.*)", re.M)
 _PLAIN_IMPORT = re.compile(r"^ *import (mrcnic_hw\S*)", re.M)
@@ -34,13 +38,15 @@ _PLAIN_IMPORT = re.compile(r"^ *import (mrcnic_hw\S*)", re.M)
 def exported(config: NicConfig | SwitchConfig, announce: Callable[[str], None] = lambda _: None) -> Export:
     """With its taps. A new Python elaborates it, so it comes from the very files whose hash it is kept by."""
     name = "nic" if isinstance(config, NicConfig) else "switch"
-    sources = _sources(name)
+    sources, loaded, netlists = _sources(name), [], []
+    if isinstance(config, NicConfig):
+        loaded, netlists = plugins.sources_of(config), plugins.netlists(config)
 
     def build(folder: Path) -> None:
         announce(f"Elaborating the {name}")
         result = subprocess.run(
             [sys.executable, "-P", "-c", _ELABORATE.format(name=name, top=name.capitalize())],
-            input=pickle.dumps(config),
+            input=pickle.dumps((config, loaded)),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             capture_output=True,
             check=False,
@@ -52,7 +58,7 @@ def exported(config: NicConfig | SwitchConfig, announce: Callable[[str], None] =
         (folder / "export.json").write_bytes(result.stdout)
 
     try:
-        folder = cached(f"{name}-verilog", [repr(config), *sources], build)
+        folder = cached(f"{name}-verilog", [repr(config), *sources, *netlists], build)
     except _Edited:
         return exported(config, announce)
     return TypeAdapter(Export).validate_json((folder / "export.json").read_bytes())

@@ -15,9 +15,9 @@ from mrcnic_hw.export import Pinout
 _TRACK = struct.Struct("<4I")
 """The measure, subject, doublings and number of the cells that follow."""
 _TAPS = {
-    "congestion_state": ("row", "state.cwnd"),
+    "requester_state": ("row", "state.cwnd"),
     "health": ("qp", "ev", "penalty", "bad"),
-    "dcqcn_state": ("row", "state.rate"),
+    "rc_sender_state": ("row", "state.rate"),
 }
 """A switch has none of them, and a NIC those of its transports."""
 

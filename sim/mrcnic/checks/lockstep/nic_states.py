@@ -8,7 +8,7 @@ from typing import Any
 from .taps import TapLayout, TapLayouts, unpacker
 
 STATE = "_state"
-_CONTROLLERS = ("cc_", "congestion", "dcqcn")
+_CONTROLLERS = "cc_"
 PROTOCOL_STATE = frozenset(
     (
         # A requester's (MRC table 7-4, 7.4.2 and 8.3).

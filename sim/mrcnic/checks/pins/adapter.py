@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from mrcnic_hw.abi.commands import TICK_NS, Op
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, NicConfig
+from mrcnic_hw.abi.congestion import BUILT_IN
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.rings import CQE, INDEX_BITS, SEND_WQE, Event, Status, WorkOpcode
 from mrcnic_hw.abi.roce import QUANTUM_FRACTION_BITS
@@ -95,7 +96,7 @@ class Adapter:
         self.finish = monitor.finish
         self._tell, self._config = monitor.see, config
         self._map = nic_registers(config)
-        self._values = {register.name: register.pack() for register in NIC_REGISTERS}
+        self._values = {register.name: register.pack() for register in (*NIC_REGISTERS, *self._map)}
         self._on_answer: list[Any] = []
         self._sends: dict[int, _Ring] = {}
         self._receives: dict[int, _Ring] = {}
@@ -231,6 +232,7 @@ class Adapter:
             mpr=MPR_UNIT * context["send_mpr"],
             dynamic_mpr=bool(context["dynamic_mpr"]),
             ports=tuple(port for port in ports if mask >> port & 1) or tuple(ports),
+            paced=context["cc"] >= len(BUILT_IN),  # A plug-in may hold a QP back for reasons of its own.
         )
         self._tell(ready)
 

@@ -10,7 +10,8 @@ from mrcnic.errors import InputError
 from mrcnic.frontends.ctl.targets import Fields, Target
 from mrcnic.scenario.text import suggest
 from mrcnic_firmware.hardware import ports_of
-from mrcnic_hw.abi.commands import CC_PROFILE, TICK_NS, UNIT_BYTES, Op, QpState
+from mrcnic_hw.abi.commands import TICK_NS, UNIT_BYTES, Op, QpState
+from mrcnic_hw.abi.controllers import CC_PROFILE
 from mrcnic_hw.abi.rings import Event
 
 _POLL_S = 0.05

@@ -38,7 +38,7 @@ class ServedFabric:
         self.say = say
         self.routes = Routes(plan, simulation.hosts[plan.network.present_hosts[0]])
         self._switches = Switches(plan, simulation)
-        self.hosts = [ServedHost(plan, simulation, host, plan.nscc) for host in plan.network.present_hosts]
+        self.hosts = [ServedHost(plan, simulation, host) for host in plan.network.present_hosts]
         self._orphans: list[_Orphan] = []
         self._wanted_ns = 0
         self.at_rest = False

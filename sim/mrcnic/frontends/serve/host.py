@@ -11,13 +11,13 @@ from mrcnic.backends.base import Simulation
 from mrcnic.frontends.serve.errors import Refusal
 from mrcnic.frontends.serve.memory import ProgramMemory
 from mrcnic.frontends.serve.registers import SharedRegisters, View
-from mrcnic.frontends.serve.routes import CC_SLOT
+from mrcnic.frontends.serve.routes import CC_SLOT, controller_of
 from mrcnic.run.devices import open_nic
 from mrcnic.scenario import Plan
-from mrcnic_firmware import Congestion
 from mrcnic_firmware.events import EventQueue
 from mrcnic_firmware.hardware import Hardware
-from mrcnic_hw.abi.commands import CC_PROFILE, Op
+from mrcnic_hw.abi.commands import CC_PROFILES, Op
+from mrcnic_hw.abi.controllers import name_of, profile_register
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.records import QUEUE_STRIDE_LOG
 from mrcnic_hw.abi.rings import CQE
@@ -58,10 +58,10 @@ class Received:
 class ServedHost:
     """The `OutsideMemory` of its NIC, so it sees every completion and event on the way to the program."""
 
-    def __init__(self, plan: Plan, simulation: Simulation, number: int, congestion: Congestion) -> None:
+    def __init__(self, plan: Plan, simulation: Simulation, number: int) -> None:
         self.number = number
         self.name = plan.network.node_name(number)
-        self._plan, self._simulation, self._congestion = plan, simulation, congestion
+        self._plan, self._simulation = plan, simulation
         self._bus = simulation.hosts[number]
         self.memory = ProgramMemory(range(self._bus.memory.stop, 1 << plan.nic.address_bits))
         self.received = Received()
@@ -101,7 +101,9 @@ class ServedHost:
         open_nic(self._plan, self._simulation, self.number)
         self._own_events = EventQueue(Hardware(self._bus), _OWN_EVENT_ENTRIES).ring
         self.registers = SharedRegisters(self._bus, self._plan.nic)
-        self.registers.load(Op.SET_CC_PROFILE, CC_SLOT, CC_PROFILE, self._congestion.fields())
+        settings, slot = controller_of(self._plan)
+        register = profile_register(name_of(settings), slot)
+        self.registers.load(Op.SET_CC_PROFILE, CC_PROFILES * slot + CC_SLOT, register, settings.fields())
 
     def write_register(self, view: View, address: int, value: int) -> None:
         self.registers.write(view, address, value)

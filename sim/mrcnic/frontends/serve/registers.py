@@ -8,7 +8,6 @@ from mrcnic.frontends.serve.errors import Malformed, Refusal
 from mrcnic_firmware.device import RegisterBus
 from mrcnic_hw.abi.blocks import OPTION_BLOCKS
 from mrcnic_hw.abi.commands import (
-    CC_PROFILE,
     CC_PROFILES,
     CQ_CONTEXT,
     EV,
@@ -20,6 +19,7 @@ from mrcnic_hw.abi.commands import (
     Op,
 )
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, NicConfig
+from mrcnic_hw.abi.controllers import CC_PROFILE
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.records import WORD_BYTES, Access, Register
 from mrcnic_hw.abi.rings import CQE
@@ -146,8 +146,8 @@ class SharedRegisters:
                 self.evs[qp][ev["port"], ev["k"]] = path
             case Op.SET_REGION:
                 _keep_if_enabled(self.regions, index % self._config.regions, view.fields(REGION))
-            case Op.SET_CC_PROFILE:
-                self.cc_profiles[index % CC_PROFILES] = view.fields(CC_PROFILE)
+            case Op.SET_CC_PROFILE if index < CC_PROFILES:
+                self.cc_profiles[index] = view.fields(CC_PROFILE)
             case Op.SET_CQ:
                 cq = view.fields(CQ_CONTEXT)
                 stop = cq["address"] + (CQE.size_bytes << cq["size_log"])

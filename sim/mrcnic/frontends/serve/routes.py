@@ -15,10 +15,18 @@ from mrcnic_firmware.ev_profile import EvProfile, QpEvs
 from mrcnic_firmware.hardware import Hardware
 from mrcnic_firmware.options import own_context
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
+from mrcnic_hw.abi.congestion import ControllerSettings
+from mrcnic_hw.abi.controllers import name_of, slots_of
 from mrcnic_hw.abi.records import Register
 
 CC_SLOT = 0
 """The congestion profile that holds the scenario's settings."""
+
+
+def controller_of(plan: Plan) -> tuple[ControllerSettings, int]:
+    """The profile of the programs' QPs, and its controller's slot."""
+    settings = plan.qp.options.congestion or plan.nscc
+    return settings, slots_of(plan.nic)[name_of(settings)]
 
 
 class _Recorder(Hardware):
@@ -42,6 +50,7 @@ class Routes:
         self._controller = controller_for(plan.network, plan.routing, plan.srh, plan.qp.ip)
         own = own_context(options, asdict(plan.nic))
         self._context = own | {
+            "cc": controller_of(plan)[1],
             "cc_profile": CC_SLOT,
             "send_mpr": own["receive_mpr"],
             "receive_psn": options.psn,

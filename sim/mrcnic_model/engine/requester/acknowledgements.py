@@ -2,10 +2,11 @@
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, Balancer
 from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, STAMP_MASK, before
-from mrcnic_model.messages import Arrival, Feedback, SignalKind
+from mrcnic_model.messages import Arrival, Feedback
 from mrcnic_model.wire import Ack, Nack, NackReason, Sack, Syndrome
 
 from .state import ALARM_MASK, SendState, Sweep

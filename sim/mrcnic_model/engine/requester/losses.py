@@ -1,9 +1,10 @@
 """Loss detection (MRC 7.4.5), probes (7.4.6) and the timer (7.4.1, 7.4.2)."""
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_model.lib.owner import Sampled, Shared
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, before
-from mrcnic_model.messages import Feedback, Request, SignalKind
+from mrcnic_model.messages import Feedback, Request
 
 from .state import SendState, Sweep, ticks_until
 from .steps import Steps

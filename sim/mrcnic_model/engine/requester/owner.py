@@ -7,7 +7,7 @@ from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Arrival, Command, Returned
+from mrcnic_model.messages import Answer, Arrival, Command, Returned
 
 from .acknowledgements import Acknowledgements
 from .losses import Losses
@@ -53,8 +53,8 @@ class Requester(Owner):
     def on_lane(self, returned: Returned, _: Sampled) -> SendState:
         return self._steps.fail(self.qps[returned.request.qp], Status.LOCAL_ACCESS_ERROR)
 
-    def on_window(self, message: tuple[int, int, int], sampled: Sampled) -> SendState:
-        qp, cwnd, pause = message
+    def on_window(self, answer: Answer, sampled: Sampled) -> SendState:
+        qp, cwnd, pause, *_ = answer
         state = self.qps[qp]
         if state.status == QpState.READY:
             state.cwnd, state.deciding = cwnd, False

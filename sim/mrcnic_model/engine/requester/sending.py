@@ -2,6 +2,8 @@
 
 from mrcnic_hw.abi.commands import UNIT_BYTES
 from mrcnic_hw.abi.config import MPR_UNIT
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.controllers import asking
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, STAMP_MASK
@@ -29,6 +31,7 @@ def _packet_size(wqe: Wqe, psn: int) -> int:
 class Sending:
     def __init__(self, shared: Shared, steps: Steps) -> None:
         self._steps = steps
+        self._told = asking(shared.config, "window", SignalKind.SENT)
         self._counters = shared.counters
         self._packets = shared.queues["paths", "packet"]
 
@@ -99,4 +102,6 @@ class Sending:
         request = Request(state.row, state.context.epoch, psn, msn, rtx, ack_request, paced=state.paced)
         self._packets.append(request)
         state.force = False
+        if state.context.cc in self._told:
+            self._steps.signal(state, SignalKind.SENT, 0).size = state.record(psn).size
         self._steps.wake(state)

@@ -1,10 +1,11 @@
 """The steps that sending, replies and loss detection share, and that reach beyond one QP's state."""
 
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, QpState
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import Queue, Shared
 from mrcnic_model.lib.serial import shuffle
-from mrcnic_model.messages import MAX_PAUSE_TICKS, Feedback, Retirement, Signal, SignalKind, Wqe
+from mrcnic_model.messages import MAX_PAUSE_TICKS, Feedback, Retirement, Signal, Wqe
 
 from .state import ALARM_MASK, SendState, Sweep
 
@@ -22,7 +23,7 @@ class Steps:
         self._turns = shared.queues["requester", "turn"]
         self._scans = shared.queues["requester", "scan"]
         self._feedback = shared.queues["paths", "feedback"]
-        self._signals = shared.queues["congestion", "signal"]
+        self._signals = shared.signals("window")
 
     def wake(self, state: SendState) -> None:
         if not state.listed:
@@ -111,7 +112,7 @@ class Steps:
     def signal(self, state: SendState, kind: SignalKind, units: int, timestamp: int = 0) -> Signal:
         signal = Signal(state.row, kind, units, state.inflight_units, timestamp)
         state.deciding = state.paced
-        self._signals.append(signal)
+        self._signals[state.context.cc].append(signal)
         return signal
 
     def tell_paths(self, state: SendState, subject: int, feedback: Feedback) -> None:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status
+from mrcnic_model.congestion.controller import Advice, Arrived
+from mrcnic_model.congestion.core import receivers
 from mrcnic_model.engine.ledger import Repeat
 from mrcnic_model.engine.responder import Responding
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
@@ -49,7 +51,7 @@ class Responder(Responding[ReceiveState]):
 
     def __init__(self, shared: Shared, entries: Queue, replies: Queue) -> None:
         super().__init__(shared, ReceiveState, entries)
-        self._replies = replies
+        self._replies, self._receivers, self._advice = replies, receivers(shared.config), Advice()
 
     def obey(self, state: ReceiveState, command: Command) -> None:
         if command.op is Op.TUNE_QP:
@@ -61,6 +63,10 @@ class Responder(Responding[ReceiveState]):
 
     def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
         state = self.qps[request.qp]
+        size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
+        crowding = self._shared.flow_control.penalty if request.crowded else 0
+        arrived = Arrived(request.qp, size, request.marked, request.trim_reason != 0, crowding)
+        self._advice = self._receivers[state.context.cc].advise(arrived)
         offset = request.packet.bth.psn - state.cack_psn & PSN_MASK
         window = MPR_UNIT * state.context.receive_mpr
         if state.status != QpState.READY:
@@ -167,7 +173,7 @@ class Responder(Responding[ReceiveState]):
         )
         if state.flow_control:
             sack.restore_cwnd = state.context.restore_cwnd
-            sack.rcv_cwnd_pen = self._shared.flow_control.penalty if request.crowded else 0
+            sack.rcv_cwnd_pen = self._advice.penalty
         self._echo(state, request, 0 if sack.pr else state.cack_psn, sack)
 
     def _nack(self, state: ReceiveState, request: Arrival, reason: int) -> None:

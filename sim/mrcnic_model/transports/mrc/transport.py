@@ -1,8 +1,8 @@
 """MRC as the engine sees it."""
 
 from mrcnic_hw.abi.commands import Op
-from mrcnic_model.assembly import receive_side, send_side
-from mrcnic_model.congestion.core import Congestion
+from mrcnic_model.assembly import receive_side
+from mrcnic_model.congestion.core import add_controllers
 from mrcnic_model.engine.multipath import Multipath
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 
@@ -18,7 +18,7 @@ class Mrc(Multipath):
 
     def __init__(self, shared: Shared, *, entries: Queue, replies: Queue, **outputs: Queue) -> None:
         super().__init__(shared, **outputs)
-        self.add(Congestion(shared, shared.algorithm), send_side(Op.SET_CC_PROFILE))
+        add_controllers(self, shared, "window", shared.queues["requester", "window"])
         self.add(Inbox(shared))
         self._endpoint = self.add(Endpoint(shared), receive_side(Op.PROBE_EV))
         self.responder = self.add(

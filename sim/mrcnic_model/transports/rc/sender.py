@@ -1,14 +1,14 @@
 """Sends each RC QP's packets in order on its one path, and goes back when one is lost."""
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, Op, QpState
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RNR_FOR_EVER, pacing_slack_ticks
-from mrcnic_model.congestion.dcqcn import Limit, RateSignal
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Arrival, Command, Request, Retirement, Returned, Wqe
+from mrcnic_model.messages import Answer, Arrival, Command, Request, Retirement, Returned, Signal, Wqe
 from mrcnic_model.wire import Ack, RcOpcode, Syndrome
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK
 
@@ -45,6 +45,7 @@ class RcSender(Owner):
         self.rearmed = timers.rearmed
         self._turns, self._packets, self._retirements = turns, packets, retirements
         self._queues = shared.queues
+        self._signals = shared.signals("rate")
         self._slack_ticks = pacing_slack_ticks(shared.config)
 
     def on_command(self, command: Command, _: Sampled) -> SenderState:
@@ -69,7 +70,7 @@ class RcSender(Owner):
     def on_failed(self, qp: int, _: Sampled) -> SenderState:
         return self._fail(self.qps[qp], Status.FLUSHED)
 
-    def on_limit(self, limit: Limit, sampled: Sampled) -> SenderState:
+    def on_limit(self, limit: Answer, sampled: Sampled) -> SenderState:
         state = self.qps[limit.qp]
         if state.status == QpState.READY:
             state.limit(limit.rate, limit.gap, sampled.time)
@@ -147,8 +148,7 @@ class RcSender(Owner):
             return state
         if bth.opcode == RcOpcode.CNP:
             self._counters["cnps_received"] += 1
-            if state.context.dcqcn:
-                self._queues["dcqcn", "signal"].append(RateSignal(state.row, cnp=True))
+            self._signals[state.context.cc].append(Signal(state.row, SignalKind.CNP))
         elif isinstance(body, Ack):
             self._acknowledge(state, bth.psn, body.syndrome, sampled.time)
             self.rearmed.add(state.row)
@@ -181,7 +181,7 @@ class RcSender(Owner):
             state.asked = state.sent
         if state.rate:
             state.pay(size := _size(wqe, psn), time, self._slack_ticks)
-            self._queues["dcqcn", "signal"].append(RateSignal(state.row, cnp=False, size=size))
+            self._signals[context.cc].append(Signal(state.row, SignalKind.SENT, size=size))
 
     def _acknowledge(self, state: SenderState, psn: int, syndrome: int, time: int) -> None:
         is_ack = syndrome < RNR_NAK

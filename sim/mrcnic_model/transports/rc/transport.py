@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.assembly import receive_side, send_side
-from mrcnic_model.congestion.dcqcn import Dcqcn
+from mrcnic_model.congestion.core import add_controllers
 from mrcnic_model.engine.transport import Transport
 from mrcnic_model.lanes.transmit import Transmitter
 from mrcnic_model.lib.junctions import Merge
@@ -27,7 +27,7 @@ class Rc(Transport):
         self.requester = self.add(
             RcSender(shared, turns.queues, packets, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP)
         )
-        self.add(Dcqcn(shared), send_side())
+        add_controllers(self, shared, "rate", shared.queues["rc_sender", "limit"])
         self.responder = self.add(RcReceiver(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.gated = {("rc_sender", "turn"), *(("rc_turns", source) for source in turns.sources)}
         self._turns, self._shared, self._paused = turns.queues, shared, list(shared.paused)

@@ -39,7 +39,7 @@ def state(**widths):
 
 OWNER = layout({"source": 4, "time": 32, "room": 2, "up": 2, "port": 1, "qp": 2})
 LAYOUTS = {
-    **{owner: OWNER for owner in RunningNic(CONFIG).owners if owner.rstrip("01") in SOURCES},
+    **{owner: OWNER for owner in RunningNic(CONFIG).owners if owner.rstrip("01") in (*SOURCES, "cc_nscc")},
     **{
         lane: layout({"overrun": 1, "no_buffer": 1, "crowded": 1, "time": 32})
         for lane in ("receive0", "receive1")
@@ -48,7 +48,7 @@ LAYOUTS = {
     "inbox": layout({"room": 1}),
     "health": layout({"qp": 2, "ev": 4, "penalty": 4, "bad": 1, "denied": 1, "doubt": 2}),
     "requester_state": state(next_psn=24, inflight=-26, listed=1, mpr=6),
-    "congestion_state": state(cwnd=24, fast=1),
+    "cc_nscc_state": state(cwnd=24, fast=1),
     "paths_state": state(lfsr=16, peer_ports=2),
     "responder_state": state(cack_psn=24, ooo_count=11),
     "completions_state": state(produced=16, armed=1, broken=1),
@@ -220,8 +220,8 @@ def test_an_error_on_one_burst_spoils_its_packet():
     ("tap", "field", "named"),
     [
         ("requester_state", "state.inflight", "requester.inflight"),
-        ("congestion_state", "state.cwnd", "congestion.cwnd"),
-        ("congestion_state", "state.fast", "congestion.fast"),
+        ("cc_nscc_state", "state.cwnd", "cc_nscc.cwnd"),
+        ("cc_nscc_state", "state.fast", "cc_nscc.fast"),
         ("paths_state", "state.peer_ports", "paths.peer_ports"),
         ("responder_state", "state.cack_psn", "responder.cack_psn"),
         ("responder_state", "row", "responder.row"),

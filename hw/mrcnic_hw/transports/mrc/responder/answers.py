@@ -55,7 +55,7 @@ class Answers:
             sack.rcvd_bytes.eq(self._rcvd_units),
             sack.mpr.eq(Mux(d.settings.dynamic_mpr, d.state.mpr, 0)),
             sack.restore_cwnd.eq(d.state.flow_control & d.settings.restore_cwnd),
-            sack.rcv_cwnd_pen.eq(Mux(d.state.flow_control & packet.crowded, penalty, 0)),
+            sack.rcv_cwnd_pen.eq(Mux(d.state.flow_control, penalty, 0)),
         ]
         with m.If(self._nacking):
             m.d.comb += [reply.operation.eq(Operation.NACK), reply.psn.eq(packet.psn)]

@@ -1,16 +1,18 @@
 """The responder as one state owner."""
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.commands import QP_TUNING, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.congestion.messages import PENALTY_BITS, advising
 from mrcnic_hw.engine import responder
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.messages import Messages, argument, counters
+from mrcnic_hw.protocol import NOMINAL_HEADER_BYTES
 from mrcnic_hw.transports.mrc.responder import state
 from mrcnic_hw.transports.mrc.responder.admission import Admission
 from mrcnic_hw.transports.mrc.responder.answers import Answers
@@ -27,7 +29,9 @@ class Responder(wiring.Component):
     -------
     those of `engine.responder.members`
     penalty : In
-        The rcv_cwnd_pen for a packet that found its lane crowded.
+        The `crowding` of a packet that found its lane crowded.
+    advising : Out
+        To the controllers' receiver sides, whose penalty goes into the SACK.
     replies : Out
         SACKs and NACKs.
     report : Out
@@ -48,7 +52,8 @@ class Responder(wiring.Component):
         super().__init__(
             {
                 **responder.members(config),
-                "penalty": In(7),
+                "penalty": In(PENALTY_BITS),
+                "advising": Out(advising(config)),
                 "replies": Out(stream.Signature(Messages(config).routed_reply)),
                 "report": Out(state.Report),
                 "count": counters(
@@ -66,7 +71,8 @@ class Responder(wiring.Component):
         with m.If(owner.taking):
             m.d.sync += [room.eq(d.entries.i.ready), penalty.eq(self.penalty)]
         m.d.comb += [d.bitmap.qp.eq(owner.row), d.bitmap.psn.eq(self.requests.p.packet.psn)]
-        answers = Answers(m, d, penalty, self.replies)
+        self._tell_arrivals(m, d, penalty)
+        answers = Answers(m, d, self.advising.advice.penalty, self.replies)
         admission = Admission(m, d, room, answers)
         with m.FSM():
             with m.State("IDLE"):
@@ -77,6 +83,17 @@ class Responder(wiring.Component):
             answers.states()
             d.shared_states()
         return m
+
+    def _tell_arrivals(self, m: Module, d: Datapath, penalty: Signal) -> None:
+        arrivals, packet = self.advising.arrivals, d.request.packet
+        m.d.sync += arrivals.valid.eq(self.requests.valid & self.requests.ready)
+        m.d.comb += [
+            *copy_fields(arrivals.p, packet),
+            arrivals.p.qp.eq(d.qp),
+            arrivals.p.cc.eq(d.settings.cc),
+            arrivals.p.size.eq(packet.udp_length + NOMINAL_HEADER_BYTES),
+            arrivals.p.crowding.eq(Mux(packet.crowded, penalty, 0)),
+        ]
 
     def _command_states(self, m: Module, d: Datapath) -> None:
         context = d.context

@@ -4,6 +4,7 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, QP_TUNING
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.congestion.messages import cc_bits
 from mrcnic_hw.engine import responder
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.protocol import PSN_BITS, SACK_BITMAP_BITS
@@ -14,6 +15,7 @@ def settings_of(config: NicConfig) -> data.StructLayout:
         responder.settings(config)
         | subset(QP_CONTEXT, "receive_mpr", "dynamic_mpr", "immediates", "trim_nacks", "window_nacks")
         | subset(QP_CONTEXT, "sack_bytes", "service_time", "restore_cwnd")
+        | {"cc": cc_bits(config, "window")}
     )
 
 

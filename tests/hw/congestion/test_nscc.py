@@ -2,9 +2,11 @@ from types import SimpleNamespace
 
 import cocotb
 
-from mrcnic_hw.abi.commands import CC_PROFILE, UNIT_BYTES, Op
-from mrcnic_hw.congestion.core import Congestion
-from mrcnic_hw.messages import SignalKind
+from mrcnic_hw.abi.commands import UNIT_BYTES, Op
+from mrcnic_hw.abi.congestion import SIGNALS, SignalKind
+from mrcnic_hw.abi.controllers import CC_PROFILE
+from mrcnic_hw.abi.trace import controller_sources
+from mrcnic_hw.congestion.nscc import Nscc
 from mrcnic_model import messages as model
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
@@ -57,21 +59,22 @@ CASES = {
 
 
 def set_profile(index, **changes):
-    return {"op": Op.SET_CC_PROFILE, "index": index, "cc_profile": CC_PROFILE.pack(**PROFILE | changes)}
+    return {"op": Op.SET_CC_PROFILE, "index": index}, CC_PROFILE.pack(**PROFILE | changes)
 
 
 async def start(dut, cwnd=CWND, then=(), **profile):
     bench = await Bench.start(dut)
-    handlers = Handlers(bench, "congestion")
+    handlers = Handlers(bench, "cc_nscc", controller_sources(timed=False))
     bench.set("time_in", START)
-    await handlers.after(
-        bench.source("command"),
-        set_profile(3, **profile),
-        *(command(Op.SET_QP, qp, cc_profile=3, initial_cwnd=cwnd) for qp in range(2)),
-        *then,
-    )
+    commands = bench.source("command")
+    qps = [(command(Op.SET_QP, qp, cc_profile=3, initial_cwnd=cwnd), 0) for qp in range(2)]
+    for each, argument in (set_profile(3, **profile), *qps, *then):
+        bench.set("profile", argument)
+        commands.send(each)
+        await commands.drained()
+    await handlers.until_rest()
     bench.set("time_in", (1 << 16) + NOW)
-    return bench, handlers, bench.source("signals"), bench.sink("windows")
+    return bench, handlers, bench.source("signals"), bench.sink("answers")
 
 
 @cocotb.test()
@@ -102,7 +105,7 @@ async def a_qp_takes_the_present_target_of_its_own_profile(dut):
     later = [
         set_profile(2, target_delay=5),
         set_profile(3),
-        command(Op.SET_QP, 1, cc_profile=2, initial_cwnd=CWND),
+        (command(Op.SET_QP, 1, cc_profile=2, initial_cwnd=CWND), 0),
     ]
     _, handlers, signals, windows = await start(dut, then=later, target_delay=5)
     await handlers.after(signals, *(signal(delay=10, units=201, qp=qp) for qp in (1, 0)))
@@ -126,18 +129,19 @@ async def windows_and_pauses_around_one_packet_equal_the_models(dut, packet_byte
     profile = SimpleNamespace(**CC_PROFILE.unpack(CC_PROFILE.pack(**PROFILE | small)))
     nscc, random, expected = started(packet_bytes, profile, START), bench.random, []
     for now in range(NOW, 300 * NOW, NOW):
-        kind = random.choice([*SignalKind, SignalKind.SACK])
+        kind = random.choice([*SIGNALS["window"].always, SignalKind.SACK])
         units, inflight_units = random.choice([0, 1, 17]), random.choice([0, 0, 17])
         timestamp = (now - BASE_RTT - random.choice([0, 9, 15, 30, 900])) % (1 << 16)
         sent = {"units": units, "inflight_units": inflight_units, "timestamp": timestamp}
         sent["marked"] = random.getrandbits(1)
-        _, _, pause = nscc.take(model.Signal(0, model.SignalKind[kind.name], **sent), profile, now)
-        expected.append({"qp": 0, "cwnd": nscc.cwnd, "pause": pause})
+        marked = sent["marked"] and kind is SignalKind.SACK
+        pause = nscc.take(model.Signal(0, kind, **sent | {"marked": marked}), profile, now).pause
+        expected.append((nscc.cwnd, pause))
         bench.set("time_in", now)
         await handlers.after(signals, {"kind": kind, **sent})
-    assert windows.items == expected
-    assert len({window["pause"] for window in expected}) > 10
+    assert [(window["cwnd"], window["pause"]) for window in windows.items] == expected
+    assert len({pause for _, pause in expected}) > 10
 
 
 def test_congestion():
-    simulate(Congestion(CONFIG), __name__)
+    simulate(Nscc(CONFIG, "nscc"), __name__)
