@@ -152,14 +152,17 @@ def sources_of(config: NicConfig) -> list[Source]:
 
 
 @contextmanager
-def blaming(config: NicConfig) -> Iterator[None]:
-    """What goes wrong in one of that NIC's plug-ins is bad input."""
+def blaming(*spared: type[Exception]) -> Iterator[None]:
+    """What goes wrong in a plug-in is bad input. Those `spared` pass as they are."""
     try:
         yield
+    except spared:
+        raise
     except Exception as error:
         for frame, _ in walk_tb(error.__traceback__):
-            for source in sources_of(config):
-                if type(frame.f_locals.get("self")).__module__ == source.module:
+            modules = frame.f_globals.get("__name__"), type(frame.f_locals.get("self")).__module__
+            for source in _SOURCES.values():
+                if source.module in modules:
                     raise source.blame(error) from error
         raise
 

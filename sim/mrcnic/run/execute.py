@@ -93,7 +93,7 @@ def run_plan(
             drafting(out_dir) if captures or waves else nullcontext(out_dir) as draft,
             collecting_seldom(),
             _controlled_by(congestion, plan) as plan,
-            plugins.blaming(plan.nic),
+            plugins.blaming(),
             _noting_failure(results),
             closing(start_backend(backend, replace(setup, nic=plan.nic, out_dir=draft))) as simulation,
         ):

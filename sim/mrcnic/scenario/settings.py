@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from mrcnic import plugins
 from mrcnic.network import Network
 from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Paths, one_way_ns
@@ -82,7 +83,8 @@ class Settings:
         if given.get("max_cwnd_bytes", least := path.packet_bytes) < least:
             raise BadKeyError(f"{name}.max_cwnd_bytes", f"must be at least one packet, {least} bytes")
         try:
-            return settings.derived(path, **given, **decided)
+            with plugins.blaming(ValueError):
+                return settings.derived(path, **given, **decided)
         except ValueError as error:
             raise BadKeyError.of(name, error) from None
 

@@ -42,6 +42,7 @@ class Controller:
     """
 
     RECEIVER: ClassVar[type[Receiver]] = Receiver
+    may_wake = True
 
     def __init__(self, row: int, context: Fields, settings: Fields, now: int) -> None:
         self.row, self.context, self.settings, self.now = row, context, settings, now
@@ -57,6 +58,8 @@ class Controller:
 
     def wake_after(self, ticks: int) -> None:
         """Ask for a `TIMER` signal, in the place of any that is to come."""
+        if not self.may_wake:
+            raise TypeError(f"{type(self).__name__} wakes, so its settings must ask for TIMER")
         self.waking, self.wake_at = True, self.now + ticks & TIME_MASK
 
     def ticks_until_woken(self, time: int) -> int | None:

@@ -67,6 +67,7 @@ class Congestion(Owner):
             return None
         qp, context = command.index, command.argument
         state = self.qps[qp] = self.rule(qp, context, self._profiles[context.cc_profile], sampled.time)
+        state.may_wake = "timer" in self.inputs
         self.watch(Answer(qp, context.initial_cwnd))
         return state
 
@@ -76,8 +77,6 @@ class Congestion(Owner):
             self._answers.append(answer)
             self.watch(answer)
         if state.waking:
-            if "timer" not in self.inputs:
-                raise TypeError(f"{self.rule.__name__} wakes, so its settings must ask for TIMER")
             self._timers.rearmed.add(signal.qp)
         return state
 
