@@ -22,20 +22,10 @@ def path_of(
     return path
 
 
-def with_defaults(
-    options: QpOptions,
-    sizes: Mapping[str, int],
-    fabric: Fabric,
-    *,
-    backlog_bytes: int | None = None,
-    nscc: Mapping[str, Any] | None = None,
-) -> QpOptions:
-    """Fill what the options leave open. `nscc` has those fields of `Congestion` that are already decided."""
+def with_defaults(options: QpOptions, sizes: Mapping[str, int], fabric: Fabric) -> QpOptions:
     chosen = given(options)
     if options.congestion is None:
-        chosen["congestion"] = Congestion.derived(
-            path_of(options, sizes, fabric, backlog_bytes), **nscc or {}
-        )
+        chosen["congestion"] = Congestion.derived(path_of(options, sizes, fabric))
     return QpOptions.derived(Path(sizes, fabric, options.pmtu), **chosen)
 
 

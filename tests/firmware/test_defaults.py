@@ -86,13 +86,13 @@ def test_without_trimming_delay_sets_off_quick_adapt_and_the_timeout_is_longer()
 
 def test_gains_that_are_decided_stay_and_the_rest_follow_them():
     decided = {"target_ns": 2000, "max_cwnd_bytes": 9000}
-    nscc = with_defaults(QpOptions(), SIZES, replace(TOLD, trims=False), nscc=decided).congestion
+    nscc = Congestion.derived(path_of(QpOptions(), SIZES, replace(TOLD, trims=False)), **decided)
     assert decided.items() <= asdict(nscc).items()
     assert (nscc.qa_threshold_ns, nscc.initial_cwnd_bytes) == (8000, 9000)
 
 
 def test_a_fixed_window_on_an_unknown_fabric_is_not_the_largest_that_the_register_holds():
-    nscc = with_defaults(QpOptions(), SIZES, Fabric(), nscc={"enabled": False}).congestion
+    nscc = Congestion.derived(path_of(QpOptions(), SIZES, Fabric()), enabled=False)
     assert 100_000 < nscc.first_cwnd_bytes < 400_000
 
 
@@ -138,7 +138,8 @@ OPTIONS = st.builds(
 @example(Fabric(link_gbps=1600, memory_latency_ns=100_000), PROFILES["100g"], QpOptions(), False)
 def test_any_fabric_of_a_scenario_gives_settings_that_fit_the_registers(fabric, config, options, enabled):
     sizes = asdict(config)
-    options = with_defaults(options, sizes, fabric, nscc={"enabled": enabled})
+    nscc = Congestion.derived(path_of(options, sizes, fabric), enabled=enabled)
+    options = with_defaults(replace(options, congestion=nscc), sizes, fabric)
     NIC_REGISTERS["backlog"].pack(bytes=path_of(options, sizes, fabric).backlog_bytes)
     context, profile = own_context(options, sizes), options.congestion.fields()
     QP_CONTEXT.pack(**context)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 from mrcnic_hw.abi.congestion import BUILT_IN, MOST_PLUGINS
+from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
 
 MAX_PORTS = 8
 MPR_UNIT = 128
@@ -13,80 +14,68 @@ MIN_PMTU = 256
 MAX_PMTU = 4096
 _HEADROOM_BYTES = 256
 """More than the longest headers and the iCRC."""
-
-
-def _powers_of_two(lowest: int, highest: int) -> list[int]:
-    return [1 << bit for bit in range(lowest.bit_length() - 1, highest.bit_length())]
+_CONTROLLERS = f"names: {', '.join(BUILT_IN)}, and up to {MOST_PLUGINS} of plug-ins"
 
 
 @dataclass(frozen=True, kw_only=True)
-class NicConfig:
+class NicConfig(Sizes):
     """Every parameter of the NIC. The defaults are the `100g` profile."""
 
-    ports: int = 1
-    """Ethernet ports."""
-    mrc: int = 1
-    """0 leaves MRC out."""
-    roce: int = 0
-    """1 adds RoCEv2 RC, DCQCN and PFC."""
-    pfc: int = 0
-    """1 adds PFC even without `roce`."""
-    lane_ports: int = 1
-    """The most ports that share one lane, which must be faster than they are together."""
-    data_bits: int = 512
-    """The width of each lane and of the memory buses."""
-    address_bits: int = 64
-    """The width of a bus address. Virtual addresses always have 64 bits."""
-    qps: int = 64
-    """Queue pairs."""
-    cqs: int = 64
-    """Completion queues."""
-    regions: int = 256
-    """Registered memory regions."""
-    mpr: int = 1024
-    """The largest PSN window of a QP, in each direction."""
-    evs: int = 128
-    """Entropy values per QP, shared equally among the ports."""
-    pmtu: int = 4096
-    """The largest PMTU."""
-    wqes: int = 256
-    """Send WQEs that a QP holds on chip, from fetch to completion."""
-    immediates: int = 32
-    """The most immediates that a QP can keep while earlier data is missing."""
-    lane_packets: int = 128
-    """Packets that a lane holds in each direction, which bounds its memory accesses in flight."""
-    lane_bytes: int = 32768
-    """Payload that a lane holds in each direction."""
-    vlan: int = 1
-    """Whether the `vlan` register acts. Tagged frames are received even without it."""
-    passthrough_bytes: int = 16384
-    """Each port's pass-through queue in each direction, and so its longest frame. 0 leaves it out."""
-    controllers: tuple[str, ...] = BUILT_IN
-    """Congestion controllers. Each is built if it suits one of the transports."""
+    ports: int = size(1, range(1, MAX_PORTS + 1), "Ethernet ports.")
+    mrc: int = size(1, range(2), "0 leaves MRC out.")
+    roce: int = size(0, range(2), "1 adds RoCEv2 RC, DCQCN and PFC.")
+    pfc: int = size(0, range(2), "1 adds PFC even without `roce`.")
+    lane_ports: int = size(
+        1,
+        powers_of_two(1, MAX_PORTS),
+        "The most ports that share one lane, which must be faster than they are together.",
+    )
+    data_bits: int = size(512, powers_of_two(32, 512), "The width of each lane and of the memory buses.")
+    address_bits: int = size(
+        64, range(16, 65), "The width of a bus address. Virtual addresses always have 64 bits."
+    )
+    qps: int = size(64, powers_of_two(4, 1024), "Queue pairs.")
+    cqs: int = size(64, powers_of_two(2, 1024), "Completion queues.")
+    regions: int = size(256, powers_of_two(2, 4096), "Registered memory regions.")
+    mpr: int = size(1024, powers_of_two(MPR_UNIT, 4096), "The largest PSN window of a QP, in each direction.")
+    evs: int = size(128, powers_of_two(16, 256), "Entropy values per QP, shared equally among the ports.")
+    pmtu: int = size(4096, powers_of_two(MIN_PMTU, MAX_PMTU), "The largest PMTU.")
+    wqes: int = size(
+        256, powers_of_two(8, 1024), "Send WQEs that a QP holds on chip, from fetch to completion."
+    )
+    immediates: int = size(
+        32, powers_of_two(2, 32), "The most immediates that a QP can keep while earlier data is missing."
+    )
+    lane_packets: int = size(
+        128,
+        powers_of_two(2, 256),
+        "Packets that a lane holds in each direction, which bounds its memory accesses in flight.",
+    )
+    lane_bytes: int = size(
+        32768, powers_of_two(2048, 1 << 18), "Payload that a lane holds in each direction."
+    )
+    vlan: int = size(
+        1, range(2), "Whether the `vlan` register acts. Tagged frames are received even without it."
+    )
+    passthrough_bytes: int = size(
+        16384,
+        [0, *powers_of_two(2048, 1 << 18)],
+        "Each port's pass-through queue in each direction, and so its longest frame. 0 leaves it out.",
+    )
+    controllers: tuple[str, ...] = size(
+        BUILT_IN, _CONTROLLERS, "Congestion controllers. Each is built if it suits one of the transports."
+    )
 
     def __post_init__(self) -> None:
-        for name, legal in _LEGAL.items():
-            if type(value := getattr(self, name)) is not int or value not in legal:
-                raise ValueError(f"{name} must be {self.legal(name)}, not {value!r}")
+        super().__post_init__()
         if type(self.controllers) is not tuple or len({*self.controllers} - {*BUILT_IN}) > MOST_PLUGINS:
-            raise ValueError(f"controllers must be a tuple of {self.legal('controllers')}")
+            raise ValueError(f"controllers must be a tuple of {_CONTROLLERS}")
         if not self.transports:
             raise ValueError("mrc must be 1 unless roce is: a NIC needs a transport")
         if self.lane_bytes < 2 * self.pmtu:
             raise ValueError(f"lane_bytes must hold two packets of pmtu {self.pmtu}, not {self.lane_bytes}")
         if self.passthrough_bytes and len(self.lane_port) > 1:
             raise ValueError("passthrough_bytes must be 0 where ports share a lane; or set lane_ports to 1")
-
-    @staticmethod
-    def legal(name: str) -> str:
-        """The values that a parameter may have, in words."""
-        if name == "controllers":
-            return f"names: {', '.join(BUILT_IN)}, and up to {MOST_PLUGINS} of plug-ins"
-        values = _LEGAL[name]
-        kind = "a whole number" if isinstance(values, range) else "a power of two"
-        if isinstance(values, list) and values[0] == 0:
-            return f"{kind} from {values[1]} to {values[-1]}, or 0"
-        return f"{kind} from {values[0]} to {values[-1]}"
 
     @property
     def transports(self) -> tuple[str, ...]:
@@ -126,28 +115,6 @@ class NicConfig:
     def evs_per_port(self) -> int:
         return self.evs >> (self.ports - 1).bit_length()
 
-
-_LEGAL: dict[str, range | list[int]] = {
-    "ports": range(1, MAX_PORTS + 1),
-    "mrc": range(2),
-    "roce": range(2),
-    "pfc": range(2),
-    "lane_ports": _powers_of_two(1, MAX_PORTS),
-    "data_bits": _powers_of_two(32, 512),
-    "address_bits": range(16, 65),
-    "qps": _powers_of_two(4, 1024),
-    "cqs": _powers_of_two(2, 1024),
-    "regions": _powers_of_two(2, 4096),
-    "mpr": _powers_of_two(MPR_UNIT, 4096),
-    "evs": _powers_of_two(16, 256),
-    "pmtu": _powers_of_two(MIN_PMTU, MAX_PMTU),
-    "wqes": _powers_of_two(8, 1024),
-    "immediates": _powers_of_two(2, 32),
-    "lane_packets": _powers_of_two(2, 256),
-    "lane_bytes": _powers_of_two(2048, 1 << 18),
-    "vlan": range(2),
-    "passthrough_bytes": [0, *_powers_of_two(2048, 1 << 18)],
-}
 
 PROFILES = {
     "ecp5": NicConfig(

@@ -1,11 +1,12 @@
 """The sizes, registers and counters of a switch. `docs/switch.md` says what they do."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from mrcnic_hw.abi.blocks import RegisterMap
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC, SET_CLASS, class_counters
 from mrcnic_hw.abi.records import Access, Field, Register, checksum, identity_fields, reserved
+from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
 
 SWITCH_MAGIC = 0x4D52533
 CELL_BYTES = 64
@@ -24,6 +25,7 @@ STAGGER = 158
 """256 over the golden ratio: how far apart neighbouring inputs begin to look for a port."""
 
 _SIZING_STEP_BYTES = 16384
+_QUEUE_SIZES = range(256, MAX_QUEUE_BYTES + 1, CELL_BYTES)
 
 
 def cells(length_bytes: int) -> int:
@@ -32,45 +34,29 @@ def cells(length_bytes: int) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SwitchConfig:
+class SwitchConfig(Sizes):
     """Every parameter of the switch. The defaults are the `100g` profile."""
 
-    ports: int = 8
-    """Ethernet ports."""
-    data_bits: int = 512
-    """The width of each port."""
-    routes: int = 256
-    """Rows of the route table."""
-    queue_bytes: int = 131072
-    """The largest limit of an output's data queue."""
-    control_queue_bytes: int = 131072
-    """The largest limit of an output's control queue."""
-    max_frame_bytes: int = 4352
-    """The longest frame that is forwarded, without FCS."""
-    adaptive: int = 0
-    """1 builds adaptive routing."""
-    classes: int = 1
-    """Traffic classes: the data queues of each output."""
-    lossless_classes: int = 0
-    """How many of the last classes can use PFC."""
-    class_queue_bytes: int = 131072
-    """The largest limit of each class but the first."""
+    ports: int = size(8, range(2, MAX_SWITCH_PORTS + 1), "Ethernet ports.")
+    data_bits: int = size(512, powers_of_two(32, 512), "The width of each port.")
+    routes: int = size(256, powers_of_two(4, 1 << 16), "Rows of the route table.")
+    queue_bytes: int = size(131072, _QUEUE_SIZES, "The largest limit of an output's data queue.")
+    control_queue_bytes: int = size(131072, _QUEUE_SIZES, "The largest limit of an output's control queue.")
+    max_frame_bytes: int = size(
+        4352, range(256, 9216 + 1, CELL_BYTES), "The longest frame that is forwarded, without FCS."
+    )
+    adaptive: int = size(0, range(2), "1 builds adaptive routing.")
+    classes: int = size(1, range(1, MAX_CLASSES + 1), "Traffic classes: the data queues of each output.")
+    lossless_classes: int = size(0, range(MAX_CLASSES), "How many of the last classes can use PFC.")
+    class_queue_bytes: int = size(131072, _QUEUE_SIZES, "The largest limit of each class but the first.")
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if (value := getattr(self, field.name)) not in _LEGAL[field.name][0]:
-                raise ValueError(f"{field.name} must be {self.legal(field.name)}, not {value}")
+        super().__post_init__()
         if self.lossless_classes >= self.classes:
             raise ValueError(f"lossless_classes must be below classes, which is {self.classes}")
         for name in ("queue_bytes", "control_queue_bytes", "class_queue_bytes"):
             if (value := getattr(self, name)) < self.max_frame_bytes:
                 raise ValueError(f"{name} must hold max_frame_bytes {self.max_frame_bytes}, not {value}")
-
-    @staticmethod
-    def legal(name: str) -> str:
-        """The values that a parameter may have, in words."""
-        values, kind = _LEGAL[name]
-        return f"{kind} from {values[0]} to {values[-1]}"
 
     @property
     def data_bytes(self) -> int:
@@ -94,20 +80,6 @@ class SwitchConfig:
         """The classes that can be."""
         return range(self.classes - self.lossless_classes, self.classes)
 
-
-_WHOLE_CELLS = f"a multiple of {CELL_BYTES}"
-_LEGAL: dict[str, tuple[range | list[int], str]] = {
-    "ports": (range(2, MAX_SWITCH_PORTS + 1), "a whole number"),
-    "data_bits": ([1 << bit for bit in range(5, 10)], "a power of two"),
-    "routes": ([1 << bit for bit in range(2, 17)], "a power of two"),
-    "queue_bytes": (range(256, MAX_QUEUE_BYTES + 1, CELL_BYTES), _WHOLE_CELLS),
-    "control_queue_bytes": (range(256, MAX_QUEUE_BYTES + 1, CELL_BYTES), _WHOLE_CELLS),
-    "max_frame_bytes": (range(256, 9216 + 1, CELL_BYTES), _WHOLE_CELLS),
-    "adaptive": (range(2), "a whole number"),
-    "classes": (range(1, MAX_CLASSES + 1), "a whole number"),
-    "lossless_classes": (range(MAX_CLASSES), "a whole number"),
-    "class_queue_bytes": (range(256, MAX_QUEUE_BYTES + 1, CELL_BYTES), _WHOLE_CELLS),
-}
 
 SWITCH_PROFILES = {
     "ecp5": SwitchConfig(

@@ -1,16 +1,16 @@
 """The page that goes with an exported design: its parameters, clock, ports and RAMs."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from amaranth.lib import wiring
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.controllers import profile_register, slots_of
 from mrcnic_hw.abi.switch import SwitchConfig
-from mrcnic_hw.export.docstrings import attribute_docs, member_docs, table
+from mrcnic_hw.export.docstrings import member_docs, table
 from mrcnic_hw.export.pins import Pin, Pinout
 from mrcnic_hw.export.standalone import NO_INITIAL_VALUES, OWN_RAM, WAIVERS, Standalone
 
@@ -60,12 +60,11 @@ def design_page(
 
 
 def _parameters(config: NicConfig | SwitchConfig) -> Iterator[str]:
-    docs = attribute_docs(type(config))
     yield "## Parameters"
     yield "These are fixed in the file. To change one, export again with `--set KEY=VALUE`."
     rows = (
-        (f"`{key}`", as_typed(value), config.legal(key), docs.get(key, ""))
-        for key, value in asdict(config).items()
+        (f"`{each.name}`", as_typed(getattr(config, each.name)), each.metadata["words"], each.metadata["doc"])
+        for each in dataclasses.fields(config)
     )
     yield table(("Key", "Value", "May be", "Meaning"), rows)
     for name, slot in slots_of(config).items() if isinstance(config, NicConfig) else ():
