@@ -5,8 +5,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.nic import NIC_REGISTERS
-from mrcnic_hw.abi.roce import PRIORITIES, QUANTUM_FRACTION_BITS
+from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS
 from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.abi.units import PRIORITIES
 from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.fifo import forward

@@ -12,7 +12,8 @@ from mrcnic.capture.pcap import Record, read_records
 from mrcnic.capture.unwrap import UNKNOWN_MAC
 from mrcnic_model import wire
 from mrcnic_model.wire.infiniband import ROCE_NAMES
-from mrcnic_model.wire.roce import PFC_ETHERTYPE, PFC_OPCODE, RNR_NAK
+from mrcnic_model.wire.pause import PFC_ETHERTYPE, PFC_OPCODE
+from mrcnic_model.wire.roce import RNR_NAK
 
 Fields = dict[str, Any]
 

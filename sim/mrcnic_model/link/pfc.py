@@ -1,10 +1,10 @@
 """Priority flow control (IEEE 802.1Qbb) on one port."""
 
-from mrcnic_hw.abi.roce import PRIORITIES, QUANTUM_FRACTION_BITS
+from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS
+from mrcnic_hw.abi.units import PRIORITIES
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
 from mrcnic_model.lib.serial import TIME_MASK, before, signed
-from mrcnic_model.wire import Pause
-from mrcnic_model.wire.roce import PFC_DESTINATION
+from mrcnic_model.wire.pause import PFC_DESTINATION, Pause
 
 _FOR_EVER_TICKS = 1 << 30
 

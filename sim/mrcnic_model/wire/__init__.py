@@ -20,7 +20,8 @@ from .bodies import (
 from .codec import Bth, Packet, decode, encode
 from .describe import describe, first_difference
 from .envelope import Ecn, Envelope, Ip, Reject, Srh
-from .roce import Cnp, Pause, RcOpcode, RcWrite, Reth
+from .pause import Pause
+from .roce import Cnp, RcOpcode, RcWrite, Reth
 
 __all__ = [
     "ENDPOINT_QP",

@@ -58,7 +58,7 @@ _PSN_MASK = 0xFFFFFF
 
 
 class Timestamp(NamedTuple):
-    """A TSETH. In a probe or an endpoint request, `ftype` 0 says that there is no timestamp."""
+    """A TSETH (MRC 6.2.2.3). In a probe or an endpoint request, `ftype` 0 says that there is no timestamp."""
 
     tx_timestamp: int
     tsr: int = 0
@@ -75,7 +75,7 @@ class Timestamp(NamedTuple):
 
 @dataclass(slots=True)
 class Write:
-    """METH, TSETH if there is a timestamp, RETH, ImmDt if the opcode has one, and the payload."""
+    """METH, TSETH if there is a timestamp, RETH, ImmDt if the opcode has one, and the payload (MRC 6.2.2)."""
 
     rqmsn: int
     msn: int
@@ -131,7 +131,7 @@ class Ack:
 
 @dataclass(slots=True, kw_only=True)
 class Sack:
-    """SETH and CC_STATE. Both offsets are signed. With `pr` set, `ack_psn_offset` holds the probe's id."""
+    """SETH and CC_STATE (MRC 7.5.5.5, 7.5.5.4). Offsets are signed; with `pr` the first is a probe's id."""
 
     LAYOUT = Struct(">xBhIHHIBBhQHHI")
 
@@ -198,7 +198,7 @@ class Sack:
 
 @dataclass(slots=True)
 class Nack:
-    """NETH."""
+    """NETH (MRC 7.5.5.6)."""
 
     LAYOUT = Struct(">2xBBIHHIBxH")
 
@@ -235,7 +235,7 @@ NO_TIMESTAMP = Timestamp(0, 0, 0)
 
 @dataclass(slots=True)
 class Probe:
-    """PETH."""
+    """PETH (MRC 7.5.5.7)."""
 
     LAYOUT = Struct(">3xBH2xHH4s")
 
@@ -258,7 +258,7 @@ class Probe:
 
 @dataclass(slots=True)
 class EndpointRequest:
-    """ERTH."""
+    """ERTH (MRC 7.5.6.1)."""
 
     LAYOUT = Struct(">xBxBI4x4s")
 
@@ -280,7 +280,7 @@ class EndpointRequest:
 
 @dataclass(slots=True)
 class EndpointResponse:
-    """EETH."""
+    """EETH (MRC 7.5.6.2)."""
 
     LAYOUT = Struct(">xB26xH6x")
 
@@ -298,7 +298,7 @@ class EndpointResponse:
 
 @dataclass(slots=True)
 class Trimmed:
-    """Whatever a switch left after the BTH."""
+    """Whatever a switch left after the BTH (MRC 7.5.3)."""
 
     raw: bytes
 

@@ -35,7 +35,7 @@ _IPV6_ONES = int.from_bytes(bytes.fromhex("0fffffff000000ff" + "00" * 32 + _UDP_
 
 @dataclass(slots=True)
 class Bth:
-    """The base transport header. For a `Write`, `encode` takes `ts` and `pad_count` from the body."""
+    """The BTH (MRC 6.2.2.1). For a `Write`, `encode` takes `ts` and `pad_count` from the body."""
 
     opcode: int
     dest_qp: int

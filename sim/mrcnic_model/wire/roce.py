@@ -1,4 +1,4 @@
-"""What RoCEv2 RC adds: its writes and CNPs, and the PFC frames that keep its fabric lossless."""
+"""What RoCEv2 RC adds: its writes and CNPs."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -74,30 +74,3 @@ class Cnp:
     @classmethod
     def unpack(cls, _raw: bytes) -> Self:
         return cls()
-
-
-PFC_DESTINATION = bytes.fromhex("0180c2000001")
-PFC_ETHERTYPE, PFC_OPCODE = 0x8808, 0x0101
-_PFC = Struct(">6s6sHHH8H")
-_MIN_FRAME_BYTES = 60
-
-
-class Pause(NamedTuple):
-    """A PFC frame. For each priority whose bit is `enabled` it asks for a pause of so many `quanta`."""
-
-    source: bytes
-    enabled: int
-    quanta: tuple[int, ...]
-    destination: bytes = PFC_DESTINATION
-
-    def pack(self) -> bytes:
-        fields = (self.destination, self.source, PFC_ETHERTYPE, PFC_OPCODE, self.enabled, *self.quanta)
-        return _PFC.pack(*fields).ljust(_MIN_FRAME_BYTES, b"\0")
-
-    @classmethod
-    def unpack(cls, frame: bytes) -> Self | None:
-        """None for any other frame."""
-        if len(frame) < _PFC.size or int.from_bytes(frame[12:16]) != PFC_ETHERTYPE << 16 | PFC_OPCODE:
-            return None
-        destination, source, _, _, enabled, *quanta = _PFC.unpack_from(frame)
-        return cls(source, enabled, tuple(quanta), destination)
