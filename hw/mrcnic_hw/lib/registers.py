@@ -27,6 +27,11 @@ def _member(register: Register) -> wiring.Member:
     return Out(layout, init={name: field.reset for name, field in register.fields.items()})
 
 
+def _word(address: Value, highest: int) -> tuple[Value, Value]:
+    """The word of an address, in as many bits as those up to `highest` need, and whether it has no more."""
+    return address[2 : highest.bit_length()], ~address[highest.bit_length() :].any()
+
+
 class RegisterFile(wiring.Component):
     """Registers, actions and counters behind AXI4-Lite.
 
@@ -75,12 +80,6 @@ class RegisterFile(wiring.Component):
         self._reads(m)
         return m
 
-    def _word(self, address: Value) -> Value:
-        """The word of an address. All that lie beyond every register but the doorbells have the top bit."""
-        offsets = [each.addresses[-1] for each in self._map if not isinstance(each, Doorbell)]
-        bits = max(*offsets, *self._map.counter_at).bit_length()
-        return Cat(address[2:bits], address[bits:].any())
-
     def _addresses(self, register: Register, address: Value) -> Value:
         """Whether an address is that of an action."""
         queues = self._map.queues[register.queues] if isinstance(register, Doorbell) else 1
@@ -89,7 +88,9 @@ class RegisterFile(wiring.Component):
 
     def _writes(self, m: Module) -> None:
         bus, tap = self.bus, self.taps["registers"]
-        offered_word, offered_queue = self._word(bus.aw.p.addr), bus.aw.p.addr[QUEUE_STRIDE_LOG:]
+        stored = [each for each in self._map if each.access in (Access.WRITE, Access.READ_WRITE)]
+        offered_word, near = _word(bus.aw.p.addr, max((each.addresses[-1] for each in stored), default=4))
+        offered_queue = bus.aw.p.addr[QUEUE_STRIDE_LOG:]
         word, queue, value = Signal(len(offered_word)), Signal(len(offered_queue)), Signal(32)
         storing, refused = Signal(), Signal()
         m.d.sync += [bus.aw.ready.eq(0), bus.w.ready.eq(0)]
@@ -103,7 +104,7 @@ class RegisterFile(wiring.Component):
                     word.eq(offered_word),
                     queue.eq(offered_queue),
                     value.eq(bus.w.p.data),
-                    storing.eq(whole),
+                    storing.eq(whole & near),
                 ]
                 with m.If(whole):
                     m.d.sync += bus.b.p.resp.eq(RESPONSE_OKAY)
@@ -130,7 +131,7 @@ class RegisterFile(wiring.Component):
                 m.d.comb += [member.valid.eq(selected), member.payload.eq(Cat(value, queue))]
                 with m.If(selected & ~member.ready):
                     m.d.comb += refused.eq(1)
-            elif register.access in (Access.WRITE, Access.READ_WRITE):
+            elif register in stored:
                 for index, address in enumerate(register.addresses):
                     with m.If(storing & (word == address // WORD_BYTES)):
                         m.d.sync += member.as_value()[32 * index : 32 * index + 32].eq(value)
@@ -144,7 +145,9 @@ class RegisterFile(wiring.Component):
 
     def _reads(self, m: Module) -> None:
         bus, bank = self.bus, self._bank
-        offered_word = self._word(bus.ar.p.addr)
+        readable = dict(word for register in self._map for word in self._readable(register))
+        low, near = _word(bus.ar.p.addr, max(*readable, *self._map.counter_at))
+        offered_word = Cat(low, ~near)
         word, row, first_row = Signal(len(offered_word)), Signal.like(bank.index), 0
         for span in self._map.counter_spans:
             with m.If(word.matches(*(address // WORD_BYTES for address in span)) if first_row else 1):
@@ -159,10 +162,9 @@ class RegisterFile(wiring.Component):
                     m.next = "SELECT"
             with m.State("SELECT"):
                 with m.Switch(word):
-                    for register in self._map:
-                        for address, bits in self._readable(register):
-                            with m.Case(address // WORD_BYTES):
-                                m.d.sync += bus.r.p.data.eq(bits)
+                    for address, bits in readable.items():
+                        with m.Case(address // WORD_BYTES):
+                            m.d.sync += bus.r.p.data.eq(bits)
                 m.next = "ANSWER"
                 with m.If(word.matches(*(address // WORD_BYTES for address in self._map.counter_at))):
                     m.next = "COUNTER"
