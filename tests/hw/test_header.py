@@ -153,7 +153,8 @@ def test_addresses_codes_and_parameters_are_those_of_python(run):
         "MRCNIC_SWITCH_PARAM_PORTS": 2,
         "MRCNIC_SWITCH_PORT_PARAM_PORTS": 16,
     }
-    numbers |= {f"MRCNIC_NIC_PARAM_{key.upper()}": value for key, value in asdict(PROFILES["ecp5"]).items()}
+    sizes = {key: value for key, value in asdict(PROFILES["ecp5"]).items() if key != "controllers"}
+    numbers |= {f"MRCNIC_NIC_PARAM_{key.upper()}": value for key, value in sizes.items()}
     for prefix, registers in (("MRCNIC", NIC_REGISTERS), ("MRCNIC_SWITCH", SWITCH)):
         for r in registers:
             if isinstance(r, Doorbell):
