@@ -40,12 +40,12 @@ class Nic(Assembly):
         self.config = config
         self.counters = shared.counters
         self.accesses = shared.accesses
-        self.registers = Registers(shared, self.deliver)
+        kinds = [TRANSPORT_CLASSES[name] for name in config.transports]
+        self.registers = Registers(shared, [kind.context for kind in kinds if kind.context], self.deliver)
         ports, passing = range(config.ports), range(config.ports if config.passthrough_bytes else 0)
         self.add(Fetcher(shared), send_side(Op.QUERY_QP))
         self.add(SendRegions(shared), only(Op.SET_REGION))
         self.add(Intake(shared), send_side())
-        kinds = [TRANSPORT_CLASSES[name] for name in config.transports]
         formats = [kind.headers(shared) for kind in kinds]
         self.receivers = [self.add(Receiver(shared, formats, port)) for port in ports]
         self.transmitters = [

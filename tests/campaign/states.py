@@ -20,7 +20,7 @@ class _Row(NamedTuple):
 
 _SWEEPS = {kind: f"sweep for {kind.name}" for kind in Sweep if kind}
 REQUESTER_CASES = {
-    "window": {"pause": lambda old, new, _: new.holding and not old.holding},
+    "answer": {"pause": lambda old, new, _: new.holding and not old.holding},
     "reply": {
         "held back by a NACK": lambda old, new, _: new.holding and not old.holding,
         "hole": lambda old, new, _: new.ripening and not old.ripening,

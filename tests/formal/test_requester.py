@@ -23,7 +23,7 @@ def requester():
     block = core.Requester(CONFIG)
     h = Harness(block)
     qp, inner = FollowedQp(h, block), h.inside(block)
-    state, reply, packets = qp.state, inner.reply, inner.d.packets.i
+    state, reply, packets = qp.state, inner.d.reply, inner.d.packets.i
     starting = qp.in_hand & qp.in_state("COMMAND") & (block.command.p.op == Op.SET_QP)
     started = h.flag(rises=starting & (qp.context.send_mpr * MPR_UNIT <= CONFIG.mpr), falls=starting)
     live = started & (state.status == QpState.READY)
@@ -63,7 +63,7 @@ def narrow(h, block, qp):
     h.m.d.comb += [argument(context, QP_CONTEXT)[name].eq(value) for name, value in chosen.items()]
     h.m.d.comb += [sack.operation.eq(block.replies.p.operation), sack.body.sack.mpr.eq(1)]
     h.hint((block.command.p == context) & (block.replies.p == sack) & (block.posted.p.index == 1))
-    silent = block.failed, block.read_errors[0], block.windows, block.returned, block.outlines
+    silent = block.failed, block.read_errors[0], block.answers, block.returned, block.outlines
     h.hint(
         Cat(*(each.valid for each in silent), block.enabled, block.time, block.posted.p.qp, qp.number) == 0
     )

@@ -10,7 +10,7 @@ SOURCES = {
     "send_regions": ("command", "wqe"),
     "intake": ("command", "wqe"),
     "requester": (
-        *("command", "failed", "lane", "window", "returned"),
+        *("command", "failed", "lane", "answer", "returned"),
         *("timer", "posted", "reply", "scan", "turn"),
     ),
     "paths": ("command", "peer", "feedback", "packet", "arrived"),
@@ -24,7 +24,7 @@ SOURCES = {
     "endpoint": ("command", "carrier", "packet"),
     "completer": ("retire",),
     "completions": ("command", "overflow", "doorbell", "endpoint", "paths", "receive", "send"),
-    "rc_sender": ("command", "failed", "lane", "limit", "timer", "posted", "reply", "turn"),
+    "rc_sender": ("command", "failed", "lane", "answer", "timer", "posted", "reply", "turn"),
     "rc_receiver": _RESPONDER,
     "pause_in": ("frame", "timer"),
     "pause_out": ("timer",),

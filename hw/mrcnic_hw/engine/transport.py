@@ -1,14 +1,21 @@
 """What the engine asks of a transport. docs/transports.md says how to write one."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from amaranth.hdl import Module
 from amaranth.lib import stream, wiring
 
+from mrcnic_hw.abi.records import Register
 from mrcnic_hw.assembly import Assembly, Surroundings
 from mrcnic_hw.lanes.format import Format
 from mrcnic_hw.lib.layout import copy_fields
+
+
+class Controllers(Protocol):
+    def join(
+        self, m: Module, around: Surroundings, signals: stream.Interface, answers: stream.Interface
+    ) -> None: ...
 
 
 class Transport(Assembly):
@@ -19,11 +26,14 @@ class Transport(Assembly):
 
     headers: ClassVar[Format]
     """Its frames, for the lanes."""
+    context: ClassVar[Register | None] = None
+    """What `SET_QP` takes for it besides `QP_CONTEXT`. Its requester and responder get that as `context`."""
 
     requester: wiring.Component
-    """With the streams `outlines`, `posted`, `replies` and `failed` in, `retirements` and `failures` out."""
+    """With the members of `engine.requesting`."""
+    congestion: Controllers
     responder: wiring.Component
-    """With those of `engine.responder.members`."""
+    """With those of `engine.responder`."""
     packets: stream.Interface
     """Of `Messages.routed_packet`, for the segmenter."""
     unsent: Sequence[stream.Interface]
@@ -38,8 +48,14 @@ class Transport(Assembly):
     """For packets of no QP, with `packets` in, `lanes` and `events` out. Only one transport may have one."""
 
     def join(self, m: Module, around: Surroundings) -> None:
-        wiring.connect(m, self.requester.failures, self.responder.failed)
-        wiring.connect(m, self.responder.failures, self.requester.failed)
+        requester, responder = self.requester, self.responder
+        wiring.connect(m, requester.failures, responder.failed)
+        wiring.connect(m, responder.failures, requester.failed)
+        self.congestion.join(m, around, requester.signals, requester.answers)
+        m.d.comb += [requester.time.eq(around.time), requester.enabled.eq(around.registers.control.enabled)]
+        if self.context:
+            given = getattr(around.registers, self.context.name)
+            m.d.comb += [requester.context.eq(given), responder.context.eq(given)]
 
     def report(self, registers: wiring.PureInterface) -> list:
         """Statements that show the QP last queried, which apply if that was this transport's."""

@@ -55,7 +55,6 @@ class Engine(Assembly):
             shared.serving[command.index] = self.transports[shared.transport_of(command.argument)]
         elif op is Op.QUERY_QP:
             shared.report.clear()
-            shared.reported_rate = 0
         for_one = enables or op in (Op.FAIL_QP, Op.QUERY_QP)
         for transport in self.transports:
             if not for_one or transport is shared.serving[command.index]:

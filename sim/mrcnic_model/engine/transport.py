@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from mrcnic_hw.abi.records import Register
 from mrcnic_model.assembly import Assembly
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lanes.transmit import Transmitter
@@ -17,13 +18,15 @@ class Transport(Assembly):
 
     headers: ClassVar[type[Format]]
     """Its frames, for the lanes."""
+    context: ClassVar[Register | None] = None
+    """What `SET_QP` takes for it besides `QP_CONTEXT`. A QP's `context` has the fields of both."""
     outputs: ClassVar[tuple[str, ...]] = ("packets", "retirements", "entries")
     """It may also have `replies`, which need not wait in the ledger, and `events`."""
 
     requester: Owner
-    """With the sources `posted`, `reply` and `lane`."""
+    """A `Requesting`, with the sources `reply` and `lane` too."""
     responder: Owner
-    """With the sources `request`, `doorbell`, `overflow` and `unplaced`."""
+    """A `Responding`."""
     gated: set[tuple[str, str]]
     """The owners and sources whose inputs wait for room. A NIC that runs by itself leaves them to `send`."""
 

@@ -1,13 +1,13 @@
 """The register space: settings, doorbells, commands and counters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mrcnic_hw.abi.commands import CC_PROFILES, CQ_CONTEXT, EV, QP_CONTEXT, QP_TUNING, REGION, Op
 from mrcnic_hw.abi.controllers import profile_register, slots_of
 from mrcnic_hw.abi.nic import NIC_REGISTERS, identity_of, nic_registers
 from mrcnic_hw.abi.records import Access, Register
 from mrcnic_model.lib.owner import Shared
-from mrcnic_model.lib.settings import Fields, fields_of, qp_fields
+from mrcnic_model.lib.settings import Fields, fields_of, joined_fields
 from mrcnic_model.messages import Command
 
 _WORD_MASK = (1 << 32) - 1
@@ -16,14 +16,16 @@ _WORD_MASK = (1 << 32) - 1
 class Registers:
     """An address that holds no register, or none to read, reads as 0. Writing to one does nothing."""
 
-    def __init__(self, shared: Shared, deliver: Callable[[Command], None]) -> None:
+    def __init__(
+        self, shared: Shared, contexts: Sequence[Register], deliver: Callable[[Command], None]
+    ) -> None:
         config = shared.config
         self.links_up = (1 << config.ports) - 1
         self.stalled = 0
         self._shared = shared
         self._map = nic_registers(config)
         self._stored = {register.name: register.pack() for register in (*NIC_REGISTERS, *self._map)}
-        self._deliver = deliver
+        self._contexts, self._deliver = (QP_CONTEXT, *contexts), deliver
         self._commands: dict[Op, tuple[Register | None, int]] = {
             Op.SET_QP: (QP_CONTEXT, config.qps),
             **dict.fromkeys((Op.FAIL_QP, Op.QUERY_QP), (None, config.qps)),
@@ -58,13 +60,12 @@ class Registers:
         elif register.access is Access.READ:
             shown = {
                 "identity": identity_of(shared.config),
-                "roce_report": {"rate": shared.reported_rate},
                 "links": {"up": self.links_up, "stalled": self.stalled},
-                "report": shared.report,
                 "ev_report": shared.ev_report,
                 "interrupt": {"pending": shared.interrupt},
             }
-            fields = shown[register.name]
+            reported = {name: value for name, value in shared.report.items() if name in register.fields}
+            fields = shown.get(register.name, reported)
         elif register.access is Access.CONSTANT:
             fields = {}
         else:
@@ -92,5 +93,5 @@ class Registers:
         record, rows = self._commands[Op(op)]
         argument = fields_of(record, self._stored[record.name]) if record else Fields()
         if op == Op.SET_QP:
-            argument = qp_fields(self._stored["qp_context"], self._stored["qp_transport"])
+            argument = joined_fields(*((each, self._stored[each.name]) for each in self._contexts))
         self._deliver(Command(Op(op), index % rows, argument))

@@ -83,8 +83,8 @@ class Shared:
         self.timers: list[Timers] = []
         self.paused = [0] * config.ports
         """For each port, a mask of priorities."""
-        self.reported_rate = 0
         self.report: dict[str, int] = {}
+        """The fields of every register that `QUERY_QP` fills."""
         self.ev_report: dict[str, int] = {}
         self.interrupt = False
         self.counters = dict.fromkeys(nic_registers(config).counters, 0)

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT
 from mrcnic_hw.abi.records import Record
-from mrcnic_hw.abi.roce import QP_TRANSPORT
 
 Fields = SimpleNamespace
 """A record of `mrcnic_hw.abi`, with each field as an attribute. Never changed once it is made."""
@@ -29,12 +28,11 @@ def peer_address(context: Fields) -> bytes:
 
 
 @lru_cache(maxsize=1024)
-def qp_fields(context: int, transport: int) -> Fields:
-    """Both arguments of `SET_QP` as one."""
-    return Fields(**QP_CONTEXT.unpack(context), **QP_TRANSPORT.unpack(transport))
+def joined_fields(*packed: tuple[Record, int]) -> Fields:
+    return Fields(**{name: value for record, bits in packed for name, value in record.unpack(bits).items()})
 
 
-UNUSED_QP = qp_fields(QP_CONTEXT.pack(), QP_TRANSPORT.pack())
+UNUSED_QP = reset_fields(QP_CONTEXT)
 UNUSED_EV = reset_fields(EV)
 
 State = TypeVar("State")

@@ -6,25 +6,23 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import wiring
 from amaranth.utils import exact_log2
 
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, UNIT_BYTES, UNIT_LOG, QpState
+from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.abi.config import MPR_UNIT, NicConfig
 from mrcnic_hw.abi.congestion import SignalKind
-from mrcnic_hw.abi.rings import STATUS_BITS, Status
-from mrcnic_hw.congestion.messages import signal
 from mrcnic_hw.engine.requester.arrivals import Arrivals
 from mrcnic_hw.engine.requester.round_trip import probe_delay
 from mrcnic_hw.engine.requester.scoreboard import Scoreboard
-from mrcnic_hw.engine.requester.state import INFLIGHT_BITS, Outline, PacketRecord, Sweep
+from mrcnic_hw.engine.requester.state import INFLIGHT_BITS, PacketRecord, Sweep
+from mrcnic_hw.engine.requesting import QUEUE_DEPTH, Requesting
 from mrcnic_hw.lib.bits import add_with_carry, floor_at_zero, minimum, ones_below, saturate, shuffle
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.rota import Rota
 from mrcnic_hw.lib.serial import between, distance
-from mrcnic_hw.messages import PAUSE_BITS, TIME_BITS, UNITS_BITS, Messages, PathNews
+from mrcnic_hw.messages import PAUSE_BITS, UNITS_BITS, Messages, PathNews
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
 
-QUEUE_DEPTH = 16
 MOST_DOUBLINGS = 10
 JITTER_BITS = 5
 
@@ -39,36 +37,27 @@ class Purpose(Enum):
     TIMEOUT = 4
 
 
-class Datapath:
+class Datapath(Requesting):
     """Each step of docs/engine.md is a method, to be called inside a state of the requester's machine.
 
     The records and the resend queue are written in a handler's last cycles and read in a later handler.
-    An outline is written before its WQE is posted, and used only afterwards.
     """
 
-    def __init__(self, m: Module, config: NicConfig, owner: Owner, count: wiring.PureInterface) -> None:
-        self.m, self.config, self.owner, self.count = m, config, owner, count
-        self.qp, self.state, self.settings = owner.row, owner.state, owner.settings
-        self.ready = self.state.status == QpState.READY
+    def __init__(self, m: Module, config: NicConfig, owner: Owner, block: wiring.Component) -> None:
         messages = Messages(config)
-
         m.submodules.records = self._records = Ram(PacketRecord, config.qps * config.mpr)
         m.submodules.resends = self.resends = Ram(range(config.mpr), config.qps * config.mpr)
-        m.submodules.outlines = self.outlines = Ram(Outline, config.qps * config.wqes)
         m.submodules.scoreboard = self.scoreboard = Scoreboard(config)
         m.submodules.arrivals = self.arrivals = Arrivals(config)
         m.submodules.turns = self.turns = Rota(messages.qp, config.qps)
         m.submodules.scans = self.scans = Fifo(messages.qp, config.qps)
-        m.submodules.failures = self.failures = Fifo(messages.qp, config.qps)
         m.submodules.packets = self.packets = Fifo(messages.packet, QUEUE_DEPTH)
         m.submodules.feedback = self.feedback = Fifo(messages.feedback, QUEUE_DEPTH)
-        m.submodules.signals = self.signals = Fifo(signal(config, "window"), QUEUE_DEPTH)
-        m.submodules.retirements = self.retirements = Fifo(messages.retire, QUEUE_DEPTH)
+        super().__init__(m, config, owner, block, self.feedback)
 
         def register(shape: object, name: str) -> Signal:
             return Signal(shape, name=name, reset_less=True)
 
-        self.time = register(TIME_BITS, "time")
         self.now = self.time[:TIMESTAMP_BITS]
         self.psn = register(PSN_BITS, "psn")
         """The packet in hand."""
@@ -86,9 +75,6 @@ class Datapath:
         self.is_oldest = register(1, "is_oldest")
         self.is_beyond_mpr = register(1, "is_beyond_mpr")
         self.mpr = self.state.mpr.shift_left(exact_log2(MPR_UNIT))
-        self.outcome = register(STATUS_BITS, "outcome")
-        """The status with which the state `FAIL` fails the QP."""
-        self.exhausted = register(1, "exhausted")
         self.waiting = Signal(name="waiting")
         self.timing = Signal(name="timing")
         """The ACK timer runs."""
@@ -100,7 +86,6 @@ class Datapath:
         self._doublings = register(range(MOST_DOUBLINGS + 1), "doublings")
         self._holds_back = Signal(name="holds_back")
         self._restarting, self._releasing = Signal(name="restarting"), Signal(name="releasing")
-        self.exponent = Signal(5, name="exponent")
         self.moved_bytes = Signal(INFLIGHT_BITS, name="moved_bytes")
         """What `move_inflight` moves: the size of the packet in hand, unless a state drives it."""
         self.sending = Signal(name="sending")
@@ -121,7 +106,6 @@ class Datapath:
             self.resends.read_address.eq(self.place(upcoming.resend_head, upcoming_qp)),
             self.resends.write_address.eq(self.place(state.resend_tail)),
             self.resends.write_data.eq(self.psn),
-            self.outlines.read_address.eq(Cat(upcoming.send_msn[: self.slot_bits], upcoming_qp)),
             self.scoreboard.qp.eq(self.qp),
             self.scoreboard.psn.eq(self.psn),
             self.arrivals.words.p.qp.eq(self.qp),
@@ -133,38 +117,25 @@ class Datapath:
             self.paced.eq(~(state.cwnd[UNIT_LOG:] & ~ones_below(settings.pmtu_log, 16)).any()),
             self.probe_delay.eq(probe_delay(state.round_trip, settings)),
             self.moved_bytes.eq(self.size),
+            self.turns.i.valid.eq(self.waking),
             self.packets.i.p.paced.eq(self.paced),
-            self.exponent.eq(minimum(settings.timeout + state.backoff, MAX_TIMEOUT_EXPONENT)),
             self.packets.i.p.epoch.eq(settings.epoch),
             self.packets.i.p.psn.eq(self.psn),
             self.packets.i.p.msn.eq(self.record.msn),
             self.feedback.i.p.psn.eq(self.psn),
-            self.retirements.i.p.cq.eq(settings.send_cq),
-            self.retirements.i.p.first.eq(state.acked_msn),
-            self.signals.i.p.cc.eq(settings.cc),
             self.signals.i.p.kind.eq(self._signal_kind),
             self.signals.i.p.units.eq(self._signal_units),
             self.signals.i.p.inflight_units.eq(saturate(floor_at_zero(state.inflight)[UNIT_LOG:], 16)),
         ]
-        for queue in (
-            self.turns,
-            self.scans,
-            self.failures,
-            self.packets,
-            self.feedback,
-            self.signals,
-            self.retirements,
-        ):
-            m.d.comb += queue.i.p.qp.eq(self.qp)
-        retry_limit = settings.retry_linear + settings.retry_exponential
+        m.d.comb += [
+            queue.i.p.qp.eq(self.qp) for queue in (self.turns, self.scans, self.packets, self.feedback)
+        ]
+        self.read_outline(upcoming.send_msn, upcoming_qp)
         with m.If(self.owner.busy):
             m.d.sync += [
                 self.newer.eq(self.newer_than(self.psn)),
                 self.is_outstanding.eq(self.newer < state.outstanding),
                 self.is_oldest.eq(self.newer[: len(self.behind)] + 1 == state.outstanding),
-                self.exhausted.eq(
-                    (settings.retry_exponential < RETRY_FOR_EVER) & (state.retries >= retry_limit)
-                ),
             ]
 
     def shared_steps(self) -> None:
@@ -179,10 +150,6 @@ class Datapath:
             m.d.sync += [state.timer_start.eq(self.time), state.probes.eq(0)]
             with m.If(~state.holding | self._releasing):
                 m.d.sync += state.alarm.eq(self.time + self.probe_delay)
-
-    @property
-    def slot_bits(self) -> int:
-        return (self.config.wqes - 1).bit_length()
 
     @property
     def place_bits(self) -> int:
@@ -223,16 +190,7 @@ class Datapath:
             with m.If(self._holds_back):
                 m.next = "DOUBLE"
         self._alarm_states()
-        with m.State("FAIL"):
-            with m.If(self.ready):
-                self.flush()
-                m.d.comb += self.failures.i.valid.eq(1)
-                m.d.sync += [
-                    state.status.eq(QpState.ERROR),
-                    state.outstanding.eq(0),
-                    state.unscanned.eq(0),
-                ]
-            m.next = "IDLE"
+        self.ring_states(cleared=("outstanding", "unscanned"))
 
     def _alarm_states(self) -> None:
         m, state, pause = self.m, self.state, self.pause
@@ -299,10 +257,6 @@ class Datapath:
             self.m.d.sync += state.streaming.eq(1)
         self.wake()
 
-    def wake(self) -> None:
-        self.m.d.comb += self.turns.i.valid.eq(~self.state.listed)
-        self.m.d.sync += self.state.listed.eq(1)
-
     def start_scan(self) -> None:
         self.m.d.comb += self.scans.i.valid.eq(~self.state.scanning)
         self.m.d.sync += self.state.scanning.eq(1)
@@ -314,10 +268,6 @@ class Datapath:
         self.restart()
         for name in ("retries", "backoff", "nudge", "answered", "silent"):
             self.m.d.sync += self.state[name].eq(0)
-
-    def count_retry(self) -> None:
-        with self.m.If(~self.state.retries.all()):
-            self.m.d.sync += self.state.retries.eq(self.state.retries + 1)
 
     def move_inflight(self) -> None:
         """Add `moved_bytes` to `inflight` if `sending`, or else take them from it."""
@@ -349,19 +299,3 @@ class Datapath:
 
     def tell_paths(self, news: PathNews | Value) -> None:
         self.m.d.comb += [self.feedback.i.valid.eq(1), self.feedback.i.p.news.eq(news)]
-
-    def retire(self, end: Value, status: ValueLike, *, any_left: Value) -> None:
-        """`any_left` says that `end` is not `acked_msn`."""
-        entry = self.retirements.i
-        self.m.d.comb += [entry.valid.eq(any_left), entry.p.end.eq(end), entry.p.status.eq(status)]
-        self.m.d.sync += self.state.acked_msn.eq(end)
-
-    def flush(self) -> None:
-        """Retire every WQE that has been fetched, the first with the status `outcome`."""
-        state = self.state
-        self.retire(state.posted_msn, self.outcome, any_left=state.posted_msn != state.acked_msn)
-        self.m.d.sync += state.send_msn.eq(state.posted_msn)
-
-    def fail(self, status: Status | Value) -> None:
-        self.m.d.sync += self.outcome.eq(status)
-        self.m.next = "FAIL"

@@ -3,7 +3,6 @@
 from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.utils import exact_log2
 
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
@@ -140,8 +139,7 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
             _probe(m, d, room)
 
     with m.State("TIMEOUT"):
-        with m.If((state.retries > settings.retry_linear) & (state.backoff < MAX_TIMEOUT_EXPONENT)):
-            m.d.sync += state.backoff.eq(state.backoff + 1)
+        d.lengthen_timeout()
         with m.If(state.outstanding != 0):
             m.d.sync += state.force.eq(state.force | d.paced | d.record.queued)
         first_and_short = (state.retries == 1) & (settings.timeout <= LONGEST_TIMED_EXPONENT)

@@ -13,19 +13,13 @@ from mrcnic_hw.engine.requester.state import Sweep
 from mrcnic_hw.lib.bits import minimum, saturate
 from mrcnic_hw.lib.serial import before, distance
 from mrcnic_hw.messages import EV_NUMBER_BITS, UNITS_BITS, PathNews
-from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, NackReason, Operation, Syndrome
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS, NackReason, Operation
 
 CREDIBLE_UNITS_BITS = 17
 """No window holds more units than this, so a larger growth of `rcvd_bytes` is a stale count."""
 ALWAYS_SKIP = 2
 RECYCLED_SIZE_LOG = 10
 """Packets smaller than this come too fast for the paths to hear of each."""
-
-_NAK_STATUS = {
-    Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
-    Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
-    Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
-}
 
 
 class ReplyHandler:
@@ -125,11 +119,7 @@ class ReplyHandler:
                 with m.Case("000-----"):
                     d.wake()
                     m.next = "IDLE"
-                for nak, status in _NAK_STATUS.items():
-                    with m.Case(nak):
-                        d.fail(status)
-                with m.Default():
-                    d.fail(Status.BAD_RESPONSE)
+                d.fatal_naks()
 
     def _sack_states(self) -> None:
         m, d, state, sack = self.m, self.d, self.d.state, self.reply.body.sack

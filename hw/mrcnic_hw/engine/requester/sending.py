@@ -4,7 +4,6 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import UNIT_LOG
-from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.controllers import SLOTS, asking
 from mrcnic_hw.abi.rings import Status
@@ -13,7 +12,6 @@ from mrcnic_hw.engine.requester.scoreboard import WORD_LOG
 from mrcnic_hw.engine.requester.state import INFLIGHT_BITS
 from mrcnic_hw.lib.bits import below, floor_at_zero
 from mrcnic_hw.lib.serial import between, distance
-from mrcnic_hw.protocol import NOMINAL_HEADER_BYTES, WRITE_OVERHEAD_BYTES
 
 FEW_PACKETS_LOG = 6
 GENTLE_RETRIES = 6
@@ -29,7 +27,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
 
     Without `room` on its ports a QP goes to the back, in one cycle.
     """
-    state, outline = d.state, d.outlines.read_data
+    state, outline = d.state, d.outline
     # One less than the room in the window, so that its sign says whether `cwnd > inflight`.
     slack = Signal(signed(INFLIGHT_BITS + 1), reset_less=True)
     exempt, ends_message, last_posted = Signal(), Signal(), Signal()
@@ -42,13 +40,12 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
     with m.State("TURN"):
         is_exempt = state.force | (state.outstanding == 0)
         is_last = state.next_psn == outline.last_psn
-        full_size = (MIN_PMTU << d.settings.pmtu_log) | WRITE_OVERHEAD_BYTES + NOMINAL_HEADER_BYTES
         queued, awaited = distance(state.posted_msn, state.send_msn), is_last & outline.signaled
         urgent = awaited & (queued <= SHORT_QUEUE_MESSAGES) & outline.last_size[SMALL_SIZE_LOG:].any()
         resending = state.resend_head != state.resend_tail
         waits = d.ready & ~room & (resending | state.nudge | queued.any())
         overdue = state.unasked == MOST_UNASKED_PACKETS
-        m.d.comb += d.turns.i.valid.eq(waits)
+        m.d.comb += d.waking.eq(waits)
         m.d.sync += [
             state.listed.eq(waits),
             state.streaming.eq(state.streaming & waits),
@@ -70,7 +67,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             d.psn.eq(d.located),
             d.record.msn.eq(state.send_msn),
             d.record.sent.eq(d.now),
-            d.record.size_words.eq(Mux(is_last, outline.last_size, full_size)[2:]),
+            d.record.size_words.eq(Mux(is_last, outline.last_size, d.full_size)[2:]),
         ]
         with m.If(state.streaming & ~waits):
             d.restart()
@@ -129,7 +126,7 @@ def _yields(d: Datapath) -> Value:
 def window_states(m: Module, d: Datapath, window: data.View) -> None:
     """One cycle, or five to 19 with a pause."""
     state = d.state
-    with m.State("WINDOW"):
+    with m.State("ANSWER"):
         m.next = "IDLE"
         with m.If(d.ready):
             m.d.sync += [state.cwnd.eq(window.cwnd), state.deciding.eq(0)]

@@ -7,11 +7,10 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.rings import STATUS_BITS
-from mrcnic_hw.congestion.messages import cc_bits
 from mrcnic_hw.engine.requester.round_trip import RoundTrip
+from mrcnic_hw.engine.requesting import settings_with, state_with
 from mrcnic_hw.lib.layout import subset
-from mrcnic_hw.messages import CWND_BITS, SIZE_BITS, TIME_BITS
+from mrcnic_hw.messages import CWND_BITS, SIZE_BITS
 from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
 
 INFLIGHT_BITS = 26
@@ -30,24 +29,9 @@ class Sweep(IntEnum):
 
 
 def settings_of(config: NicConfig) -> data.StructLayout:
-    return data.StructLayout(
-        {"send_cq": range(config.cqs), "cc": cc_bits(config, "window")}
-        | subset(
-            QP_CONTEXT,
-            "pmtu_log",
-            "epoch",
-            "dynamic_mpr",
-            "balancer",
-            "asking_units",
-            "timeout",
-            "retry_linear",
-            "retry_exponential",
-            "reorder_ticks",
-            "probe_ticks",
-            "learn_reorder",
-            "learn_probe",
-        )
-    )
+    sending = subset(QP_CONTEXT, "dynamic_mpr", "balancer", "asking_units")
+    recovery = subset(QP_CONTEXT, "reorder_ticks", "probe_ticks", "learn_reorder", "learn_probe")
+    return settings_with(config, "window", sending | recovery)
 
 
 # Sizes are multiples of 4, so they are stored in words.
@@ -55,22 +39,14 @@ PacketRecord = data.StructLayout(
     {"msn": MSN_BITS, "size_words": SIZE_BITS - 2, "sent": TIMESTAMP_BITS, "resent": 1, "queued": 1}
 )
 
-Outline = data.StructLayout(
-    {"last_psn": PSN_BITS, "last_size": SIZE_BITS, "status": STATUS_BITS, "signaled": 1}
-)
-
 
 def state(config: NicConfig) -> data.StructLayout:
     packets, place = range(config.mpr + 1), range(2 * config.mpr)
-    return data.StructLayout(
+    return state_with(
         {
-            "status": 2,
             "next_psn": PSN_BITS,
             "outstanding": packets,
             "unscanned": packets,
-            "acked_msn": MSN_BITS,
-            "send_msn": MSN_BITS,
-            "posted_msn": MSN_BITS,
             "cwnd": CWND_BITS,
             "inflight": signed(INFLIGHT_BITS),
             "mpr": QP_CONTEXT.fields["send_mpr"].bits,
@@ -79,7 +55,6 @@ def state(config: NicConfig) -> data.StructLayout:
             "resend_tail": place,
             "horizon": TIMESTAMP_BITS,
             "sweep": Sweep,
-            "timer_start": TIME_BITS,
             "round_trip": RoundTrip,
             "alarm": ALARM_BITS,
             "probes": 5,
@@ -93,30 +68,9 @@ def state(config: NicConfig) -> data.StructLayout:
             "silent": 1,
             "lfsr": 16,
             "unasked": 5,
-            "faulty": 1,
             "streaming": 1,
-            "retries": 6,
-            "backoff": 5,
             "force": 1,
             "nudge": 1,
-            "listed": 1,
             "scanning": 1,
         }
     )
-
-
-Report = data.StructLayout(
-    {
-        "next_psn": PSN_BITS,
-        "send_state": 2,
-        "retries": 6,
-        "cwnd": CWND_BITS,
-        "listed": 1,
-        "inflight": 32,
-        "outstanding": 16,
-        "resends": 16,
-        "acked_msn": MSN_BITS,
-        "send_msn": MSN_BITS,
-        "posted_msn": MSN_BITS,
-    }
-)

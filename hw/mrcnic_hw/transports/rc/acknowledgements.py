@@ -8,16 +8,11 @@ from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RNR_FOR_EVER
 from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.serial import distance
-from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, Operation, Syndrome
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, Operation
 from mrcnic_hw.transports.rc.headers import SEQUENCE_NAK
 from mrcnic_hw.transports.rc.steps import Steps
 
 _ACK, _RNR_NAK = "000-----", "001-----"
-_NAK_STATUS = {
-    Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
-    Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
-    Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
-}
 
 
 def reply_states(m: Module, s: Steps, reply: data.View) -> None:
@@ -39,7 +34,7 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
                 m.d.comb += s.count.ghost_replies.eq(1)
 
     with m.State("SORT_REPLY"):
-        s.look_up(state.acked_msn)
+        s.read_outline(state.acked_msn, s.qp)
         with m.If(covered + ~is_ack > state.outstanding):
             m.d.comb += s.count.ghost_replies.eq(~covered[-1])
             m.next = "IDLE"
@@ -49,7 +44,7 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
             m.next = "WALK"
 
     with m.State("READ_OUTLINE"):
-        s.look_up(state.acked_msn)
+        s.read_outline(state.acked_msn, s.qp)
         m.next = "WALK"
     with m.State("WALK"):
         m.next = "ADVANCE"
@@ -59,7 +54,8 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
                 m.next = "READ_OUTLINE"
 
     with m.State("ADVANCE"):
-        s.retire(first_msn, state.acked_msn, Status.OK)
+        s.retire(state.acked_msn, Status.OK, any_left=first_msn != state.acked_msn)
+        m.d.comb += s.retirements.i.p.first.eq(first_msn)
         m.d.sync += [
             state.acked_psn.eq(state.acked_psn + covered),
             *(
@@ -86,11 +82,7 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
                 m.next = "GO_BACK"
                 with m.If(covered == 0):
                     m.next = "RETRY"
-            for nak, status in _NAK_STATUS.items():
-                with m.Case(nak):
-                    s.fail(status)
-            with m.Default():
-                s.fail(Status.BAD_RESPONSE)
+            s.fatal_naks()
 
 
 def _hold(m: Module, s: Steps, timer: Signal) -> None:

@@ -7,13 +7,13 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.engine import responder
 from mrcnic_hw.host.regions import RegionPort
-from mrcnic_hw.lib.layout import copy_fields, subset
+from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.messages import TIME_BITS, counters
-from mrcnic_hw.transports.rc.messages import registers
 from mrcnic_hw.transports.rc.receiving import Receiving, State, settings_of
 
 Report = data.StructLayout(subset(NIC_REGISTERS["report"], "cack_psn", "receive_state"))
@@ -28,9 +28,9 @@ class RcReceiver(wiring.Component):
 
     Members
     -------
-    qp_transport, roce : In
-        The registers.
     those of `engine.responder.members`
+    context, roce : In
+        RC's own argument of `SET_QP`, and its register.
     regions : Out(RegionPort)
     report : Out
         The QP last queried.
@@ -49,7 +49,8 @@ class RcReceiver(wiring.Component):
         self.taps = self._owner.taps
         super().__init__(
             {
-                **registers("qp_transport", "roce"),
+                "context": In(layout_of(QP_TRANSPORT)),
+                "roce": In(layout_of(NIC_REGISTERS["roce"])),
                 "time": In(TIME_BITS),
                 **responder.members(config),
                 "regions": Out(RegionPort(config)),
@@ -62,7 +63,7 @@ class RcReceiver(wiring.Component):
         m = Module()
         owner = self._owner
         r, now = Receiving(m, self._config, owner, self), Signal(TIME_BITS, reset_less=True)
-        m.d.comb += [*copy_fields(r.installed, self.qp_transport), owner.tap.data.time.eq(self.time)]
+        m.d.comb += [*copy_fields(r.installed, self.context), owner.tap.data.time.eq(self.time)]
         wiring.connect(m, r.check.table, wiring.flipped(self.regions))
         with m.If(owner.taking):
             m.d.sync += now.eq(self.time)

@@ -5,55 +5,39 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw import descriptors
-from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
+from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Status
-from mrcnic_hw.abi.roce import PRIORITIES, RATE_BITS
+from mrcnic_hw.abi.roce import PRIORITIES, QP_TRANSPORT, RATE_BITS
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.congestion import messages as congestion
+from mrcnic_hw.engine import requesting
 from mrcnic_hw.lib.bits import saturate
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.junctions import Merge
-from mrcnic_hw.lib.layout import copy_fields, subset
+from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.owner import Owner
-from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS, Timers
-from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
-from mrcnic_hw.transports.rc import messages
+from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
+from mrcnic_hw.messages import TIME_BITS, Messages, counters
 from mrcnic_hw.transports.rc.acknowledgements import reply_states
 from mrcnic_hw.transports.rc.sending import lane_states, timer_states, turn_states
-from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, QUEUE_DEPTH, State, Steps, settings_of
-
-NEARLY_FULL = QUEUE_DEPTH - 5
-"""Leaves room for what the handler under way and the next can add."""
-
-Report = data.StructLayout(
-    subset(
-        NIC_REGISTERS["report"],
-        *("next_psn", "send_state", "retries", "listed", "outstanding", "resends"),
-        *("acked_msn", "send_msn", "posted_msn"),
-    )
-)
+from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, State, Steps, settings_of
 
 
 class RcSender(wiring.Component):
     """Send each RC QP's packets in order on its one path, and go back when one is lost.
 
-    A packet takes three cycles, or five if it is paced; one QP alone gets a turn every seven. An input is
-    taken only when every queue has room for what it may cause, so a full lane delays nothing but turns.
+    A packet takes three cycles, or five if it is paced; one QP alone gets a turn every seven.
 
     Members
     -------
-    command, failed, returned, limits, posted, replies : In
-        The inputs of docs/roce.md. `returned` has one stream per port.
-    outlines : In
-        Each fetched WQE, before it is posted.
-    room, paused : In
-        For each port.
-    packets, signals, retirements, failures : Out
-        To the segmenter, the controllers, a completer and the RC receiver.
-    report, rate : Out
-        The QP last queried.
+    those of `engine.requesting.members`
+    context : In
+        RC's own argument of `SET_QP`.
+    room, paused, returned : In
+        For each port. The last has the requests that its lane gives back.
+    packets : Out
+    rate : Out
+        Of the QP last queried.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -72,100 +56,65 @@ class RcSender(wiring.Component):
         self.taps = self._owner.taps | self._turns.taps
         super().__init__(
             {
-                **messages.registers("qp_transport"),
-                "enabled": In(1),
-                "time": In(TIME_BITS),
+                **requesting.members(config, "rate"),
+                "context": In(layout_of(QP_TRANSPORT)),
                 "room": In(config.ports),
-                "paused": In(messages.pauses(config)),
-                "command": In(stream.Signature(Command)),
-                "failed": In(stream.Signature(shared.qp)),
+                "paused": In(data.ArrayLayout(PRIORITIES, config.ports)),
                 "returned": In(stream.Signature(descriptors.returned(config))).array(config.ports),
-                "limits": In(stream.Signature(congestion.answer(config, "rate"))),
-                "outlines": In(stream.Signature(shared.outline, always_ready=True)),
-                "posted": In(stream.Signature(shared.posted)),
-                "replies": In(stream.Signature(shared.received_reply)),
                 "packets": Out(stream.Signature(shared.routed_packet)),
-                "signals": Out(stream.Signature(congestion.signal(config, "rate"))),
-                "retirements": Out(stream.Signature(shared.retire)),
-                "failures": Out(stream.Signature(shared.qp)),
-                "report": Out(Report),
                 "rate": Out(RATE_BITS),
                 "count": counters("timeouts", "ghost_replies", "sequence_naks", "rnr_naks", "cnps_received"),
-                "busy": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         owner = self._owner
-        s = Steps(m, self._config, owner, self.count)
-        for name in ("packets", "signals", "retirements", "failures"):
-            m.d.comb += forward(getattr(s, name).o, getattr(self, name))
-        m.d.comb += [
-            s.outlines.write_enable.eq(self.outlines.valid),
-            s.outlines.write_address.eq(Cat(self.outlines.p.slot, self.outlines.p.qp)),
-            *copy_fields(s.outlines.write_data, self.outlines.payload),
-        ]
-
+        s, paused = Steps(m, self._config, owner, self), Signal.like(self.paused)
         m.submodules.returned = returned = self._returned
         m.d.comb += [forward(source, sink) for source, sink in zip(self.returned, returned.i, strict=True)]
-        spare, lane = Signal(), returned.o
-        m.d.sync += spare.eq(Cat(q.level < NEARLY_FULL for q in (s.packets, s.signals, s.retirements)).all())
-        command = owner.offer_command(self.command, when=spare)
-        limit = owner.offer("limit", self.limits, self.limits.p.qp)
-        sources = {"failed": self.failed, "lane": lane, "posted": self.posted, "reply": self.replies}
-        sources |= {"timer": self._timers(m, s), "turn": self._queue_turns(m, s)}
-        taken = {name: owner.offer(name, source, source.p.qp, when=spare) for name, source in sources.items()}
+        given_back = s.offer("lane", returned.o)
+        s.offer("turn", self._queue_turns(m, s))
+        self._timers(m, s)
         owner.elaborate_into(m)
 
-        settings, sampled, paused = (
-            Signal(settings_of(self._config)),
-            owner.tap.data,
-            Signal.like(self.paused),
-        )
         m.d.comb += [
-            *copy_fields(settings, argument(command, QP_CONTEXT)),
-            *copy_fields(settings, self.qp_transport),
-            sampled.time.eq(self.time),
-            sampled.port.eq(returned.source),
-            sampled.qp.eq(owner.next_row),
+            *forward(s.packets.o, self.packets),
+            *copy_fields(s.installed, self.context),
+            owner.tap.data.port.eq(returned.source),
             s.paused.eq(s.settings.pausable & paused[s.settings.port].bit_select(s.settings.priority, 1)),
         ]
-        owner.install(m, settings, when=command.op == Op.SET_QP)
         with m.If(owner.taking):
-            m.d.sync += [s.time.eq(self.time), paused.eq(self.paused)]
+            m.d.sync += paused.eq(self.paused)
 
         with m.FSM():
             with m.State("IDLE"):
                 owner.dispatch(m)
-            self._command_state(m, s, command)
-            _message_states(m, s, limit, taken["posted"])
+            self._command_state(m, s)
+            _limit_state(m, s)
             turn_states(m, s)
-            reply_states(m, s, taken["reply"])
+            reply_states(m, s, s.reply)
             timer_states(m, s)
-            lane_states(m, s, taken["lane"])
+            lane_states(m, s, given_back)
             s.shared_states()
         return m
 
-    def _timers(self, m: Module, s: Steps) -> stream.Interface:
-        m.submodules.timers = timers = Timers(self._config.qps, TIME_BITS, PRIORITIES * self._config.ports)
+    def _timers(self, m: Module, s: Steps) -> None:
+        timers = s.add_timers(TIME_BITS, PRIORITIES * self._config.ports)
         update, state = timers.updates.p, s.state
         m.d.comb += [
-            timers.enabled.eq(self.enabled),
-            timers.time.eq(self.time),
             timers.holding.eq(self.paused),
-            timers.updates.valid.eq(self._owner.storing),
-            update.qp.eq(s.qp),
             update.timed.eq(state.holding | (state.asked != 0)),
-            update.start.eq(state.timer_start + s.period - SHORTEST_TIMEOUT_TICKS),
             update.alarmed.eq(state.paced),
             update.alarm.eq(s.due),
             update.held.eq(state.blocked),
             update.hold.eq(Cat(s.settings.priority, s.settings.port)),
         ]
+        with m.If(state.holding):
+            m.d.comb += update.start.eq(state.timer_start + s.rnr_ticks - SHORTEST_TIMEOUT_TICKS)
+            m.d.comb += update.exponent.eq(0)
         with m.If(self._owner.busy | timers.running | ~s.packets.empty):
             m.d.comb += self.busy.eq(1)
-        return timers.visits
 
     def _queue_turns(self, m: Module, s: Steps) -> stream.Interface:
         """A queue of QPs for each port, served among the ports with room. No QP is in it twice."""
@@ -179,35 +128,26 @@ class RcSender(wiring.Component):
                 m.d.comb += self.busy.eq(1)
         return turns.o
 
-    def _command_state(self, m: Module, s: Steps, command: data.View) -> None:
-        context, state, report = argument(command, QP_CONTEXT), s.state, self.report
+    def _command_state(self, m: Module, s: Steps) -> None:
+        state, bits = s.state, len(self.report.outstanding)
         with m.State("COMMAND"):
             m.next = "IDLE"
-            with m.If(command.op == Op.SET_QP):
-                m.d.sync += [
-                    state.eq(0),
-                    state.status.eq(Mux(context.enabled, QpState.READY, QpState.RESET)),
-                    state.acked_psn.eq(context.send_psn),
-                    *(state[msn].eq(context.send_msn) for msn in ("acked_msn", "send_msn", "posted_msn")),
-                ]
-            with m.Elif(command.op == Op.FAIL_QP):
+            with m.If(s.command.op == Op.SET_QP):
+                s.start(acked_psn=s.context.send_psn)
+            with m.Elif(s.command.op == Op.FAIL_QP):
                 s.fail(Status.FLUSHED)
             with m.Else():
-                m.d.sync += [
-                    *copy_fields(report, state, skip=["outstanding"]),
-                    report.send_state.eq(state.status),
-                    report.next_psn.eq(state.acked_psn + state.outstanding),
-                    report.outstanding.eq(saturate(state.outstanding, len(report.outstanding))),
-                    report.resends.eq(saturate(state.outstanding - state.sent, len(report.resends))),
-                    self.rate.eq(state.rate),
-                ]
+                s.show(
+                    next_psn=state.acked_psn + state.outstanding,
+                    outstanding=saturate(state.outstanding, bits),
+                    resends=saturate(state.outstanding - state.sent, bits),
+                )
+                m.d.sync += self.rate.eq(state.rate)
 
 
-def _message_states(m: Module, s: Steps, limit: data.View, posted: data.View) -> None:
-    state = s.state
-    with m.State("FAILED"):
-        s.fail(Status.FLUSHED)
-    with m.State("LIMIT"):
+def _limit_state(m: Module, s: Steps) -> None:
+    state, limit = s.state, s.answer
+    with m.State("ANSWER"):
         with m.If(s.ready):
             m.d.sync += [state.rate.eq(limit.rate), state.gap.eq(limit.gap)]
             with m.If(state.rate == 0):
@@ -215,14 +155,4 @@ def _message_states(m: Module, s: Steps, limit: data.View, posted: data.View) ->
             with m.If(state.paced):
                 m.d.sync += state.paced.eq(0)
                 s.wake()
-        m.next = "IDLE"
-    with m.State("POSTED"):
-        m.d.sync += state.posted_msn.eq(posted.index)
-        m.next = "IDLE"
-        with m.If(s.ready):
-            s.wake()
-        with m.Elif(state.status == QpState.ERROR):
-            m.next = "FLUSH"
-    with m.State("FLUSH"):
-        s.flush(Status.FLUSHED)
         m.next = "IDLE"

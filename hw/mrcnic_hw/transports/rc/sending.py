@@ -3,15 +3,15 @@
 from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data
 
-from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import pacing_slack_ticks
 from mrcnic_hw.congestion.messages import GAP_FRACTION_BITS
 from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
 from mrcnic_hw.messages import SIZE_BITS
-from mrcnic_hw.protocol import NOMINAL_HEADER_BYTES, PSN_BITS, WRITE_OVERHEAD_BYTES
+from mrcnic_hw.protocol import PSN_BITS
 from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, Steps
 
 
@@ -22,7 +22,7 @@ def turn_states(m: Module, s: Steps) -> None:
     limited = state.rate != 0
 
     with m.State("TURN"):
-        s.look_up(state.send_msn)
+        s.read_outline(state.send_msn, s.qp)
         m.d.sync += [state.listed.eq(0), state.paced.eq(0), state.blocked.eq(0)]
         m.d.sync += psn.eq(state.acked_psn + state.sent)
         m.next = "IDLE"
@@ -33,6 +33,7 @@ def turn_states(m: Module, s: Steps) -> None:
     m.d.comb += [
         *(packet[name].eq(settings[name]) for name in ("epoch", "entropy", "port")),
         *(packet[name].eq(state[name]) for name in ("lap", "phase")),
+        packet.qp.eq(s.qp),
         packet.psn.eq(psn),
         packet.msn.eq(state.send_msn),
         packet.rtx.eq(again),
@@ -48,13 +49,12 @@ def turn_states(m: Module, s: Steps) -> None:
         with m.Elif(limited & s.early):
             m.d.sync += state.paced.eq(1)
         with m.Else():
-            full_size = (MIN_PMTU << settings.pmtu_log) + (WRITE_OVERHEAD_BYTES + NOMINAL_HEADER_BYTES)
             m.d.comb += s.packets.i.valid.eq(1)
             m.d.sync += [
                 state.sent.eq(state.sent + 1),
                 state.outstanding.eq(state.outstanding + ~again),
                 state.send_msn.eq(state.send_msn + ends),
-                size.eq(Mux(ends, s.outline.last_size, full_size)),
+                size.eq(Mux(ends, s.outline.last_size, s.full_size)),
             ]
             s.wake()
             with m.If(packet.ack_request):
@@ -78,10 +78,11 @@ def turn_states(m: Module, s: Steps) -> None:
 
 
 def timer_states(m: Module, s: Steps) -> None:
-    """Two cycles for a visit, and four for a timeout."""
+    """Two cycles for a visit, and five for a timeout."""
     state, expired = s.state, Signal()
     with m.State("TIMER"):
-        m.d.sync += expired.eq(distance(s.time, state.timer_start) >= s.period)
+        period = Mux(state.holding, s.rnr_ticks, SHORTEST_TIMEOUT_TICKS << s.exponent)
+        m.d.sync += expired.eq(distance(s.time, state.timer_start) >= period)
         with m.If(state.blocked & ~s.paused | state.paced & ~s.early):
             m.d.sync += [state.blocked.eq(0), state.paced.eq(0)]
             s.wake()

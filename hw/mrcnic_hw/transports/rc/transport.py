@@ -5,6 +5,7 @@ from amaranth.lib import wiring
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.assembly import Surroundings, receive_side, send_side
 from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.engine.transport import Transport
@@ -16,7 +17,7 @@ from mrcnic_hw.transports.rc.sender import RcSender
 class Rc(Transport):
     """One path for each QP, and go-back-N. Every reply waits in the ledger."""
 
-    headers = RcFormat()
+    headers, context = RcFormat(), QP_TRANSPORT
 
     def __init__(self, config: NicConfig) -> None:
         super().__init__(config)
@@ -29,13 +30,10 @@ class Rc(Transport):
     def join(self, m: Module, around: Surroundings) -> None:
         super().join(m, around)
         registers, requester, responder = around.registers, self.requester, self.responder
-        self.congestion.join(m, around, requester.signals, requester.limits)
         m.d.comb += [
-            *(block.time.eq(around.time) for block in (requester, responder)),
-            *(block.qp_transport.eq(registers.qp_transport) for block in (requester, responder)),
-            requester.enabled.eq(registers.control.enabled),
             requester.room.eq(around.room),
             requester.paused.eq(around.paused),
+            responder.time.eq(around.time),
             responder.roce.eq(registers.roce),
         ]
 

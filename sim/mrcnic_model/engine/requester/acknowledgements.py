@@ -7,18 +7,13 @@ from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, STAMP_MASK, before
 from mrcnic_model.messages import Arrival, Feedback
-from mrcnic_model.wire import Ack, Nack, NackReason, Sack, Syndrome
+from mrcnic_model.wire import Ack, Nack, NackReason, Sack
 
 from .state import ALARM_MASK, SendState, Sweep
 from .steps import Steps
 
 _MAX_SIGNAL_UNITS = 4095
 _FIRST_NAK_SYNDROME = 0x20
-_NAK_STATUS: dict[int, Status] = {
-    Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
-    Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
-    Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
-}
 _TRIM_SIGNALS: dict[int, SignalKind] = {
     NackReason.TRIMMED: SignalKind.TRIM,
     NackReason.TRIMMED_LAST_HOP: SignalKind.LAST_HOP_TRIM,
@@ -151,4 +146,4 @@ class Acknowledgements:
         if ack.syndrome < _FIRST_NAK_SYNDROME:
             self._steps.wake(state)
         else:
-            self._steps.fail(state, _NAK_STATUS.get(ack.syndrome, Status.BAD_RESPONSE))
+            self._steps.fail_for_nak(state, ack.syndrome)

@@ -1,6 +1,5 @@
 """Loss detection (MRC 7.4.5), probes (7.4.6) and the timer (7.4.1, 7.4.2)."""
 
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_model.lib.owner import Sampled, Shared
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, before
@@ -102,8 +101,7 @@ class Losses:
         self._counters["timeouts"] += 1
         if not self._steps.retry(state):
             return
-        if state.retries > state.context.retry_linear:
-            state.backoff = min(state.backoff + 1, MAX_TIMEOUT_EXPONENT)
+        state.lengthen_timeout()
         self._steps.restart(state, time)
         state.silent = True
         if state.outstanding:

@@ -4,14 +4,14 @@ from collections import deque
 from dataclasses import dataclass
 from enum import IntEnum
 
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, UNIT_BYTES, QpState
+from mrcnic_hw.abi.commands import UNIT_BYTES, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
+from mrcnic_model.engine.requesting import RequesterState
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, before, signed
 from mrcnic_model.lib.settings import Fields
 
 from .round_trip import RoundTrip
 
-TIMEOUT_UNIT_TICKS = 8
 """1.024 us (MRC table 7-1)."""
 _INFLIGHT_MASK = (1 << 26) - 1
 _STALE_UNITS = 1 << 17
@@ -50,36 +50,31 @@ class SentPacket:
         return rtx == self.resent and not (rtx and before(timestamp, self.sent, STAMP_MASK))
 
 
-class SendState:
+class SendState(RequesterState):
     """The fields are those of `docs/engine.md`. Bit 0 of `sacked` stands for the oldest outstanding PSN."""
 
     __slots__ = (
-        *("row", "context", "status", "next_psn", "outstanding", "unscanned", "sacked"),
-        *("acked_msn", "send_msn", "posted_msn", "cwnd", "inflight", "mpr", "rcvd_units"),
-        *("resends", "horizon", "sweep", "timer_start", "retries", "backoff"),
+        *("next_psn", "outstanding", "unscanned", "sacked", "cwnd", "inflight", "mpr", "rcvd_units"),
         *("round_trip", "alarm", "probes", "probed_at", "probing", "answered", "ripening", "ripe_at"),
-        *("holding", "deciding", "silent", "lfsr", "unasked", "faulty"),
-        *("streaming", "force", "nudge", "listed", "scanning", "_places", "_records"),
+        *("resends", "horizon", "sweep", "holding", "deciding", "silent", "lfsr", "unasked"),
+        *("streaming", "force", "nudge", "scanning", "_places", "_records"),
     )
 
     def __init__(self, row: int, context: Fields, places: int) -> None:
-        self.row = row
-        self.context = context
-        self.status = QpState.READY if context.enabled else QpState.RESET
+        super().__init__(row, context)
         self.next_psn: int = context.send_psn
         self.outstanding = self.unscanned = self.sacked = 0
-        self.acked_msn = self.send_msn = self.posted_msn = int(context.send_msn)
         self.cwnd: int = context.initial_cwnd
         self.mpr: int = context.send_mpr
         self.inflight = self.rcvd_units = 0
         self.resends: deque[int] = deque()
-        self.horizon = self.timer_start = self.retries = self.backoff = 0
+        self.horizon = 0
         self.sweep = Sweep.NONE
         self.round_trip = RoundTrip(context)
         self.lfsr: int = context.seed
         self.alarm = self.probes = self.probed_at = self.ripe_at = self.unasked = 0
-        self.probing = self.answered = self.ripening = self.holding = self.deciding = self.faulty = False
-        self.streaming = self.force = self.nudge = self.listed = self.scanning = self.silent = False
+        self.probing = self.answered = self.ripening = self.holding = self.deciding = False
+        self.streaming = self.force = self.nudge = self.scanning = self.silent = False
         self._places = places
         self._records: dict[int, SentPacket] = {}
 
@@ -113,9 +108,13 @@ class SendState:
     def inflight_units(self) -> int:
         return max(0, min(self.inflight // UNIT_BYTES, 0xFFFF))
 
-    @property
-    def timeout_ticks(self) -> int:
-        return TIMEOUT_UNIT_TICKS << min(self.context.timeout + self.backoff, MAX_TIMEOUT_EXPONENT)
+    def report(self) -> dict[str, int]:
+        own = {name: getattr(self, name) for name in ("next_psn", "cwnd", "outstanding")}
+        listed = self.listed or self.scanning
+        return own | {"listed": listed, "inflight": self.inflight % (1 << 32), "resends": len(self.resends)}
+
+    def abandon(self) -> None:
+        self.outstanding = self.unscanned = self.sacked = 0
 
     def ticks_until_visit(self, time: int) -> int | None:
         """How long until the timer has something to do; None while it does not run."""

@@ -1,25 +1,27 @@
 """The steps that sending, replies and loss detection share, and that reach beyond one QP's state."""
 
-from mrcnic_hw.abi.commands import RETRY_FOR_EVER, QpState
+from functools import partial
+
 from mrcnic_hw.abi.congestion import SignalKind
-from mrcnic_hw.abi.rings import Status
+from mrcnic_model.engine.requesting import Requesting
 from mrcnic_model.lib.owner import Queue, Shared
 from mrcnic_model.lib.serial import shuffle
-from mrcnic_model.messages import MAX_PAUSE_TICKS, Feedback, Retirement, Signal, Wqe
+from mrcnic_model.messages import MAX_PAUSE_TICKS, Feedback, Signal
 
 from .state import ALARM_MASK, SendState, Sweep
 
-_MAX_RETRIES = 63
 _JITTER_BITS = 5
 _GENTLE_RETRIES = 6
 _MOST_DOUBLINGS = 10
 _RINGING_DRAWS = 1 << 10
 
 
-class Steps:
-    def __init__(self, shared: Shared, rearmed: set[int], retirements: Queue) -> None:
-        self.rearmed, self._retirements = rearmed, retirements
-        self._shared = shared
+class Steps(Requesting[SendState]):
+    KIND, RESPONDER = "requester", "responder"
+    rearmed: set[int]
+
+    def __init__(self, shared: Shared, retirements: Queue) -> None:
+        super().__init__(shared, partial(SendState, places=shared.config.mpr), retirements)
         self._turns = shared.queues["requester", "turn"]
         self._scans = shared.queues["requester", "scan"]
         self._feedback = shared.queues["paths", "feedback"]
@@ -89,15 +91,6 @@ class Steps:
         state.retries = state.backoff = 0
         state.nudge = state.answered = state.silent = False
 
-    def retry(self, state: SendState) -> bool:
-        """Use up one retry, or fail the QP and return False."""
-        linear, exponential = state.context.retry_linear, state.context.retry_exponential
-        if exponential < RETRY_FOR_EVER and state.retries >= linear + exponential:
-            self.fail(state, Status.RETRY_EXCEEDED)
-            return False
-        state.retries = min(state.retries + 1, _MAX_RETRIES)
-        return True
-
     def retry_oldest(self, state: SendState, time: int, *, excused: bool = False) -> bool:
         """The oldest packet was refused, or its resend lost. If that keeps happening, the QP holds back."""
         if not self.retry(state):
@@ -117,22 +110,3 @@ class Steps:
 
     def tell_paths(self, state: SendState, subject: int, feedback: Feedback) -> None:
         self._feedback.append((state.row, subject, feedback))
-
-    def wqe(self, state: SendState, msn: int) -> Wqe:
-        return self._shared.wqe(state.row, msn)
-
-    def retire(self, state: SendState, end: int, status: Status) -> None:
-        if end != state.acked_msn:
-            self._retirements.append(
-                Retirement(state.row, state.context.send_cq, state.acked_msn, end, status)
-            )
-            state.acked_msn = end
-
-    def fail(self, state: SendState, status: Status) -> SendState:
-        if state.status == QpState.READY:
-            state.status = QpState.ERROR
-            self.retire(state, state.posted_msn, status)
-            state.send_msn = state.posted_msn
-            state.outstanding = state.unscanned = state.sacked = 0
-            self._shared.queues["responder", "failed"].append(state.row)
-        return state

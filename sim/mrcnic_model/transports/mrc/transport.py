@@ -18,7 +18,7 @@ class Mrc(Multipath):
 
     def __init__(self, shared: Shared, *, entries: Queue, replies: Queue, **outputs: Queue) -> None:
         super().__init__(shared, **outputs)
-        add_controllers(self, shared, "window", shared.queues["requester", "window"])
+        add_controllers(self, shared, "window", shared.queues["requester", "answer"])
         self.add(Inbox(shared))
         self._endpoint = self.add(Endpoint(shared), receive_side(Op.PROBE_EV))
         self.responder = self.add(

@@ -1,28 +1,23 @@
 """Sends each RC QP's packets in order on its one path, and goes back when one is lost."""
 
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, Op, QpState
+from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.roce import RNR_FOR_EVER, pacing_slack_ticks
-from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
+from mrcnic_model.engine.requesting import Requesting
+from mrcnic_model.lib.owner import Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK
-from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Answer, Arrival, Command, Request, Retirement, Returned, Signal, Wqe
-from mrcnic_model.wire import Ack, RcOpcode, Syndrome
+from mrcnic_model.messages import Answer, Arrival, Request, Returned, Signal, Wqe
+from mrcnic_model.wire import Ack, RcOpcode
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK
 
 from .sender_state import SenderState
 
 _WINDOW = 1 << 23
-_MOST_RETRIES, _MOST_RNR_RETRIES, _MOST_REPORTED = 63, 7, 0xFFFF
+_MOST_RNR_RETRIES = 7
 _OVERHEAD_BYTES, _IMMEDIATE_BYTES = 88, 4
 _TIMER_MASK = 0x1F
-_NAK_STATUS: dict[int, Status] = {
-    Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
-    Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
-    Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
-}
 
 
 def _size(wqe: Wqe, psn: int) -> int:
@@ -32,60 +27,27 @@ def _size(wqe: Wqe, psn: int) -> int:
     return _OVERHEAD_BYTES + payload + -payload % 4 + _IMMEDIATE_BYTES * wqe.has_immediate
 
 
-class RcSender(Owner):
+class RcSender(Requesting[SenderState]):
     """`turns` has a queue for each port."""
 
-    KIND = "rc_sender"
+    KIND, RESPONDER = "rc_sender", "rc_receiver"
 
     def __init__(self, shared: Shared, turns: list[Queue], packets: Queue, retirements: Queue) -> None:
-        super().__init__(shared)
-        self.qps = QpTable(SenderState)
+        super().__init__(shared, SenderState, retirements)
         timers = Timers(self.qps, self._ticks_until_visit, lambda qp, time: self.on_timer(qp, Sampled(time)))
         shared.timers.append(timers)
         self.rearmed = timers.rearmed
-        self._turns, self._packets, self._retirements = turns, packets, retirements
-        self._queues = shared.queues
+        self._turns, self._packets = turns, packets
         self._signals = shared.signals("rate")
         self._slack_ticks = pacing_slack_ticks(shared.config)
 
-    def on_command(self, command: Command, _: Sampled) -> SenderState:
-        if command.op is Op.SET_QP:
-            return self.qps.load(command.index, command.argument)
-        state = self.qps[command.index]
-        if command.op is Op.FAIL_QP:
-            return self._fail(state, Status.FLUSHED)
-        self._shared.report.update(
-            {
-                name: getattr(state, name)
-                for name in ("retries", "listed", "acked_msn", "send_msn", "posted_msn")
-            },
-            send_state=state.status,
-            next_psn=state.acked_psn + state.outstanding & PSN_MASK,
-            outstanding=min(state.outstanding, _MOST_REPORTED),
-            resends=min(state.outstanding - state.sent, _MOST_REPORTED),
-        )
-        self._shared.reported_rate = state.rate
-        return state
-
-    def on_failed(self, qp: int, _: Sampled) -> SenderState:
-        return self._fail(self.qps[qp], Status.FLUSHED)
-
-    def on_limit(self, limit: Answer, sampled: Sampled) -> SenderState:
+    def on_answer(self, limit: Answer, sampled: Sampled) -> SenderState:
         state = self.qps[limit.qp]
         if state.status == QpState.READY:
             state.limit(limit.rate, limit.gap, sampled.time)
             if state.paced:
                 state.paced = False
-                self._wake(state)
-        return state
-
-    def on_posted(self, message: tuple[int, int, bool], _: Sampled) -> SenderState:
-        state = self.qps[message[0]]
-        state.posted_msn = message[1]
-        if state.status == QpState.READY:
-            self._wake(state)
-        elif state.status == QpState.ERROR:
-            self._flush(state, Status.FLUSHED)
+                self.wake(state)
         return state
 
     def on_turn(self, qp: int, sampled: Sampled) -> SenderState:
@@ -94,10 +56,10 @@ class RcSender(Owner):
         idle = state.holding or state.send_msn == state.posted_msn or state.sent == _WINDOW
         if state.status != QpState.READY or idle:
             return state
-        wqe = self._shared.wqe(state.row, state.send_msn)
+        wqe = self.wqe(state, state.send_msn)
         if wqe.status != Status.OK:
             if state.acked_msn == state.send_msn:
-                self._fail(state, wqe.status)
+                self.fail(state, wqe.status)
         elif self._shared.is_paused(state.context, state.context.port):
             state.blocked = True
         elif state.rate and state.is_early(sampled.time):
@@ -111,7 +73,7 @@ class RcSender(Owner):
         request = returned.request
         state = self.qps[request.qp]
         if returned.unreadable:
-            return self._fail(state, Status.LOCAL_ACCESS_ERROR)
+            return self.fail(state, Status.LOCAL_ACCESS_ERROR)
         if state.status == QpState.READY:
             position = state.position(request.psn)
             unacknowledged = position < state.outstanding
@@ -125,18 +87,18 @@ class RcSender(Owner):
                     state.asked = max(position + 1 - state.context.ack_packets, 0)
             else:
                 state.go_back()
-            self._wake(state)
+            self.wake(state)
         return state
 
     def on_timer(self, qp: int, sampled: Sampled) -> SenderState:
         state = self.qps[qp]
         if self._is_released(state) or (state.paced and not state.is_early(sampled.time)):
             state.blocked = state.paced = False
-            self._wake(state)
+            self.wake(state)
         if state.ticks_on_timer(sampled.time) == 0:
             if state.holding:
                 state.holding = False
-                self._wake(state)
+                self.wake(state)
             else:
                 self._counters["timeouts"] += 1
                 self._retry(state)
@@ -173,7 +135,7 @@ class RcSender(Owner):
         state.sent += 1
         state.outstanding += not again
         state.send_msn = state.send_msn + ends & MSN_MASK
-        self._wake(state)
+        self.wake(state)
         if asks:
             if not state.asked:
                 state.timer_start = time
@@ -191,14 +153,11 @@ class RcSender(Owner):
             return
         if covered:
             end = state.acked_msn
-            while (
-                end != state.posted_msn
-                and state.position(self._shared.wqe(state.row, end).last_psn) < covered
-            ):
+            while end != state.posted_msn and state.position(self.wqe(state, end).last_psn) < covered:
                 end = end + 1 & MSN_MASK
-            self._retire(state, end, Status.OK)
+            self.retire(state, end, Status.OK)
             state.advance(covered, time)
-            self._wake(state)
+            self.wake(state)
         if syndrome & ~_TIMER_MASK == RNR_NAK:
             if not state.holding:
                 self._hold(state, syndrome & _TIMER_MASK, time)
@@ -207,12 +166,12 @@ class RcSender(Owner):
                 self._counters["sequence_naks"] += 1
                 (self._go_back if covered else self._retry)(state)
         elif not is_ack:
-            self._fail(state, _NAK_STATUS.get(syndrome, Status.BAD_RESPONSE))
+            self.fail_for_nak(state, syndrome)
 
     def _hold(self, state: SenderState, timer: int, time: int) -> None:
         self._counters["rnr_naks"] += 1
         if RNR_FOR_EVER != state.context.rnr_retry <= state.rnr_retries:
-            self._fail(state, Status.RNR_RETRY_EXCEEDED)
+            self.fail(state, Status.RNR_RETRY_EXCEEDED)
             return
         state.go_back()
         state.rnr_retries = min(state.rnr_retries + 1, _MOST_RNR_RETRIES)
@@ -220,40 +179,15 @@ class RcSender(Owner):
         state.holding, state.rnr_timer, state.timer_start = True, timer, time
 
     def _retry(self, state: SenderState) -> None:
-        linear, exponential = state.context.retry_linear, state.context.retry_exponential
-        if exponential < RETRY_FOR_EVER and state.retries >= linear + exponential:
-            self._fail(state, Status.RETRY_EXCEEDED)
-            return
-        state.retries = min(state.retries + 1, _MOST_RETRIES)
-        if state.retries > linear:
-            state.backoff = min(state.backoff + 1, MAX_TIMEOUT_EXPONENT)
-        self._go_back(state)
+        if self.retry(state):
+            state.lengthen_timeout()
+            self._go_back(state)
 
     def _go_back(self, state: SenderState) -> None:
         state.go_back()
-        self._wake(state)
+        self.wake(state)
 
-    def _wake(self, state: SenderState) -> None:
+    def wake(self, state: SenderState) -> None:
         if not state.listed:
             state.listed = True
             self._turns[state.context.port].append(state.row)
-
-    def _retire(self, state: SenderState, end: int, status: Status) -> None:
-        if end != state.acked_msn:
-            self._retirements.append(
-                Retirement(state.row, state.context.send_cq, state.acked_msn, end, status)
-            )
-            state.acked_msn = end
-
-    def _flush(self, state: SenderState, status: Status) -> None:
-        self._retire(state, state.posted_msn, status)
-        state.send_msn = state.posted_msn
-
-    def _fail(self, state: SenderState, status: Status) -> SenderState:
-        if state.status == QpState.READY:
-            self._flush(state, status)
-            state.status = QpState.ERROR
-            state.outstanding = state.sent = state.asked = 0
-            state.holding = state.paced = state.blocked = False
-            self._queues["rc_receiver", "failed"].append(state.row)
-        return state

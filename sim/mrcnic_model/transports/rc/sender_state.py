@@ -1,11 +1,11 @@
 """An RC sender's state for one QP, and the steps that touch nothing else."""
 
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, QpState
 from mrcnic_hw.abi.roce import RNR_TICKS
+from mrcnic_model.engine.requesting import RequesterState
 from mrcnic_model.lib.serial import PSN_MASK, TIME_MASK, signed
 from mrcnic_model.lib.settings import Fields
 
-_TIMEOUT_UNIT_TICKS = 8
+_MOST_REPORTED = 0xFFFF
 _LAPS = 4
 _GAP_FRACTION_BITS = 24
 _SIZE_BOUND = 8192
@@ -13,25 +13,31 @@ _DUE_FRACTION_BITS = 8
 _DUE_MASK = (1 << 32 + _DUE_FRACTION_BITS) - 1
 
 
-class SenderState:
+class SenderState(RequesterState):
     """The fields are those of `docs/roce.md`."""
 
     __slots__ = (
-        *("row", "context", "status", "acked_psn", "outstanding", "sent", "asked"),
-        *("acked_msn", "send_msn", "posted_msn"),
-        *("timer_start", "retries", "backoff", "rnr_retries", "rnr_timer"),
-        *("rate", "gap", "due", "lap", "phase", "holding", "paced", "blocked", "listed"),
+        *("acked_psn", "outstanding", "sent", "asked", "rnr_retries", "rnr_timer"),
+        *("rate", "gap", "due", "lap", "phase", "holding", "paced", "blocked"),
     )
 
     def __init__(self, row: int, context: Fields) -> None:
-        self.row, self.context = row, context
-        self.status = QpState.READY if context.enabled else QpState.RESET
+        super().__init__(row, context)
         self.acked_psn: int = context.send_psn
-        self.acked_msn = self.send_msn = self.posted_msn = int(context.send_msn)
-        self.outstanding = self.sent = self.asked = self.timer_start = 0
-        self.retries = self.backoff = self.rnr_retries = self.rnr_timer = 0
-        self.rate = self.gap = self.due = self.lap = self.phase = 0
-        self.holding = self.paced = self.blocked = self.listed = False
+        self.rnr_retries = self.rnr_timer = self.rate = self.gap = self.due = self.lap = self.phase = 0
+        self.abandon()
+
+    def abandon(self) -> None:
+        self.outstanding = self.sent = self.asked = 0
+        self.holding = self.paced = self.blocked = False
+
+    def report(self) -> dict[str, int]:
+        return {
+            "next_psn": self.acked_psn + self.outstanding & PSN_MASK,
+            "outstanding": min(self.outstanding, _MOST_REPORTED),
+            "resends": min(self.outstanding - self.sent, _MOST_REPORTED),
+            "rate": self.rate,
+        }
 
     def position(self, psn: int) -> int:
         return psn - self.acked_psn & PSN_MASK
@@ -67,12 +73,9 @@ class SenderState:
 
     def ticks_on_timer(self, time: int) -> int | None:
         """How long until the wait after an RNR NAK is over, or the timeout. None while neither runs."""
-        if self.holding:
-            period = RNR_TICKS[self.rnr_timer]
-        elif self.asked:
-            period = _TIMEOUT_UNIT_TICKS << min(self.context.timeout + self.backoff, MAX_TIMEOUT_EXPONENT)
-        else:
+        if not (self.holding or self.asked):
             return None
+        period = RNR_TICKS[self.rnr_timer] if self.holding else self.timeout_ticks
         return max(period - (time - self.timer_start & TIME_MASK), 0)
 
     def ticks_until_visit(self, time: int) -> int | None:

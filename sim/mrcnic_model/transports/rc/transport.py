@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_model.assembly import receive_side, send_side
 from mrcnic_model.congestion.core import add_controllers
 from mrcnic_model.engine.transport import Transport
@@ -19,7 +20,7 @@ class Rc(Transport):
     """One path for each QP, and go-back-N. Every reply waits in the ledger."""
 
     requester: RcSender
-    headers = RcFormat
+    headers, context = RcFormat, QP_TRANSPORT
 
     def __init__(self, shared: Shared, *, packets: Queue, retirements: Queue, entries: Queue) -> None:
         super().__init__()
@@ -27,7 +28,7 @@ class Rc(Transport):
         self.requester = self.add(
             RcSender(shared, turns.queues, packets, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP)
         )
-        add_controllers(self, shared, "rate", shared.queues["rc_sender", "limit"])
+        add_controllers(self, shared, "rate", shared.queues["rc_sender", "answer"])
         self.responder = self.add(RcReceiver(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.gated = {("rc_sender", "turn"), *(("rc_turns", source) for source in turns.sources)}
         self._turns, self._shared, self._paused = turns.queues, shared, list(shared.paused)

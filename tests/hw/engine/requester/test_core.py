@@ -2,7 +2,7 @@ import cocotb
 
 from mrcnic_hw.abi.commands import RETRY_FOR_EVER, Balancer, Op
 from mrcnic_hw.engine.requester.core import PACKETS_AHEAD, Requester
-from mrcnic_hw.engine.requester.datapath import QUEUE_DEPTH
+from mrcnic_hw.engine.requesting import QUEUE_DEPTH
 from mrcnic_hw.protocol import NackReason, Operation, Syndrome
 from tests.bench import Bench, simulate
 from tests.hw.host.support import command, gaps
@@ -36,7 +36,7 @@ class Rig:
     async def start(cls, dut, **context):
         rig = cls()
         rig.bench = bench = await Bench.start(dut)
-        for name in ("command", "windows", "outlines", "posted", "replies"):
+        for name in ("command", "answers", "outlines", "posted", "replies"):
             setattr(rig, name, bench.source(name))
         for name in ("packets", "feedback", "arrived", "signals", "retirements"):
             setattr(rig, name, bench.sink(name))
@@ -60,7 +60,7 @@ class Rig:
 
     async def wake(self):
         """The handlers that follow a window, which wakes the QP."""
-        return (await self.handlers.after(self.windows, {"cwnd": CWND}))[1:]
+        return (await self.handlers.after(self.answers, {"cwnd": CWND}))[1:]
 
     def resent(self):
         return [packet["psn"] for packet in self.packets.items if packet["rtx"]]
@@ -176,11 +176,11 @@ async def holding_back_adds_up_to_17_cycles_and_a_pause_up_to_18(dut):
     holds, pauses = [], []
     for number in range(20):
         holds += await rig.reply(nack(0) | {"rtx": 1})
-        pauses += (await rig.handlers.after(rig.windows, {"cwnd": CWND, "pause": 1}))[:1]
+        pauses += (await rig.handlers.after(rig.answers, {"cwnd": CWND, "pause": 1}))[:1]
         assert len(rig.resent()) == number
         rig.set_time((number + 1) * 20_000)
         await rig.handlers.until_rest()
-    assert (holds[0], max(holds), max(pauses)) == (("reply", 5), ("reply", 5 + 17), ("window", 1 + 18))
+    assert (holds[0], max(holds), max(pauses)) == (("reply", 5), ("reply", 5 + 17), ("answer", 1 + 18))
 
 
 @cocotb.test()
@@ -188,7 +188,7 @@ async def one_short_pause_after_another_does_not_put_off_the_probe_for_ever(dut)
     rig = await Rig.start(dut, timeout=24)
     await rig.post(last=0)
     for number in range(1, 256):
-        await rig.handlers.after(rig.windows, {"cwnd": CWND, "pause": 1})
+        await rig.handlers.after(rig.answers, {"cwnd": CWND, "pause": 1})
         rig.set_time(7 * number)
         await rig.handlers.until_rest()
     assert 1 <= sum(packet["probe"] for packet in rig.packets.items) <= 12

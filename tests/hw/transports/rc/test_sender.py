@@ -18,7 +18,7 @@ class Rig:
     async def start(cls, dut):
         rig = cls()
         rig.bench = bench = await Bench.start(dut)
-        for name in ("command", "limits", "outlines", "posted"):
+        for name in ("command", "answers", "outlines", "posted"):
             setattr(rig, name, bench.source(name))
         rig.packets = bench.sink("packets")
         for qp in range(CONFIG.qps):
@@ -67,8 +67,8 @@ async def a_limit_is_taken_only_by_a_qp_that_is_ready(dut, enabled):
     rig = await Rig.start(dut)
     await rig.set_qp(enabled=enabled)
     assert not rig.bench.get("busy")
-    rig.limits.send({"rate": 500, "gap": 1})
-    await rig.limits.drained()
+    rig.answers.send({"rate": 500, "gap": 1})
+    await rig.answers.drained()
     assert rig.bench.get("busy"), "while it handles the input"
     await carry_out(rig.command, command(Op.QUERY_QP, 0))
     assert rig.bench.get("rate") == 500 * enabled
@@ -78,7 +78,7 @@ async def a_limit_is_taken_only_by_a_qp_that_is_ready(dut, enabled):
 async def a_paced_qp_whose_time_has_come_waits_for_room_without_further_visits(dut):
     """Visits go before replies and turns, so they would slow every other QP."""
     rig = await Rig.start(dut)
-    rig.limits.send({"rate": 500, "gap": 1 << 24})
+    rig.answers.send({"rate": 500, "gap": 1 << 24})
     await rig.give_room()
     await rig.post(last=1)
     await hold(rig.bench, SETTLE_CYCLES, room=0, time_in=1000)

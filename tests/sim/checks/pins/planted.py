@@ -138,14 +138,8 @@ FAULTS = {
         Rule.TIMEOUT,
         BOTH,
         time_out,
-        [
-            ("engine/requester/datapath.py", "settings.timeout + state.backoff", "{} + 2 * ON"),
-            ("transports/rc/steps.py", "settings.timeout + state.backoff", "{} + 2 * ON"),
-        ],
-        [
-            ("engine/requester/state.py", "self.context.timeout + self.backoff", "{} + 2 * ON"),
-            ("transports/rc/sender_state.py", "self.context.timeout + self.backoff", "{} + 2 * ON"),
-        ],
+        [("engine/requesting.py", "settings.timeout + state.backoff", "{} + 2 * ON")],
+        [("engine/requesting.py", "self.context.timeout + self.backoff", "{} + 2 * ON")],
     ),
     "the MPR is taken for a unit less": Fault(
         Rule.ROOM,
