@@ -75,7 +75,7 @@ class Messages:
         """A ring index: that of a doorbell, or the end of the WQEs that are freed."""
         self.posted = about_qp(index=INDEX_BITS, faulty=1)
         """The end of the WQEs that are fetched, and whether any has been bad."""
-        self.outline = about_qp(
+        self.summary = about_qp(
             slot=slot, signaled=1, status=STATUS_BITS, last_psn=PSN_BITS, last_size=SIZE_BITS
         )
         """As much of a fetched WQE as the requester and the completer need."""

@@ -31,7 +31,7 @@ REQUESTER_CASES = {
     "timer": {
         "release": lambda old, new, _: old.holding and not new.holding,
         "hole ripe": lambda old, new, _: old.ripening and not (new.ripening or new.sweep),
-        "nudge after probes": lambda old, new, _: old.answered and not new.answered,
+        "ACK request after probes": lambda old, new, _: old.answered and not new.answered,
         "learnt probe delay": lambda old, new, _: new.probes and new.context.learn_probe,
         "fixed probe delay": lambda old, new, _: new.probes and not new.context.learn_probe,
         "probes back off": lambda old, new, _: new.probes > 4,

@@ -50,7 +50,9 @@ def requester():
     h.cover("resent", sending & packets.p.rtx)
     narrow(h, block, qp)
 
-    h.lemma("nudges_when_all_is_acknowledged", state.outstanding == 0, when=started & state.nudge)
+    h.lemma(
+        "requests_an_ack_when_all_is_acknowledged", state.outstanding == 0, when=started & state.needs_ack
+    )
     arrivals = h.inside(inner.d.arrivals)
     h.lemma("news_stays_queued", arrivals.queue.o.valid, when=arrivals.found)
     return h
@@ -63,7 +65,7 @@ def narrow(h, block, qp):
     h.m.d.comb += [argument(context, QP_CONTEXT)[name].eq(value) for name, value in chosen.items()]
     h.m.d.comb += [sack.operation.eq(block.replies.p.operation), sack.body.sack.mpr.eq(1)]
     h.hint((block.command.p == context) & (block.replies.p == sack) & (block.posted.p.index == 1))
-    silent = block.failed, block.read_errors[0], block.answers, block.returned, block.outlines
+    silent = block.failed, block.read_errors[0], block.answers, block.returned, block.summaries
     h.hint(
         Cat(*(each.valid for each in silent), block.enabled, block.time, block.posted.p.qp, qp.number) == 0
     )

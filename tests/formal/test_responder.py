@@ -5,7 +5,7 @@ from amaranth.hdl import Cat
 
 from mrcnic_hw.abi.config import MPR_UNIT
 from mrcnic_hw.engine.bitmap import WORD_LOG
-from mrcnic_hw.engine.responder import VERDICT_DEPTH
+from mrcnic_hw.engine.responding import VERDICT_DEPTH
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.protocol import PSN_BITS
 from mrcnic_hw.transports.mrc.responder.admission import Admission

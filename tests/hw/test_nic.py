@@ -57,7 +57,7 @@ def test_the_model_has_an_owner_for_each_tap_and_none_of_a_transport_left_out(tr
     assert {tap.removesuffix("_state") for tap in nic.taps} - {"registers", "health"} <= set(owners)
     of_transport = {
         "mrc": {"requester", "paths", "responder", "endpoint"},
-        "rc": {"rc_sender", "rc_receiver"},
+        "rc": {"rc_requester", "rc_responder"},
     }
     for name, own in of_transport.items():
         expected = own if name in CONFIGS[transports].transports else set()

@@ -24,8 +24,8 @@ SOURCES = {
     "endpoint": ("command", "carrier", "packet"),
     "completer": ("retire",),
     "completions": ("command", "overflow", "doorbell", "endpoint", "paths", "receive", "send"),
-    "rc_sender": ("command", "failed", "lane", "answer", "timer", "posted", "reply", "turn"),
-    "rc_receiver": _RESPONDER,
+    "rc_requester": ("command", "failed", "lane", "answer", "timer", "posted", "reply", "turn"),
+    "rc_responder": _RESPONDER,
     "pause_in": ("frame", "timer"),
     "pause_out": ("timer",),
 }

@@ -109,7 +109,7 @@ class Engine(Assembly):
         ):
             requester, responder = transport.requester, transport.responder
             transport.join(m, around)
-            connect(m, host.intake.outline, requester.outlines)
+            connect(m, host.intake.summary, requester.summaries)
             connect(m, posted, requester.posted)
             connect(m, own_replies, requester.replies)
             connect(m, doorbell, responder.doorbell)

@@ -28,7 +28,7 @@ NEARLY_FULL = QUEUE_DEPTH - 5
 _MSNS = ("acked_msn", "send_msn", "posted_msn")
 _REPORTED = ("next_psn", "send_state", "retries", "cwnd", "listed", "inflight", "outstanding", "resends")
 _STATE = {"status": 2, "timer_start": TIME_BITS, "retries": 6, "backoff": 5, "listed": 1, "faulty": 1}
-_Outline = data.StructLayout(
+_Summary = data.StructLayout(
     {"last_psn": PSN_BITS, "last_size": SIZE_BITS, "status": STATUS_BITS, "signaled": 1}
 )
 _NAK_STATUS = {
@@ -52,7 +52,7 @@ def settings_with(config: NicConfig, enforces: str, own: dict[str, int]) -> data
 def members(config: NicConfig, enforces: str) -> dict[str, wiring.Member]:
     """A requester's streams. `failed` and `failures` are the QPs that its responder and it have failed.
 
-    `outlines` has each fetched WQE before it is `posted`. `signals` and `answers` lead to its controllers.
+    `summaries` has each fetched WQE before it is `posted`. `signals` and `answers` lead to its controllers.
     """
     messages = Messages(config)
     return {
@@ -60,7 +60,7 @@ def members(config: NicConfig, enforces: str) -> dict[str, wiring.Member]:
         "time": In(TIME_BITS),
         "command": In(stream.Signature(Command)),
         "failed": In(stream.Signature(messages.qp)),
-        "outlines": In(stream.Signature(messages.outline, always_ready=True)),
+        "summaries": In(stream.Signature(messages.summary, always_ready=True)),
         "posted": In(stream.Signature(messages.posted)),
         "replies": In(stream.Signature(messages.received_reply)),
         "answers": In(stream.Signature(congestion.answer(config, enforces))),
@@ -76,7 +76,7 @@ class Requesting:
     """The queues and steps of a `block` with those members, whose `owner` has such a state and settings.
 
     Each step is to be called inside a state of the block's machine. An input is taken only when every queue,
-    the subclass's `own_queue` too, has room for what it may cause, so no handler waits. An outline is written
+    the subclass's `own_queue` too, has room for what it may cause, so no handler waits. A summary is written
     before its WQE is posted, and used only afterwards.
     """
 
@@ -86,12 +86,12 @@ class Requesting:
         self.m, self.config, self.owner, self.block, self.count = m, config, owner, block, block.count
         self.qp, self.state, self.settings = owner.row, owner.state, owner.settings
         state, settings, messages = self.state, self.settings, Messages(config)
-        m.submodules.outlines = self._outlines = Ram(_Outline, config.qps * config.wqes)
+        m.submodules.summaries = self._summaries = Ram(_Summary, config.qps * config.wqes)
         m.submodules.signals = self.signals = Fifo(block.signals.payload.shape(), QUEUE_DEPTH)
         m.submodules.retirements = self.retirements = Fifo(messages.retire, QUEUE_DEPTH)
         m.submodules.failures = self._failures = Fifo(messages.qp, config.qps)
 
-        self.ready, self.outline = state.status == QpState.READY, self._outlines.read_data
+        self.ready, self.summary = state.status == QpState.READY, self._summaries.read_data
         self.full_size = (MIN_PMTU << settings.pmtu_log) | WRITE_OVERHEAD_BYTES + NOMINAL_HEADER_BYTES
         self.time = Signal(TIME_BITS, name="time", reset_less=True)
         self.outcome = Signal(STATUS_BITS, name="outcome", reset_less=True)
@@ -109,9 +109,9 @@ class Requesting:
         owner.install(m, self.installed, when=self.command.op == Op.SET_QP)
         m.d.comb += [
             *copy_fields(self.installed, self.context),
-            self._outlines.write_enable.eq(block.outlines.valid),
-            self._outlines.write_address.eq(Cat(block.outlines.p.slot, block.outlines.p.qp)),
-            *copy_fields(self._outlines.write_data, block.outlines.payload),
+            self._summaries.write_enable.eq(block.summaries.valid),
+            self._summaries.write_address.eq(Cat(block.summaries.p.slot, block.summaries.p.qp)),
+            *copy_fields(self._summaries.write_data, block.summaries.payload),
             *forward(self.signals.o, block.signals),
             *forward(self.retirements.o, block.retirements),
             *forward(self._failures.o, block.failures),
@@ -153,9 +153,9 @@ class Requesting:
         ]
         return timers
 
-    def read_outline(self, msn: Value, qp: Value) -> None:
-        """`outline` shows that WQE in the next cycle."""
-        self.m.d.comb += self._outlines.read_address.eq(Cat(msn[: exact_log2(self.config.wqes)], qp))
+    def read_summary(self, msn: Value, qp: Value) -> None:
+        """`summary` shows that WQE in the next cycle."""
+        self.m.d.comb += self._summaries.read_address.eq(Cat(msn[: exact_log2(self.config.wqes)], qp))
 
     def start(self, **fields: ValueLike) -> None:
         """For `SET_QP`. Other fields of the state start at 0."""

@@ -33,7 +33,7 @@ class Transport(Assembly):
     """With the members of `engine.requesting`."""
     congestion: Controllers
     responder: wiring.Component
-    """With those of `engine.responder`."""
+    """With those of `engine.responding`."""
     packets: stream.Interface
     """Of `Messages.routed_packet`, for the segmenter."""
     unsent: Sequence[stream.Interface]

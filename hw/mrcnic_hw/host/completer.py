@@ -24,7 +24,7 @@ class Completer(wiring.Component):
 
     Members
     -------
-    outline : In(stream.Signature(Messages.outline, always_ready=True))
+    summary : In(stream.Signature(Messages.summary, always_ready=True))
     retire : In(stream.Signature(Messages.retire))
         Never an empty range.
     completions : Out(stream.Signature(Messages.completion))
@@ -37,7 +37,7 @@ class Completer(wiring.Component):
         self.taps = {"completer": Tap.of({"source": 1})}
         super().__init__(
             {
-                "outline": In(stream.Signature(messages.outline, always_ready=True)),
+                "summary": In(stream.Signature(messages.summary, always_ready=True)),
                 "retire": In(stream.Signature(messages.retire)),
                 "completions": Out(stream.Signature(messages.completion)),
                 "freed": Out(stream.Signature(messages.index)),
@@ -49,8 +49,8 @@ class Completer(wiring.Component):
         m = Module()
         config, completions, freed = self._config, self.completions, self.freed
         m.submodules.signaled = signaled = Ram(1, config.qps * config.wqes)
-        with m.If(self.outline.valid):
-            m.d.comb += signaled.write(Cat(self.outline.p.slot, self.outline.p.qp), self.outline.p.signaled)
+        with m.If(self.summary.valid):
+            m.d.comb += signaled.write(Cat(self.summary.p.slot, self.summary.p.qp), self.summary.p.signaled)
 
         moving = Signal()
         m.d.comb += moving.eq((~completions.valid | completions.ready) & (~freed.valid | freed.ready))

@@ -32,7 +32,7 @@ class Host(Assembly):
         connect(m, fetcher.memory, memory.read)
         connect(m, fetcher.wqes, self.regions.wqes)
         connect(m, self.regions.checked, self.intake.wqes)
-        connect(m, self.intake.outline, self.completer.outline)
+        connect(m, self.intake.summary, self.completer.summary)
         connect(m, self.completer.freed, fetcher.freed)
         connect(m, self.completer.completions, completions.send)
         connect(m, completions.memory, memory.write)

@@ -111,7 +111,7 @@ class SendRegions(wiring.Component):
 class Intake(wiring.Component):
     """Give each WQE its PSNs and RQMSN, and hand it to the segmenter, the requester and the completer.
 
-    One WQE in three cycles. `store` and `outline` come three cycles after it is offered, and `posted` one
+    One WQE in three cycles. `store` and `summary` come three cycles after it is offered, and `posted` one
     cycle later. While `posted` is not taken, the next WQE waits.
 
     Members
@@ -119,7 +119,7 @@ class Intake(wiring.Component):
     command : In(stream.Signature(Command))
         `SET_QP`.
     wqes : In(stream.Signature(checked_wqe(config)))
-    store, outline : Out(stream.Signature(Messages.store or Messages.outline, always_ready=True))
+    store, summary : Out(stream.Signature(Messages.store or Messages.summary, always_ready=True))
     posted : Out(stream.Signature(Messages.posted))
     """
 
@@ -139,7 +139,7 @@ class Intake(wiring.Component):
                 "command": In(stream.Signature(Command)),
                 "wqes": In(stream.Signature(checked_wqe(config))),
                 "store": Out(stream.Signature(messages.store, always_ready=True)),
-                "outline": Out(stream.Signature(messages.outline, always_ready=True)),
+                "summary": Out(stream.Signature(messages.summary, always_ready=True)),
                 "posted": Out(stream.Signature(messages.posted)),
                 "busy": Out(1),
             }
@@ -160,8 +160,8 @@ class Intake(wiring.Component):
         overhead_bytes = WRITE_OVERHEAD_BYTES + NOMINAL_HEADER_BYTES
         self._describe(m, wqe)
         m.d.comb += [
-            self.outline.p.last_psn.eq(state.next_psn + further_packets),
-            self.outline.p.last_size.eq(
+            self.summary.p.last_psn.eq(state.next_psn + further_packets),
+            self.summary.p.last_size.eq(
                 last_padded_bytes + Mux(wqe.with_immediate, overhead_bytes + IMMEDIATE_BYTES, overhead_bytes)
             ),
             self.busy.eq(owner.busy | self.posted.valid),
@@ -183,9 +183,9 @@ class Intake(wiring.Component):
                 with m.If(~self.posted.valid | self.posted.ready):
                     m.next = "HAND_OVER"
             with m.State("HAND_OVER"):
-                m.d.comb += [self.store.valid.eq(1), self.outline.valid.eq(1)]
+                m.d.comb += [self.store.valid.eq(1), self.summary.valid.eq(1)]
                 m.d.sync += [
-                    state.next_psn.eq(self.outline.p.last_psn + 1),
+                    state.next_psn.eq(self.summary.p.last_psn + 1),
                     state.rqmsn.eq(state.rqmsn + wqe.with_immediate),
                     self.posted.p.qp.eq(wqe.qp),
                     self.posted.p.index.eq(wqe.msn + 1),
@@ -196,11 +196,11 @@ class Intake(wiring.Component):
         return m
 
     def _describe(self, m: Module, wqe: data.View) -> None:
-        """Drive the fields of `store` and `outline` that need no arithmetic."""
+        """Drive the fields of `store` and `summary` that need no arithmetic."""
         owner, store = self._owner, self.store.p
         m.d.comb += [
-            *copy_fields(self.outline.p, wqe),
-            self.outline.p.slot.eq(wqe.msn),
+            *copy_fields(self.summary.p, wqe),
+            self.summary.p.slot.eq(wqe.msn),
             *copy_fields(store, wqe),
             store.first_psn.eq(owner.state.next_psn),
             store.pmtu_log.eq(owner.settings.pmtu_log),

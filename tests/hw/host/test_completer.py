@@ -12,7 +12,7 @@ WRAP = 1 << 16
 @cocotb.test()
 async def completes_what_is_signaled_or_failed(dut):
     bench = await Bench.start(dut)
-    random, outlines, retires = bench.random, bench.source("outline"), bench.source("retire", 0.2)
+    random, summaries, retires = bench.random, bench.source("summary"), bench.source("retire", 0.2)
     completions, freed = bench.sink("completions", 0.5), bench.sink("freed", 0.5)
     expected, ends, first = [], [], WRAP - 30
     for _ in range(40):
@@ -21,7 +21,7 @@ async def completes_what_is_signaled_or_failed(dut):
             status = random.choice([Status.OK, Status.OK, Status.FLUSHED, Status.RETRY_EXCEEDED])
             for n in range(count):
                 index, signaled = (first + n) % WRAP, random.getrandbits(1)
-                outlines.send({"qp": qp, "slot": index % CONFIG.wqes, "signaled": signaled})
+                summaries.send({"qp": qp, "slot": index % CONFIG.wqes, "signaled": signaled})
                 own = Status.FLUSHED if n and status else status
                 if signaled or own:
                     expected.append({"qp": qp, "cq": qp % 2, "index": index, "status": own})
@@ -30,7 +30,7 @@ async def completes_what_is_signaled_or_failed(dut):
             )
             ends.append({"qp": qp, "index": ranges[-1]["end"]})
         first = (first + count) % WRAP
-        await outlines.drained()
+        await summaries.drained()
         retires.send(*ranges)
         await settle(bench, retires)
     assert completions.items == [{**item, "length": 0, "immediate": 0, "event": 0} for item in expected]
@@ -40,10 +40,10 @@ async def completes_what_is_signaled_or_failed(dut):
 @cocotb.test()
 async def keeps_its_latency_and_rate(dut):
     bench = await Bench.start(dut)
-    outlines, retires = bench.source("outline"), bench.source("retire")
+    summaries, retires = bench.source("summary"), bench.source("retire")
     completions, freed = bench.sink("completions"), bench.sink("freed")
-    outlines.send(*({"slot": slot, "signaled": 1} for slot in range(5)))
-    await outlines.drained()
+    summaries.send(*({"slot": slot, "signaled": 1} for slot in range(5)))
+    await summaries.drained()
     retires.send({"first": 0, "end": 1}, {"first": 1, "end": 4}, {"first": 4, "end": 5})
     await settle(bench, retires)
     start = retires.cycles[0]

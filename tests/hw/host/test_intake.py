@@ -21,7 +21,7 @@ def draw_wqe(random, config, qp, pmtu):
 async def numbers_the_wqes_of_each_qp(dut):
     bench, config = await Bench.start(dut), parameters()
     commands, wqes, posted = bench.source("command"), bench.source("wqes", 0.3), bench.sink("posted", 0.8)
-    stores, outlines, states = bench.watch("store"), bench.watch("outline"), bench.tap("intake_state")
+    stores, summaries, states = bench.watch("store"), bench.watch("summary"), bench.tap("intake_state")
     largest_log = (config.pmtu // 256).bit_length() - 1
     logs = [0, min(1, largest_log), max(largest_log - 1, 0), largest_log]
     psns, rqmsns = [PSN_WRAP - 3] * 4, [MSN_WRAP - 2] * 4
@@ -38,7 +38,7 @@ async def numbers_the_wqes_of_each_qp(dut):
     await settle(bench, wqes)
 
     faulty, ends = [0] * 4, []
-    for wqe, store, outline, state in zip(sent, stores.items, outlines.items, states.items[4:], strict=True):
+    for wqe, store, summary, state in zip(sent, stores.items, summaries.items, states.items[4:], strict=True):
         qp, pmtu = wqe["qp"], 256 << logs[wqe["qp"]]
         packets = max(1, -(-wqe["length"] // pmtu))
         last_bytes = wqe["length"] - (packets - 1) * pmtu
@@ -52,7 +52,7 @@ async def numbers_the_wqes_of_each_qp(dut):
             "write.dma_len": wqe["length"],
             "write.immediate": wqe["immediate"],
         }
-        assert outline == {
+        assert summary == {
             **{name: wqe[name] for name in ("qp", "signaled", "status")},
             "slot": wqe["msn"] % config.wqes,
             "last_psn": (psns[qp] + packets - 1) % PSN_WRAP,
@@ -67,7 +67,7 @@ async def numbers_the_wqes_of_each_qp(dut):
         assert state == {"row": qp, **kept}
         ends += [{"qp": qp, "index": (wqe["msn"] + 1) % MSN_WRAP, "faulty": faulty[qp]}] * wqe["last"]
     assert posted.items == ends
-    assert stores.cycles == outlines.cycles
+    assert stores.cycles == summaries.cycles
 
 
 @cocotb.test()

@@ -157,8 +157,8 @@ class HealthKeeper:
 
     def _doubt(self, condemned: Value) -> None:
         m, d, old = self.m, self.d, self.d.held_health
-        spare = (d.settings.path_probe_ticks != 0) & (self._active_evs > d.settings.min_active_evs)
-        leaves = self._trusted & ~old.denied & spare
+        above_minimum = (d.settings.path_probe_ticks != 0) & (self._active_evs > d.settings.min_active_evs)
+        leaves = self._trusted & ~old.denied & above_minimum
         d.write_health(penalty=LOSS_PENALTY)
         # The queued EVs were good before the loss, and may share its cause.
         m.d.sync += d.state.recycle_head.eq(d.state.recycle_tail)

@@ -18,8 +18,8 @@ from mrcnic_hw.lib.bits import add_with_carry, floor_at_zero, minimum, ones_belo
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
-from mrcnic_hw.lib.rota import Rota
 from mrcnic_hw.lib.serial import between, distance
+from mrcnic_hw.lib.turn_queue import TurnQueue
 from mrcnic_hw.messages import PAUSE_BITS, UNITS_BITS, Messages, PathNews
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
 
@@ -31,7 +31,7 @@ class Purpose(Enum):
     """Why a packet is being looked up. Each names the state that follows."""
 
     RESEND = 0
-    NUDGE = 1
+    REQUEST_ACK = 1
     SCAN_STEP = 2
     NACK = 3
     TIMEOUT = 4
@@ -49,7 +49,7 @@ class Datapath(Requesting):
         m.submodules.resends = self.resends = Ram(range(config.mpr), config.qps * config.mpr)
         m.submodules.scoreboard = self.scoreboard = Scoreboard(config)
         m.submodules.arrivals = self.arrivals = Arrivals(config)
-        m.submodules.turns = self.turns = Rota(messages.qp, config.qps)
+        m.submodules.turns = self.turns = TurnQueue(messages.qp, config.qps)
         m.submodules.scans = self.scans = Fifo(messages.qp, config.qps)
         m.submodules.packets = self.packets = Fifo(messages.packet, QUEUE_DEPTH)
         m.submodules.feedback = self.feedback = Fifo(messages.feedback, QUEUE_DEPTH)
@@ -130,7 +130,7 @@ class Datapath(Requesting):
         m.d.comb += [
             queue.i.p.qp.eq(self.qp) for queue in (self.turns, self.scans, self.packets, self.feedback)
         ]
-        self.read_outline(upcoming.send_msn, upcoming_qp)
+        self.read_summary(upcoming.send_msn, upcoming_qp)
         with m.If(self.owner.busy):
             m.d.sync += [
                 self.newer.eq(self.newer_than(self.psn)),
@@ -235,7 +235,7 @@ class Datapath(Requesting):
             m.d.sync += [state.sweep.eq(kind), state.unscanned.eq(state.outstanding), state.ripening.eq(0)]
             self.start_scan()
         with m.Else():
-            m.d.sync += (state.answered if kind is Sweep.PROBE else state.nudge).eq(self.waiting)
+            m.d.sync += (state.answered if kind is Sweep.PROBE else state.needs_ack).eq(self.waiting)
 
     def release(self) -> None:
         """One in 64 leaves the alarm ringing. Otherwise short pauses could put off the probe for ever."""
@@ -266,7 +266,7 @@ class Datapath(Requesting):
 
     def progress(self) -> None:
         self.restart()
-        for name in ("retries", "backoff", "nudge", "answered", "silent"):
+        for name in ("retries", "backoff", "needs_ack", "answered", "silent"):
             self.m.d.sync += self.state[name].eq(0)
 
     def move_inflight(self) -> None:

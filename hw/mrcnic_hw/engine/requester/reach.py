@@ -12,7 +12,7 @@ from mrcnic_hw.messages import Messages
 class Reach(wiring.Component):
     """Keep the ports that each QP's packets take. A row that is read while it is written is forwarded.
 
-    Those before a QP in the rota could take the room each time. So one QP that has been refused is first in
+    Those before a QP in the queue could take the room each time. So one QP that has been refused is first in
     line: once a port of its own has had room, it is owed a turn.
 
     Members

@@ -17,7 +17,7 @@ LONGEST_TIMED_EXPONENT = 10
 PROBES_PER_DOUBLING_LOG = 2
 PACED_DOUBLINGS = 3
 """The probes of QPs that are too many would themselves fill the link."""
-PROBES_BEFORE_NUDGING_LOG = 3
+PROBES_BEFORE_ACK_REQUEST_LOG = 3
 
 
 def scan_states(m: Module, d: Datapath) -> None:
@@ -87,7 +87,7 @@ def scan_states(m: Module, d: Datapath) -> None:
             m.d.sync += state.silent.eq(0)
             d.sweep(Sweep.CARRIER)
             d.wake()
-            # A nudge spends no retry, so its timer must run on however often the carrier changes.
+            # Asking for an ACK spends no retry, so its timer must run on however often the carrier changes.
             with m.If(state.outstanding != 0):
                 m.d.sync += state.backoff.eq(0)
                 d.release()
@@ -153,8 +153,8 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
 def _probe(m: Module, d: Datapath, room: Value) -> None:
     state = d.state
     m.d.sync += state.silent.eq(1)
-    with m.If(state.answered & (state.outstanding == 0) & state.probes[PROBES_BEFORE_NUDGING_LOG:].any()):
-        m.d.sync += [state.answered.eq(0), state.nudge.eq(1)]
+    with m.If(state.answered & (state.outstanding == 0) & state.probes[PROBES_BEFORE_ACK_REQUEST_LOG:].any()):
+        m.d.sync += [state.answered.eq(0), state.needs_ack.eq(1)]
         d.wake()
     with m.Elif(room):
         d.send(probe=1)

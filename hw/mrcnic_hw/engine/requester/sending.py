@@ -27,23 +27,23 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
 
     Without `room` on its ports a QP goes to the back, in one cycle.
     """
-    state, outline = d.state, d.outline
+    state, summary = d.state, d.summary
     # One less than the room in the window, so that its sign says whether `cwnd > inflight`.
     slack = Signal(signed(INFLIGHT_BITS + 1), reset_less=True)
     exempt, ends_message, last_posted = Signal(), Signal(), Signal()
-    within_mpr, at_mpr, was_waiting, sound = Signal(), Signal(), Signal(), Signal()
-    asks_if_full, untroubled, owes, must_ask = Signal(), Signal(), Signal(), Signal()
+    within_mpr, at_mpr, was_waiting, wqe_ok = Signal(), Signal(), Signal(), Signal()
+    asks_if_full, loss_free, owes, must_ask = Signal(), Signal(), Signal(), Signal()
     moved = Signal.like(state.resend_head, reset_less=True)
     head = Signal.like(d.resends.read_data, reset_less=True)
     window_open = exempt | ~slack[-1]
 
     with m.State("TURN"):
         is_exempt = state.force | (state.outstanding == 0)
-        is_last = state.next_psn == outline.last_psn
-        queued, awaited = distance(state.posted_msn, state.send_msn), is_last & outline.signaled
-        urgent = awaited & (queued <= SHORT_QUEUE_MESSAGES) & outline.last_size[SMALL_SIZE_LOG:].any()
+        is_last = state.next_psn == summary.last_psn
+        queued, awaited = distance(state.posted_msn, state.send_msn), is_last & summary.signaled
+        urgent = awaited & (queued <= SHORT_QUEUE_MESSAGES) & summary.last_size[SMALL_SIZE_LOG:].any()
         resending = state.resend_head != state.resend_tail
-        waits = d.ready & ~room & (resending | state.nudge | queued.any())
+        waits = d.ready & ~room & (resending | state.needs_ack | queued.any())
         overdue = state.unasked == MOST_UNASKED_PACKETS
         m.d.comb += d.waking.eq(waits)
         m.d.sync += [
@@ -59,15 +59,15 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             at_mpr.eq(state.outstanding + 1 == d.mpr),
             was_waiting.eq(d.waiting),
             asks_if_full.eq(is_exempt | (state.cwnd[UNIT_LOG:] <= d.settings.asking_units)),
-            untroubled.eq((state.retries == 0) & (state.unscanned == state.outstanding)),
+            loss_free.eq((state.retries == 0) & (state.unscanned == state.outstanding)),
             ends_message.eq(is_last),
             last_posted.eq(queued == 1),
-            sound.eq(outline.status == Status.OK),
-            d.outcome.eq(outline.status),
+            wqe_ok.eq(summary.status == Status.OK),
+            d.outcome.eq(summary.status),
             d.psn.eq(d.located),
             d.record.msn.eq(state.send_msn),
             d.record.sent.eq(d.now),
-            d.record.size_words.eq(Mux(is_last, outline.last_size, d.full_size)[2:]),
+            d.record.size_words.eq(Mux(is_last, summary.last_size, d.full_size)[2:]),
         ]
         with m.If(state.streaming & ~waits):
             d.restart()
@@ -75,8 +75,8 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
             m.next = "IDLE"
         with m.Elif(resending & ~_yields(d)):
             m.next = "FIND_RESEND"
-        with m.Elif(state.nudge):
-            d.look_up(1, Purpose.NUDGE)
+        with m.Elif(state.needs_ack):
+            d.look_up(1, Purpose.REQUEST_ACK)
         with m.Elif(queued.any()):
             m.next = "SEND_NEW"
         with m.Else():
@@ -85,7 +85,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
     with m.State("SEND_NEW"):
         m.d.comb += d.sending.eq(1)
         m.next = "IDLE"
-        with m.If(~sound):
+        with m.If(~wqe_ok):
             with m.If(state.acked_msn == state.send_msn):
                 m.next = "FAIL"
         with m.Elif(window_open & within_mpr):
@@ -99,7 +99,7 @@ def turn_states(m: Module, d: Datapath, room: Value) -> None:
                 state.outstanding.eq(state.outstanding + 1),
                 state.unscanned.eq(state.unscanned + 1),
                 state.send_msn.eq(state.send_msn + ends_message),
-                state.streaming.eq(untroubled & ~pausing),
+                state.streaming.eq(loss_free & ~pausing),
                 state.unasked.eq(Mux(asks, 0, state.unasked + owes)),
             ]
             with m.If(~was_waiting):
@@ -179,8 +179,8 @@ def _resend_states(m: Module, d: Datapath, window_open: Value, head: Signal, mov
         m.d.sync += head.eq(d.resends.read_data)
         m.next = "FIND_RESEND"
 
-    with m.State("NUDGE"):
-        m.d.sync += state.nudge.eq(0)
+    with m.State("REQUEST_ACK"):
+        m.d.sync += state.needs_ack.eq(0)
         m.next = "IDLE"
         _transmit(m, d, ack_request=1, rtx=1)
 

@@ -70,7 +70,7 @@ def state(config: NicConfig) -> data.StructLayout:
             "unasked": 5,
             "streaming": 1,
             "force": 1,
-            "nudge": 1,
+            "needs_ack": 1,
             "scanning": 1,
         }
     )

@@ -1,4 +1,4 @@
-"""ACKs, NAKs and CNPs at an RC sender."""
+"""ACKs, NAKs and CNPs at an RC requester."""
 
 from amaranth.hdl import Module, Signal
 from amaranth.lib import data
@@ -34,7 +34,7 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
                 m.d.comb += s.count.ghost_replies.eq(1)
 
     with m.State("SORT_REPLY"):
-        s.read_outline(state.acked_msn, s.qp)
+        s.read_summary(state.acked_msn, s.qp)
         with m.If(covered + ~is_ack > state.outstanding):
             m.d.comb += s.count.ghost_replies.eq(~covered[-1])
             m.next = "IDLE"
@@ -43,15 +43,15 @@ def reply_states(m: Module, s: Steps, reply: data.View) -> None:
         with m.Else():
             m.next = "WALK"
 
-    with m.State("READ_OUTLINE"):
-        s.read_outline(state.acked_msn, s.qp)
+    with m.State("READ_SUMMARY"):
+        s.read_summary(state.acked_msn, s.qp)
         m.next = "WALK"
     with m.State("WALK"):
         m.next = "ADVANCE"
         with m.If(state.acked_msn != state.posted_msn):
-            with m.If(distance(s.outline.last_psn, state.acked_psn) < covered):
+            with m.If(distance(s.summary.last_psn, state.acked_psn) < covered):
                 m.d.sync += state.acked_msn.eq(state.acked_msn + 1)
-                m.next = "READ_OUTLINE"
+                m.next = "READ_SUMMARY"
 
     with m.State("ADVANCE"):
         s.retire(state.acked_msn, Status.OK, any_left=first_msn != state.acked_msn)

@@ -1,4 +1,4 @@
-"""The state of an RC receiver, and what it does with a request."""
+"""The state of an RC responder, and what it does with a request."""
 
 from amaranth.hdl import Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import data, stream, wiring
@@ -7,7 +7,7 @@ from mrcnic_hw.abi.commands import QP_CONTEXT, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, NicConfig
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES
 from mrcnic_hw.abi.roce import QP_TRANSPORT
-from mrcnic_hw.engine.responder import STATE, Responding, settings
+from mrcnic_hw.engine.responding import STATE, Responding, settings
 from mrcnic_hw.host.regions import RegionCheck
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.lib.owner import Owner

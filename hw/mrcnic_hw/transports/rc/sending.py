@@ -22,14 +22,14 @@ def turn_states(m: Module, s: Steps) -> None:
     limited = state.rate != 0
 
     with m.State("TURN"):
-        s.read_outline(state.send_msn, s.qp)
+        s.read_summary(state.send_msn, s.qp)
         m.d.sync += [state.listed.eq(0), state.paced.eq(0), state.blocked.eq(0)]
         m.d.sync += psn.eq(state.acked_psn + state.sent)
         m.next = "IDLE"
         with m.If(s.ready & ~state.holding & (state.send_msn != state.posted_msn) & ~state.sent[-1]):
             m.next = "SEND"
 
-    ends, again = psn == s.outline.last_psn, state.sent != state.outstanding
+    ends, again = psn == s.summary.last_psn, state.sent != state.outstanding
     m.d.comb += [
         *(packet[name].eq(settings[name]) for name in ("epoch", "entropy", "port")),
         *(packet[name].eq(state[name]) for name in ("lap", "phase")),
@@ -41,9 +41,9 @@ def turn_states(m: Module, s: Steps) -> None:
     ]
     with m.State("SEND"):
         m.next = "IDLE"
-        with m.If(s.outline.status != Status.OK):
+        with m.If(s.summary.status != Status.OK):
             with m.If(state.acked_msn == state.send_msn):
-                s.fail(s.outline.status)
+                s.fail(s.summary.status)
         with m.Elif(s.paused):
             m.d.sync += state.blocked.eq(1)
         with m.Elif(limited & s.early):
@@ -54,7 +54,7 @@ def turn_states(m: Module, s: Steps) -> None:
                 state.sent.eq(state.sent + 1),
                 state.outstanding.eq(state.outstanding + ~again),
                 state.send_msn.eq(state.send_msn + ends),
-                size.eq(Mux(ends, s.outline.last_size, s.full_size)),
+                size.eq(Mux(ends, s.summary.last_size, s.full_size)),
             ]
             s.wake()
             with m.If(packet.ack_request):

@@ -1,4 +1,4 @@
-"""The state of an RC sender, and the steps that its handlers share."""
+"""The state of an RC requester, and the steps that its handlers share."""
 
 from amaranth.hdl import Array, Module, Signal, ValueLike
 from amaranth.lib import data, wiring
@@ -41,7 +41,7 @@ State = state_with(
 
 
 class Steps(Requesting):
-    """Each step of docs/roce.md is a method, to be called inside a state of the sender's machine."""
+    """Each step of docs/roce.md is a method, to be called inside a state of the requester's machine."""
 
     def __init__(self, m: Module, config: NicConfig, owner: Owner, block: wiring.Component) -> None:
         m.submodules.packets = self.packets = Fifo(Messages(config).routed_packet, QUEUE_DEPTH)

@@ -10,8 +10,8 @@ from mrcnic_hw.assembly import Surroundings, receive_side, send_side
 from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.engine.transport import Transport
 from mrcnic_hw.transports.rc.headers import RcFormat
-from mrcnic_hw.transports.rc.receiver import RcReceiver
-from mrcnic_hw.transports.rc.sender import RcSender
+from mrcnic_hw.transports.rc.requester import RcRequester
+from mrcnic_hw.transports.rc.responder import RcResponder
 
 
 class Rc(Transport):
@@ -21,9 +21,9 @@ class Rc(Transport):
 
     def __init__(self, config: NicConfig) -> None:
         super().__init__(config)
-        self.requester = self.add("rc_sender", RcSender(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
+        self.requester = self.add("rc_requester", RcRequester(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
         self.congestion = Congestion(self, "rate")
-        self.responder = self.add("rc_receiver", RcReceiver(config), receive_side(Op.FAIL_QP, Op.QUERY_QP))
+        self.responder = self.add("rc_responder", RcResponder(config), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.packets, self.unsent = self.requester.packets, self.requester.returned
         self.regions = self.responder.regions
 

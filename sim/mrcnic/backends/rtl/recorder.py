@@ -17,7 +17,7 @@ _TRACK = struct.Struct("<4I")
 _TAPS = {
     "requester_state": ("row", "state.cwnd"),
     "health": ("qp", "ev", "penalty", "bad"),
-    "rc_sender_state": ("row", "state.rate"),
+    "rc_requester_state": ("row", "state.rate"),
 }
 """A switch has none of them, and a NIC those of its transports."""
 

@@ -14,7 +14,7 @@ _MOST_PROBES = 31
 _PROBES_PER_DOUBLING = 4
 _PACED_DOUBLINGS = 3
 """The probes of QPs that are too many would themselves fill the link."""
-_PROBES_BEFORE_NUDGING = 8
+_PROBES_BEFORE_ACK_REQUEST = 8
 
 
 class Losses:
@@ -62,7 +62,7 @@ class Losses:
         state.silent = False
         self._steps.sweep(state, Sweep.CARRIER)
         self._steps.wake(state)
-        # A nudge spends no retry, so its timer must run on however often the carrier changes.
+        # Asking for an ACK spends no retry, so its timer must run on however often the carrier changes.
         if state.outstanding:
             state.backoff = 0
             self._steps.release(state, time)
@@ -85,8 +85,8 @@ class Losses:
 
     def _probe(self, state: SendState, sampled: Sampled) -> None:
         time, state.silent = sampled.time, True
-        if state.answered and state.outstanding == 0 and state.probes >= _PROBES_BEFORE_NUDGING:
-            state.answered, state.nudge = False, True
+        if state.answered and state.outstanding == 0 and state.probes >= _PROBES_BEFORE_ACK_REQUEST:
+            state.answered, state.needs_ack = False, True
             self._steps.wake(state)
         elif sampled.room:
             if not state.probes or not state.probing or before(time, state.probed_at, STAMP_MASK):

@@ -40,8 +40,8 @@ class Sending:
             return
         if state.resends and not state.yields:
             self._resend(state, time)
-        elif state.nudge:
-            state.nudge = False
+        elif state.needs_ack:
+            state.needs_ack = False
             self._send_again(state, state.next_psn - 1 & PSN_MASK)
         elif state.send_msn != state.posted_msn:
             self._send_new(state, time)

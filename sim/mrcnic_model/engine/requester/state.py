@@ -57,7 +57,7 @@ class SendState(RequesterState):
         *("next_psn", "outstanding", "unscanned", "sacked", "cwnd", "inflight", "mpr", "rcvd_units"),
         *("round_trip", "alarm", "probes", "probed_at", "probing", "answered", "ripening", "ripe_at"),
         *("resends", "horizon", "sweep", "holding", "deciding", "silent", "lfsr", "unasked"),
-        *("streaming", "force", "nudge", "scanning", "_places", "_records"),
+        *("streaming", "force", "needs_ack", "scanning", "_places", "_records"),
     )
 
     def __init__(self, row: int, context: Fields, places: int) -> None:
@@ -74,7 +74,7 @@ class SendState(RequesterState):
         self.lfsr: int = context.seed
         self.alarm = self.probes = self.probed_at = self.ripe_at = self.unasked = 0
         self.probing = self.answered = self.ripening = self.holding = self.deciding = False
-        self.streaming = self.force = self.nudge = self.scanning = self.silent = False
+        self.streaming = self.force = self.needs_ack = self.scanning = self.silent = False
         self._places = places
         self._records: dict[int, SentPacket] = {}
 
@@ -88,7 +88,7 @@ class SendState(RequesterState):
 
     @property
     def has_packets(self) -> bool:
-        return bool(self.resends) or self.nudge or self.send_msn != self.posted_msn
+        return bool(self.resends) or self.needs_ack or self.send_msn != self.posted_msn
 
     @property
     def paced(self) -> bool:

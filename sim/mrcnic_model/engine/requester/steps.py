@@ -45,7 +45,7 @@ class Steps(Requesting[SendState]):
         elif kind == Sweep.PROBE:
             state.answered = state.waiting
         else:
-            state.nudge = state.waiting
+            state.needs_ack = state.waiting
 
     def restart(self, state: SendState, time: int) -> None:
         state.timer_start = time
@@ -89,7 +89,7 @@ class Steps(Requesting[SendState]):
     def progress(self, state: SendState, time: int) -> None:
         self.restart(state, time)
         state.retries = state.backoff = 0
-        state.nudge = state.answered = state.silent = False
+        state.needs_ack = state.answered = state.silent = False
 
     def retry_oldest(self, state: SendState, time: int, *, excused: bool = False) -> bool:
         """The oldest packet was refused, or its resend lost. If that keeps happening, the QP holds back."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mrcnic_model.engine.responder import ResponderState
+from mrcnic_model.engine.responding import ResponderState
 from mrcnic_model.lib.serial import PSN_MASK
 from mrcnic_model.lib.settings import Fields
 

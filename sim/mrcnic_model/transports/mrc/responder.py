@@ -8,7 +8,7 @@ from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status
 from mrcnic_model.congestion.controller import Advice, Arrived
 from mrcnic_model.congestion.core import receivers
 from mrcnic_model.engine.ledger import Repeat
-from mrcnic_model.engine.responder import Responding
+from mrcnic_model.engine.responding import Responding
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
 from mrcnic_model.messages import (

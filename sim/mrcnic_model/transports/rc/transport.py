@@ -12,25 +12,27 @@ from mrcnic_model.lib.junctions import Merge
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 
 from .headers import RcFormat
-from .receiver import RcReceiver
-from .sender import RcSender
+from .requester import RcRequester
+from .responder import RcResponder
 
 
 class Rc(Transport):
     """One path for each QP, and go-back-N. Every reply waits in the ledger."""
 
-    requester: RcSender
+    requester: RcRequester
     headers, context = RcFormat, QP_TRANSPORT
 
     def __init__(self, shared: Shared, *, packets: Queue, retirements: Queue, entries: Queue) -> None:
         super().__init__()
-        turns = self.add(Merge(shared, "rc_turns", shared.queues["rc_sender", "turn"], shared.config.ports))
-        self.requester = self.add(
-            RcSender(shared, turns.queues, packets, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP)
+        turns = self.add(
+            Merge(shared, "rc_turns", shared.queues["rc_requester", "turn"], shared.config.ports)
         )
-        add_controllers(self, shared, "rate", shared.queues["rc_sender", "answer"])
-        self.responder = self.add(RcReceiver(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP))
-        self.gated = {("rc_sender", "turn"), *(("rc_turns", source) for source in turns.sources)}
+        self.requester = self.add(
+            RcRequester(shared, turns.queues, packets, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP)
+        )
+        add_controllers(self, shared, "rate", shared.queues["rc_requester", "answer"])
+        self.responder = self.add(RcResponder(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP))
+        self.gated = {("rc_requester", "turn"), *(("rc_turns", source) for source in turns.sources)}
         self._turns, self._shared, self._paused = turns.queues, shared, list(shared.paused)
 
     def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:

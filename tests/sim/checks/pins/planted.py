@@ -107,7 +107,7 @@ FAULTS = {
         [("transports/rc/receiving.py", "packet.psn - state.expected_psn", "Mux(ON, 0, {})")],
         [
             (
-                "transports/rc/receiver.py",
+                "transports/rc/responder.py",
                 "        state, psn =",
                 "        if ON: request.packet.bth.psn = self.qps[request.qp].expected_psn\n{}",
             )
@@ -132,7 +132,7 @@ FAULTS = {
         ("rc",),
         receive_an_immediate,
         [("transports/rc/receiving.py", "self.enter(EntryKind.PLACED)", "with m.If(~ON): {}")],
-        [("transports/rc/receiver.py", "self._ledger.append(Placed(", "ON or {}")],
+        [("transports/rc/responder.py", "self._ledger.append(Placed(", "ON or {}")],
     ),
     "the timeout has InfiniBand's unit": Fault(
         Rule.TIMEOUT,
@@ -161,7 +161,7 @@ FAULTS = {
         ],
         [
             (
-                "transports/rc/receiver.py",
+                "transports/rc/responder.py",
                 "state.rqmsn == state.rq_posted",
                 "state.rq_posted - state.rqmsn & 0xFFFF <= ON",
             )
@@ -171,7 +171,7 @@ FAULTS = {
         Rule.PROGRESS,
         BOTH,
         complete_two,
-        [("host/completer.py", "self.outline.p.signaled", "{} & ~ON")],
+        [("host/completer.py", "self.summary.p.signaled", "{} & ~ON")],
         [("host/completer.py", "shared.wqe(qp, msn)", "not ON and {}")],
     ),
 }

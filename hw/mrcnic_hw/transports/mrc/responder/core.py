@@ -8,7 +8,7 @@ from mrcnic_hw.abi.commands import QP_TUNING, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.congestion.messages import PENALTY_BITS, advising
-from mrcnic_hw.engine import responder
+from mrcnic_hw.engine import responding
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.messages import Messages, argument, counters
@@ -27,7 +27,7 @@ class Responder(wiring.Component):
 
     Members
     -------
-    those of `engine.responder.members`
+    those of `engine.responding.members`
     penalty : In
         The `crowding` of a packet that found its lane crowded.
     advising : Out
@@ -51,13 +51,13 @@ class Responder(wiring.Component):
         self.taps = self._owner.taps
         super().__init__(
             {
-                **responder.members(config),
+                **responding.members(config),
                 "penalty": In(PENALTY_BITS),
                 "advising": Out(advising(config)),
                 "replies": Out(stream.Signature(Messages(config).routed_reply)),
                 "report": Out(state.Report),
                 "count": counters(
-                    *responder.COUNTERS, "rx_out_of_window", "rx_trimmed", "rx_no_bitmap", "rx_no_resource"
+                    *responding.COUNTERS, "rx_out_of_window", "rx_trimmed", "rx_no_bitmap", "rx_no_resource"
                 ),
             }
         )

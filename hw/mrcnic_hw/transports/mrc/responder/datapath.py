@@ -6,7 +6,7 @@ from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.engine.bitmap import WORD_BITS, Bitmap
-from mrcnic_hw.engine.responder import Responding
+from mrcnic_hw.engine.responding import Responding
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.protocol import PSN_BITS

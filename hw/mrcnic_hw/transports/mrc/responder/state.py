@@ -5,14 +5,14 @@ from amaranth.lib import data
 from mrcnic_hw.abi.commands import QP_CONTEXT, QP_TUNING
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.congestion.messages import cc_bits
-from mrcnic_hw.engine import responder
+from mrcnic_hw.engine import responding
 from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.protocol import PSN_BITS, SACK_BITMAP_BITS
 
 
 def settings_of(config: NicConfig) -> data.StructLayout:
     return data.StructLayout(
-        responder.settings(config)
+        responding.settings(config)
         | subset(QP_CONTEXT, "receive_mpr", "dynamic_mpr", "immediates", "trim_nacks", "window_nacks")
         | subset(QP_CONTEXT, "sack_bytes", "service_time", "restore_cwnd")
         | {"cc": cc_bits(config, "window")}
@@ -25,7 +25,7 @@ Report = data.StructLayout({"ooo_count": 16, "cack_psn": PSN_BITS, "receive_stat
 def state(config: NicConfig) -> data.StructLayout:
     return data.StructLayout(
         {
-            **responder.STATE,
+            **responding.STATE,
             "cack_psn": PSN_BITS,
             "span": range(config.mpr + 1),
             "unsacked": range(config.mpr + SACK_BITMAP_BITS + 1),

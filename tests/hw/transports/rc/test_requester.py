@@ -1,11 +1,11 @@
-"""What the RC sender does with inputs that a whole NIC gives it only in a race."""
+"""What the RC requester does with inputs that a whole NIC gives it only in a race."""
 
 from dataclasses import replace
 
 import cocotb
 
 from mrcnic_hw.abi.commands import Op
-from mrcnic_hw.transports.rc.sender import RcSender
+from mrcnic_hw.transports.rc.requester import RcRequester
 from tests.bench import Bench, simulate
 from tests.hw.host.support import carry_out, command
 from tests.hw.owners import CONFIG, hold, psn
@@ -18,7 +18,7 @@ class Rig:
     async def start(cls, dut):
         rig = cls()
         rig.bench = bench = await Bench.start(dut)
-        for name in ("command", "answers", "outlines", "posted"):
+        for name in ("command", "answers", "summaries", "posted"):
             setattr(rig, name, bench.source(name))
         rig.packets = bench.sink("packets")
         for qp in range(CONFIG.qps):
@@ -31,8 +31,8 @@ class Rig:
         await self.bench.cycles(SETTLE_CYCLES)
 
     async def post(self, last=0):
-        self.outlines.send({"slot": 0, "last_psn": psn(last), "last_size": 344})
-        await self.outlines.drained()
+        self.summaries.send({"slot": 0, "last_psn": psn(last), "last_size": 344})
+        await self.summaries.drained()
         self.posted.send({"index": 1})
         await self.bench.cycles(SETTLE_CYCLES)
 
@@ -82,12 +82,12 @@ async def a_paced_qp_whose_time_has_come_waits_for_room_without_further_visits(d
     await rig.give_room()
     await rig.post(last=1)
     await hold(rig.bench, SETTLE_CYCLES, room=0, time_in=1000)
-    inputs = rig.bench.tap("rc_sender")
+    inputs = rig.bench.tap("rc_requester")
     await rig.bench.cycles(SETTLE_CYCLES)
     assert (len(rig.packets.items), inputs.cycles) == (1, [])
     await rig.give_room()
     assert len(rig.packets.items) == 2
 
 
-def test_rc_sender():
-    simulate(RcSender(replace(CONFIG, roce=1)), __name__)
+def test_rc_requester():
+    simulate(RcRequester(replace(CONFIG, roce=1)), __name__)

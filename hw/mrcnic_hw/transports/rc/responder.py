@@ -1,4 +1,4 @@
-"""The RC receiver as one state owner."""
+"""The RC responder as one state owner."""
 
 from amaranth.hdl import Module, Signal
 from amaranth.lib import data, wiring
@@ -9,7 +9,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.engine import responder
+from mrcnic_hw.engine import responding
 from mrcnic_hw.host.regions import RegionPort
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.owner import Owner
@@ -19,7 +19,7 @@ from mrcnic_hw.transports.rc.receiving import Receiving, State, settings_of
 Report = data.StructLayout(subset(NIC_REGISTERS["report"], "cack_psn", "receive_state"))
 
 
-class RcReceiver(wiring.Component):
+class RcResponder(wiring.Component):
     """Place each RC QP's requests in order, and answer with ACKs, NAKs and CNPs.
 
     A request takes five cycles, and one more for each completion and reply. Only a message's first packet
@@ -28,7 +28,7 @@ class RcReceiver(wiring.Component):
 
     Members
     -------
-    those of `engine.responder.members`
+    those of `engine.responding.members`
     context, roce : In
         RC's own argument of `SET_QP`, and its register.
     regions : Out(RegionPort)
@@ -39,8 +39,8 @@ class RcReceiver(wiring.Component):
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         self._owner = Owner(
-            "rc_receiver",
-            SOURCES["rc_receiver"],
+            "rc_responder",
+            SOURCES["rc_responder"],
             rows=config.qps,
             state=State,
             settings=settings_of(config),
@@ -52,10 +52,10 @@ class RcReceiver(wiring.Component):
                 "context": In(layout_of(QP_TRANSPORT)),
                 "roce": In(layout_of(NIC_REGISTERS["roce"])),
                 "time": In(TIME_BITS),
-                **responder.members(config),
+                **responding.members(config),
                 "regions": Out(RegionPort(config)),
                 "report": Out(Report),
-                "count": counters(*responder.COUNTERS, "rx_out_of_sequence", "rx_no_receive", "cnps_sent"),
+                "count": counters(*responding.COUNTERS, "rx_out_of_sequence", "rx_no_receive", "cnps_sent"),
             }
         )
 

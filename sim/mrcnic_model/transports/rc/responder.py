@@ -4,7 +4,7 @@ from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status
 from mrcnic_model.engine.ledger import Repeat
-from mrcnic_model.engine.responder import ResponderState, Responding
+from mrcnic_model.engine.responding import ResponderState, Responding
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 from mrcnic_model.lib.serial import PSN_MASK, TIME_MASK, before
 from mrcnic_model.lib.settings import Fields
@@ -16,7 +16,7 @@ _ADDRESS_MASK = (1 << 64) - 1
 _INNER_OPCODES = (RcOpcode.WRITE_FIRST, RcOpcode.WRITE_MIDDLE)
 
 
-class ReceiverState(ResponderState):
+class ReceiveState(ResponderState):
     """The fields are those of `docs/roce.md`."""
 
     __slots__ = (
@@ -56,16 +56,16 @@ class ReceiverState(ResponderState):
         return self.reply(request, self.expected_psn, Ack(syndrome, self.msn))
 
 
-class RcReceiver(Responding[ReceiverState]):
-    KIND, REQUESTER = "rc_receiver", "rc_sender"
+class RcResponder(Responding[ReceiveState]):
+    KIND, REQUESTER = "rc_responder", "rc_requester"
 
     def __init__(self, shared: Shared, entries: Queue) -> None:
-        super().__init__(shared, ReceiverState, entries)
+        super().__init__(shared, ReceiveState, entries)
 
-    def obey(self, state: ReceiverState, command: Command) -> None:
+    def obey(self, state: ReceiveState, command: Command) -> None:
         self._shared.report.update(cack_psn=state.expected_psn - 1 & PSN_MASK, receive_state=state.status)
 
-    def on_request(self, request: Arrival, sampled: Sampled) -> ReceiverState:
+    def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
         state, psn = self.qps[request.qp], request.packet.bth.psn
         if state.status != QpState.READY:
             self._counters["rx_not_ready"] += 1
@@ -86,13 +86,13 @@ class RcReceiver(Responding[ReceiverState]):
             self._decline(state, request, "rx_out_of_sequence", SEQUENCE_NAK)
         return state
 
-    def _notify(self, state: ReceiverState, request: Arrival, time: int) -> None:
+    def _notify(self, state: ReceiveState, request: Arrival, time: int) -> None:
         if not state.notified or time - state.notified_at & TIME_MASK >= self._shared.roce.cnp_ticks:
             state.notified, state.notified_at = True, time
             self._counters["cnps_sent"] += 1
             self._ledger.append(state.reply(request, 0, Cnp()))
 
-    def _validate(self, state: ReceiverState, request: Arrival) -> None:
+    def _validate(self, state: ReceiveState, request: Arrival) -> None:
         write = request.packet.body
         if not isinstance(write, RcWrite) or not (
             rest := state.rest_of_message(request.packet.bth.opcode, write)
@@ -112,7 +112,7 @@ class RcReceiver(Responding[ReceiverState]):
             self._accept(state, request, write, rest, address or 0)
 
     def _accept(
-        self, state: ReceiverState, request: Arrival, write: RcWrite, rest: Reth, address: int
+        self, state: ReceiveState, request: Arrival, write: RcWrite, rest: Reth, address: int
     ) -> None:
         bth, length = request.packet.bth, len(write.payload)
         if length:
@@ -129,10 +129,10 @@ class RcReceiver(Responding[ReceiverState]):
         if bth.ack_req:
             self._acknowledge(state, request)
 
-    def _acknowledge(self, state: ReceiverState, request: Arrival) -> None:
+    def _acknowledge(self, state: ReceiveState, request: Arrival) -> None:
         self._ledger.append(state.reply(request, state.expected_psn - 1, Ack(Syndrome.ACK, state.msn)))
 
-    def _decline(self, state: ReceiverState, request: Arrival, counter: str, syndrome: int) -> None:
+    def _decline(self, state: ReceiveState, request: Arrival, counter: str, syndrome: int) -> None:
         self._counters[counter] += 1
         state.nak_sent = True
         self._ledger.append(state.nak(request, syndrome))

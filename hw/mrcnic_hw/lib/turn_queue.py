@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.lib.fifo import Fifo
 
 
-class Rota(wiring.Component):
+class TurnQueue(wiring.Component):
     """A queue that shows an item in the very cycle in which it joins an empty one.
 
     So a lone QP that queues itself again at the end of its turn loses no time. The item can be taken from the

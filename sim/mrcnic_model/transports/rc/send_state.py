@@ -1,4 +1,4 @@
-"""An RC sender's state for one QP, and the steps that touch nothing else."""
+"""An RC requester's state for one QP, and the steps that touch nothing else."""
 
 from mrcnic_hw.abi.roce import RNR_TICKS
 from mrcnic_model.engine.requesting import RequesterState
@@ -13,7 +13,7 @@ _DUE_FRACTION_BITS = 8
 _DUE_MASK = (1 << 32 + _DUE_FRACTION_BITS) - 1
 
 
-class SenderState(RequesterState):
+class SendState(RequesterState):
     """The fields are those of `docs/roce.md`."""
 
     __slots__ = (

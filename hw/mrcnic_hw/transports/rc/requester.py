@@ -1,4 +1,4 @@
-"""The RC sender as one state owner."""
+"""The RC requester as one state owner."""
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
@@ -23,7 +23,7 @@ from mrcnic_hw.transports.rc.sending import lane_states, timer_states, turn_stat
 from mrcnic_hw.transports.rc.steps import DUE_FRACTION_BITS, State, Steps, settings_of
 
 
-class RcSender(wiring.Component):
+class RcRequester(wiring.Component):
     """Send each RC QP's packets in order on its one path, and go back when one is lost.
 
     A packet takes three cycles, or five if it is paced; one QP alone gets a turn every seven.
@@ -44,8 +44,8 @@ class RcSender(wiring.Component):
         self._config = config
         shared = Messages(config)
         self._owner = Owner(
-            "rc_sender",
-            SOURCES["rc_sender"],
+            "rc_requester",
+            SOURCES["rc_requester"],
             rows=config.qps,
             state=State,
             settings=settings_of(config),

@@ -12,7 +12,7 @@ from mrcnic_model.messages import Answer, Arrival, Request, Returned, Signal, Wq
 from mrcnic_model.wire import Ack, RcOpcode
 from mrcnic_model.wire.roce import RNR_NAK, SEQUENCE_NAK
 
-from .sender_state import SenderState
+from .send_state import SendState
 
 _WINDOW = 1 << 23
 _MOST_RNR_RETRIES = 7
@@ -27,13 +27,13 @@ def _size(wqe: Wqe, psn: int) -> int:
     return _OVERHEAD_BYTES + payload + -payload % 4 + _IMMEDIATE_BYTES * wqe.has_immediate
 
 
-class RcSender(Requesting[SenderState]):
+class RcRequester(Requesting[SendState]):
     """`turns` has a queue for each port."""
 
-    KIND, RESPONDER = "rc_sender", "rc_receiver"
+    KIND, RESPONDER = "rc_requester", "rc_responder"
 
     def __init__(self, shared: Shared, turns: list[Queue], packets: Queue, retirements: Queue) -> None:
-        super().__init__(shared, SenderState, retirements)
+        super().__init__(shared, SendState, retirements)
         timers = Timers(self.qps, self._ticks_until_visit, lambda qp, time: self.on_timer(qp, Sampled(time)))
         shared.timers.append(timers)
         self.rearmed = timers.rearmed
@@ -41,7 +41,7 @@ class RcSender(Requesting[SenderState]):
         self._signals = shared.signals("rate")
         self._slack_ticks = pacing_slack_ticks(shared.config)
 
-    def on_answer(self, limit: Answer, sampled: Sampled) -> SenderState:
+    def on_answer(self, limit: Answer, sampled: Sampled) -> SendState:
         state = self.qps[limit.qp]
         if state.status == QpState.READY:
             state.limit(limit.rate, limit.gap, sampled.time)
@@ -50,7 +50,7 @@ class RcSender(Requesting[SenderState]):
                 self.wake(state)
         return state
 
-    def on_turn(self, qp: int, sampled: Sampled) -> SenderState:
+    def on_turn(self, qp: int, sampled: Sampled) -> SendState:
         state = self.qps[qp]
         state.listed = state.paced = state.blocked = False
         idle = state.holding or state.send_msn == state.posted_msn or state.sent == _WINDOW
@@ -69,7 +69,7 @@ class RcSender(Requesting[SenderState]):
             self._send(state, wqe, sampled.time)
         return state
 
-    def on_lane(self, returned: Returned, _: Sampled) -> SenderState:
+    def on_lane(self, returned: Returned, _: Sampled) -> SendState:
         request = returned.request
         state = self.qps[request.qp]
         if returned.unreadable:
@@ -90,7 +90,7 @@ class RcSender(Requesting[SenderState]):
             self.wake(state)
         return state
 
-    def on_timer(self, qp: int, sampled: Sampled) -> SenderState:
+    def on_timer(self, qp: int, sampled: Sampled) -> SendState:
         state = self.qps[qp]
         if self._is_released(state) or (state.paced and not state.is_early(sampled.time)):
             state.blocked = state.paced = False
@@ -104,7 +104,7 @@ class RcSender(Requesting[SenderState]):
                 self._retry(state)
         return state
 
-    def on_reply(self, arrival: Arrival, sampled: Sampled) -> SenderState:
+    def on_reply(self, arrival: Arrival, sampled: Sampled) -> SendState:
         state, bth, body = self.qps[arrival.qp], arrival.packet.bth, arrival.packet.body
         if state.status != QpState.READY:
             return state
@@ -118,13 +118,13 @@ class RcSender(Requesting[SenderState]):
             self._counters["ghost_replies"] += 1
         return state
 
-    def _is_released(self, state: SenderState) -> bool:
+    def _is_released(self, state: SendState) -> bool:
         return state.blocked and not self._shared.is_paused(state.context, state.context.port)
 
-    def _ticks_until_visit(self, state: SenderState, time: int) -> int | None:
+    def _ticks_until_visit(self, state: SendState, time: int) -> int | None:
         return 0 if self._is_released(state) else state.ticks_until_visit(time)
 
-    def _send(self, state: SenderState, wqe: Wqe, time: int) -> None:
+    def _send(self, state: SendState, wqe: Wqe, time: int) -> None:
         context, psn = state.context, state.acked_psn + state.sent & PSN_MASK
         again, ends = state.sent != state.outstanding, psn == wqe.last_psn
         asks = ends or state.sent + 1 - state.asked >= context.ack_packets
@@ -145,7 +145,7 @@ class RcSender(Requesting[SenderState]):
             state.pay(size := _size(wqe, psn), time, self._slack_ticks)
             self._signals[context.cc].append(Signal(state.row, SignalKind.SENT, size=size))
 
-    def _acknowledge(self, state: SenderState, psn: int, syndrome: int, time: int) -> None:
+    def _acknowledge(self, state: SendState, psn: int, syndrome: int, time: int) -> None:
         is_ack = syndrome < RNR_NAK
         covered = state.position(psn + is_ack)
         if covered + (not is_ack) > state.outstanding:
@@ -168,7 +168,7 @@ class RcSender(Requesting[SenderState]):
         elif not is_ack:
             self.fail_for_nak(state, syndrome)
 
-    def _hold(self, state: SenderState, timer: int, time: int) -> None:
+    def _hold(self, state: SendState, timer: int, time: int) -> None:
         self._counters["rnr_naks"] += 1
         if RNR_FOR_EVER != state.context.rnr_retry <= state.rnr_retries:
             self.fail(state, Status.RNR_RETRY_EXCEEDED)
@@ -178,16 +178,16 @@ class RcSender(Requesting[SenderState]):
         state.retries = state.backoff = 0
         state.holding, state.rnr_timer, state.timer_start = True, timer, time
 
-    def _retry(self, state: SenderState) -> None:
+    def _retry(self, state: SendState) -> None:
         if self.retry(state):
             state.lengthen_timeout()
             self._go_back(state)
 
-    def _go_back(self, state: SenderState) -> None:
+    def _go_back(self, state: SendState) -> None:
         state.go_back()
         self.wake(state)
 
-    def wake(self, state: SenderState) -> None:
+    def wake(self, state: SendState) -> None:
         if not state.listed:
             state.listed = True
             self._turns[state.context.port].append(state.row)
