@@ -165,8 +165,9 @@ def test_a_dead_port_discards_requests_and_pauses_and_lets_its_qp_be_destroyed(m
     rig = make_rig(crowded_bytes=0, memory_ns=5000)
     link = rig.connect()
     link.qp.post(link.work(200 * PMTU))
-    rig.plugs[0].set_carrier(False)
-    rig.plugs[0].set_ready(False)
+    for plug in rig.plugs:
+        plug.set_carrier(False)
+        plug.set_ready(False)
     for packet in link.message(0, 40):
         rig.put(packet)
     rig.run(200)
