@@ -19,7 +19,7 @@ from mrcnic.errors import InputError
 from mrcnic_hw.abi.blocks import OPTIONS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import BUILT_IN, ENFORCES, ControllerSettings, RateSettings
-from mrcnic_hw.abi.controllers import CONTROLLERS, declared_block, slots_of
+from mrcnic_hw.abi.controllers import CONTROLLERS, PROFILE_BITS, slots_of
 from mrcnic_hw.abi.window import WindowSettings
 from mrcnic_model.congestion.controller import RateController as RateModel
 from mrcnic_model.congestion.core import CLASSES as MODELS
@@ -207,7 +207,8 @@ def add(plugin: Plugin) -> None:
         raise ValueError(f"{settings.__name__} is another controller's; give {name} a subclass of it")
     if all(objections := [settings.objection(transport) for transport in ENFORCES]):
         raise ValueError(f"{name} suits no transport: {'; '.join(objections)}")
-    declared_block(name, settings, len(BUILT_IN))
+    if (bits := sum(field.bits for field in settings.register_fields())) > PROFILE_BITS:
+        raise ValueError(f"a profile has room for {PROFILE_BITS} bits, and its settings take {bits}")
     CONTROLLERS[name], MODELS[name] = settings, plugin.model
     if plugin.rtl:
         RTL[name] = plugin.rtl

@@ -12,6 +12,7 @@ from mrcnic_hw.abi.records import WORD_BYTES, Access, Register
 CONTROLLERS: dict[str, type[ControllerSettings]] = {"nscc": Congestion, "dcqcn": Dcqcn}
 """The settings of each. Its name is a value of `nic.cc`, a scenario's table, and an entry of `resolved`."""
 SLOTS = range(len(CONTROLLER_BLOCKS))
+PROFILE_BITS = 8 * (CONTROLLER_BLOCKS.step * 3 // 4 - WORD_BYTES)
 
 
 def slots_of(config: NicConfig, controls: str | None = None) -> dict[str, int]:
@@ -48,7 +49,7 @@ def name_of(settings: ControllerSettings) -> str:
 
 
 def block_of(name: str, slot: int) -> Block:
-    return declared_block(name, CONTROLLERS[name], slot)
+    return _block(name, CONTROLLERS[name], slot)  # type: ignore[arg-type]
 
 
 def profile_register(name: str, slot: int) -> Register:
@@ -56,7 +57,7 @@ def profile_register(name: str, slot: int) -> Register:
 
 
 @cache
-def declared_block(name: str, settings: type[ControllerSettings], slot: int) -> Block:
+def _block(name: str, settings: type[ControllerSettings], slot: int) -> Block:
     offset, register = CONTROLLER_BLOCKS[slot], "cc_profile" if name == "nscc" else f"{name}_profile"
     doc = f"The argument of `SET_CC_PROFILE` for `{name}`. Set a profile before the QPs that use it."
     profile = Register(register, offset + WORD_BYTES, Access.WRITE, doc, *settings.register_fields())

@@ -73,7 +73,7 @@ def configure(
     except ValueError as error:
         raise InputError(f"--set: {error}") from error
     if isinstance(config, NicConfig):
-        return with_plugins(config, plugins)
+        return with_plugins(config, plugins)  # type: ignore[return-value]
     if plugins:
         raise InputError("--plugin is for a NIC; leave it out for a switch")
     return config

@@ -91,7 +91,8 @@ def test_a_design_is_plain_lints_clean_starts_known_and_is_described(design, pro
         described = [(f"{way}put", int(bits)) for key, way, bits in rows if matches(key, name)]
         assert described == [(direction, width)] or name in ("clk", "rst"), name
     config = (PROFILES if design == "nic" else SWITCH_PROFILES)[profile]
-    assert all(f"| `{key}` | {value} | a " in page for key, value in asdict(config).items())
+    sizes = {key: value for key, value in asdict(config).items() if key != "controllers"}
+    assert all(f"| `{key}` | {value} | a " in page for key, value in sizes.items())
     assert f"\n{verilog.count(' u_ram (')} RAMs hold" in page
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import runpy
 from pathlib import Path
 
 import numpy
@@ -41,14 +40,20 @@ def test_the_code_on_the_page_runs(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", "".join(blocks))
 
 
-def test_the_example_tames_an_incast(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(ROOT / "examples/own_congestion_control.py", run_name="__main__")
-    nscc, dctcp = (json.loads(Path("out", name, "results.json").read_text()) for name in ("nscc", "dctcp"))
-    assert (nscc["settings"]["nic.cc"], dctcp["settings"]["nic.cc"]) == ("nscc", "Dctcp")
-    assert dctcp["ok"] and dctcp["slowdown"] < 1.15
-    queues = [numpy.median(run["timeline"]["series"]["queue_bytes"]) for run in (nscc, dctcp)]
-    assert queues[1] < queues[0]
+def test_a_window_that_follows_the_marks_tames_an_incast():
+    class Aimd:
+        def __init__(self, qp):
+            self.packet_bytes = qp.packet_bytes
+
+        def on_feedback(self, feedback):
+            if feedback.kind == "ack" and not feedback.marked:
+                return feedback.cwnd_bytes + self.packet_bytes * feedback.bytes / feedback.cwnd_bytes
+            return feedback.cwnd_bytes - feedback.bytes / 2
+
+    plan = plan_from({"fabric": FABRIC, "workload": {"kind": "incast", "bytes": "1 MB"}}, "x")
+    aimd, fixed = (run_plan(plan, congestion=each) for each in (Aimd, always(200_000)))
+    assert aimd.ok and aimd.settings["nic.cc"] == "Aimd" and aimd.slowdown < 1.15
+    assert 5 * aimd.totals["trimmed"] < fixed.totals["trimmed"]
 
 
 @pytest.mark.parametrize(
