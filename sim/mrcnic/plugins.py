@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -172,6 +173,7 @@ def netlists(config: NicConfig) -> list[str]:
     found = []
     for name in filter(_SOURCES.__contains__, slots_of(config)):
         from amaranth.back.rtlil import convert
+        from amaranth.hdl import UnusedElaboratable
 
         from mrcnic_hw.congestion.core import CLASSES
 
@@ -181,6 +183,7 @@ def netlists(config: NicConfig) -> list[str]:
             found.append(convert(CLASSES[name](config, name), ports=[], emit_src=False))
             found.append(convert(CLASSES[name].RECEIVER(config), ports=[], emit_src=False))
         except Exception as error:
+            warnings.simplefilter("ignore", UnusedElaboratable)  # Of the blocks that were left half built.
             raise _SOURCES[name].blame(error) from error
         found.append(repr((CONTROLLERS[name].asks_for, CONTROLLERS[name].register_fields())))
     return found

@@ -26,6 +26,7 @@ class Nscc(WindowController):
     Dividing adds 32 once per `adjust_units` while the window can grow, and 35 to a decrease.
     """
 
+    CLEARS_UNUSED = False
     STATE: ClassVar = {
         "delay": RTT_BITS + DELAY_FRACTION_BITS,
         "increase": 31,

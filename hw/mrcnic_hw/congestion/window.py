@@ -36,6 +36,8 @@ class WindowController(Controller):
         "measured": 1,
     }
     DIVIDER_BITS = 31, CWND_BITS - UNIT_LOG
+    CLEARS_UNUSED = True
+    """The requester leaves anything in the fields that a signal does not have. Clearing them costs LUTs."""
 
     def __init__(self, config: NicConfig, name: str) -> None:
         super().__init__(config, name)
@@ -108,11 +110,11 @@ class WindowController(Controller):
         with m.State("SIGNAL"):
             m.d.sync += [self.rtt.eq(self.stamp - signal.timestamp), self.window.eq(state.cwnd)]
             m.d.sync += self.pause.eq(0)
-            # The requester leaves anything in the fields that a kind of signal does not have.
-            with m.If(~acknowledges):
-                m.d.sync += [signal[name].eq(0) for name in ("marked", "penalty", "restore")]
             with m.If(~signal.kind.matches(*_TIMED)):
-                m.d.sync += self.rtt.eq(-1)
+                m.d.sync += (self.rtt if self.CLEARS_UNUSED else self.rtt[-1]).eq(-1)
+            if self.CLEARS_UNUSED:
+                with m.If(~acknowledges):
+                    m.d.sync += [signal[name].eq(0) for name in ("marked", "penalty", "restore")]
             m.next = "REACT"
         with m.State("REACT"):
             excess = self.rtt - state.base_rtt
@@ -123,9 +125,9 @@ class WindowController(Controller):
                 m.d.sync += state.target.eq(settings.target_delay)
             with m.If(~settings.enabled):
                 m.next = "ANSWER"
-            with m.Elif(~obeyed & (signal.penalty != 0)):
+            with m.Elif(acknowledges & ~obeyed & (signal.penalty != 0)):
                 m.next = "THROTTLE"
-            with m.Elif(~obeyed & signal.restore & (state.saved != 0)):
+            with m.Elif(acknowledges & ~obeyed & signal.restore & (state.saved != 0)):
                 m.next = "RESTORE"
             with m.Elif(samples & (excess[-1] | ~state.measured)):
                 m.next = "LOWER_BASE"

@@ -64,6 +64,8 @@ def run_plan(
         backend = "model" if backend == "auto" else backend
         settings["nic.cc"] = getattr(congestion, "__name__", "custom")
     backend = choose_backend(backend, check=check, waves=waves, announce=announce, plan=plan)
+    if backend == "rtl":
+        plugins.netlists(plan.nic)  # Their mistakes show before anything is compiled.
     if captures or waves:
         ports = range(plan.network.planes)
         prepare_folder(

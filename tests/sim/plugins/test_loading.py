@@ -28,6 +28,7 @@ from .conftest import DCTCP
 PAGE = (Path(__file__).parents[3] / "docs/congestion.md").read_text()
 AIMD = re.search(r"```python\n(.*?)```", PAGE, re.S)[1]
 ECP5 = PROFILES["ecp5"]
+pytestmark = pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 
 
 @pytest.fixture

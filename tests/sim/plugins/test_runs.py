@@ -55,7 +55,7 @@ def test_dctcp_runs_from_another_folder_in_the_rtl_and_controls_an_incast(tmp_pa
         return json.loads((tmp_path / "out/results.json").read_text())
 
     dctcp, fixed = run("dctcp", "--check", "--set", "dctcp.g_log=3"), run("none", "--backend", "model")
-    assert dctcp["backend"] == "rtl" and dctcp["checked_events"] and dctcp["slowdown"] < 1.25
+    assert dctcp["backend"] == "rtl" and dctcp["check"]["events"] and dctcp["slowdown"] < 1.25
     assert dctcp["resolved"]["dctcp"]["g_log"] == 3 and "dctcp" in dctcp["resolved"]["nic"]["controllers"]
     assert 5 * dctcp["totals"]["trimmed"] < fixed["totals"]["trimmed"]
 

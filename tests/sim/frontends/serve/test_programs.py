@@ -14,6 +14,7 @@ from mrcnic.cli import main
 from mrcnic_firmware.hardware import Hardware
 from tests.sim.frontends.ctl.conftest import Ctl
 from tests.sim.frontends.serve.conftest import PATIENCE_S, TWO_HOSTS, until
+from tests.sim.plugins.conftest import DCTCP
 
 TRANSFER_BYTES = 400_102
 SHORT_RETRIES = ("--set", "nic.ack_timeout=5", "--set", "nic.retry_exponential=1")
@@ -101,6 +102,14 @@ def test_programs_get_the_fabric_s_settings(serve, programs, settings, encapsula
     server.stop()
     frames = "\n".join(decode(server.folder / "host3-port0.pcap", True)).lower()
     assert "fcbb:bb00" in frames if encapsulation else "10.0.0.4" in frames
+
+
+def test_programs_get_the_scenario_s_plugin(serve, programs):
+    server = serve("--plugin", DCTCP, "--set", "nic.cc=dctcp")
+    transfer(server, programs)
+    until(lambda: not any(server.device(host).status()["claimed"] for host in (0, 1)))
+    under_way(start_pair(server, programs, ("rest", "wait")))
+    assert [qp["context"]["cc"] for qp in server.device(0).describe()["qps"]] == [2]
 
 
 def test_a_folder_may_be_deeper_than_a_socket_s_address_is_long(serve, programs):
