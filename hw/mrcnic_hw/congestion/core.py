@@ -5,6 +5,7 @@ from functools import partial
 from amaranth.hdl import Module, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import connect
+from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import CC_PROFILES, Op
 from mrcnic_hw.abi.controllers import profile_register, slots_of
@@ -19,7 +20,7 @@ CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn}
 
 
 def _takes(slot: int, command: data.View) -> Value:
-    own_profile = (command.op == Op.SET_CC_PROFILE) & (command.index // CC_PROFILES == slot)
+    own_profile = (command.op == Op.SET_CC_PROFILE) & (command.index[exact_log2(CC_PROFILES) :] == slot)
     return send_side()(command) | own_profile
 
 
