@@ -1,5 +1,6 @@
 """How the NIC's top is put together."""
 
+import gc
 from dataclasses import replace
 from functools import cache
 
@@ -9,7 +10,9 @@ from amaranth.hdl._ast import SignalSet
 from amaranth.lib.wiring import In
 
 from mrcnic_hw.abi.config import PROFILES
+from mrcnic_hw.engine.core import Engine
 from mrcnic_hw.nic import Nic
+from mrcnic_hw.transports.mrc.transport import Mrc
 from mrcnic_model.nic import Nic as ModelNic
 
 NARROW = PROFILES["ecp5"]
@@ -63,3 +66,10 @@ def test_the_model_has_an_owner_for_each_tap_and_none_of_a_transport_left_out(tr
         expected = own if name in CONFIGS[transports].transports else set()
         assert own & set(owners) == own & set(nic.taps) == expected
     assert any(tap.startswith("merged") for tap in nic.taps) == (transports == "both")
+
+
+@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
+def test_transports_whose_blocks_have_the_same_names_are_refused():
+    with pytest.raises(ValueError, match="two transports have a block named"):
+        Engine(NARROW, [Mrc(NARROW), Mrc(NARROW)])
+    gc.collect()

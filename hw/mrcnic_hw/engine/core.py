@@ -35,6 +35,8 @@ class Engine(Assembly):
         self._of_qp = Signal(data.ArrayLayout(self._numbers, config.qps), name="transport_of_qp")
         """The transport with which each QP was last enabled."""
         for number, transport in enumerate(transports):
+            if shared := self.blocks.keys() & transport.blocks:
+                raise ValueError(f"two transports have a block named {min(shared)}")
             self.blocks |= transport.blocks
             for name, takes in transport.concerns.items():
                 self.concerns[name] = partial(_own, number, takes)

@@ -31,7 +31,7 @@ class Paths(wiring.Component):
     Members
     -------
     command, peers, feedback, packets, arrived : In
-        The inputs of docs/engine.md.
+        The inputs of docs/multipath.md.
     room, up : In
         One bit per port.
     overfilled : Out

@@ -38,7 +38,7 @@ class Purpose(Enum):
 
 
 class Datapath(Requesting):
-    """Each step of docs/engine.md is a method, to be called inside a state of the requester's machine.
+    """Each step of docs/multipath.md is a method, to be called inside a state of the requester's machine.
 
     The records and the resend queue are written in a handler's last cycles and read in a later handler.
     """

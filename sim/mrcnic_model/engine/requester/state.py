@@ -51,7 +51,7 @@ class SentPacket:
 
 
 class SendState(RequesterState):
-    """The fields are those of `docs/engine.md`. Bit 0 of `sacked` stands for the oldest outstanding PSN."""
+    """The fields are those of `docs/multipath.md`. Bit 0 of `sacked` is for the oldest outstanding PSN."""
 
     __slots__ = (
         *("next_psn", "outstanding", "unscanned", "sacked", "cwnd", "inflight", "mpr", "rcvd_units"),

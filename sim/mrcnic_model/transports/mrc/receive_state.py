@@ -18,7 +18,7 @@ class Immediate(NamedTuple):
 
 
 class ReceiveState(ResponderState):
-    """The fields are those of `docs/engine.md`.
+    """The fields are those of `docs/mrc.md`.
 
     Bit `i` of `received` and of `ends` stands for `cack_psn + i`; `ends` marks the last packets of messages.
     """
