@@ -34,8 +34,10 @@ def _largest_bytes(path: Path, own: Any) -> float:
 
 def _first_bytes(path: Path, own: Any) -> int:
     filling = round(path.rate * (_FIRST_WINDOW_RTTS * path.rtt_ns + path.fabric.memory_latency_ns))
-    unreported = min(path.sack_bytes, round(path.rate * path.rtt_ns / 6))
-    return min(max(filling + unreported, own.min_cwnd_bytes), own.max_cwnd_bytes)
+    # Room for what waits for a SACK, but not so much that a wide incast on slow links starts far too fast.
+    unreported = min(path.sack_bytes, round(path.rate * path.rtt_ns / 4))
+    wanted = max(filling + unreported, path.sack_bytes + 2 * path.packet_bytes)
+    return min(max(wanted, own.min_cwnd_bytes), own.max_cwnd_bytes)
 
 
 class WindowSettings(ControllerSettings):
@@ -68,7 +70,7 @@ class WindowSettings(ControllerSettings):
     initial_cwnd_bytes: int | None = setting(
         "The first window: about enough for one flow to fill its links. None is the largest.",
         derive=_first_bytes,
-        shown="C x (0.95 R0 + L) + min(`sack_bytes`, C x R0 / 6), within the largest and smallest")
+        shown="C x (0.95 R0 + L) + min(`sack_bytes`, C x R0 / 4); at least `sack_bytes` and 2 packets")
     cwnd_bytes_per_ns: float = setting(
         "Once a round trip R below `base_rtt_ns` is seen, the window is at most this x R plus the headroom.",
         bits=16, step=1 / TICK_NS, field="cwnd_per_tick", default=0,

@@ -5,6 +5,7 @@ from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.abi.units import UNIT_LOG
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
 from mrcnic_hw.engine.requester.state import ALARM_BITS, Sweep
 from mrcnic_hw.lib.bits import ones_below
@@ -15,8 +16,7 @@ from mrcnic_hw.messages import TIME_BITS, PathNews
 LONGEST_TIMED_EXPONENT = 10
 """After a longer timeout, timestamps may have wrapped and no longer tell a packet's age."""
 PROBES_PER_DOUBLING_LOG = 2
-PACED_DOUBLINGS = 3
-"""The probes of QPs that are too many would themselves fill the link."""
+CROWDED_DOUBLINGS = 3
 PROBES_BEFORE_ACK_REQUEST_LOG = 3
 
 
@@ -99,12 +99,14 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
     state, settings = d.state, d.settings
     elapsed = Signal(TIME_BITS, reset_less=True)
     exponent, spared = Signal.like(d.exponent, reset_less=True), Signal.like(d.now, reset_less=True)
-    expired, rings, ripe = Signal(), Signal(), Signal()
+    expired, rings, ripe, crowded = Signal(), Signal(), Signal(), Signal()
 
     with m.State("TIMER"):
         m.d.sync += [
             elapsed.eq(d.time - state.timer_start),
             exponent.eq(d.exponent),
+            # QPs with under a quarter of a packet are so many that their probes could fill the link.
+            crowded.eq(~(state.cwnd[UNIT_LOG - 2 :] & ~ones_below(settings.pmtu_log, 18)).any()),
             spared.eq(SHORTEST_TIMEOUT_TICKS // 2 << settings.timeout),
             rings.eq(~before(d.time[:ALARM_BITS], state.alarm)),
             ripe.eq(state.ripening & ~before(d.time[:ALARM_BITS], state.ripe_at)),
@@ -136,7 +138,7 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
                 m.d.sync += state.horizon.eq(state.horizon + state.round_trip.reorder)
                 d.start_scan()
         with m.Elif(rings & d.may_probe):
-            _probe(m, d, room)
+            _probe(m, d, room, crowded)
 
     with m.State("TIMEOUT"):
         d.lengthen_timeout()
@@ -150,7 +152,7 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
         m.next = "IDLE"
 
 
-def _probe(m: Module, d: Datapath, room: Value) -> None:
+def _probe(m: Module, d: Datapath, room: Value, crowded: Value) -> None:
     state = d.state
     m.d.sync += state.silent.eq(1)
     with m.If(state.answered & (state.outstanding == 0) & state.probes[PROBES_BEFORE_ACK_REQUEST_LOG:].any()):
@@ -163,5 +165,5 @@ def _probe(m: Module, d: Datapath, room: Value) -> None:
             m.d.sync += [state.probing.eq(1), state.probed_at.eq(d.now)]
     with m.If(~state.probes.all()):
         m.d.sync += state.probes.eq(state.probes + 1)
-    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:] + Mux(d.paced, PACED_DOUBLINGS, 0))
+    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:] + Mux(crowded, CROWDED_DOUBLINGS, 0))
     m.next = "DOUBLE"

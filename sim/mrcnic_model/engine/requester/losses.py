@@ -12,8 +12,7 @@ _SCAN_WORD_PSNS = 32
 _LONGEST_TIMED_EXPONENT = 10
 _MOST_PROBES = 31
 _PROBES_PER_DOUBLING = 4
-_PACED_DOUBLINGS = 3
-"""The probes of QPs that are too many would themselves fill the link."""
+_CROWDED_DOUBLINGS = 3
 _PROBES_BEFORE_ACK_REQUEST = 8
 
 
@@ -93,7 +92,7 @@ class Losses:
                 state.probing, state.probed_at = True, time & STAMP_MASK
             self._counters["probes"] += 1
             self._packets.append(Request(state.row, state.context.epoch, 0, probe_id=0, paced=state.paced))
-        doublings = state.probes // _PROBES_PER_DOUBLING + _PACED_DOUBLINGS * state.paced
+        doublings = state.probes // _PROBES_PER_DOUBLING + _CROWDED_DOUBLINGS * state.crowded
         self._steps.back_off(state, time, doublings)
         state.probes = min(state.probes + 1, _MOST_PROBES)
 

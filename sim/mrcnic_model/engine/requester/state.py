@@ -95,6 +95,11 @@ class SendState(RequesterState):
         return self.cwnd < MIN_PMTU << self.context.pmtu_log
 
     @property
+    def crowded(self) -> bool:
+        """QPs with such windows are so many that their probes could fill the link."""
+        return self.cwnd < MIN_PMTU << self.context.pmtu_log >> 2
+
+    @property
     def yields(self) -> bool:
         """A lone packet that keeps being refused lets a new one share its tries."""
         stuck = self.paced and self.retries > 1 and len(self.resends) == 1 and self.outstanding < _FEW_PACKETS
