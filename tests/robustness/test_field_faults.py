@@ -206,9 +206,11 @@ def test_all_numbers_wrap_at_once_with_a_hole_on_each_side(loop, time_bits):
     """PSN, MSN and RQMSN are 0 at packet 8, which is also where the rings start again."""
     wrap_ns = TICK_NS << time_bits
     numbers = {"psn": 2**24 - 8, "msn": 2**24 - 8, "rqmsn": 2**16 - 8}
-    transfer = Transfer(loop, send_entries=16, receive_entries=16, reorder_window_ns=8000, **numbers)
+    # Two ports' queues can differ by more than this reorder window.
+    in_order = {"reorder_window_ns": 8000, "ports": (0,)}
+    transfer = Transfer(loop, send_entries=16, receive_entries=16, **in_order, **numbers)
     lost = lose_once(loop, lambda write: write.psn in (2**24 - 1, 0))
-    loop.run((wrap_ns - loop.now_ns) / 1000 - 12)
+    loop.run((wrap_ns - loop.now_ns) / 1000 - 24)
     for n in range(40):
         transfer.post(PMTU, n * PMTU)
     transfer.finish()
