@@ -56,6 +56,14 @@ def test_a_lost_transport_ack_is_drawn_in_round_trips(rig, acks_probes, resends,
     assert sent.probes
 
 
+def test_probes_go_on_if_that_duplicate_draws_no_ack_either(rig):
+    link = rig.connect(**LEARNING)
+    link.qp.post(link.work(1))
+    sent = Responder(link, withholds_ack=lambda frame: True).run(20 * ROUND_TRIP_US)
+    kinds = "".join("p" if is_probe(frame) else "w" for frame in sent)
+    assert "pwp" in kinds.replace("ww", "w"), kinds
+
+
 def test_a_peer_that_answers_probes_but_takes_no_data_fails_the_qp(rig):
     link = rig.connect(retry_linear=2, retry_exponential=1, **LEARNING)
     link.qp.post(link.work(1))

@@ -144,7 +144,7 @@ class Memory:
         reads = self._reads[read.bus]
         reads.append(read)
         self._read_bytes[read.bus] += len(read.data)
-        while self._read_bytes[read.bus] > 2 * self._nic.ports * self._nic.buffer_bytes:
+        while self._read_bytes[read.bus] > 4 * self._nic.buffer_bytes:
             self._read_bytes[read.bus] -= len(reads.popleft().data)
 
     def gave(self, key: int, address: int, data: bytes) -> bool:
