@@ -7,7 +7,7 @@ from mrcnic_firmware import Status
 from mrcnic_firmware.controller import Routing
 from mrcnic_hw.abi.classes import class_counters
 from mrcnic_hw.abi.commands import Op
-from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.congestion import SIGNALS
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import BALANCERS
 from mrcnic_hw.abi.rings import Event
@@ -29,7 +29,7 @@ _GROUPS = {
     ],
     "EV": [f"{before} to {after}" for before, after in permutations(_EV_STATES, 2)],
     "NSCC": [
-        *(f"signal {name}" for name in SignalKind.__members__),
+        *(f"signal {kind.name}" for kind in SIGNALS["window"].always),
         *(f"{mark} {side} target" for mark in ("unmarked", "marked") for side in ("below", "above")),
         *(f"{kind} increase" for kind in ("fast", "proportional", "periodic")),
         *("decrease", "quick adapt by trim", "quick adapt by delay", "ignored", "penalty", "restore"),
@@ -94,6 +94,9 @@ DIRECTED_IF_QUICK = {
         ],
         "tests/conformance/test_pacing.py::test_a_lone_packet_that_keeps_being_trimmed_yields_to_a_new_one": [
             ("requester", "resend yields")
+        ],
+        "tests/conformance/test_round_trips.py::test_a_lost_transport_ack_is_drawn_in_round_trips": [
+            ("requester", "ACK request after probes")
         ],
     }.items()
     for each in bins

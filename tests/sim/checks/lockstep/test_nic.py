@@ -6,6 +6,7 @@ from functools import cache
 from itertools import count, pairwise
 
 import pytest
+from amaranth.hdl import Fragment
 
 from mrcnic.checks.lockstep.nic import NicChecker
 from mrcnic.checks.lockstep.nic_states import PROTOCOL_STATE, ev_state
@@ -261,10 +262,10 @@ def test_an_implementation_may_keep_whatever_else_it_likes():
     assert check(trace, LAYOUTS | {"requester_state": wider, "fetcher_state": state(listed=1)}).events
 
 
-@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 def test_the_rtl_shows_every_field_that_is_compared():
     """Otherwise a new name would end a comparison unnoticed."""
     nic = Nic(replace(PROFILES["ecp5"], roce=1))
+    Fragment.get(nic, None)
     rows = [tap.data.shape()["state"].shape for name, tap in nic.taps.items() if name.endswith("_state")]
     assert PROTOCOL_STATE - {field for row in rows for field in row.members} == set()
 
