@@ -27,7 +27,7 @@ max_delay_ns = 20000
 """
 
 CHANGES = {
-    "congestion.delay": ("congestion/nscc.py", "FILTER_SHIFT = 4", "FILTER_SHIFT = 5"),
+    "cc_nscc.delay": ("congestion/nscc.py", "FILTER_SHIFT = 4", "FILTER_SHIFT = 5"),
     "sack_offset": (
         "transports/mrc/responder/answers.py",
         "sack_offset.eq(self._offset)",
