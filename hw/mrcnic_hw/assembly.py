@@ -8,7 +8,7 @@ from amaranth.lib import data, wiring
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.roce import PRIORITIES
+from mrcnic_hw.abi.units import PRIORITIES
 from mrcnic_hw.messages import argument
 
 Concern = Callable[[data.View], Value]

@@ -25,6 +25,8 @@ def responder():
     qp, inner, psn = FollowedQp(h, block), h.inside(block), h.constant(PSN_BITS)
     state, request, bitmap, verdicts = qp.state, inner.d.request, inner.d.bitmap, inner.d.verdicts.i
 
+    penalty = block.advising.advice.penalty
+    h.assume("advice_holds", penalty == h.past(penalty), when=h.stalls["replies"])
     erased = qp.in_hand & qp.in_state("ERASE") & bitmap.done
     live = h.flag(rises=erased & (qp.settings.receive_mpr * MPR_UNIT <= MPR), falls=qp.set_up)
     checks = h.inside(inner.admission, "_checking_states")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from amaranth.hdl import Const, Module, ShapeLike, Signal, Value
+from amaranth.hdl import Cat, Const, Module, ShapeLike, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import connect
 from amaranth.utils import exact_log2
@@ -143,12 +143,13 @@ class Engine(Assembly):
             transmit, receive, judged, own = lane.transmit, lane.receive, lane.discards.judged, lane.own
             gather(m, self.segmenter.requests[own], transmit.requests)
             gather(m, self.replies.lanes[own], transmit.replies)
-            gather(m, dispatch.fates[own], lane.discards.fates)
             scatter(m, receive.packets, receive.port, dispatch.packets[own])
             scatter(m, receive.written, None, self.ledger.written[own])
             m.d.comb += [
                 self.replies.crowded[own].eq(transmit.crowded.replicate(len(lane.ports))),
                 dispatch.brimming[own].eq(receive.brimming.replicate(len(lane.ports))),
+                lane.discards.fates.valid.eq(Cat(fates.valid for fates in dispatch.fates[own]).any()),
+                lane.discards.fates.payload.eq(dispatch.fates[own][0].payload),
                 judged.payload.eq(verdicts.p.verdict),
             ]
             with m.If(verdicts.valid & (len(lanes) == 1 or verdicts.p.port.matches(*lane.ports))):

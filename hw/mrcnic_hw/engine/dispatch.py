@@ -56,8 +56,8 @@ class Dispatch(wiring.Component):
     brimming : In, one bit per port
     guests : In(RegionPort).array(guests)
         Responders that read its table of regions.
-    fates : Out(stream.Signature(Fate)).array(config.ports)
-        One for each packet that is `held`; that of an unknown one is `dropped` too. Must always be ready.
+    fates : Out(stream.Signature(Fate, always_ready=True)).array(config.ports)
+        One for each packet that is `held`; that of an unknown one is `dropped` too.
     nacks : Out(stream.Signature(Messages.overrun))
     replies : Out(stream.Signature(Messages.received_reply))
     requests : Out(stream.Signature(Messages.received_request))
@@ -78,7 +78,7 @@ class Dispatch(wiring.Component):
                 "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
                 "brimming": In(config.ports),
                 "guests": In(RegionPort(config)).array(guests),
-                "fates": Out(stream.Signature(Fate)).array(config.ports),
+                "fates": Out(stream.Signature(Fate, always_ready=True)).array(config.ports),
                 "nacks": Out(stream.Signature(messages.overrun)),
                 "replies": Out(stream.Signature(messages.received_reply)),
                 "requests": Out(stream.Signature(messages.received_request)),

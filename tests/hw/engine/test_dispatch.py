@@ -197,7 +197,11 @@ async def applies_commands_in_the_order_of_its_tap(dut):
 async def drops_the_packet_that_is_held_up_when_a_lane_is_brimming(dut):
     rig = await start(dut)
     bench, port = rig.bench, len(rig.lanes) - 1
-    nacks, fates, dropped = bench.sink("nacks", 0.5), bench.sink(f"fates{port}"), counter(bench, "rx_overrun")
+    nacks, fates, dropped = (
+        bench.sink("nacks", 0.5),
+        bench.watch(f"fates{port}"),
+        counter(bench, "rx_overrun"),
+    )
     rig.requests.stall = 1.0
     others = [{"source.ip": 1}, {"pkey": 1}, {"operation": Operation.ACK, "held": 0}]
     changes = [{}] * 6 + others + [{}]
