@@ -22,13 +22,13 @@ from mrcnic.scenario.overrides import override_texts, parse_override
 from mrcnic.scenario.paths import Paths
 from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.pruning import pruned
-from mrcnic.scenario.roce import roce_settings, with_roce
+from mrcnic.scenario.queues import switch_plans, trim_bytes
 from mrcnic.scenario.routing import controller_for
 from mrcnic.scenario.scaling import with_preset
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
-from mrcnic.scenario.settings import Settings, with_controller
+from mrcnic.scenario.settings import Settings
 from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_layout
-from mrcnic.scenario.sizing import clock_mhz, nic_config
+from mrcnic.scenario.sizing import clock_mhz, nic_config, with_controller, with_roce
 from mrcnic.scenario.summary import settings_of
 from mrcnic.scenario.wiring import resolve_network
 from mrcnic.scenario.workloads import resolve_traffic
@@ -139,11 +139,13 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     classes = Classes(scenario, traffic)
     flows, connections = connect(classes.place(traffic), scenario.nic, paths)
     config = nic_config(scenario.nic, network, connections, scenario.host.latency_ns)
-    config = with_roce(with_controller(config, scenario.nic.cc, flows), scenario, flows, classes.resolved)
+    config = with_controller(config, scenario.nic.cc, flows)
+    config = with_roce(config, scenario.nic, flows, len(classes.resolved))
     clock = clock_mhz(scenario.nic, config, network)
     settings = Settings(scenario, network, paths, config, clock)
     qp = settings.qp()
-    switches = classes.build_into(settings.queues.switches(), network, config, clock)
+    switches = switch_plans(scenario.fabric, network, config.data_bits, settings.frames, settings.rtt_ns)
+    switches = classes.build_into(switches, network, config, clock)
     return Plan(
         name=name,
         seed=scenario.seed,
@@ -152,7 +154,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         routing=scenario.fabric.routing,
         srh=scenario.fabric.srh,
         planner=scenario.fabric.planner,
-        trim_bytes=settings.queues.trim_bytes,
+        trim_bytes=trim_bytes(scenario.fabric, settings.frames),
         reroute_ns=1000 * scenario.fabric.reroute_us,
         flows=flows,
         connections=connections,
@@ -165,9 +167,9 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         clock_mhz=clock,
         nic=config,
         qp=qp,
-        roce=roce_settings(settings, network, config, qp, classes.resolved),
-        nscc=settings.nscc(),
-        controllers=settings.plugged_in(),
+        roce=settings.roce(qp, classes.resolved) if config.has_pfc else None,
+        nscc=settings.nscc,
+        controllers=settings.plugged_in,
         classes=classes.resolved,
         pfc_watchdog_ns=1000 * scenario.fabric.pfc_watchdog_us,
         switches=switches,

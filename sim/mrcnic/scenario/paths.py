@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mrcnic.network import Endpoint, Network, Ports
+from mrcnic.network import Network, Ports
 
 _Exits = tuple[tuple[int, Ports], ...]
 
@@ -40,12 +40,6 @@ class Paths:
             self._cables[link.b.node, link.b.port] = index, link.a.node
         self._steps: dict[_Exits, tuple[Hop, tuple[int, ...]]] = {}
         self._middles: dict[tuple[tuple[int, ...], ...], tuple[list[Hop], tuple[int, ...]]] = {}
-
-    def link_at(self, port: Endpoint) -> int:
-        return self._cables[port.node, port.port][0]
-
-    def leads_to_host(self, port: Endpoint) -> bool:
-        return self._cables[port.node, port.port][1] < self._network.hosts
 
     def longest(self) -> list[Hop]:
         return self.between(*self._network.farthest or (0, self._network.hosts - 1))

@@ -148,11 +148,6 @@ class QpSettings:
     denied_ports: tuple[int, ...]
     nic: NicOptions
 
-    @property
-    def ack_timeout(self) -> int:
-        """The exponent t of 1.024 us x 2^t."""
-        return self.options.timeout or 0
-
 
 @dataclass(frozen=True, kw_only=True)
 class TrafficClass:

@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from math import ceil
 from typing import Any
 
 from mrcnic import plugins
 from mrcnic.network import Network
 from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Paths, one_way_ns
-from mrcnic.scenario.plan import Flow, QpSettings
-from mrcnic.scenario.queues import Queues
+from mrcnic.scenario.plan import QpSettings, RoceSettings, TrafficClass
 from mrcnic.scenario.schema import NIC_KEYS, QP_KEYS, RC_KEYS, BadKeyError, Scenario, keys_in
 from mrcnic.scenario.sizing import FULL_WIDTH_MHZ, power_of_two_above
-from mrcnic_firmware import Fabric, QpOptions
+from mrcnic_firmware import Fabric, Pfc, QpOptions
 from mrcnic_firmware.controller import encapsulation_bytes
 from mrcnic_firmware.defaults import default_min_active_evs, path_of, with_defaults
 from mrcnic_firmware.options import own_context
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.congestion import ENFORCES
 from mrcnic_hw.abi.controllers import CONTROLLERS
 from mrcnic_hw.abi.fabric import Path
 from mrcnic_hw.abi.options import NicOptions
@@ -29,18 +28,6 @@ _DEFAULT_EVS = 64
 _PLANNED_EVS_PER_PORT = 2
 
 
-def with_controller(config: NicConfig, name: str | None, flows: Sequence[Flow]) -> NicConfig:
-    """The NIC, with the controller that `nic.cc` names. NSCC is MRC's own, so naming it asks for nothing."""
-    if name is None or name in ("none", "nscc"):
-        return config
-    objection = CONTROLLERS[name].objection
-    if flows and all(map(objection, {flow.transport for flow in flows})):
-        suited = next(transport for transport in ENFORCES if not objection(transport))
-        reason = f"{name} is for {suited.upper()}, which no flow uses: {objection(flows[0].transport)}"
-        raise BadKeyError("nic.cc", f"{reason}; set nic.transport to {suited}")
-    return replace(config, controllers=tuple(dict.fromkeys([*config.controllers, name])))
-
-
 class Settings:
     """Neither the traffic nor the faults have any part in these."""
 
@@ -49,19 +36,18 @@ class Settings:
     ) -> None:
         self._scenario, self._network, self._config = scenario, network, config
         outer_bytes = encapsulation_bytes(scenario.fabric.routing, scenario.fabric.srh)
-        self._frames = frames = Frames(scenario.nic.ip, scenario.nic.pmtu or config.pmtu, outer_bytes)
+        self.frames = frames = Frames(scenario.nic.ip, scenario.nic.pmtu or config.pmtu, outer_bytes)
 
         longest = paths.longest()
         pipelines_ns = 2 * (len(longest) + 1) * PIPELINE_NS * max(1, FULL_WIDTH_MHZ / clock_mhz)
         wires_ns = one_way_ns(longest, frames.full_wire_bytes) + one_way_ns(longest, frames.sack_wire_bytes)
-        rtt_ns = scenario.nscc.base_rtt_ns or wires_ns + pipelines_ns
-        self.queues = Queues(scenario, network, paths, config, frames, rtt_ns)
+        self.rtt_ns = scenario.nscc.base_rtt_ns or wires_ns + pipelines_ns
         self._fabric = Fabric(base_rtt_ns=scenario.nscc.base_rtt_ns)
         if scenario.nic.tuned:
             self._fabric = Fabric(
                 link_gbps=max(network.host_gbps.values()),
                 planes=network.planes,
-                base_rtt_ns=rtt_ns,
+                base_rtt_ns=self.rtt_ns,
                 trims=scenario.fabric.trim,
                 memory_latency_ns=scenario.host.latency_ns,
             )
@@ -74,8 +60,11 @@ class Settings:
         )
         path = Path(self._sizes, self._fabric, frames.pmtu)
         self._nic = NicOptions.derived(path, **nic.chosen(NIC_KEYS), service_time=nic.service_time)
+        is_plugin = nic.cc in CONTROLLERS and nic.cc not in Scenario.model_fields
+        self.plugged_in = {nic.cc: self._controller(nic.cc)} if nic.cc and is_plugin else {}
+        self.nscc = self._controller("nscc", enabled=nic.cc != "none")
 
-    def controller(self, name: str, **decided: Any) -> Any:
+    def _controller(self, name: str, **decided: Any) -> Any:
         """The settings of that congestion controller: its table's, those `decided`, and its defaults."""
         settings = CONTROLLERS[name]
         given = getattr(self._scenario, name).chosen(keys_in(name, settings))
@@ -88,36 +77,17 @@ class Settings:
         except ValueError as error:
             raise BadKeyError.of(name, error) from None
 
-    def plugged_in(self) -> dict[str, Any]:
-        name = self._scenario.nic.cc
-        is_plugin = name in CONTROLLERS and name not in Scenario.model_fields
-        return {name: self.controller(name)} if name and is_plugin else {}
-
     def _plugged_into(self, transport: str) -> Any:
-        return next((each for each in self.plugged_in().values() if not each.objection(transport)), None)
-
-    def nscc(self) -> Any:
-        return self.controller("nscc", enabled=self._scenario.nic.cc != "none")
+        return next((each for each in self.plugged_in.values() if not each.objection(transport)), None)
 
     def qp(self) -> QpSettings:
-        congestion = self._plugged_into("mrc") or self.nscc()
+        congestion = self._plugged_into("mrc") or self.nscc
         options = with_defaults(replace(self._given, congestion=congestion), self._sizes, self._fabric)
         try:
             own_context(options, self._sizes)
         except ValueError as error:
             hint = "; or raise nic.ack_timeout" * str(error).startswith("probe_delay_ns")
             raise BadKeyError.of("nic", error, hint) from None
-        return QpSettings(
-            options=options, nic=self._nic, ip=options.ip, pmtu=self._frames.pmtu, **self._path_health()
-        )
-
-    def rc_options(self, qp: QpSettings) -> QpOptions:
-        own = {each.name: getattr(self._scenario.rc, key) for key, each in RC_KEYS.items()}
-        reacts = self._scenario.nic.cc != "none"
-        given = replace(qp.options, transport="rc", probe_delay_ns=0, dcqcn=reacts, **own)
-        return replace(with_defaults(given, self._sizes, self._fabric), congestion=self._plugged_into("rc"))
-
-    def _path_health(self) -> dict[str, Any]:
         nic, planes, evs = self._scenario.nic, self._network.planes, self._evs()
         if (nic.min_active_evs or 0) > evs:
             raise BadKeyError("nic.min_active_evs", f"must be at most nic.evs, which is {evs}")
@@ -127,11 +97,32 @@ class Settings:
             )
         if len(set(nic.denied_ports)) == planes:
             raise BadKeyError("nic.denied_ports", "denies every port; leave one, or raise fabric.planes")
-        return {
-            "evs": evs,
-            "min_active_evs": nic.min_active_evs or default_min_active_evs(evs),
-            "denied_ports": tuple(sorted(set(nic.denied_ports))),
-        }
+        return QpSettings(
+            options=options,
+            nic=self._nic,
+            ip=options.ip,
+            pmtu=self.frames.pmtu,
+            evs=evs,
+            min_active_evs=nic.min_active_evs or default_min_active_evs(evs),
+            denied_ports=tuple(sorted(set(nic.denied_ports))),
+        )
+
+    def roce(self, qp: QpSettings, classes: Sequence[TrafficClass]) -> RoceSettings:
+        """Of RC, DCQCN and the NICs' PFC."""
+        own = {each.name: getattr(self._scenario.rc, key) for key, each in RC_KEYS.items()}
+        reacts = self._scenario.nic.cc != "none"
+        given = replace(qp.options, transport="rc", probe_delay_ns=0, dcqcn=reacts, **own)
+        options = with_defaults(given, self._sizes, self._fabric)
+        link, lane_bytes = self._network.links[0], self._config.lane_bytes
+        # What arrives between the decision to pause and its effect: a round trip, and a frame at each end.
+        headroom_bytes = ceil(2 * link.delay_ns * link.gbps / 8) + 2 * qp.pmtu
+        lossless = tuple(each.priority for each in classes if each.priority is not None)
+        return RoceSettings(
+            options=replace(options, congestion=self._plugged_into("rc")),
+            dcqcn=self._controller("dcqcn", line_gbps=link.gbps),
+            pfc=Pfc(link_gbps=link.gbps, sent=lossless) if lossless else None,
+            crowded_bytes=max(lane_bytes - headroom_bytes, min(3 * qp.pmtu, lane_bytes // 2)),
+        )
 
     def _evs(self) -> int:
         """Each port has a power of two of them."""

@@ -6,9 +6,11 @@ from dataclasses import replace
 from math import ceil
 
 from mrcnic.network import Network
-from mrcnic.scenario.plan import Connection
+from mrcnic.scenario.plan import Connection, Flow
 from mrcnic.scenario.schema import BadKeyError, NicTable
 from mrcnic_hw.abi.config import PROFILES, NicConfig
+from mrcnic_hw.abi.congestion import ENFORCES
+from mrcnic_hw.abi.controllers import CONTROLLERS
 
 FULL_WIDTH_BITS = 512
 FULL_WIDTH_MHZ = 250
@@ -65,6 +67,32 @@ def nic_config(
         if name in needs and name not in given:
             message += f", which {needs[name][1]} would need; ask for fewer"
         raise BadKeyError(f"nic.config.{name}", message) from None
+
+
+def with_controller(config: NicConfig, name: str | None, flows: Sequence[Flow]) -> NicConfig:
+    """The NIC, with the controller that `nic.cc` names. NSCC is MRC's own, so naming it asks for nothing."""
+    if name is None or name in ("none", "nscc"):
+        return config
+    objection = CONTROLLERS[name].objection
+    if flows and all(map(objection, {flow.transport for flow in flows})):
+        suited = next(transport for transport in ENFORCES if not objection(transport))
+        reason = f"{name} is for {suited.upper()}, which no flow uses: {objection(flows[0].transport)}"
+        raise BadKeyError("nic.cc", f"{reason}; set nic.transport to {suited}")
+    return replace(config, controllers=tuple(dict.fromkeys([*config.controllers, name])))
+
+
+def with_roce(config: NicConfig, table: NicTable, flows: Sequence[Flow], classes: int) -> NicConfig:
+    """The NIC, with `roce` if RC, PFC or its number of classes needs it."""
+    has_rc = any(flow.transport == "rc" for flow in flows)
+    if not config.mrc and any(flow.transport == "mrc" for flow in flows):
+        raise BadKeyError(
+            "nic.config.mrc", "must be 1 for flows of MRC; raise it, or set nic.transport to rc"
+        )
+    if not has_rc and (config.pfc or classes <= 1):
+        return config
+    if table.config.roce == 0:  # type: ignore[attr-defined]
+        raise BadKeyError("nic.config.roce", "must be 1 for RC, PFC and classes; raise or remove it")
+    return replace(config, roce=1)
 
 
 def clock_mhz(table: NicTable, config: NicConfig, network: Network) -> float:

@@ -188,7 +188,7 @@ def test_any_settings_give_a_plan_or_a_refusal(values):
     except InputError as error:
         assert error.exit_status == 2
     else:
-        assert ideal_us(plan) > 0 and (plan.qp.options.probe_delay_ns or 0) < 1024 << plan.qp.ack_timeout
+        assert ideal_us(plan) > 0 and (plan.qp.options.probe_delay_ns or 0) < 1024 << plan.qp.options.timeout
 
 
 def test_no_key_overflows_on_a_huge_number():

@@ -36,7 +36,7 @@ def test_htsims_round_trip_gives_htsims_settings():
     assert (port.data_queue_bytes, port.ecn_min_bytes, port.ecn_max_bytes) == approx(
         (120_350, 24_900, 99_600), rel=0.03
     )
-    assert 512 << plan.qp.ack_timeout < 72_770 < 1024 << plan.qp.ack_timeout
+    assert 512 << plan.qp.options.timeout < 72_770 < 1024 << plan.qp.options.timeout
 
 
 def test_without_trimming_queues_are_deeper_and_delay_starts_quick_adapt():
@@ -47,7 +47,7 @@ def test_without_trimming_queues_are_deeper_and_delay_starts_quick_adapt():
     )
     rtt_ns = dropping.nscc.base_rtt_ns
     assert (trimming.nscc.qa_threshold_ns, dropping.nscc.qa_threshold_ns) == (inf, 4 * rtt_ns)
-    assert dropping.qp.ack_timeout == trimming.qp.ack_timeout + 2
+    assert dropping.qp.options.timeout == trimming.qp.options.timeout + 2
 
 
 def test_planes_widen_the_window_but_not_a_ports_queue():
@@ -97,7 +97,7 @@ def test_the_results_hold_what_was_resolved():
     plan = plan_of("fabric.link_gbps=25", "nic.sack_bytes=9000", "flow=[{bytes=1}]")
     resolved = json.loads(json.dumps(run_plan(plan, backend="model").as_json(), allow_nan=False))["resolved"]
     assert resolved["nic"] == asdict(plan.nic) | {"controllers": ["nscc", "dcqcn"]}
-    assert (resolved["qp"]["sack_bytes"], resolved["qp"]["timeout"]) == (9000, plan.qp.ack_timeout)
+    assert (resolved["qp"]["sack_bytes"], resolved["qp"]["timeout"]) == (9000, plan.qp.options.timeout)
     assert resolved["nscc"]["max_cwnd_bytes"] == plan.nscc.max_cwnd_bytes
     leaves, spines = resolved["switches"]
     assert (len(leaves["names"]), spines["names"][0]) == (4, "spine0")
@@ -110,7 +110,7 @@ def test_given_values_carry_over_to_the_defaults_that_depend_on_them():
     plan = plan_of(f"fabric.queue_bytes={10 * CELL_ROUNDED_FRAME}", "nic.ack_timeout=3", "nic.cc=none")
     port = plan.switches[0].ports[0]
     assert (port.ecn_min_bytes, port.ecn_max_bytes) == (2 * CELL_ROUNDED_FRAME, 8 * CELL_ROUNDED_FRAME)
-    assert plan.qp.ack_timeout == 3
+    assert plan.qp.options.timeout == 3
     assert not plan.nscc.enabled
 
 
