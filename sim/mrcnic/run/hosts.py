@@ -1,10 +1,11 @@
 """Setting up the hosts for a plan's flows: buffers, CQs and connected QPs."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
 from mrcnic.backends.base import Simulation
+from mrcnic.grouping import grouped
 from mrcnic.run.buffers import Buffers
 from mrcnic.run.channel import Channel
 from mrcnic.run.classes import for_class
@@ -38,10 +39,7 @@ class Hosts:
         self._writes: Counter[End] = Counter()
         self._immediates: Counter[End] = Counter()
         self._count_work()
-        ends = defaultdict(list)
-        for index, connection in enumerate(plan.connections):
-            for host in (connection.a, connection.b):
-                ends[host].append((index, host))
+        ends = grouped((host, (at, host)) for at, c in enumerate(plan.connections) for host in (c.a, c.b))
 
         self.buffers = {
             host: Buffers(self.nics[host], simulation.hosts[host], Random(f"{plan.seed}/buffers/{host}"))

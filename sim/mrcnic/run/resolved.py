@@ -1,10 +1,10 @@
 """Every size and setting that a run's NICs and switches have, derived ones included, as plain data."""
 
-from collections import defaultdict
 from dataclasses import asdict, replace
 from typing import Any
 
-from mrcnic.scenario.plan import Plan, PortSettings, SwitchPlan
+from mrcnic.grouping import grouped
+from mrcnic.scenario.plan import Plan, SwitchPlan
 from mrcnic.scenario.schema import NIC_KEYS, RC_KEYS
 from mrcnic.scenario.summary import plain
 from mrcnic_hw.abi.options import QpOptions
@@ -45,9 +45,10 @@ def _by_key(values: dict[str, Any], keys: dict[str, Setting]) -> dict[str, Any]:
 
 def _switches(plan: Plan) -> list[dict[str, Any]]:
     """Those that are alike stand together, as do their ports."""
-    names: dict[SwitchPlan, list[str]] = defaultdict(list)
-    for switch, own in zip(plan.network.switches, plan.switches, strict=True):
-        names[replace(own, ports=tuple(replace(port, link=0) for port in own.ports))].append(switch.name)
+    names = grouped(
+        (replace(own, ports=tuple(replace(port, link=0) for port in own.ports)), switch.name)
+        for switch, own in zip(plan.network.switches, plan.switches, strict=True)
+    )
     return [
         {"names": list(dict.fromkeys(alike)), "config": asdict(own.config), "ports": _ports(own)}
         for own, alike in names.items()
@@ -55,9 +56,7 @@ def _switches(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _ports(switch: SwitchPlan) -> list[dict[str, Any]]:
-    numbers: dict[PortSettings, list[int]] = defaultdict(list)
-    for number, port in enumerate(switch.ports):
-        numbers[port].append(number)
+    numbers = grouped((port, number) for number, port in enumerate(switch.ports))
     return [
         {"numbers": alike} | {name: value for name, value in asdict(port).items() if name != "link"}
         for port, alike in numbers.items()

@@ -1,6 +1,6 @@
 """A run's course as arrays: from a back end's tracks to named series on one time axis."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, inf, log2
@@ -8,6 +8,7 @@ from math import ceil, inf, log2
 import numpy
 
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
+from mrcnic.grouping import grouped
 from mrcnic.network import Endpoint, Network
 from mrcnic.run.traffic import Traffic
 from mrcnic.scenario import Plan
@@ -132,9 +133,7 @@ class _Grid:
     """Intervals that are no shorter than two full frames on a host's link, and that cover every track."""
 
     def __init__(self, plan: Plan, tracks: Iterable[Track], end_ns: float) -> None:
-        self._tracks: dict[Measure, list[Track]] = defaultdict(list)
-        for track in tracks:
-            self._tracks[track.measure].append(track)
+        self._tracks = grouped((track.measure, track) for track in tracks)
         every = [track for alike in self._tracks.values() for track in alike]
         least_ns = max(16 * plan.qp.pmtu / plan.network.links[0].gbps, end_ns / most_intervals(plan))
         least = ceil(log2(max(1, least_ns / FIRST_INTERVAL_NS)))

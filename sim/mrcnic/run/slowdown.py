@@ -1,9 +1,10 @@
 """How much longer flows took than they would alone: percentiles, of all and by size."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
+
+from mrcnic.grouping import grouped
 
 LEAST_FLOWS = {50: 5, 99: 70}
 """For each percentile. Among fewer than 70 flows, more likely than not none lies beyond the 99th."""
@@ -66,9 +67,7 @@ def percentile(values: Sequence[float], percent: int) -> float | None:
 
 def by_size(flows: Iterable[Measured]) -> list[SizeRange]:
     """The sizes alone decide the ranges, so runs of the same flows have the same ones."""
-    doublings = defaultdict(list)
-    for flow in flows:
-        doublings[max(flow.bytes - 1, 0).bit_length()].append(flow)
+    doublings = grouped((max(flow.bytes - 1, 0).bit_length(), flow) for flow in flows)
     groups: list[tuple[int, list[Measured]]] = []
     for doubling in sorted(doublings):
         if not groups or len(groups[-1][1]) >= RANGE_FLOWS or doubling - groups[-1][0] >= RANGE_DOUBLINGS:
@@ -83,10 +82,7 @@ def _range(flows: Sequence[Measured]) -> SizeRange:
 
 
 def by_job(flows: Iterable[Measured]) -> dict[str | None, list[Measured]]:
-    jobs = defaultdict(list)
-    for flow in flows:
-        jobs[flow.job].append(flow)
-    return jobs
+    return grouped((flow.job, flow) for flow in flows)
 
 
 def first_start_us(starts_us: Iterable[float | None]) -> float:

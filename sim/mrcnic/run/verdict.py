@@ -6,6 +6,7 @@ from dataclasses import replace
 from math import inf
 
 from mrcnic.backends.base import Simulation, SinkReport
+from mrcnic.grouping import grouped
 from mrcnic.run.jobs import JobResult, bandwidths, offered_load
 from mrcnic.run.results import FaultResult, FlowResult, Results
 from mrcnic.run.slowdown import Tail, by_size
@@ -69,10 +70,7 @@ def _judge(transfer: Transfer, sink: SinkReport) -> tuple[str, str]:
 
 def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
     """Follows `judge_flows`."""
-    members = defaultdict(list)
-    for index, flow in enumerate(plan.flows):
-        if flow.job is not None:
-            members[flow.job].append(index)
+    members = grouped((flow.job, index) for index, flow in enumerate(plan.flows) if flow.job is not None)
     for number, indexes in members.items():
         job, flows = plan.jobs[number], [results.flows[index] for index in indexes]
         own = tuple(plan.flows[index] for index in indexes)

@@ -1,11 +1,11 @@
 """Clos fabrics: from counts of switches to cables and routes."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+from mrcnic.grouping import grouped
 from mrcnic.network import Endpoint, Link, Network, RouteTable, Switch
 from mrcnic_hw.abi.switch import MAX_SWITCH_PORTS
 
@@ -143,9 +143,7 @@ def _switches(shape: Shape, plane: int) -> list[Switch]:
     hosts, width = range(shape.hosts), shape.leaves_per_mesh
     leaf_of = [shape.leaf_of(host) for host in hosts]
     mesh_of = [leaf // width for leaf in leaf_of]
-    hosts_of = defaultdict(list)
-    for host in hosts:
-        hosts_of[leaf_of[host]].append(host)
+    hosts_of = grouped(zip(leaf_of, hosts, strict=True))
     switches = [switch(f"leaf{leaf}", 0, hosts_of[leaf], hosts) for leaf in range(shape.leaves)]
     for spine in range(shape.spines):
         mesh = spine // shape.spines_per_mesh

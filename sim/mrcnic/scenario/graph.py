@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from mrcnic.grouping import grouped
 from mrcnic.network import Endpoint, Link, Network, Ports, RouteTable, Switch
 from mrcnic_firmware.rerouting import shortest_routes
 
@@ -125,7 +126,4 @@ def with_only(network: Network, kept: Collection[int]) -> tuple[Network, Graph]:
 
 
 def _ports_of(ends: Iterable[Endpoint]) -> defaultdict[int, list[int]]:
-    ports = defaultdict(list)
-    for node, port in sorted((end.node, end.port) for end in ends):
-        ports[node].append(port)
-    return ports
+    return grouped(sorted((end.node, end.port) for end in ends))

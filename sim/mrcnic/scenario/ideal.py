@@ -1,11 +1,11 @@
 """The times that a run is measured against. They count wires only: no NIC, memory or queueing delay."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from math import inf
 
+from mrcnic.grouping import grouped
 from mrcnic.scenario.agenda import Agenda
 from mrcnic.scenario.clock import Clock
 from mrcnic.scenario.frames import Frames
@@ -18,11 +18,7 @@ def ideal_us(plan: Plan) -> float:
     """The later of the longest chain of flows run alone and the busiest group of parallel links."""
     links = _Links(plan)
     runs, chain_ns = _run_alone(plan, links)
-    users: dict[Hop, list[_Run]] = defaultdict(list)
-    for run in runs:
-        for hop in run.path:
-            users[hop].append(run)
-    users = _with_narrower_hops(users)
+    users = _with_narrower_hops(grouped((hop, run) for run in runs for hop in run.path))
     busiest_ns = max(
         links.drained_ns(hop, min(run.start_ns for run in group), sum(run.wire_bytes for run in group))
         + min(run.round_trip_ns for run in group)
@@ -61,10 +57,7 @@ class _Run:
 
 def _with_narrower_hops(users: dict[Hop, list[_Run]]) -> dict[Hop, list[_Run]]:
     """Links also carry the flows that can take only some of them, as where a cable is missing."""
-    hops_at = defaultdict(list)
-    for hop in users:
-        for port in hop.exits:
-            hops_at[port].append(hop)
+    hops_at = grouped((port, hop) for hop in users for port in hop.exits)
     joined = dict(users)
     for hop, runs in users.items():
         for wider in min((hops_at[port] for port in hop.exits), key=len):

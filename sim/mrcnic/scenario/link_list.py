@@ -1,7 +1,7 @@
 """ns-3's link lists, as the simulators of HPCC and ConWeave read them."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mrcnic.errors import InputError
+from mrcnic.grouping import grouped
 from mrcnic.network import Endpoint, Fault, FaultKind, Link, Network, Switch
 from mrcnic.scenario import ns3
 from mrcnic.scenario.graph import with_routes
@@ -127,9 +128,7 @@ def _network(path: Path, cables: list[_Cable], switches: set[int]) -> Network:
         taken[node] += 1
         return Endpoint(numbers.get(node, node), taken[node] - 1)
 
-    lossy = defaultdict(list)
-    for number, cable in enumerate(cables):
-        lossy[cable.loss].append(number)
+    lossy = grouped((cable.loss, number) for number, cable in enumerate(cables))
     return Network(
         hosts=hosts[-1] + 1,
         planes=degrees[hosts[0]],

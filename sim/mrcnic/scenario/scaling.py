@@ -1,12 +1,12 @@
 """`fabric.preset`: a published fabric at its full size, and at one that can be simulated."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
 from operator import itemgetter
 from typing import Any
 
+from mrcnic.grouping import grouped
 from mrcnic.scenario.limits import MAX_HOSTS
 from mrcnic.scenario.presets import PRESETS, Preset, Size
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
@@ -69,9 +69,7 @@ def _sizes(preset: Preset, given: dict[str, Any]) -> Iterator[Size]:
 def _scaled(name: str, given: dict[str, Any], hosts: int | None) -> FabricTable:
     """Of the sizes with these hosts, or else the fewest, that with the most rails and smallest switches."""
     preset = PRESETS[name]
-    sizes = defaultdict(list)
-    for size in _sizes(preset, given):
-        sizes[prod(size)].append(size)
+    sizes = grouped((prod(size), size) for size in _sizes(preset, given))
     refusals: list[BadKeyError] = []
 
     def first_that_fits(counts: Iterable[int]) -> FabricTable | None:

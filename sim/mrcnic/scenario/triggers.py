@@ -1,9 +1,10 @@
 """Triggers at run time: flows that finish start others."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from mrcnic.grouping import grouped
 from mrcnic.scenario.clock import Clock
 from mrcnic.scenario.plan import Flow, Trigger
 
@@ -17,10 +18,9 @@ class Triggers:
         self._triggers = {trigger.id: trigger for trigger in triggers}
         self._clock, self._start = clock, start
         self._signals: Counter[int] = Counter()
-        self._waiting: defaultdict[int, list[int]] = defaultdict(list)
-        for index, flow in enumerate(flows):
-            if flow.trigger is not None:
-                self._waiting[flow.trigger].append(index)
+        self._waiting = grouped(
+            (flow.trigger, at) for at, flow in enumerate(flows) if flow.trigger is not None
+        )
 
     def signal(self, trigger_id: int | None) -> None:
         if trigger_id is None:

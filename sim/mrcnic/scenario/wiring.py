@@ -1,10 +1,10 @@
 """From a fabric's shape or list of links to its network, less the cables that `fabric.missing` names."""
 
 import re
-from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
 
+from mrcnic.grouping import grouped
 from mrcnic.network import Network
 from mrcnic.scenario.fabric import Shape, build_network
 from mrcnic.scenario.graph import with_only
@@ -47,16 +47,12 @@ def _select(name: str, names: Names, network: Network) -> tuple[int, ...]:
 
 def _require_paths_up_and_down(network: Network, table: FabricTable) -> None:
     """An EV names a path up to some switch and down again, so any two leaves need one above them both."""
-    uppers = defaultdict(set)
-    for link in network.links:
-        uppers[link.a.node].add(link.b.node)
+    uppers = grouped({(link.a.node, link.b.node) for link in network.links})
 
     def above(node: int) -> frozenset[int]:
-        return frozenset(uppers[node]).union(*(uppers[upper] for upper in list(uppers[node])))
+        return frozenset(uppers[node]).union(*(uppers[upper] for upper in uppers[node]))
 
-    leaves = {
-        above(leaf): leaf for leaf in sorted(set().union(*map(uppers.__getitem__, range(network.hosts))))
-    }
+    leaves = {above(leaf): leaf for leaf in sorted({b for a in range(network.hosts) for b in uppers[a]})}
     for (over_a, a), (over_b, b) in combinations(leaves.items(), 2):
         plane_a, plane_b = (network.switches[node - network.hosts].plane for node in (a, b))
         if plane_a == plane_b and over_a.isdisjoint(over_b):
