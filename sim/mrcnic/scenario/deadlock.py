@@ -11,7 +11,7 @@ _SHOWN_STEPS = 6
 def explain_stuck(ranks: Ranks) -> str:
     """Follow what waits for what, until it comes round or reaches a receive for which there is no send."""
     trace, operations = ranks.trace, ranks.trace.operations
-    posted = set(ranks.posted)
+    posted = set(ranks.turns)
     blocked = {index for index, waits in enumerate(ranks.waits) if waits}
     awaited: dict[int, int] = {}
     for unmet, edges in ((blocked | posted, trace.after_end), (blocked, trace.after_start)):

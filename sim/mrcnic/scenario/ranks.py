@@ -51,18 +51,13 @@ class Ranks:
         self._cpu_free_ns: defaultdict[tuple[int, int], float] = defaultdict(float)
         self._under_way, self._unexpected, self._posted = _Queues(), _Queues(), _Queues()
         self._overtaking: set[int] = set()
-        self._turns: dict[int, int] = {}
-        """The order of the receives that are posted."""
+        self.turns: dict[int, int] = {}
+        """The order of the receives that have begun and have no message."""
         self._next_turn = count()
         self._wildcards = {(op.peer == ANY, op.tag == ANY) for op in trace.operations if op.kind == "recv"}
         for index, waits in enumerate(self.waits):
             if not waits:
                 self._ready(index)
-
-    @property
-    def posted(self) -> Iterable[int]:
-        """The receives that have begun and have no message."""
-        return self._turns
 
     def sent(self, index: int) -> None:
         self._end(index, send=index)
@@ -120,7 +115,7 @@ class Ranks:
         while envelope in self._unexpected:
             if (send := self._unexpected.take(envelope)) not in self.receivers:
                 return self._match(send, receive)
-        self._turns[receive] = next(self._next_turn)
+        self.turns[receive] = next(self._next_turn)
         return self._posted.push(envelope, receive)
 
     def _deliver(self, send: int) -> None:
@@ -130,8 +125,8 @@ class Ranks:
             for any_sender, any_tag in self._wildcards
         }
         if posted := [envelope for envelope in fitting if envelope in self._posted]:
-            receive = self._posted.take(min(posted, key=lambda each: self._turns[self._posted[each][0]]))
-            del self._turns[receive]
+            receive = self._posted.take(min(posted, key=lambda each: self.turns[self._posted[each][0]]))
+            del self.turns[receive]
             self._match(send, receive)
         else:
             for envelope in fitting:
