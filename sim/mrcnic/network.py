@@ -1,6 +1,6 @@
 """A network as the back ends take it: nodes, cables and faults, with every name and default resolved."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -125,8 +125,22 @@ class Fault:
         return self.kind in (FaultKind.DOWN, FaultKind.FLAP)
 
 
-def next_edge_ns(faults: Iterable[Fault], time_ns: float) -> float:
-    return min((fault.next_edge_ns(time_ns) for fault in faults), default=inf)
+class FaultWatch:
+    """Tells `learn` of time 0 at once, and after a delay of each time that a fault begins or ceases."""
+
+    def __init__(self, faults: Sequence[Fault], delay_ns: float, learn: Callable[[float], None]) -> None:
+        self._faults, self._delay_ns, self._learn = faults, delay_ns, learn
+        self._edge_ns = 0.0
+        self._tell()
+
+    def follow(self, now_ns: float) -> None:
+        while self.next_change_ns <= now_ns:
+            self._tell()
+
+    def _tell(self) -> None:
+        self._learn(self._edge_ns)
+        self._edge_ns = min((fault.next_edge_ns(self._edge_ns) for fault in self._faults), default=inf)
+        self.next_change_ns = self._edge_ns + self._delay_ns
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from mrcnic.backends.base import Simulation
-from mrcnic.network import Endpoint, FaultKind
+from mrcnic.network import Endpoint, FaultKind, FaultWatch
 from mrcnic.run.classes import set_classes
 from mrcnic.run.rerouting import Rerouting
 from mrcnic.scenario.plan import Plan, PortSettings
@@ -54,7 +54,6 @@ class Switches:
 
     def __init__(self, plan: Plan, simulation: Simulation) -> None:
         self._plan = plan
-        self._changes_ns = [*plan.port_changes_ns(), float("inf")]
         self._written: dict[Endpoint, PortSettings] = {}
         self.drivers = [
             SwitchDriver(bus, switch.config)
@@ -69,17 +68,17 @@ class Switches:
             driver.set_queueing(trim_bytes=plan.trim_bytes)
             set_classes(plan, plan.switches[index], driver)
             driver.set_salt(f"{plan.seed}/{switch.plane}/{switch.name}")
-        self._set_ports(0)
-        self._rerouting = Rerouting(plan, self.drivers)
+        slow = [fault for fault in plan.network.faults if fault.kind is FaultKind.SLOW]
+        self._ports = FaultWatch(slow, 0, self._set_ports)
+        self._routes = Rerouting(plan, self.drivers).watch
 
     @property
     def next_change_ns(self) -> float:
-        return min(self._changes_ns[0], self._rerouting.next_change_ns)
+        return min(self._ports.next_change_ns, self._routes.next_change_ns)
 
     def follow(self, now_ns: float) -> None:
-        self._rerouting.follow(now_ns)
-        while self._changes_ns[0] <= now_ns:
-            self._set_ports(self._changes_ns.pop(0))
+        self._routes.follow(now_ns)
+        self._ports.follow(now_ns)
 
     def _set_ports(self, time_ns: float) -> None:
         for index, (driver, switch) in enumerate(zip(self.drivers, self._plan.switches, strict=True)):

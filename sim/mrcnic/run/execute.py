@@ -177,7 +177,7 @@ def _carry(
 ) -> str | None:
     """Run until the plan's end, or until no flow could start or end. If it stalls first, say why."""
     watchdog = Watchdog(plan, simulation, traffic)
-    next_report_s = 0.0
+    planner, next_report_s = traffic.hosts.routes.watch, 0.0
     traffic.step([])
     while not traffic.over and simulation.now_ns < plan.end_ns:
         if stall := watchdog.look():
@@ -186,10 +186,9 @@ def _carry(
             progress(traffic.progress())
             next_report_s = time.monotonic() + PROGRESS_INTERVAL_S
         until_ns = min(traffic.next_start_ns, switches.next_change_ns, watchdog.next_look_ns)
-        until_ns = min(until_ns, traffic.hosts.routes.next_change_ns)
-        hosts = simulation.advance(min(until_ns, plan.end_ns))
+        hosts = simulation.advance(min(until_ns, planner.next_change_ns, plan.end_ns))
         traffic.step(hosts)
         history.take_events(hosts, simulation.now_ns)
         switches.follow(simulation.now_ns)
-        traffic.hosts.routes.follow(simulation.now_ns)
+        planner.follow(simulation.now_ns)
     return None

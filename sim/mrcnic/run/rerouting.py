@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import inf
 
-from mrcnic.network import Fault, FaultKind, next_edge_ns
+from mrcnic.network import Fault, FaultKind, FaultWatch
 from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.routing import topology_of
 from mrcnic_firmware.controller import Routing
@@ -32,18 +32,9 @@ class Rerouting:
         ]
         self._routes_under = lru_cache(_STATES_KEPT)(self._work_out)
         self._written: dict[tuple[int, int], Route] = {}
-        self._learn(0)
-
-    @property
-    def next_change_ns(self) -> float:
-        return self._edge_ns + self._plan.reroute_ns
-
-    def follow(self, now_ns: float) -> None:
-        while self.next_change_ns <= now_ns:
-            self._learn(self._edge_ns)
+        self.watch = FaultWatch(self._faults, plan.reroute_ns, self._learn)
 
     def _learn(self, time_ns: float) -> None:
-        self._edge_ns = next_edge_ns(self._faults, time_ns)
         acting = tuple(fault for fault in self._faults if fault.active(time_ns))
         wanted = self._routes_under(acting) if acting else {}
         for switch, host in sorted({key for key, _ in wanted.items() ^ self._written.items()}):

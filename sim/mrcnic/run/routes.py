@@ -1,9 +1,9 @@
 """Each QP's EVs: the controller's even sample, or the planner's paths, which follow the links' carrier."""
 
 from collections import Counter
-from math import inf
+from functools import cache
 
-from mrcnic.network import next_edge_ns
+from mrcnic.network import FaultWatch
 from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.routing import controller_for
 from mrcnic_firmware import EvProfile, Nic
@@ -19,16 +19,10 @@ class Routes:
         self._controller = controller_for(plan.network, plan.routing, plan.srh, plan.qp.ip)
         self._evs_per_port = plan.qp.evs // plan.network.planes
         self._profiles: dict[tuple[int, int], EvProfile] = {}
-        self._faults = [fault for fault in plan.network.faults if fault.drops_carrier]
-        self._edge_ns = inf
-        self._plans: dict[frozenset[int], list[PlannedPaths]] = {}
+        self._faults = [fault for fault in plan.network.faults if plan.planner and fault.drops_carrier]
+        self._planned_without = cache(self._work_out)
         self._planned: list[PlannedPaths] = []
-        if plan.planner:
-            self._learn(0)
-
-    @property
-    def next_change_ns(self) -> float:
-        return self._edge_ns + self._plan.reroute_ns
+        self.watch = FaultWatch(self._faults, plan.reroute_ns, self._learn)
 
     def create_profile(self, nic: Nic, index: int, host: int) -> EvProfile:
         """For one end of a connection."""
@@ -48,30 +42,23 @@ class Routes:
             self._deny_cut_planes(profile, index)
         return profile
 
-    def follow(self, now_ns: float) -> None:
-        while self.next_change_ns <= now_ns:
-            self._learn(self._edge_ns)
-            for (index, host), profile in self._profiles.items():
-                profile.reroute(self._planned_paths(index, host).evs or ())
-                self._deny_cut_planes(profile, index)
-
     def _learn(self, time_ns: float) -> None:
-        self._planned, self._edge_ns = self._plan_for(time_ns), next_edge_ns(self._faults, time_ns)
+        if self._plan.planner:
+            down = frozenset(link for fault in self._faults if fault.active(time_ns) for link in fault.links)
+            self._planned = self._planned_without(down)
+        for (index, host), profile in self._profiles.items():
+            profile.reroute(self._planned_paths(index, host).evs or ())
+            self._deny_cut_planes(profile, index)
 
-    def _plan_for(self, time_ns: float) -> list[PlannedPaths]:
+    def _work_out(self, down: frozenset[int]) -> list[PlannedPaths]:
         plan = self._plan
-        down = frozenset(link for fault in self._faults if fault.active(time_ns) for link in fault.links)
-        if down not in self._plans:
-            sent: Counter[tuple[int, int]] = Counter()
-            for flow in plan.flows:
-                sent[flow.connection, flow.src] += flow.bytes
-            demands = [
-                Demand(c.a, c.b, sent[at, c.a], sent[at, c.b]) for at, c in enumerate(plan.connections)
-            ]
-            ports = [(end.node, end.port) for end in (plan.network.links[link].a for link in down)]
-            count = 1 if plan.qp.options.balancer == "single" else self._evs_per_port
-            self._plans[down] = Planner(self._controller).plan(demands, count, ports)
-        return self._plans[down]
+        sent: Counter[tuple[int, int]] = Counter()
+        for flow in plan.flows:
+            sent[flow.connection, flow.src] += flow.bytes
+        demands = [Demand(c.a, c.b, sent[at, c.a], sent[at, c.b]) for at, c in enumerate(plan.connections)]
+        ports = [(end.node, end.port) for end in (plan.network.links[link].a for link in down)]
+        count = 1 if plan.qp.options.balancer == "single" else self._evs_per_port
+        return Planner(self._controller).plan(demands, count, ports)
 
     def _planned_paths(self, index: int, host: int) -> PairPaths:
         planned = self._planned[index]
