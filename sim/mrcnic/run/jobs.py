@@ -38,10 +38,10 @@ class JobResult:
     slowdown_by_size: list[SizeRange] = field(default_factory=list)
 
 
-def bandwidths(job: Job, time_us: float) -> tuple[float, float] | tuple[None, None]:
+def bandwidths(job: Job, time_us: float | None) -> tuple[float, float] | tuple[None, None]:
     """The array's size over the time; and that times the share of it which must cross each rank's link."""
     ranks = len(job.hosts)
-    if job.kind not in (*COLLECTIVES, "all-to-all"):
+    if not time_us or job.kind not in (*COLLECTIVES, "all-to-all"):
         return None, None
     algbw_gbps = 8 * job.bytes * (ranks if job.kind == "all-to-all" else 1) / (1000 * time_us)
     crossings = 2 if job.kind.endswith("all-reduce") else 1

@@ -82,42 +82,36 @@ def judge_jobs(plan: Plan, traffic: Traffic | None, results: Results) -> None:
             problems.append(f"it did not end, and {waiting:,} of its {len(flows):,} flows never started")
         results.problems += (f"job {job.name} ({job.kind}): {problem}" for problem in problems)
 
-        start_us = job.start_ns / 1000
         alone_us = results.ideal_us if len(own) == len(plan.flows) else ideal_us(replace(plan, flows=own))
         finishes = [flow.finish_us for flow in flows if flow.finish_us is not None]
         flow_bytes = sum(flow.bytes for flow in flows)
+        ok = not problems and all(flow.status in ("ok", *_CUT_SHORT * is_stopped) for flow in flows)
+        each_ideal_us = round(_each_us(job, alone_us, 1 + (own[-1].step.iteration if own[-1].step else 0)), 4)
+        time_us = _time_us(job, own, flows) if ok else None
+        algbw_gbps, busbw_gbps = bandwidths(job, time_us)
+        tail = Tail.of(flows if ok else ())
         result = JobResult(
             name=job.name,
             kind=job.kind,
             hosts=list(job.hosts),
             iterations=job.iterations,
-            ok=not problems and all(flow.status in ("ok", *_CUT_SHORT * is_stopped) for flow in flows),
+            ok=ok,
             results_checked=checked,
-            start_us=start_us,
-            ideal_us=round(_each_us(job, alone_us, 1 + (own[-1].step.iteration if own[-1].step else 0)), 4),
+            start_us=job.start_ns / 1000,
+            ideal_us=each_ideal_us,
             asked_load=job.load,
             offered_load=offered_load(job, plan.network, flow_bytes),
             mean_flow_bytes=round(flow_bytes / len(flows), 2),
             finish_us=max(finishes) if len(finishes) == len(flows) else None,
+            time_us=round(time_us, 4) if time_us else None,
+            slowdown=round(time_us / each_ideal_us, 4) if time_us else None,
+            algbw_gbps=algbw_gbps,
+            busbw_gbps=busbw_gbps,
+            median_flow_slowdown=tail.median,
+            p99_flow_slowdown=tail.p99,
+            max_flow_slowdown=tail.worst,
+            slowdown_by_size=by_size(flows if ok else ()),
         )
-        if result.ok and (time_us := _time_us(job, own, flows)):
-            algbw_gbps, busbw_gbps = bandwidths(job, time_us)
-            result = replace(
-                result,
-                time_us=round(time_us, 4),
-                slowdown=round(time_us / result.ideal_us, 4),
-                algbw_gbps=algbw_gbps,
-                busbw_gbps=busbw_gbps,
-            )
-        if result.ok:
-            tail = Tail.of(flows)
-            result = replace(
-                result,
-                median_flow_slowdown=tail.median,
-                p99_flow_slowdown=tail.p99,
-                max_flow_slowdown=tail.worst,
-                slowdown_by_size=by_size(flows),
-            )
         results.jobs.append(result)
     results.judged_by = "tail" if _arrivals_decide(plan, results.ideal_us) else "completion"
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +20,6 @@ from mrcnic.sweep.plot import plot as draw
 from mrcnic.sweep.store import Store
 from mrcnic.sweep.table import Row, Sweep, cell_of, figure_columns, figures_of
 from mrcnic.sweep.task import Task
-
-
-@dataclass(frozen=True)
-class _Point:
-    settings: Settings
-    seed: int
-    jobs: tuple[Job, ...]
-    task: Task
 
 
 def run_sweep(
@@ -60,23 +51,24 @@ def run_sweep(
         backend = choose_backend(backend, check=check, waves=False, announce=announce)
     overrides = override_texts(overrides)
     grid = make_grid(vary, seeds, [*overrides, *([f"fabric.topo={topo}"] if topo else [])])
-    points = []
+    rows: list[Row] = []
+    jobs: list[Job] = []
+    rows_of, labels = defaultdict(list), {}
     for settings in combinations(grid):
         plan = _load(Path(scenario), topo, overrides, settings)
         task = Task.of(plan, backend=backend, check=check, report=reports)
-        points.append(_Point(settings, plan.seed, plan.jobs, task))
-    names = list(dict.fromkeys(job.name for point in points for job in point.jobs))
+        rows.append({key: cell_of(value) for key, value in settings.items()} | {"seed": plan.seed})
+        rows_of[task].append(rows[-1])
+        labels[task] = label(settings)
+        jobs += plan.jobs
+    names = list(dict.fromkeys(job.name for job in jobs))
     columns = figure_columns(names)
-    plot = _usual_figure(points, columns) if plot is None else plot
+    plot = _usual_figure({job.kind for job in jobs}, columns) if plot is None else plot
     if plot not in columns:
         raise InputError(f"--plot {plot}: there is no such figure; {suggest(plot, columns)}")
-
-    store = Store(Path(out_dir))
-    sweep = Sweep(plan.name, backend, grid, [_blank_row(point, columns) for point in points])
-    rows_of = defaultdict(list)
-    for point, row in zip(points, sweep.rows, strict=True):
-        rows_of[point.task].append(row)
-    labels = {point.task: label(point.settings) for point in points}
+    for row in rows:
+        row |= dict(ok=False, **dict.fromkeys(columns), problem="it has not run", warning=None, folder=None)
+    store, sweep = Store(Path(out_dir)), Sweep(plan.name, backend, grid, rows)
 
     def take_stored(task: Task) -> bool:
         if results := store.results(task):
@@ -85,13 +77,11 @@ def run_sweep(
         return results is not None
 
     def write() -> None:
-        index = {"scenario": str(scenario), "overrides": list(overrides)} | asdict(sweep)
-        store.write(index, sweep.as_csv(), draw(sweep, plot))
-        store.write_sizes(sweep)
+        store.write(sweep, {"scenario": str(scenario), "overrides": list(overrides)}, draw(sweep, plot))
 
     tasks = [task for task in rows_of if not take_stored(task)]
-    stored = sum(row["folder"] is not None for row in sweep.rows)
-    announce(f"{len(points):,} points on the {backend} back end: {stored:,} stored, {len(tasks):,} to run")
+    stored = sum(row["folder"] is not None for row in rows)
+    announce(f"{len(rows):,} points on the {backend} back end: {stored:,} stored, {len(tasks):,} to run")
     if not tasks:
         write()
         return sweep
@@ -118,23 +108,15 @@ def run_sweep(
 def _load(scenario: Path, topo: Path | str | None, overrides: Sequence[str], settings: Settings) -> Plan:
     varied = (f"{key}={value}" for key, value in settings.items())
     try:
-        plan = load_plan(scenario, topo=topo, overrides=[*overrides, *varied])
+        return load_plan(scenario, topo=topo, overrides=[*overrides, *varied])
     except InputError as error:
         message = str(error)
         if any(message.startswith(f"--set {key}") for key in settings):
             message = message.removeprefix("--set ")
         raise InputError(f"at {label(settings)}: {message}") from None
-    return plan
 
 
-def _usual_figure(points: Sequence[_Point], columns: Sequence[str]) -> str:
-    kinds = {job.kind for point in points for job in point.jobs}
+def _usual_figure(kinds: set[str], columns: Sequence[str]) -> str:
     if "busbw_gbps" in columns and kinds <= set(COLLECTIVES):
         return "busbw_gbps"
     return "p99_flow_slowdown" if "p99_flow_slowdown" in columns and kinds == {"poisson"} else "completion_us"
-
-
-def _blank_row(point: _Point, columns: Sequence[str]) -> Row:
-    settings = {key: cell_of(value) for key, value in point.settings.items()}
-    rest = {"problem": "it has not run", "warning": None, "folder": None}
-    return settings | {"seed": point.seed, "ok": False} | dict.fromkeys(columns) | rest

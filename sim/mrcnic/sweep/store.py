@@ -1,6 +1,7 @@
 """A sweep's folder. Each run is kept under the digest of its inputs, so a stale one is never taken."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -60,13 +61,12 @@ class Store:
         for name in sorted(files, key=lambda name: name == RESULTS):
             write_whole(place / Path(name).name, files[name])
 
-    def write(self, index: dict[str, Any], table: str, plot: str) -> None:
-        write_whole(self.folder / INDEX, json.dumps({"format": FORMAT} | index, indent=1) + "\n")
-        write_whole(self.folder / TABLE, table)
+    def write(self, sweep: Sweep, inputs: dict[str, Any], plot: str) -> None:
+        """Slowdown by size too, if sizes differ or an earlier sweep's would be taken for this one's."""
+        index = {"format": FORMAT} | inputs | asdict(sweep)
+        write_whole(self.folder / INDEX, json.dumps(index, indent=1) + "\n")
+        write_whole(self.folder / TABLE, sweep.as_csv())
         write_whole(self.folder / PLOT, plot)
-
-    def write_sizes(self, sweep: Sweep) -> None:
-        """If flows differ in size, or an earlier sweep's figure would be taken for this one's."""
         sizes = BySize(sweep, lambda row: _read(self.folder / row["folder"] / RESULTS))
         if sizes or (self.folder / SIZES_PLOT).exists():
             write_whole(self.folder / SIZES_TABLE, sizes.as_csv())
