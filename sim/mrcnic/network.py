@@ -158,6 +158,8 @@ class Network:
     """The two hosts with the longest path, unless they are the first and the last."""
     cnp_delay_ns: float = 0
     """A CNP takes this much longer than other frames over the link from the host that sends it."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of how its file was read."""
 
     @cached_property
     def present_hosts(self) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
@@ -32,14 +32,6 @@ _NS = {
 _EXAMPLE = "0 4 100Gbps 1000ns 0"
 
 
-@dataclass(frozen=True)
-class LinkList:
-    """Hosts keep the file's numbers, so those of its switches are absent hosts. Switch n is `switchn`."""
-
-    network: Network
-    notes: tuple[str, ...]
-
-
 class _Cable(NamedTuple):
     line: Line
     ends: tuple[int, int]
@@ -53,7 +45,8 @@ def is_link_list(path: Path) -> bool:
     return ns3.counts_of(path) == 3
 
 
-def read_link_list(path: Path) -> LinkList:
+def read_link_list(path: Path) -> Network:
+    """Hosts keep the file's numbers, so those of its switches are absent hosts. Switch n is `switchn`."""
     lines = ns3.lines_of(path)
     header = next(lines)
     nodes = header.whole(0, "the number of nodes", 3, ns3.MAX_NODES)
@@ -67,7 +60,7 @@ def read_link_list(path: Path) -> LinkList:
             f"{path}: no path through switches leads from {network.switches[leaf - network.hosts].name}"
             f" to host {host}, and hosts do not forward; add a link"
         )
-    return LinkList(replace(network, farthest=graph.farthest()), ns3.notes_on_the_rest(lines, count, "links"))
+    return replace(network, farthest=graph.farthest(), notes=ns3.notes_on_the_rest(lines, count, "links"))
 
 
 def _read_switches(lines: Iterator[Line], header: Line, nodes: int) -> set[int]:

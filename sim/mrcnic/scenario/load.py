@@ -16,7 +16,6 @@ from mrcnic.scenario.fabric import Shape
 from mrcnic.scenario.faults import resolve_faults
 from mrcnic.scenario.flow_files import is_flow_file, read_flow_file
 from mrcnic.scenario.formats import naming_formats
-from mrcnic.scenario.link_list import LinkList
 from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.overrides import override_texts, parse_override
 from mrcnic.scenario.paths import Paths
@@ -118,7 +117,7 @@ def _check_routing(scenario: Scenario, network: Network) -> None:
         raise BadKeyError.of("nic" if str(error).startswith("ip ") else "fabric", error) from None
 
 
-def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape | LinkList, Matrix | None]:
+def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape | Network, Matrix | None]:
     """The scenario with its preset's keys, its shape, and the matrix that may decide its size."""
     with naming_formats(scenario.workload.file, scenario.fabric.topo):
         matrix = read_flow_file(scenario.workload)
@@ -162,7 +161,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         jobs=traffic.jobs,
         trace=traffic.trace,
         end_ns=scenario.end_ns,
-        notes=traffic.notes + classes.notes + (shape.notes if isinstance(shape, LinkList) else ()),
+        notes=traffic.notes + classes.notes + network.notes,
         memory_latency_ns=scenario.host.latency_ns,
         clock_mhz=clock,
         nic=config,

@@ -1,10 +1,10 @@
 """What ns-3's lists of links and of flows have in common: a line of counts, the items, and then any text."""
 
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 
-from mrcnic.scenario.text import Line, read_lines, read_text
+from mrcnic.scenario.text import Line, read_lines
 
 MAX_NODES = 16_384
 _HTSIM_WORDS = ("nodes", "tiers")
@@ -12,12 +12,8 @@ _HTSIM_WORDS = ("nodes", "tiers")
 
 def lines_of(path: Path) -> Iterator[Line]:
     """From the line of counts on. Letter case is kept, since `GBps` is not `Gbps`."""
-    begun = False
-    for number, text in enumerate(read_text(path).split("\n"), start=1):
-        words = tuple(text.partition("#")[0].split())
-        begun = begun or (bool(words) and all(word[0].isdigit() for word in words))
-        if words and begun:
-            yield Line(path, number, words)
+    lines = read_lines(path, str.split)
+    return dropwhile(lambda line: not all(word[0].isdigit() for word in line.words), lines)
 
 
 def counts_of(path: Path) -> int:

@@ -4,10 +4,11 @@ from dataclasses import replace
 from math import ceil, isclose
 from pathlib import Path
 
+from mrcnic.network import Network
 from mrcnic.scenario.fabric import Shape, Tier, non_blocking_leaves
 from mrcnic.scenario.graph import Graph
 from mrcnic.scenario.limits import MAX_LINKS
-from mrcnic.scenario.link_list import LinkList, is_link_list, read_link_list
+from mrcnic.scenario.link_list import is_link_list, read_link_list
 from mrcnic.scenario.schema import BadKeyError, FabricTable
 from mrcnic.scenario.topo import read_topo
 from mrcnic_firmware.planner import SOURCE_ROUTINGS
@@ -21,7 +22,7 @@ _TIER_FIELDS = {"link_gbps": "gbps", "link_delay_ns": "delay_ns", "switch_latenc
 _NOT_WITH_TOPO = ("preset", "rails", "rail_spines", "oversubscription", "core_oversubscription")
 
 
-def resolve_layout(table: FabricTable, default_hosts: int) -> Shape | LinkList:
+def resolve_layout(table: FabricTable, default_hosts: int) -> Shape | Network:
     if table.topo is not None and is_link_list(Path(table.topo)):
         return _from_link_list(table, Path(table.topo))
     return resolve_shape(table, default_hosts)
@@ -79,9 +80,8 @@ def _from_topo(table: FabricTable, path: Path) -> Shape:
     return replace(shape, tiers=(bottom, middle, replace(top, gbps=table.core_gbps or top.gbps)))
 
 
-def _from_link_list(table: FabricTable, path: Path) -> LinkList:
-    listed, given = read_link_list(path), table.given()
-    network = listed.network
+def _from_link_list(table: FabricTable, path: Path) -> Network:
+    network, given = read_link_list(path), table.given()
     table.refuse(
         "fabric",
         (*_NOT_WITH_TOPO, "leaves", "spines", "pods", "cores", "core_gbps"),
@@ -101,9 +101,7 @@ def _from_link_list(table: FabricTable, path: Path) -> LinkList:
     links = (replace(link, **(at_hosts if link.a.node < network.hosts else above)) for link in network.links)
     switches = (replace(switch, latency_ns=table.switch_latency_ns) for switch in network.switches)
     network = replace(network, links=tuple(links), switches=tuple(switches))
-    if above:
-        network = replace(network, farthest=Graph(network.hosts, network.links).farthest())
-    return replace(listed, network=network)
+    return replace(network, farthest=Graph(network.hosts, network.links).farthest()) if above else network
 
 
 def _with_leaves(shape: Shape, table: FabricTable) -> Shape:

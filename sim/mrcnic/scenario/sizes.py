@@ -13,7 +13,7 @@ from mrcnic.errors import InputError
 from mrcnic.scenario.formats import naming_formats
 from mrcnic.scenario.limits import MAX_FLOW_BYTES
 from mrcnic.scenario.schema import BadKeyError, PatternTable
-from mrcnic.scenario.text import parse_number, read_text
+from mrcnic.scenario.text import Line, parse_number, read_lines
 
 _ROUNDING = 1e-3
 """How far from 1 a file's last share may be."""
@@ -85,14 +85,10 @@ def read_cdf(path: Path, unit_bytes: int) -> Sizes:
 
     A lone number above them is the mean. Homa's files have one, and only the sizes that they list.
     """
-    lines = [
-        (number, words)
-        for number, text in enumerate(read_text(path).split("\n"), start=1)
-        if (words := _fields(text.partition("#")[0]))
-    ]
-    while lines and all(parse_number(word) is None for word in lines[0][1]):
+    lines = list(read_lines(path, _fields))
+    while lines and all(parse_number(word) is None for word in lines[0].words):
         del lines[0]  # A heading.
-    mean = parse_number(lines.pop(0)[1][0]) if lines and len(lines[0][1]) == 1 else None
+    mean = parse_number(lines.pop(0).words[0]) if lines and len(lines[0].words) == 1 else None
     sizes, shares = _points(path, lines, unit_bytes)
     straight = Sizes([sizes[0], *sizes], [0, *shares])
     if mean is None:
@@ -123,31 +119,29 @@ def _fields(text: str) -> list[str]:
     return [bare for field in fields if (bare := field.strip('", '))]
 
 
-def _points(
-    path: Path, lines: list[tuple[int, list[str]]], unit_bytes: int
-) -> tuple[list[float], list[float]]:
+def _points(path: Path, lines: list[Line], unit_bytes: int) -> tuple[list[float], list[float]]:
     """The sizes in bytes, and their shares out of 1."""
     sizes: list[float] = []
     shares: list[float] = []
-    has_decimal_points = any("." in words[-1] for _, words in lines)
-    for number, words in lines:
+    has_decimal_points = any("." in line.words[-1] for line in lines)
+    for line in lines:
+        words = line.words
         # No share is large enough to have a comma for its thousands.
         numbers = [*words[:-1], words[-1].replace(",", ".")]
         values = [float(value) for word in numbers if (value := parse_number(word)) is not None]
-        where = f"{path}, line {number}"
         if len(values) != len(words) or len(values) not in (2, 3):
-            raise InputError(f"{where}: write a size and its cumulative share, such as 10000 0.15")
+            raise line.error("write a size and its cumulative share, such as 10000 0.15")
         is_grouped = _THOUSANDS.fullmatch(words[-2]) and not (has_decimal_points and "." in words[-2])
-        if is_grouped or len(words) != len(lines[0][1]):
-            raise InputError(
-                f"{where}: {' '.join(words)[:40]!r} is ambiguous; give every line the same columns, and write"
+        if is_grouped or len(words) != len(lines[0].words):
+            raise line.error(
+                f"{' '.join(words)[:40]!r} is ambiguous; give every line the same columns, and write"
                 " numbers without marks for thousands, as in 10000 0.15"
             )
         size, share = values[0] * unit_bytes, values[-1]
         if size > MAX_FLOW_BYTES:
-            raise InputError(f"{where}: the size passes the limit of {MAX_FLOW_BYTES >> 30} GiB; lower it")
+            raise line.error(f"the size passes the limit of {MAX_FLOW_BYTES >> 30} GiB; lower it")
         if sizes and (size < sizes[-1] or share < shares[-1]):
-            raise InputError(f"{where}: sizes and cumulative shares must not fall; sort the lines")
+            raise line.error("sizes and cumulative shares must not fall; sort the lines")
         sizes.append(size)
         shares.append(share)
     if not shares or all(abs(shares[-1] / whole - 1) > _ROUNDING for whole in (1, 100)):

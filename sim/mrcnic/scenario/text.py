@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
@@ -88,7 +88,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Line:
-    """The words of one line of an htsim file, in lower case and without the comment."""
+    """The words of one line of a file, without the comment."""
 
     path: Path
     number: int
@@ -128,8 +128,13 @@ class Line:
             raise self.error(f"{self.words[0]} takes one number; write it without spaces")
 
 
-def read_lines(path: Path) -> Iterator[Line]:
-    """The lines of an htsim file that hold anything. An arrow is always a word of its own."""
+def _htsim_words(text: str) -> list[str]:
+    """In lower case. An arrow is always a word of its own."""
+    return text.lower().replace("->", " -> ").split()
+
+
+def read_lines(path: Path, split: Callable[[str], list[str]] = _htsim_words) -> Iterator[Line]:
+    """The lines of a file that hold any word before their comment."""
     for number, text in enumerate(read_text(path).split("\n"), start=1):
-        if words := text.partition("#")[0].lower().replace("->", " -> ").split():
+        if words := split(text.partition("#")[0]):
             yield Line(path, number, tuple(words))

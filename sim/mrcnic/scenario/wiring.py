@@ -8,7 +8,6 @@ from mrcnic.grouping import grouped
 from mrcnic.network import Network
 from mrcnic.scenario.fabric import Shape, build_network
 from mrcnic.scenario.graph import with_only
-from mrcnic.scenario.link_list import LinkList
 from mrcnic.scenario.names import Names
 from mrcnic.scenario.schema import BadKeyError, FabricTable
 from mrcnic_firmware.planner import SOURCE_ROUTINGS
@@ -16,8 +15,8 @@ from mrcnic_firmware.planner import SOURCE_ROUTINGS
 _KEY = "fabric.missing"
 
 
-def resolve_network(shape: Shape | LinkList, table: FabricTable) -> Network:
-    network = shape.network if isinstance(shape, LinkList) else build_network(shape, table.planes)
+def resolve_network(shape: Shape | Network, table: FabricTable) -> Network:
+    network = shape if isinstance(shape, Network) else build_network(shape, table.planes)
     if not table.missing:
         return network
     names = Names(network)
