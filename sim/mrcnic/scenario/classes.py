@@ -9,7 +9,7 @@ from mrcnic.scenario.class_queues import Class, class_settings
 from mrcnic.scenario.plan import DEFAULT_CLASS, ClassSettings, PortSettings, SwitchPlan, TrafficClass
 from mrcnic.scenario.schema import BadKeyError, ClassTable, Scenario
 from mrcnic.scenario.text import suggest
-from mrcnic.scenario.traffic import Request, Traffic
+from mrcnic.scenario.traffic import Request
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import NicConfig
@@ -30,10 +30,11 @@ _KEYS_OF_LOSSLESS = {"pfc_priority", "xoff_bytes", "headroom_bytes"}
 class Classes:
     """`resolved` is in the order of the switches' classes: the default first, and the lossless ones last."""
 
-    def __init__(self, scenario: Scenario, traffic: Traffic) -> None:
+    def __init__(self, scenario: Scenario, requests: Sequence[Request]) -> None:
         self._scenario = scenario
-        self._notes: dict[str, str] = {}
-        self._asked = {(each.flow.transport, each.flow.traffic_class) for each in traffic.requests}
+        self.notes: dict[str, str] = {}
+        """By class, what the user should know of the queues that `build_into` gave."""
+        self._asked = {(each.flow.transport, each.flow.traffic_class) for each in requests}
         tables = {f"class.{index}": table for index, table in enumerate(scenario.classes)}
         default = Class("class", ClassTable(), TrafficClass(name=DEFAULT_CLASS))
         self._taken = {table.dscp for table in tables.values()}
@@ -56,16 +57,11 @@ class Classes:
         self._classes = [default, *sorted(self._classes, key=lambda each: each.resolved.priority is not None)]
         self.resolved = tuple(each.resolved for each in self._classes)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What the user should know of the queues that `build_into` gave."""
-        return tuple(self._notes.values())
-
-    def place(self, traffic: Traffic) -> Traffic:
+    def place(self, requests: Sequence[Request]) -> Sequence[Request]:
         """Give every flow the name of its class."""
         if len(self.resolved) == 1 and self._asked == {("mrc", None)}:
-            return traffic
-        return replace(traffic, requests=tuple(map(self._place, traffic.requests)))
+            return requests
+        return list(map(self._place, requests))
 
     def _place(self, request: Request) -> Request:
         name, is_rc = request.flow.traffic_class, request.flow.transport == "rc"
@@ -139,7 +135,7 @@ class Classes:
                 backlog_bytes=backlog_bytes * port.last_hop,
             )
             return tuple(
-                class_settings(each, port, cable, frame_bytes, self._notes) for each in self._classes[1:]
+                class_settings(each, port, cable, frame_bytes, self.notes) for each in self._classes[1:]
             )
 
         def with_settings(port: PortSettings) -> PortSettings:

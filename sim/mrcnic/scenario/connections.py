@@ -10,7 +10,7 @@ from mrcnic.scenario.paths import Paths, one_way_ns
 from mrcnic.scenario.plan import DEFAULT_CLASS, Connection, Flow
 from mrcnic.scenario.schema import NicTable
 from mrcnic.scenario.sizing import power_of_two_above
-from mrcnic.scenario.traffic import Request, Traffic
+from mrcnic.scenario.traffic import Request
 from mrcnic_hw.abi.config import PROFILES
 
 ASSUMED_SLOWDOWN = 10
@@ -41,7 +41,9 @@ class _Way(NamedTuple):
         return self if self.src < self.dst else _Way(self.dst, self.src, *self[2:])
 
 
-def connect(traffic: Traffic, nic: NicTable, paths: Paths) -> tuple[tuple[Flow, ...], tuple[Connection, ...]]:
+def connect(
+    requests: Sequence[Request], nic: NicTable, paths: Paths
+) -> tuple[tuple[Flow, ...], tuple[Connection, ...]]:
     """The flows from one host to another take the pair's QPs in turn, or are split among them all.
 
     One that takes an idle QP has its turn too, which is what the planner expects of it.
@@ -54,7 +56,7 @@ def connect(traffic: Traffic, nic: NicTable, paths: Paths) -> tuple[tuple[Flow, 
 
     connected: dict[int, Flow] = {}
     arrivals: defaultdict[_Way, list[int]] = defaultdict(list)
-    for index, request in enumerate(traffic.requests):
+    for index, request in enumerate(requests):
         way, count = _Way.of(request), nic.qps_per_pair
         if request.takes_idle_qp and not (nic.split_flows and count > 1):
             arrivals[way].append(index)
@@ -66,7 +68,7 @@ def connect(traffic: Traffic, nic: NicTable, paths: Paths) -> tuple[tuple[Flow, 
         first, *further = (number(way, each) for each in qps)
         connected[index] = replace(request.flow, connection=first, further_connections=tuple(further))
 
-    flows = {way: [traffic.requests[index].flow for index in indexes] for way, indexes in arrivals.items()}
+    flows = {way: [requests[index].flow for index in indexes] for way, indexes in arrivals.items()}
     if "qps_per_pair" in nic.model_fields_set:
         counts = {way: min(nic.qps_per_pair, len(own)) for way, own in flows.items()}
     else:

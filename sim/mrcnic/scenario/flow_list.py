@@ -39,7 +39,7 @@ def read_flow_list(path: Path) -> Matrix:
             )
         requests.append(Request(_flow(line, len(requests) + 1), str(line), takes_idle_qp=True))
     hosts = 1 + max(1, *(max(each.flow.src, each.flow.dst) for each in requests))
-    traffic = Traffic(tuple(requests), notes=ns3.notes_on_the_rest(lines, count, "flows"))
+    traffic = Traffic(requests, notes=[*ns3.notes_on_the_rest(lines, count, "flows")])
     return Matrix(hosts, header, traffic, fits_any_fabric=True)
 
 

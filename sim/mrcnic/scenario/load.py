@@ -135,8 +135,8 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     paths = Paths(network)
     _check_routing(scenario, network)
 
-    classes = Classes(scenario, traffic)
-    flows, connections = connect(classes.place(traffic), scenario.nic, paths)
+    classes = Classes(scenario, traffic.requests)
+    flows, connections = connect(classes.place(traffic.requests), scenario.nic, paths)
     config = nic_config(scenario.nic, network, connections, scenario.host.latency_ns)
     config = with_controller(config, scenario.nic.cc, flows)
     config = with_roce(config, scenario.nic, flows, len(classes.resolved))
@@ -157,11 +157,11 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
         reroute_ns=1000 * scenario.fabric.reroute_us,
         flows=flows,
         connections=connections,
-        triggers=traffic.triggers,
-        jobs=traffic.jobs,
+        triggers=tuple(traffic.triggers),
+        jobs=tuple(traffic.jobs),
         trace=traffic.trace,
         end_ns=scenario.end_ns,
-        notes=traffic.notes + classes.notes + network.notes,
+        notes=(*traffic.notes, *classes.notes.values(), *network.notes),
         memory_latency_ns=scenario.host.latency_ns,
         clock_mhz=clock,
         nic=config,

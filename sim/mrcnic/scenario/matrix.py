@@ -77,21 +77,16 @@ def read_matrix(path: Path, time_unit: str | None = None) -> Matrix:
     _check_counts(header, {"connections": len(flows.requests), "triggers": len(triggers), "failures": 0})
     if not flows.requests:
         raise InputError(f"{path}: no flows; add a line such as '{_FLOW_EXAMPLE}'")
-    requests = flows.numbered()
-    check_triggers(requests, triggers)
+    traffic = Traffic(flows.numbered(), [trigger for _, trigger in triggers.values()])
+    check_triggers(traffic.requests, triggers)
+    if ignored := flows.ignored_starts:
+        more = f", and on {len(ignored) - 1:,} more," * (len(ignored) > 1)
+        traffic.notes.append(
+            f"the start on line {ignored[0]} of {path.name}{more} is ignored, as in htsim:"
+            " a flow with a trigger starts when that fires"
+        )
     hosts_line, hosts = header["nodes"]
-    declared = tuple(trigger for _, trigger in triggers.values())
-    return Matrix(hosts, hosts_line, Traffic(requests, declared, notes=_notes(path, flows.ignored_starts)))
-
-
-def _notes(path: Path, ignored: list[int]) -> tuple[str, ...]:
-    if not ignored:
-        return ()
-    more = f", and on {len(ignored) - 1:,} more," * (len(ignored) > 1)
-    return (
-        f"the start on line {ignored[0]} of {path.name}{more} is ignored, as in htsim:"
-        " a flow with a trigger starts when that fires",
-    )
+    return Matrix(hosts, hosts_line, traffic)
 
 
 def _read_flow(line: Line, time_unit: str | None) -> dict[str, Any]:
@@ -190,9 +185,9 @@ class _Flows:
             self.ignored_starts.append(line.number)
         self.requests.append(Request(flow, str(line)))
 
-    def numbered(self) -> tuple[Request, ...]:
+    def numbered(self) -> list[Request]:
         unused_ids = (number for number in count(1) if number not in self._owners)
-        return tuple(
+        return [
             each if each.flow.id else replace(each, flow=replace(each.flow, id=next(unused_ids)))
             for each in self.requests
-        )
+        ]

@@ -31,7 +31,7 @@ def read_trigger(line: Line) -> Trigger:
     return Trigger(**values)
 
 
-def check_triggers(requests: tuple[Request, ...], triggers: dict[int, tuple[Line, Trigger]]) -> None:
+def check_triggers(requests: list[Request], triggers: dict[int, tuple[Line, Trigger]]) -> None:
     for request in requests:
         for name in TRIGGER_ATTRIBUTES:
             used = getattr(request.flow, name)

@@ -45,7 +45,7 @@ def read_trace(path: Path) -> Matrix:
             f" {receive.line} only {receive.amount:,}; the send's size counts, in"
             f" {len(short):,} such message(s)"
         )
-    return Matrix(trace.ranks * nics, header, Traffic(tuple(requests), notes=tuple(notes), trace=trace))
+    return Matrix(trace.ranks * nics, header, Traffic(requests, notes=notes, trace=trace))
 
 
 def place_ranks(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from mrcnic.errors import InputError
@@ -29,12 +29,12 @@ class Request:
         return InputError(f"{self.origin}: {message}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Traffic:
-    requests: tuple[Request, ...]
-    triggers: tuple[Trigger, ...] = ()
-    jobs: tuple[Job, ...] = ()
-    notes: tuple[str, ...] = ()
+    requests: list[Request] = field(default_factory=list)
+    triggers: list[Trigger] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     """What the user should know of how the input was read."""
     trace: Trace | None = None
 
@@ -110,7 +110,7 @@ class Traffic:
         )
 
 
-def count_signals(requests: tuple[Request, ...]) -> Counter[int | None]:
+def count_signals(requests: Sequence[Request]) -> Counter[int | None]:
     """For each trigger, how often it is signalled if every flow runs."""
     flows = (request.flow for request in requests)
     return Counter(trigger for flow in flows for trigger in (flow.send_done_trigger, flow.recv_done_trigger))

@@ -15,7 +15,7 @@ from mrcnic.scenario.limits import MAX_TIME_US
 from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.messages import place_ranks
 from mrcnic.scenario.patterns import pairs, refuse_too_many
-from mrcnic.scenario.plan import ELEMENT_BYTES, Flow, Job, Trigger
+from mrcnic.scenario.plan import ELEMENT_BYTES, Flow, Job
 from mrcnic.scenario.schema import BadKeyError, PatternTable, Scenario
 from mrcnic.scenario.traffic import Request, Traffic
 
@@ -25,6 +25,7 @@ _KEYS = MATRIX_KEYS.union(*KEYS_OF_KIND.values())
 def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None, source: str) -> Traffic:
     """The workload's flows, then the jobs', then the `[[flow]]` tables'. The last two need no workload."""
     workload, builder = scenario.workload, _Builder(scenario, network, source)
+    traffic = builder.traffic
     if matrix is not None and matrix.traffic.trace:
         workload.refuse("workload", _KEYS - TRACE_KEYS, "the flows come from a trace")
         builder.add_trace(matrix, matrix.traffic.trace.ranks)
@@ -43,18 +44,11 @@ def resolve_traffic(scenario: Scenario, network: Network, matrix: Matrix | None,
         keys = table.model_dump(exclude={"start_us", "qp"})
         keys["transport"] = table.transport or scenario.nic.transport
         flow = Flow(id=next(builder.flow_ids), start_ns=1000 * table.start_us, **keys)
-        builder.requests.append(Request(flow, f"{source}: flow.{index}", table.qp))
+        traffic.requests.append(Request(flow, f"{source}: flow.{index}", table.qp))
     builder.refuse_too_many("workload")
-    if not builder.requests:
+    if not traffic.requests:
         raise builder.silences[0]
-    notes = (*builder.notes, *map(str, builder.silences))
-    traffic = Traffic(
-        tuple(builder.requests),
-        tuple(builder.triggers),
-        tuple(builder.jobs),
-        notes,
-        matrix.traffic.trace if matrix else None,
-    )
+    traffic.notes += map(str, builder.silences)
     traffic.check(builder.gbps, scenario.end_ns)
     return traffic
 
@@ -65,12 +59,9 @@ class _Builder:
     def __init__(self, scenario: Scenario, network: Network, source: str) -> None:
         self._scenario, self._hosts, self._source = scenario, network.hosts, source
         self._rail_order = network.rail_order
-        self.requests: list[Request] = []
-        self.triggers: list[Trigger] = []
-        self.jobs: list[Job] = []
+        self.traffic = Traffic()
         self._by_chance = 0
         """The arrivals that were drawn beyond those expected, which no limit counts."""
-        self.notes: list[str] = []
         self.silences: list[BadKeyError] = []
         """For each job in which no flow arrives."""
         self.flow_ids, self._trigger_ids = count(1), count(1)
@@ -96,7 +87,8 @@ class _Builder:
         places, notes = place_ranks(
             matrix, ranks, hosts, "workload.hosts names" if given else "the fabric has"
         )
-        self.notes += notes
+        self.traffic.notes += notes
+        self.traffic.trace = matrix.traffic.trace
         self._add_file(matrix, places, {"message_bytes"})
 
     def _checked_hosts(self, hosts: tuple[int, ...], key: str) -> tuple[int, ...]:
@@ -110,20 +102,20 @@ class _Builder:
         """`hosts` has the place of each of the file's, and `keys` those of the workload that apply."""
         posting = self._scenario.workload.model_dump(include=keys | {"traffic_class"})
         posting["transport"] = self._scenario.workload.transport or self._scenario.nic.transport
-        places = dict(enumerate(hosts))
+        traffic, places = self.traffic, dict(enumerate(hosts))
         for request in matrix.traffic.requests:
             flow = request.flow
             posting.update(src=places.get(flow.src, flow.src), dst=places.get(flow.dst, flow.dst))
             is_same = all(getattr(flow, name) == value for name, value in posting.items())
-            self.requests.append(request if is_same else replace(request, flow=replace(flow, **posting)))
-        self.triggers += matrix.traffic.triggers
-        self.notes += matrix.traffic.notes
-        self.flow_ids = count(1 + max((request.flow.id for request in self.requests), default=0))
-        self._trigger_ids = count(1 + max((trigger.id for trigger in self.triggers), default=0))
+            traffic.requests.append(request if is_same else replace(request, flow=replace(flow, **posting)))
+        traffic.triggers += matrix.traffic.triggers
+        traffic.notes += matrix.traffic.notes
+        self.flow_ids = count(1 + max((request.flow.id for request in traffic.requests), default=0))
+        self._trigger_ids = count(1 + max((trigger.id for trigger in traffic.triggers), default=0))
 
     def add_job(self, table: PatternTable, key: str, name: str, random: Random) -> None:
         table.refuse(key, _KEYS - KEYS_OF_KIND[table.kind], f"the kind is {table.kind}")
-        if any(job.name == name for job in self.jobs):
+        if any(job.name == name for job in self.traffic.jobs):
             raise BadKeyError(f"{key}.name", f"another job is named {name!r}; give each its own name")
         hosts = self._checked_hosts(table.hosts or self._rail_order, key)
         if (table.senders or 0) >= len(hosts):
@@ -142,19 +134,19 @@ class _Builder:
             duration_ns=max(0, min(1000 * table.duration_us, self._scenario.end_ns - 1000 * table.start_us)),
         )
         shared: dict[str, Any] = {
-            "job": len(self.jobs),
+            "job": len(self.traffic.jobs),
             "transport": table.transport or self._scenario.nic.transport,
             "traffic_class": table.traffic_class,
         }
         origin, owner = f"{self._source}: {key}", key if key.startswith("job.") else ""
         if job.kind in COLLECTIVES:
-            self.requests += (
+            self.traffic.requests += (
                 Request(replace(flow, id=next(self.flow_ids), **shared), origin, qp, owner)
                 for flow, qp in self._collective(job, table, key)
             )
         else:
             shared |= table.model_dump(include=POSTING_KEYS)
-            self.requests += (
+            self.traffic.requests += (
                 Request(
                     Flow(id=next(self.flow_ids), **each._asdict(), **shared),
                     origin,
@@ -164,17 +156,17 @@ class _Builder:
                 for each in self._plain(job, table, key, random)
             )
         self.refuse_too_many(key)
-        self.jobs.append(job)
+        self.traffic.jobs.append(job)
 
     def refuse_too_many(self, key: str) -> None:
-        refuse_too_many(len(self.requests) - self._by_chance, key)
+        refuse_too_many(len(self.traffic.requests) - self._by_chance, key)
 
     def _plain(self, job: Job, table: PatternTable, key: str, random: Random) -> list[Arrival]:
         if job.kind != "poisson":
             leaves = {host: self._leaves[host] for host in job.hosts}
             return [Arrival(*pair, job.bytes, job.start_ns) for pair in pairs(table, key, leaves, random)]
         arrivals = Arrivals(table, key, {host: self.gbps[host] for host in job.hosts}, self._scenario.end_ns)
-        self.notes += arrivals.sizes.notes
+        self.traffic.notes += arrivals.sizes.notes
         if not (drawn := list(arrivals.draw(random))):
             what = "incast" if table.senders else "flow"
             reason = (
@@ -207,5 +199,5 @@ class _Builder:
             job, key, channels=table.channels or qps, chunk_bytes=chunk_bytes_of(table), iterations=iterations
         )
         flows, triggers = schedule.build(self._trigger_ids)
-        self.triggers += triggers
+        self.traffic.triggers += triggers
         return [(flow, channel % qps) for flow, channel in flows]
