@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from mrcnic.scenario.limits import MAX_FLOWS
+from mrcnic.scenario.patterns import refuse_too_many
 from mrcnic.scenario.plan import ELEMENT_BYTES, MAX_WRITE_BYTES, Flow, Job, Step, Trigger
-from mrcnic.scenario.schema import BadKeyError, PatternTable
+from mrcnic.scenario.schema import PatternTable
 
 MOST_DEFAULT_CHUNKS = 1024
 """A larger array gets larger chunks, so that its flows do not grow with it."""
@@ -103,12 +103,8 @@ class Schedule:
         def route(part: int) -> list[_Send]:
             return _tree(ranks, part) if is_tree else _ring(job.kind, ranks, part)
 
-        if (flows := iterations * sum(counts) * len(route(0))) > MAX_FLOWS:
-            raise BadKeyError(
-                key,
-                f"makes {flows:,} flows, and the limit is {MAX_FLOWS:,}; raise chunk_bytes, or use fewer"
-                " hosts, channels or iterations",
-            )
+        remedy = "raise chunk_bytes, or use fewer hosts, channels or iterations"
+        refuse_too_many(iterations * sum(counts) * len(route(0)), key, remedy)
         self._routes = [route(part) for part in range(len(parts))]
         self._pieces = sorted(
             _Piece(number, part, span)

@@ -82,14 +82,15 @@ def place_of(path: Path, key: str) -> str:
             seen[name] += 1
             found = table.startswith(f"{key}.")
         else:
-            found = _is_within(key, table + name) or _is_within(table + name, key)
+            found = overlap(key, table + name)
         if found:
             return f"{path}, line {number}"
     return str(path)
 
 
-def _is_within(key: str, table: str) -> bool:
-    return f"{key}.".startswith(f"{table}.")
+def overlap(key: str, other: str) -> bool:
+    """Whether two keys are the same, or one lies in the table that the other names."""
+    return all(a == b for a, b in zip(key.split("."), other.split("."), strict=False))
 
 
 def override(document: dict[str, Any], settings: list[tuple[str, Any]]) -> None:

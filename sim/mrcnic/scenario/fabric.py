@@ -1,9 +1,10 @@
 """Clos fabrics: from counts of switches to cables and routes."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import count, product
 
 from mrcnic.grouping import grouped
 from mrcnic.network import Endpoint, Link, Network, RouteTable, Switch
@@ -157,17 +158,13 @@ def _cables(shape: Shape, plane: int, first_node: int) -> list[Link]:
         return [Link(Endpoint(0, plane), Endpoint(1, plane), bottom.gbps, bottom.delay_ns)]
     first_spine = first_node + shape.leaves
     first_core = first_spine + shape.spines
-    next_port = dict.fromkeys(range(shape.hosts), plane)
+    ports = defaultdict(count, {host: count(plane) for host in range(shape.hosts)})
     links = []
-
-    def take_port(node: int) -> Endpoint:
-        port = next_port.get(node, 0)
-        next_port[node] = port + 1
-        return Endpoint(node, port)
 
     def join(lower: int, upper: int, tier: Tier) -> None:
         for _ in range(tier.bundle):
-            links.append(Link(take_port(lower), take_port(upper), tier.gbps, tier.delay_ns))
+            a, b = Endpoint(lower, next(ports[lower])), Endpoint(upper, next(ports[upper]))
+            links.append(Link(a, b, tier.gbps, tier.delay_ns))
 
     for host in range(shape.hosts):
         join(host, first_node + shape.leaf_of(host), bottom)

@@ -11,7 +11,7 @@ from mrcnic.garbage import collecting_seldom
 from mrcnic.network import Network
 from mrcnic.scenario.classes import Classes
 from mrcnic.scenario.connections import connect
-from mrcnic.scenario.document import override, place_of, read_document, validate
+from mrcnic.scenario.document import overlap, override, place_of, read_document, validate
 from mrcnic.scenario.fabric import Shape
 from mrcnic.scenario.faults import resolve_faults
 from mrcnic.scenario.flow_files import is_flow_file, read_flow_file
@@ -98,14 +98,9 @@ def _blaming(options: dict[str, str], source: str, path: Path | None = None) -> 
     try:
         yield
     except BadKeyError as error:
-        blamed = (option for key, option in options.items() if _overlap(key, error.key))
+        blamed = (option for key, option in options.items() if overlap(key, error.key))
         place = place_of(path, error.key) if path else source
         raise InputError(f"{next(blamed, f'{place}:')} {error}") from None
-
-
-def _overlap(key: str, other: str) -> bool:
-    """Whether two keys are the same, or one lies in the table that the other names."""
-    return all(a == b for a, b in zip(key.split("."), other.split("."), strict=False))
 
 
 def _check_routing(scenario: Scenario, network: Network) -> None:

@@ -10,9 +10,9 @@ from mrcnic.scenario.schema import BadKeyError, PatternTable
 Pairs = list[tuple[int, int]]
 
 
-def refuse_too_many(flows: int, key: str) -> None:
+def refuse_too_many(flows: int, key: str, remedy: str = "use fewer hosts") -> None:
     if flows > MAX_FLOWS:
-        raise BadKeyError(key, f"makes {flows:,} flows, and the limit is {MAX_FLOWS:,}; use fewer hosts")
+        raise BadKeyError(key, f"makes {flows:,} flows, and the limit is {MAX_FLOWS:,}; {remedy}")
 
 
 def pairs(table: PatternTable, key: str, leaves: Mapping[int, int], random: Random) -> Pairs:
