@@ -4,7 +4,7 @@ With the argument `settings` it prints `docs/settings.md`.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import MISSING
 from enum import IntEnum
 
@@ -81,28 +81,30 @@ and print these two pages again.
 derive=lambda path, own: 2 * path.rtt_ns, shown="2 R0")"""
 
 
-def _record(record: Record) -> Iterator[str]:
-    place = f"At {record.offset:#05x}, {record.access.value}, " if isinstance(record, Register) else ""
-    if isinstance(record, Doorbell):
-        place = place.replace(",", " + 0x4000 x the queue,", 1)
-    yield f"### `{record.name}`"
-    yield f"{place}{record.size_bytes} bytes. {record.doc}"
-    rows = []
-    for name, field in record.fields.items():
-        low = record.offsets[name]
-        bits = low if field.bits == 1 else f"{low + field.bits - 1}:{low}"
-        reset = {"magic": hex(field.reset), "layout": "", "id": ""}.get(name, int(field.reset) or "")
-        rows.append((bits, f"`{name}`", reset, field.doc))
-    yield table(("Bits", "Field", "Reset", "Meaning"), rows)
+def _records(records: Iterable[Record]) -> Iterator[str]:
+    for record in records:
+        place = f"At {record.offset:#05x}, {record.access.value}, " if isinstance(record, Register) else ""
+        if isinstance(record, Doorbell):
+            place = place.replace(",", " + 0x4000 x the queue,", 1)
+        yield f"### `{record.name}`"
+        yield f"{place}{record.size_bytes} bytes. {record.doc}"
+        rows = []
+        for name, field in record.fields.items():
+            low = record.offsets[name]
+            bits = low if field.bits == 1 else f"{low + field.bits - 1}:{low}"
+            reset = {"magic": hex(field.reset), "layout": "", "id": ""}.get(name, int(field.reset) or "")
+            rows.append((bits, f"`{name}`", reset, field.doc))
+        yield table(("Bits", "Field", "Reset", "Meaning"), rows)
 
 
-def _values(enumeration: type[IntEnum]) -> Iterator[str]:
-    yield f"### `{enumeration.__name__}`"
-    if enumeration.__doc__:
-        yield enumeration.__doc__
-    docs = attribute_docs(enumeration)
-    rows = ((member.value, f"`{member.name}`", docs.get(member.name, "")) for member in enumeration)
-    yield table(("Value", "Name", "Meaning"), rows)
+def _values(*enumerations: type[IntEnum]) -> Iterator[str]:
+    for enumeration in enumerations:
+        yield f"### `{enumeration.__name__}`"
+        if enumeration.__doc__:
+            yield enumeration.__doc__
+        docs = attribute_docs(enumeration)
+        rows = ((member.value, f"`{member.name}`", docs.get(member.name, "")) for member in enumeration)
+        yield table(("Value", "Name", "Meaning"), rows)
 
 
 def _counters(device: str, registers: RegisterMap) -> Iterator[str]:
@@ -119,23 +121,17 @@ def _paragraphs() -> Iterator[str]:
     yield _INTRODUCTION
     yield "## NIC registers"
     in_blocks = [register for block in NIC_REGISTERS.blocks.values() for register in block.registers]
-    for register in NIC_REGISTERS:
-        if register not in (*commands.ARGUMENTS, *in_blocks):
-            yield from _record(register)
+    yield from _records(each for each in NIC_REGISTERS if each not in (*commands.ARGUMENTS, *in_blocks))
     yield from _counters("NIC", NIC_REGISTERS)
 
     for name, block in NIC_REGISTERS.blocks.items():
         yield f"## The block `{name}`"
-        for register in block.registers:
-            yield from _record(register)
+        yield from _records(block.registers)
 
     yield "## Commands"
     yield _COMMANDS
-    for register in commands.ARGUMENTS:
-        if register not in in_blocks:
-            yield from _record(register)
-    for enumeration in (commands.Op, commands.QpState, commands.Encapsulation, commands.Balancer):
-        yield from _values(enumeration)
+    yield from _records(each for each in commands.ARGUMENTS if each not in in_blocks)
+    yield from _values(commands.Op, commands.QpState, commands.Encapsulation, commands.Balancer)
 
     yield "## Rings"
     yield (
@@ -144,25 +140,20 @@ def _paragraphs() -> Iterator[str]:
         f"modulo 2^{rings.INDEX_BITS}, and entry `index % size` holds `index`. A send ring's index is the "
         "message's MSN, a receive\nring's is its RQMSN, and a completion ring's starts at 0."
     )
-    for record in (rings.SEND_WQE, rings.RECEIVE_WQE, rings.CQE):
-        yield from _record(record)
-    for codes in (rings.WorkOpcode, rings.Status, rings.Event):
-        yield from _values(codes)
+    yield from _records((rings.SEND_WQE, rings.RECEIVE_WQE, rings.CQE))
+    yield from _values(rings.WorkOpcode, rings.Status, rings.Event)
 
     switch, stride = register_summary(EVERY_OPTION), port_register(1).offset - port_register(0).offset
     yield "## Switch registers"
     yield f"Output `n` has a register like `port0`, {stride} x `n` bytes further on."
-    for register in switch:
-        yield from _record(register)
+    yield from _records(switch)
     yield from _counters("Switch", switch)
     yield f"Those after `{list(SWITCH_COUNTERS)[-1]}` are there only with [classes](classes.md)."
 
     yield "## Board registers"
     yield "A board has these beside its core's. Only its [serial link](board-link.md) reaches them."
-    for register in board.BOARD_REGISTERS:
-        yield from _record(register)
-    for kinds in (board.BoardModel, board.Core):
-        yield from _values(kinds)
+    yield from _records(board.BOARD_REGISTERS)
+    yield from _values(board.BoardModel, board.Core)
     yield from _counters("Board", board.BOARD_REGISTERS)
 
 
