@@ -54,7 +54,10 @@ def run_plan(
     captures, out_dir = tuple(sorted(set(captures))), Path(out_dir)
     check_captures(plan, captures)
     settings = dict(plan.settings)
+    controlled: AbstractContextManager[Plan] = nullcontext(plan)
     if congestion:
+        from mrcnic.run.feedback import controlled_by
+
         if backend == "rtl" or check or waves or not plan.nscc.enabled or plan.controllers:
             raise InputError('congestion= needs the model back end, and nic.cc = "nscc", which it replaces')
         if all(connection.transport == "rc" for connection in plan.connections):
@@ -63,6 +66,7 @@ def run_plan(
             )
         backend = "model" if backend == "auto" else backend
         settings["nic.cc"] = getattr(congestion, "__name__", "custom")
+        controlled = controlled_by(congestion, plan)
     backend = choose_backend(backend, check=check, waves=waves, announce=announce, plan=plan)
     if backend == "rtl":
         plugins.netlists(plan.nic)  # Their mistakes show before anything is compiled.
@@ -94,7 +98,7 @@ def run_plan(
         with (
             drafting(out_dir) if captures or waves else nullcontext(out_dir) as draft,
             collecting_seldom(),
-            _controlled_by(congestion, plan) as plan,
+            controlled as plan,
             plugins.blaming(),
             _noting_failure(results),
             closing(start_backend(backend, replace(setup, nic=plan.nic, out_dir=draft))) as simulation,
@@ -103,14 +107,6 @@ def run_plan(
     except OSError as error:
         raise InputError(f"cannot write {error.filename or 'a file of the run'}: {error.strerror}") from error
     return results
-
-
-def _controlled_by(congestion: "Factory | None", plan: Plan) -> AbstractContextManager[Plan]:
-    if congestion is None:
-        return nullcontext(plan)
-    from mrcnic.run.feedback import controlled_by
-
-    return controlled_by(congestion, plan)
 
 
 @contextmanager
