@@ -34,6 +34,11 @@ def argument(command: data.View, record: Record) -> data.View:
     return data.View(layout_of(record), command[record.name])
 
 
+def register_inputs(*names: str) -> dict[str, wiring.Member]:
+    """The members through which a block sees those of the NIC's registers."""
+    return {name: wiring.In(layout_of(NIC_REGISTERS[name])) for name in names}
+
+
 def counters(*names: str) -> wiring.Member:
     """The member through which a block steps its counters."""
     return wiring.Out(wiring.Signature(dict.fromkeys(names, wiring.Out(1))))

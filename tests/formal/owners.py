@@ -13,7 +13,7 @@ class FollowedQp:
     """
 
     def __init__(self, h, block):
-        owner, inner = block._owner, h.inside(block._owner, "elaborate_into")
+        owner, inner = block._owner, h.inside(block._owner, "_load_and_store")
         self.in_state = h.machine(block)
         self.number = h.constant(len(owner.row))
         self.context = argument(block.command.p, QP_CONTEXT)

@@ -64,7 +64,7 @@ def test_fifo_is_covered(tmp_path, depth):
 
 
 def test_a_fifo_that_writes_while_full_is_caught(tmp_path):
-    with mutated(Fifo, "_in_ram", "self.i.ready if self._depth", "1 if self._depth"):
+    with mutated(Fifo, "_in_ram", "self.i.ready if eager", "1 if eager"):
         refute(fifo(4), tmp_path, "in_order", depth=12)
 
 

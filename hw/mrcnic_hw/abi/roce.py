@@ -7,7 +7,6 @@ from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.options import TRANSPORT, NicOptions, QpOptions
 from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS as QUANTUM_FRACTION_BITS
 from mrcnic_hw.abi.records import Access, Field, Register
-from mrcnic_hw.abi.units import PRIORITIES as PRIORITIES
 from mrcnic_hw.abi.units import RNR_FOR_EVER as RNR_FOR_EVER
 from mrcnic_hw.abi.units import TICK_NS
 

@@ -151,8 +151,7 @@ class Controller(wiring.Component):
         m = Module()
         owner, profiles, command, answers = self._owner, self._profiles, self.command.p, self.answers
         m.d.comb += self.busy.eq(owner.busy | answers.valid | self._join_timers(m))
-        owner.elaborate_into(m)
-        owner.install(m, self._context.cc_profile, when=command.op == Op.SET_QP)
+        owner.install(m, self._context, when=command.op == Op.SET_QP)
         m.submodules.profiles, m.submodules.divider = profiles, self.divider
         m.d.comb += [owner.tap.data.time.eq(self.time), owner.tap.data.qp.eq(owner.next_row)]
         m.d.sync += self.product.eq(self._factors[0] * self._factors[1])
@@ -162,9 +161,7 @@ class Controller(wiring.Component):
             m.d.sync += answers.valid.eq(0)
         self._shared_steps(m)
 
-        with m.FSM() as machine:
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m) as machine:
             with m.State("COMMAND"):
                 m.next = "START"
                 with m.If(command.op == Op.SET_CC_PROFILE):

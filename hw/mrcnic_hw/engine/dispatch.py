@@ -8,18 +8,18 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
 from mrcnic_hw.host.regions import RegionCheck, RegionPort
 from mrcnic_hw.lanes.discards import Fate
-from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
+from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.stage import Stage
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import Command, Messages, argument, counters
+from mrcnic_hw.messages import Command, Messages, argument, counters, register_inputs
 from mrcnic_hw.protocol import REPLIES, WRITES, Operation
 
+_COMMAND, _LANE = map(SOURCES["dispatch"].index, ("command", "lane"))
 _PATIENCE_LOG = 4
 """No usual request keeps the responder for two to the power of this many cycles."""
 
@@ -73,7 +73,7 @@ class Dispatch(wiring.Component):
         self.taps = {"dispatch": Tap.of(record)}
         super().__init__(
             {
-                "fabric": In(layout_of(NIC_REGISTERS["fabric"])),
+                **register_inputs("fabric"),
                 "command": In(stream.Signature(Command)),
                 "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
                 "brimming": In(config.ports),
@@ -101,15 +101,11 @@ class Dispatch(wiring.Component):
             wiring.connect(m, wiring.flipped(guest), port)
 
         offered, arrival = self._take_turns(m), Stage("arrival", data.StructLayout(self._arrival))
-        m.d.comb += [
-            identities.read_address.eq(offered.p.packet.dest_qp),
-            identities.read_enable.eq(offered.valid & offered.ready),
-        ]
+        m.d.comb += identities.read(offered.p.packet.dest_qp, when=offered.valid & offered.ready)
         with arrival.load(m, offered, when=~command.valid):
             m.d.sync += arrival.p.eq(offered.p)
         with m.If(arrival.valid & arrival.ready):
-            m.d.comb += [tap.valid.eq(1), tap.data.source.eq(SOURCES["dispatch"].index("lane"))]
-            m.d.comb += [tap.data.port.eq(arrival.p.port), tap.data.overrun.eq(self.count.rx_overrun)]
+            m.d.comb += tap.report(source=_LANE, port=arrival.p.port, overrun=self.count.rx_overrun)
 
         m.d.comb += [
             command.ready.eq(~arrival.valid & check.command.ready),
@@ -122,8 +118,7 @@ class Dispatch(wiring.Component):
             m.d.comb += [
                 identities.write_enable.eq(command.p.op == Op.SET_QP),
                 check.command.valid.eq(command.p.op == Op.SET_REGION),
-                tap.valid.eq(1),
-                tap.data.source.eq(SOURCES["dispatch"].index("command")),
+                *tap.report(source=_COMMAND),
             ]
 
         self._identify(m, arrival, identities.read_data, check.accesses)

@@ -61,8 +61,7 @@ class Ledger(wiring.Component):
         entry, refused = Signal.like(head, reset_less=True), Signal()
         answer, nak, spoiled = entry.body.answer, naks.read_data, naks.read_data.code.any()
         m.d.comb += [
-            naks.read_address.eq(head.qp),
-            naks.read_enable.eq(self.entries.ready),
+            *naks.read(head.qp, when=self.entries.ready),
             naks.write_address.eq(entry.qp),
             *copy_fields(naks.write_data, answer),
             unplaced.i.p.qp.eq(entry.qp),

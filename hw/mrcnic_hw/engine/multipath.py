@@ -19,11 +19,8 @@ class Multipath(Transport):
         super().__init__(config)
         self.requester = self.add("requester", Requester(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
         self.paths = self.add("paths", Paths(config), send_side(Op.SET_EV, Op.DENY_EV, Op.QUERY_EV))
-        self.packets, self.events, self.unsent = (
-            self.paths.routed,
-            self.paths.events,
-            self.requester.read_errors,
-        )
+        self.packets, self.events = self.paths.routed, self.paths.events
+        self.unsent = self.requester.read_errors
 
     def join(self, m: Module, around: Surroundings) -> None:
         super().join(m, around)

@@ -102,13 +102,12 @@ class Requesting:
         self._has_room = Signal(name="has_room")
 
         self.command = owner.offer_command(block.command, when=self._has_room)
-        self.context, self.installed = argument(self.command, QP_CONTEXT), Signal.like(settings)
+        self.context = argument(self.command, QP_CONTEXT)
         self.answer = owner.offer("answer", block.answers, block.answers.p.qp)
         self._posted, self.reply = self.offer("posted", block.posted), self.offer("reply", block.replies)
         self.offer("failed", block.failed)
-        owner.install(m, self.installed, when=self.command.op == Op.SET_QP)
+        self.installed = owner.install(m, self.context, when=self.command.op == Op.SET_QP)
         m.d.comb += [
-            *copy_fields(self.installed, self.context),
             self._summaries.write_enable.eq(block.summaries.valid),
             self._summaries.write_address.eq(Cat(block.summaries.p.slot, block.summaries.p.qp)),
             *copy_fields(self._summaries.write_data, block.summaries.payload),
@@ -123,10 +122,8 @@ class Requesting:
             owner.tap.data.time.eq(block.time),
             owner.tap.data.qp.eq(owner.next_row),
         ]
-        queues, limit = (
-            (own_queue, self.signals, self.retirements),
-            settings.retry_linear + settings.retry_exponential,
-        )
+        queues = own_queue, self.signals, self.retirements
+        limit = settings.retry_linear + settings.retry_exponential
         m.d.sync += self._has_room.eq(Cat(queue.level < NEARLY_FULL for queue in queues).all())
         with m.If(owner.taking):
             m.d.sync += self.time.eq(block.time)
@@ -136,7 +133,7 @@ class Requesting:
             )
 
     def offer(self, name: str, source: stream.Interface, *, when: ValueLike = 1) -> data.View:
-        """Give the owner an input about a QP. Call `owner.elaborate_into` after the last."""
+        """Give the owner an input about a QP."""
         return self.owner.offer(name, source, source.p.qp, when=self._has_room & when)
 
     def add_timers(self, alarm_bits: int, holds: int = 0) -> Timers:

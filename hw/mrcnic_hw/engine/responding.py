@@ -10,7 +10,7 @@ from mrcnic_hw.abi.commands import QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import INDEX_BITS
 from mrcnic_hw.lib.fifo import Fifo, forward
-from mrcnic_hw.lib.layout import copy_fields, subset
+from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.messages import Command, EntryKind, Messages, argument
 from mrcnic_hw.protocol import Syndrome
@@ -63,17 +63,12 @@ class Responding:
 
         self.command = owner.offer_command(block.command)
         self.context = argument(self.command, QP_CONTEXT)
-        for name, source in dict(
-            failed=block.failed, unplaced=block.unplaced, overflow=block.overflow
-        ).items():
-            owner.offer(name, source, source.p.qp)
+        for name in ("failed", "unplaced", "overflow"):
+            owner.offer(name, getattr(block, name), getattr(block, name).p.qp)
         self._doorbell = owner.offer("doorbell", block.doorbell, block.doorbell.p.qp)
         self.request = owner.offer("request", block.requests, block.requests.p.qp, when=may_judge)
-        owner.elaborate_into(m)
-        self.installed = Signal.like(self.settings)
+        self.installed = owner.install(m, self.context, when=self.command.op == Op.SET_QP)
         """The settings that a `SET_QP` brings. Those that `QP_CONTEXT` has are filled in."""
-        m.d.comb += copy_fields(self.installed, self.context)
-        owner.install(m, self.installed, when=self.command.op == Op.SET_QP)
 
         self.answer = Signal(self.entries.i.p.body.answer.shape(), name="answer", reset_less=True)
         """What the next `PLACED`, ACK or NAK entry says."""

@@ -99,16 +99,15 @@ class Segmenter(wiring.Component):
             table.write_address.eq(place(store.p)),
             *copy_fields(table.write_data, store.p),
             table.write_enable.eq(store.valid),
-            table.read_address.eq(place(packets.p)),
-            table.read_enable.eq(packets.valid & packets.ready),
+            *table.read(place(packets.p), when=packets.valid & packets.ready),
         ]
         with m.If(store.valid):
-            m.d.comb += [tap.valid.eq(1), tap.data.source.eq(SOURCES["segmenter"].index("store"))]
+            m.d.comb += tap.report(source=SOURCES["segmenter"].index("store"))
 
         packet = Stage("packet", packets.payload.shape())
         with packet.load(m, packets, when=~store.valid):
             m.d.sync += packet.p.eq(packets.p)
-            m.d.comb += [tap.valid.eq(1), tap.data.source.eq(SOURCES["segmenter"].index("packet"))]
+            m.d.comb += tap.report(source=SOURCES["segmenter"].index("packet"))
         return packet, table.read_data
 
     def _build(self, m: Module, request: data.View, measured: data.View, wqe: data.View) -> None:

@@ -2,5 +2,3 @@
 
 from mrcnic_hw.export.pins import Channel, Layout, Pin, Pinout
 from mrcnic_hw.export.verilog import Export, export
-
-__all__ = ["Channel", "Export", "Layout", "Pin", "Pinout", "export"]

@@ -59,8 +59,7 @@ class Completer(wiring.Component):
         following = (rest.first + 1)[:INDEX_BITS]
         m.d.comb += [
             self.retire.ready.eq(~walking),
-            signaled.read_address.eq(Cat(rest.first[: exact_log2(config.wqes)], rest.qp)),
-            signaled.read_enable.eq(walking & moving),
+            *signaled.read(Cat(rest.first[: exact_log2(config.wqes)], rest.qp), when=walking & moving),
         ]
         with m.If(self.retire.valid & ~walking):
             m.d.comb += self.taps["completer"].valid.eq(1)

@@ -8,7 +8,6 @@ from mrcnic_hw.abi.commands import CQ_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import CQE, INDEX_BITS, Event
-from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.host.rings import ALIGNMENT_BITS, entry_address, index_mask
 from mrcnic_hw.host.writer import CqeWriter
 from mrcnic_hw.lib.axi import AxiWrite
@@ -16,7 +15,7 @@ from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import distance
-from mrcnic_hw.messages import Command, Messages, argument, counters
+from mrcnic_hw.messages import Command, Messages, argument, counters, register_inputs
 
 OVERFLOW_DEPTH = 16
 
@@ -54,7 +53,6 @@ class Completions(wiring.Component):
         messages = Messages(config)
         self._owner = Owner(
             "completions",
-            SOURCES["completions"],
             rows=config.cqs,
             state=data.StructLayout(
                 {"produced": INDEX_BITS, "consumed": INDEX_BITS, "armed": 1, "broken": 1}
@@ -72,7 +70,7 @@ class Completions(wiring.Component):
         acknowledge = layout_of(NIC_REGISTERS["acknowledge"])
         super().__init__(
             {
-                "events": In(layout_of(NIC_REGISTERS["events"])),
+                **register_inputs("events"),
                 "command": In(stream.Signature(Command)),
                 "doorbell": In(stream.Signature(cq_doorbell(config))),
                 "endpoint": In(stream.Signature(messages.event)),
@@ -113,9 +111,7 @@ class Completions(wiring.Component):
             with m.If(breaking):
                 m.next = "BROKEN"
 
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             with m.State("COMMAND"):
                 m.d.sync += state.eq(0)
                 m.next = "IDLE"
@@ -159,13 +155,7 @@ class Completions(wiring.Component):
             "receive": owner.offer("receive", self.receive, Mux(receive.event.any(), event_cq, receive.cq)),
             "send": owner.offer("send", self.send, self.send.p.cq),
         }
-        installed = Signal.like(owner.settings)
-        m.d.comb += [
-            installed.size_log.eq(context.size_log),
-            installed.base.eq(context.address[ALIGNMENT_BITS:]),
-        ]
-        owner.install(m, installed, when=1)
-        owner.elaborate_into(m)
+        m.d.comb += owner.install(m, context, when=1).base.eq(context.address[ALIGNMENT_BITS:])
         return inputs
 
     def _ring(self, m: Module, doorbell: data.View) -> None:

@@ -7,13 +7,12 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import INDEX_BITS, SEND_WQE
-from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.host.reader import BURST_BITS, BURST_WQES, WqeReader, burst, fetched_wqe
 from mrcnic_hw.host.rings import ALIGNMENT_BITS, entry_address
 from mrcnic_hw.lib.axi import AxiRead
 from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.fifo import Fifo, forward
-from mrcnic_hw.lib.layout import copy_fields, subset
+from mrcnic_hw.lib.layout import subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import Command, Messages, argument
@@ -52,7 +51,7 @@ class Fetcher(wiring.Component):
         settings = data.StructLayout(
             {**subset(QP_CONTEXT, "enabled", "pd", "sq_log"), "base": config.address_bits - ALIGNMENT_BITS}
         )
-        self._owner = Owner("fetcher", SOURCES["fetcher"], rows=config.qps, state=_State, settings=settings)
+        self._owner = Owner("fetcher", rows=config.qps, state=_State, settings=settings)
         self.taps = self._owner.taps
         super().__init__(
             {
@@ -89,10 +88,9 @@ class Fetcher(wiring.Component):
         freed = owner.offer("freed", self.freed, self.freed.p.qp)
         owner.offer("turn", turns.o, turns.o.p.qp, when=bursts.level == 0)
 
-        context, installed = argument(command, QP_CONTEXT), Signal.like(settings)
-        m.d.comb += [*copy_fields(installed, context), installed.base.eq(context.sq_address[ALIGNMENT_BITS:])]
-        owner.install(m, installed, when=command.op == Op.SET_QP)
-        owner.elaborate_into(m)
+        context = argument(command, QP_CONTEXT)
+        installed = owner.install(m, context, when=command.op == Op.SET_QP)
+        m.d.comb += installed.base.eq(context.sq_address[ALIGNMENT_BITS:])
 
         posted = Signal(INDEX_BITS)
         count = self._size_burst(m, posted)
@@ -111,9 +109,7 @@ class Fetcher(wiring.Component):
             with m.If(when & (posted != state.requested)):
                 m.next = "READ"
 
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             with m.State("COMMAND"):
                 with m.If(command.op == Op.SET_QP):
                     m.d.sync += [

@@ -104,7 +104,7 @@ class SendRegions(wiring.Component):
         tap = self.taps["send_regions"]
         for name, source in (("command", self.command), ("wqe", self.wqes)):
             with m.If(source.valid & source.ready):
-                m.d.comb += [tap.valid.eq(1), tap.data.source.eq(SOURCES["send_regions"].index(name))]
+                m.d.comb += tap.report(source=SOURCES["send_regions"].index(name))
         return m
 
 
@@ -128,7 +128,6 @@ class Intake(wiring.Component):
         messages = Messages(config)
         self._owner = Owner(
             "intake",
-            SOURCES["intake"],
             rows=config.qps,
             state=data.StructLayout({"next_psn": PSN_BITS, "rqmsn": MSN_BITS, "faulty": 1}),
             settings=data.StructLayout(subset(QP_CONTEXT, "pmtu_log")),
@@ -150,8 +149,7 @@ class Intake(wiring.Component):
         owner, state = self._owner, self._owner.state
         context = argument(owner.offer_command(self.command), QP_CONTEXT)
         wqe = owner.offer("wqe", self.wqes, self.wqes.p.qp)
-        owner.install(m, context.pmtu_log, when=1)
-        owner.elaborate_into(m)
+        owner.install(m, context, when=1)
 
         pmtu = Pmtu(self._config, owner.settings.pmtu_log)
         last_byte = (wqe.length - ~wqe.empty)[: _LENGTH_BITS - 1]
@@ -169,9 +167,7 @@ class Intake(wiring.Component):
 
         with m.If(self.posted.ready):
             m.d.sync += self.posted.valid.eq(0)
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             with m.State("COMMAND"):
                 m.d.sync += [state.next_psn.eq(context.send_psn), state.rqmsn.eq(context.send_rqmsn)]
                 m.d.sync += state.faulty.eq(0)

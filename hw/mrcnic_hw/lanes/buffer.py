@@ -50,8 +50,7 @@ class ReceiveBuffer(wiring.Component):
         m.d.comb += [
             ring.write_address.eq(tail),
             ring.write_data.eq(self.write_data),
-            ring.read_address.eq(head),
-            ring.read_enable.eq(self.read),
+            *ring.read(head, when=self.read),
             self.read_data.eq(ring.read_data),
         ]
         m.d.sync += self.rows.eq(kept - head)

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lanes.format import Format, register_inputs
+from mrcnic_hw.lanes.format import Format, own_registers
 from mrcnic_hw.lanes.peers import USID_BITS, peer_layout
 from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.headers import (
@@ -23,6 +23,7 @@ from mrcnic_hw.lanes.wire.headers import (
     Wrapping,
 )
 from mrcnic_hw.lanes.wire.stacker import frame_headers
+from mrcnic_hw.messages import register_inputs
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS, Operation
 
 Choice = data.StructLayout({"reply": 1, "endpoint": 1, "stranger": 1, "operation": Operation})
@@ -57,7 +58,7 @@ class Composer(wiring.Component):
 
     def __init__(self, config: NicConfig, formats: Sequence[Format]) -> None:
         self._formats = formats
-        self.registers = register_inputs(formats, "control", "dscp", "address", "fabric")
+        self.registers = register_inputs("control", "dscp", "address", "fabric") | own_registers(formats)
         super().__init__(
             {
                 **self.registers,

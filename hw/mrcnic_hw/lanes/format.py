@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from amaranth.hdl import Module, Value, ValueLike
 from amaranth.lib import data, wiring
 
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.lanes.wire.fields import Fields
 from mrcnic_hw.lanes.wire.forms import Framing
@@ -52,10 +51,6 @@ class Format(Framing):
         return {name: {f: view[f] for f, _ in view.shape() if f in layouts[name]} for name in headers}
 
 
-def register_inputs(formats: Sequence[Format], *names: str) -> dict[str, wiring.Member]:
-    """The members through which a block sees those of the NIC's registers, and the formats' own."""
-    registers = [
-        *(NIC_REGISTERS[name] for name in names),
-        *(own for each in formats for own in each.registers),
-    ]
-    return {register.name: wiring.In(layout_of(register)) for register in registers}
+def own_registers(formats: Sequence[Format]) -> dict[str, wiring.Member]:
+    """The members through which a block sees the formats' registers."""
+    return {own.name: wiring.In(layout_of(own)) for each in formats for own in each.registers}

@@ -71,19 +71,15 @@ class Peers(wiring.Component):
             *copy_fields(addresses.write_data, argument(command, QP_CONTEXT)),
             addresses.write_data.transport.eq(command.transport),
             addresses.write_enable.eq(self.storing & (command.op == Op.SET_QP)),
-            addresses.read_address.eq(self.qp),
-            addresses.read_enable.eq(self.read),
+            *addresses.read(self.qp, when=self.read),
             self.peer.eq(addresses.read_data),  # The class is last.
         ]
         named = Cat(ev.k[: len(self.k)], ev.port[: len(self.port)], command.index)
         for name, row, reading in (("usids", wanted, self.read), ("srh_usids", shown, self.follow)):
             m.submodules[name] = routes = Ram(USID_BITS, 1 << len(wanted))
             m.d.comb += [
-                routes.write_address.eq(named),
-                routes.write_data.eq(ev[name]),
-                routes.write_enable.eq(self.storing & (command.op == Op.SET_EV)),
-                routes.read_address.eq(row),
-                routes.read_enable.eq(reading),
+                *routes.write(named, ev[name], when=self.storing & (command.op == Op.SET_EV)),
+                *routes.read(row, when=reading),
                 getattr(self, name).eq(routes.read_data),
             ]
         return m

@@ -10,7 +10,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.descriptors import ParsedPacket, verdict
 from mrcnic_hw.lanes.buffer import ReceiveBuffer
 from mrcnic_hw.lanes.describer import Describer
-from mrcnic_hw.lanes.format import Format, register_inputs
+from mrcnic_hw.lanes.format import Format, own_registers
 from mrcnic_hw.lanes.screen import Finding, Screen
 from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.parser import FrameParser
@@ -19,7 +19,7 @@ from mrcnic_hw.lib.axi import AxiWrite, Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import TIME_BITS, counters
+from mrcnic_hw.messages import TIME_BITS, counters, register_inputs
 
 _COUNTERS = ("rx_frames", "rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_overrun")
 _PIPELINE_FRAMES = 6
@@ -67,7 +67,8 @@ class ReceiveLane(wiring.Component):
 
     def __init__(self, config: NicConfig, formats: Sequence[Format], lane: int = 0) -> None:
         self._config, self._formats = config, formats
-        self.registers = register_inputs(formats, "control", "dscp", "address", "flow_control")
+        self.registers = register_inputs("control", "dscp", "address", "flow_control")
+        self.registers |= own_registers(formats)
         record = {"overrun": 1, "no_buffer": 1, "crowded": 1, "time": TIME_BITS}
         self.taps = {f"receive{port}": Tap.of(record) for port in config.lanes[lane]}
         super().__init__(
@@ -95,10 +96,8 @@ class ReceiveLane(wiring.Component):
         m.submodules.parser = parser = FrameParser(config.data_bits, forms)
         m.submodules.screen = screen = Screen(config, forms)
         m.submodules.describer = describer = Describer(config.data_bits, self._formats)
-        rows, overlapping = (
-            config.lane_bytes // config.data_bytes,
-            forms.payload_in_first_beat(config.data_bits),
-        )
+        rows = config.lane_bytes // config.data_bytes
+        overlapping = forms.payload_in_first_beat(config.data_bits)
         m.submodules.buffer = buffer = ReceiveBuffer(config.data_bits, rows, overlapping=overlapping)
         m.submodules.writer = writer = PayloadWriter(config)
         arrival = data.StructLayout({"packet": ParsedPacket, "port": config.lane_port})
@@ -170,13 +169,8 @@ class ReceiveLane(wiring.Component):
             # With `tsr` no service time is added, so the NACK echoes exactly 0.
             m.d.comb += [packet.timestamp.eq(0), packet.tsr.eq(1)]
         for port, tap in enumerate(self.taps.values()):
-            m.d.comb += [
-                tap.valid.eq(screen.done & (self.ended.payload == port)),
-                tap.data.overrun.eq(~packets.ready),
-                tap.data.no_buffer.eq(no_buffer),
-                tap.data.crowded.eq(crowded),
-                tap.data.time.eq(self.time),
-            ]
+            sampled = {"overrun": ~packets.ready, "no_buffer": no_buffer, "crowded": crowded}
+            m.d.comb += tap.report(screen.done & (self.ended.payload == port), **sampled, time=self.time)
         with m.If(screen.done):
             m.d.comb += count.rx_frames.eq(1)
             with m.If(~self.control.enabled | (screen.finding == Finding.FOREIGN)):

@@ -6,12 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw import descriptors
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.lanes.reader import PayloadReader
 from mrcnic_hw.lanes.wire.builder import row
 from mrcnic_hw.lib.axi import AxiRead
 from mrcnic_hw.lib.fifo import Fifo, forward
-from mrcnic_hw.lib.layout import copy_fields, layout_of
+from mrcnic_hw.lib.layout import copy_fields
+from mrcnic_hw.messages import register_inputs
 
 
 class RequestQueue(wiring.Component):
@@ -35,7 +35,7 @@ class RequestQueue(wiring.Component):
         requests = stream.Signature(descriptors.request(config))
         super().__init__(
             {
-                "backlog": In(layout_of(NIC_REGISTERS["backlog"])),
+                **register_inputs("backlog"),
                 "i": In(requests),
                 "o": Out(requests),
                 "unsent": In(1),

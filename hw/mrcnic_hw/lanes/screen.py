@@ -7,7 +7,6 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.descriptors import LENGTH_BITS
 from mrcnic_hw.lanes.wire.beats import Grid
 from mrcnic_hw.lanes.wire.fields import WORD_INDEX_BITS, Fields, parsed_beat
@@ -15,7 +14,7 @@ from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.headers import ECN_CE, IP_WORD, IPV4_WORDS, PROTOCOL_UDP, WORD_BITS
 from mrcnic_hw.lanes.wire.unwrapper import ORIGIN, POSITION_BITS
 from mrcnic_hw.lib.bits import saturate
-from mrcnic_hw.lib.layout import layout_of
+from mrcnic_hw.messages import register_inputs
 from mrcnic_hw.protocol import WRITES
 
 Marks = data.StructLayout({"marked": 1, "trimmed": 1, "last_hop": 1})
@@ -71,7 +70,7 @@ class Screen(wiring.Component):
         self._grid = Grid(config.data_bits, forms.header_words, ORIGIN)
         super().__init__(
             {
-                **{name: In(layout_of(NIC_REGISTERS[name])) for name in ("dscp", "address")},
+                **register_inputs("dscp", "address"),
                 "beat": In(parsed_beat(config.data_bits, forms)),
                 "intact": In(1),
                 "done": Out(1),

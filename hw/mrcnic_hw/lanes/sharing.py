@@ -8,8 +8,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lanes.wire.beats import last_kept
 from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.lib.bits import last_kept
 from mrcnic_hw.lib.fifo import Fifo, forward
 
 _FRAMES_IN_A_LANE = 16

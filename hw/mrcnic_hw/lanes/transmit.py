@@ -13,7 +13,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lanes.allowance import Allowance, reply_depth
 from mrcnic_hw.lanes.composer import Choice, Composer
-from mrcnic_hw.lanes.format import Format, register_inputs
+from mrcnic_hw.lanes.format import Format
 from mrcnic_hw.lanes.gate import Gate, lane_pauses
 from mrcnic_hw.lanes.peers import Peers
 from mrcnic_hw.lanes.requests import RequestQueue
@@ -22,7 +22,7 @@ from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lib.axi import AxiRead, Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import TIME_BITS, Command, argument, counters
+from mrcnic_hw.messages import TIME_BITS, Command, argument, counters, register_inputs
 from mrcnic_hw.protocol import Operation
 
 _SOURCES = SOURCES["transmit"]
@@ -71,7 +71,7 @@ class TransmitLane(wiring.Component):
 
     def __init__(self, config: NicConfig, formats: Sequence[Format], lane: int = 0) -> None:
         self._config, self._composer = config, Composer(config, formats)
-        self.registers = self._composer.registers | register_inputs((), "backlog")
+        self.registers = self._composer.registers | register_inputs("backlog")
         record = {"source": range(len(_SOURCES)), "time": TIME_BITS}
         self.taps = {f"transmit{port}": Tap.of(record) for port in config.lanes[lane]}
         self._takes_back = any(each.takes_back for each in formats)
@@ -248,8 +248,8 @@ class TransmitLane(wiring.Component):
         taken = {"reply": self._replies.o, "endpoint": self.endpoint, "request": self._requests.o}
         for port, tap in enumerate(self.taps.values()):
             commanded = self.command.ready & ((command.op == Op.SET_QP) | (named_port == port))
-            m.d.comb += tap.valid.eq(commanded | self._builder.start & (self.started.payload == port))
-            m.d.comb += tap.data.time.eq(self.time)
+            starting = self._builder.start & (self.started.payload == port)
+            m.d.comb += tap.report(commanded | starting, time=self.time)
             for source, queue in {"command": self.command, **taken}.items():
                 with m.If(queue.ready):
                     m.d.comb += tap.data.source.eq(_SOURCES.index(source))

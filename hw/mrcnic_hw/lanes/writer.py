@@ -11,6 +11,7 @@ from mrcnic_hw.lanes.wire.beats import funnel
 from mrcnic_hw.lanes.wire.headers import WORD_BITS
 from mrcnic_hw.lib.axi import RESPONSE_OKAY, AxiWrite
 from mrcnic_hw.lib.fifo import Fifo, forward, queued
+from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.skid import Skid
 
 MIN_QUEUE_DEPTH = 16
@@ -91,10 +92,7 @@ class PayloadWriter(wiring.Component):
         with m.If(payloads.o.valid & verdicts.valid & moves.i.ready & bursts.extents.ready & ~unreported[-1]):
             m.d.comb += [payloads.o.ready.eq(1), verdicts.ready.eq(1), moves.i.valid.eq(1)]
             m.d.comb += bursts.extents.valid.eq(verdicts.p.place)
-        m.d.comb += [
-            bursts.extents.p.address.eq(verdicts.p.address),
-            bursts.extents.p.length.eq(payloads.o.p.length),
-        ]
+        m.d.comb += [copy_fields(bursts.extents.p, source) for source in (verdicts.p, payloads.o.p)]
         m.d.sync += placing.eq(bursts.extents.valid)
         m.d.sync += unreported.eq(unreported + placing - (self.written.valid & self.written.ready))
 

@@ -1,5 +1,8 @@
 """Small combinational functions."""
 
+from collections.abc import Callable, Sequence
+from operator import add
+
 from amaranth.hdl import Cat, Const, Mux, Value, ValueLike
 
 
@@ -35,11 +38,23 @@ def add_with_carry(a: Value, b: Value, carry: Value) -> Value:
     return (Cat(1, a) + Cat(carry, b))[1:][: len(a)]
 
 
+def tree(join: Callable[[Value, Value], Value], terms: Sequence[Value]) -> Value:
+    """`reduce` as a balanced tree, which is shorter and maps to fewer LUTs than a chain."""
+    half = len(terms) // 2
+    return join(tree(join, terms[:half]), tree(join, terms[half:])) if half else terms[0]
+
+
 def count_ones(bits: Value) -> Value:
-    if len(bits) == 1:
-        return bits
-    half = len(bits) // 2
-    return count_ones(bits[:half]) + count_ones(bits[half:])
+    return tree(add, bits)
+
+
+def last_kept(keep: Value) -> Value:
+    """The position of the highest one in a run of ones from bit 0, such as a beat's `keep`."""
+    bits = []
+    while half := len(keep) // 2:
+        bits.append(keep[half])
+        keep = Mux(keep[half], keep[half:], keep[:half])
+    return Cat(reversed(bits))
 
 
 def shuffle(lfsr: Value) -> Value:

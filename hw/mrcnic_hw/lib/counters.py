@@ -63,9 +63,5 @@ class CounterBank(wiring.Component):
         m.d.sync += [self.valid.eq(adding), self.index.eq(adding_row)]
         with m.If(adding):
             m.d.sync += self.value.eq(Mux(from_zero, 0, totals.read_data) + addend)
-        m.d.comb += [
-            totals.write_address.eq(self.index),
-            totals.write_data.eq(self.value),
-            totals.write_enable.eq(self.valid),
-        ]
+        m.d.comb += totals.write(self.index, self.value, when=self.valid)
         return m

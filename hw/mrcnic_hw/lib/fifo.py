@@ -52,13 +52,11 @@ class Fifo(wiring.Component):
         written, read = Signal(bits + 1), Signal(bits + 1)
         same_row, same_lap = written[:bits] == read[:bits], written[bits] == read[bits]
         entering, leaving = self.i.valid & self.i.ready, self.o.valid & self.o.ready
+        eager = self._depth <= _MAX_EAGER_DEPTH
         m.d.comb += [
             self.i.ready.eq(~same_row | same_lap),
-            rows.write_address.eq(written),
-            rows.write_data.eq(self.i.payload),
-            rows.write_enable.eq(self.i.ready if self._depth <= _MAX_EAGER_DEPTH else entering),
-            rows.read_address.eq(read),
-            rows.read_enable.eq(~(same_row & same_lap) & (~self.o.valid | self.o.ready)),
+            *rows.write(written, self.i.payload, when=self.i.ready if eager else entering),
+            *rows.read(read, when=~(same_row & same_lap) & (~self.o.valid | self.o.ready)),
             self.o.payload.eq(rows.read_data),
             self.empty.eq(same_row & same_lap & ~self.o.valid),
         ]

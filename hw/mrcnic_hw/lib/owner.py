@@ -1,11 +1,15 @@
 """The skeleton of a block that owns a table of state and handles one input at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from amaranth.hdl import Module, Mux, ShapeLike, Signal, Value, ValueLike
 from amaranth.lib import data, stream
 
+from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.tap import Tap
 
@@ -21,10 +25,10 @@ class _Input:
 class Owner:
     """Chooses the next input, and loads and stores the table row that it concerns.
 
-    The block writes a state machine around it. In state `IDLE` it calls `dispatch`, which goes to the state
-    named after the input in capitals, with the row in `state` and `settings`. The block changes `state` in as
-    many cycles as it needs, at least one, and returns to `IDLE`. So an input costs its handler's cycles plus
-    one, and starts two cycles after it is offered.
+    The block writes its states inside `machine`. From `IDLE` that goes to the state named after the input in
+    capitals, with the row in `state` and `settings`. The block changes `state` in as many cycles as it needs,
+    at least one, and returns to `IDLE`. So an input costs its handler's cycles plus one, and starts two
+    cycles after it is offered.
 
     The next row is read while the handler runs, and `state` is stored in the first cycle back in `IDLE`. When
     both are the same row, `state` is kept instead, so inputs for one row follow each other without a stall
@@ -34,7 +38,7 @@ class Owner:
     Parameters
     ----------
     sources
-        The names of the inputs, highest priority first.
+        The names of the inputs, highest priority first. By default those of `name` in `SOURCES`.
     sampled
         Further fields of the tap `name`, which the block drives through `tap.data`.
 
@@ -44,14 +48,14 @@ class Owner:
     def __init__(
         self,
         name: str,
-        sources: Sequence[str],
+        sources: Sequence[str] = (),
         *,
         rows: int,
         state: data.Layout,
         settings: data.Layout | None = None,
         sampled: Mapping[str, ShapeLike] | None = None,
     ) -> None:
-        self._sources = tuple(sources)
+        self._sources = sources = tuple(sources or SOURCES[name])
         self._rows = rows
         self._inputs: dict[str, _Input] = {}
         self._states = Ram(state, rows)
@@ -92,30 +96,38 @@ class Owner:
         self._inputs["command"] = _Input(source, source.p.index, when, None)
         return source.payload
 
-    def install(self, m: Module, settings: ValueLike, *, when: ValueLike) -> None:
-        """Write the settings of the command's row, as a command for which `when` holds is taken."""
+    def install(self, m: Module, argument: data.View, *, when: ValueLike) -> data.View:
+        """Write the settings of the command's row, as a command for which `when` holds is taken.
+
+        They are the fields of `argument` by the same names. Returns them, for the block to drive any others.
+        """
         assert self._settings_ram is not None
         ram = self._settings_ram
-        m.d.comb += [ram.write_address.eq(self.next_row), ram.write_data.eq(settings)]
+        m.d.comb += [ram.write_address.eq(self.next_row), *copy_fields(ram.write_data, argument)]
         m.d.comb += ram.write_enable.eq(self._idle & self.chosen["command"] & when)
+        return ram.write_data
 
-    def dispatch(self, m: Module) -> None:
-        """The body of the state `IDLE`.
+    @contextmanager
+    def machine(self, m: Module, while_idle: Iterable = ()) -> Iterator[Any]:
+        """The block's state machine, after every `offer`. The body adds the states of the handlers.
 
-        `state` is loaded here, as one more case of the machine. An assignment ahead of the machine would be
-        the default of every case, which hides from synthesis where a bit holds, and costs it a LUT or more.
+        `state` is loaded in `IDLE`, as one more case of the machine. An assignment ahead of it would be the
+        default of every case, which hides from synthesis where a bit holds, and costs it a LUT or more.
         """
-        m.d.comb += self._idle.eq(1)
-        with m.If(self._loading):
-            m.d.sync += self.state.eq(self._states.read_data)
-        for name, chosen in self.chosen.items():
-            with m.If(chosen):
-                m.next = name.upper()
-
-    def elaborate_into(self, m: Module) -> None:
-        """Call once, after every `offer` and before the state machine."""
-        wanted_row = self.wanted_row
         self._choose(m)
+        self._load_and_store(m)
+        with m.FSM() as machine:
+            with m.State("IDLE"):
+                m.d.comb += [*while_idle, self._idle.eq(1)]
+                with m.If(self._loading):
+                    m.d.sync += self.state.eq(self._states.read_data)
+                for name, chosen in self.chosen.items():
+                    with m.If(chosen):
+                        m.next = name.upper()
+            yield machine
+
+    def _load_and_store(self, m: Module) -> None:
+        wanted_row = self.wanted_row
         m.submodules.states = states = self._states
         loaded, dirty, same_row = Signal(), Signal(), Signal()
         m.d.sync += same_row.eq(loaded & (wanted_row == self.row))
@@ -124,12 +136,8 @@ class Owner:
             self.next_state.eq(Mux(same_row, self.state, states.read_data)),
             self._loading.eq(self.taking & ~same_row),
             self.storing.eq(self._idle & dirty),
-            states.write_address.eq(self.row),
-            states.write_data.eq(self.state),
-            states.write_enable.eq(self.storing),
-            self._stored.valid.eq(self.storing),
-            self._stored.data.row.eq(self.row),
-            self._stored.data.state.eq(self.state),
+            *states.write(self.row, self.state, when=self.storing),
+            *self._stored.report(self.storing, row=self.row, state=self.state),
             self.tap.valid.eq(self.taking),
             self.busy.eq(~self._idle | self.taking),
         ]

@@ -32,9 +32,12 @@ class Ram(wiring.Component):
             }
         )
 
-    def write(self, address: ValueLike, value: ValueLike) -> list:
+    def write(self, address: ValueLike, value: ValueLike, *, when: ValueLike = 1) -> list:
         """Combinational statements that write one row."""
-        return [self.write_address.eq(address), self.write_data.eq(value), self.write_enable.eq(1)]
+        return [self.write_address.eq(address), self.write_data.eq(value), self.write_enable.eq(when)]
+
+    def read(self, address: ValueLike, *, when: ValueLike) -> list:
+        return [self.read_address.eq(address), self.read_enable.eq(when)]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -16,7 +16,7 @@ from mrcnic_hw.lib.layout import layout_of
 from mrcnic_hw.lib.tap import Tap
 
 
-def _member(register: Register) -> wiring.Member:
+def member_of(register: Register) -> wiring.Member:
     layout = layout_of(register)
     if isinstance(register, Doorbell):
         layout = data.FlexibleLayout(32 + QUEUE_BITS, dict(layout) | {"queue": data.Field(QUEUE_BITS, 32)})
@@ -63,7 +63,7 @@ class RegisterFile(wiring.Component):
         self._map = registers
         self._bank = CounterBank({name: (steps or {}).get(name, 1) for name in registers.counters})
         self.taps = {"registers": Tap.of({"address": registers.address_bits, "data": 32})}
-        members = {each.name: _member(each) for each in registers if each.access is not Access.CONSTANT}
+        members = {each.name: member_of(each) for each in registers if each.access is not Access.CONSTANT}
         super().__init__(
             {
                 "bus": In(AxiLite(registers.address_bits)),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from amaranth.hdl import ShapeLike, Signal
+from amaranth.hdl import ShapeLike, Signal, ValueLike
 from amaranth.lib import data
 
 
@@ -21,3 +21,7 @@ class Tap:
     @classmethod
     def of(cls, fields: Mapping[str, ShapeLike]) -> "Tap":
         return cls(Signal(name="tap_valid"), Signal(data.StructLayout(dict(fields)), name="tap_data"))
+
+    def report(self, when: ValueLike = 1, /, **fields: ValueLike) -> list:
+        """Combinational statements that report those fields."""
+        return [self.valid.eq(when), *(self.data[name].eq(value) for name, value in fields.items())]

@@ -1,1 +1,1 @@
-"""Between a lane and its ports: VLAN tags, and the pass-through port of a host's own stack."""
+"""Between a lane and its ports: VLAN tags, the pass-through port, PFC, and the way out to a MAC."""

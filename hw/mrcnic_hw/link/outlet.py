@@ -4,12 +4,11 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.nic import DARK_STALL_LOG, NIC_REGISTERS
+from mrcnic_hw.abi.nic import DARK_STALL_LOG
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lib.axi import Beat
-from mrcnic_hw.lib.layout import layout_of
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import TIME_BITS, counters
+from mrcnic_hw.messages import TIME_BITS, counters, register_inputs
 
 
 class Outlet(wiring.Component):
@@ -38,7 +37,7 @@ class Outlet(wiring.Component):
         frames = stream.Signature(Beat(data_bits))
         super().__init__(
             {
-                "stall": In(layout_of(NIC_REGISTERS["stall"])),
+                **register_inputs("stall"),
                 "time": In(TIME_BITS),
                 "carrier": In(1),
                 "i": In(frames),
@@ -75,9 +74,7 @@ class Outlet(wiring.Component):
 
         starting, lost = taken & ~inside, self.count.tx_discarded
         m.d.comb += [
-            tap.valid.eq(starting | giving_up),
-            tap.data.source.eq(giving_up),
-            tap.data.up.eq(~lost),
+            *tap.report(starting | giving_up, source=giving_up, up=~lost),
             lost.eq(starting & discarding | giving_up & ~o.p.last),
             self.busy.eq(o.valid & ~self.stalled),
         ]

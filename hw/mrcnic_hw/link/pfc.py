@@ -4,24 +4,21 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.abi.units import PRIORITIES
 from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.fifo import forward
-from mrcnic_hw.lib.layout import layout_of
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.link.pause_frames import BODY, DESTINATION, Pause, insert_pause, read_pause
-from mrcnic_hw.messages import TIME_BITS, counters
+from mrcnic_hw.messages import TIME_BITS, counters, register_inputs
 
 
 def _members(data_bits: int, *registers: str) -> dict[str, wiring.Member]:
     frames = stream.Signature(Beat(data_bits))
-    inputs = {name: In(layout_of(NIC_REGISTERS[name])) for name in registers}
-    return inputs | {"time": In(TIME_BITS), "i": In(frames), "o": Out(frames)}
+    return register_inputs(*registers) | {"time": In(TIME_BITS), "i": In(frames), "o": Out(frames)}
 
 
 class PauseIn(wiring.Component):
@@ -72,13 +69,11 @@ class PauseIn(wiring.Component):
             m.d.sync += self.paused.eq(0)
 
         tap, sources = self._tap, SOURCES["pause_in"]
+        source = Mux(arrived, sources.index("frame"), sources.index("timer"))
         m.d.sync += self._stored.valid.eq(tap.valid)
         m.d.comb += [
             *forward(self.i, self.o),
-            tap.valid.eq(arrived | ending.any()),
-            tap.data.source.eq(Mux(arrived, sources.index("frame"), sources.index("timer"))),
-            tap.data.time.eq(self.time),
-            tap.data.dark.eq(~self.carrier),
+            *tap.report(arrived | ending.any(), source=source, time=self.time, dark=~self.carrier),
             self._stored.data.state.paused.eq(self.paused),
             self.count.pauses_received.eq(starting.any()),
             self.busy.eq(self.paused.any()),
@@ -132,9 +127,7 @@ class PauseOut(wiring.Component):
         due = self.pfc.sent.any() & ((self.crowded != pausing) | pausing & stale)
         between = Mux(self.i.valid, self.i.ready & self.i.p.last, ~inside)
         m.d.comb += [
-            tap.valid.eq(due & between & ~sending),
-            tap.data.crowded.eq(self.crowded),
-            tap.data.time.eq(self.time),
+            *tap.report(due & between & ~sending, crowded=self.crowded, time=self.time),
             self.count.pauses_sent.eq(tap.valid & self.crowded),
             self.busy.eq(sending | due),
             pause.priorities.eq(self.pfc.sent),

@@ -42,11 +42,8 @@ class FrameQueue(wiring.Component):
         m.d.comb += [
             self.i.ready.eq(~full | (head == kept) if self._waits else 1),
             self.fits.eq(~full & ~spilled),
-            ring.write_address.eq(tail),
-            ring.write_data.eq(self.i.payload),
-            ring.write_enable.eq(self.i.valid & self.fits),
-            ring.read_address.eq(head),
-            ring.read_enable.eq((head != kept) & (~self.o.valid | self.o.ready)),
+            *ring.write(tail, self.i.payload, when=self.i.valid & self.fits),
+            *ring.read(head, when=(head != kept) & (~self.o.valid | self.o.ready)),
             self.o.payload.eq(ring.read_data),
         ]
         with m.If(taken & self.i.p.last):

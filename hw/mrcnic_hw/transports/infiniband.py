@@ -60,11 +60,8 @@ class BthFormat(Format):
         return bth.opcode.matches(*self.admitted) & (bth.version == 0), operation
 
     def copies(self, packet: data.View) -> ByHeader:
-        write, ack = (
-            self.namesakes(packet.body.write, "reth", "immdt"),
-            self.namesakes(packet.body.ack, "aeth"),
-        )
-        return self.namesakes(packet, "bth") | write | ack
+        write = self.namesakes(packet.body.write, "reth", "immdt")
+        return self.namesakes(packet, "bth") | write | self.namesakes(packet.body.ack, "aeth")
 
     def transport_headers(self, lane: wiring.Component, **changes: ValueLike) -> ByHeader:
         """The headers above, with those `changes` to the BTH."""

@@ -32,13 +32,10 @@ class Accumulator(wiring.Component):
         command = owner.offer_command(self.command)
         quick = owner.offer("quick", self.quick, self.quick.p.index, when=~self.hold_quick)
         slow = owner.offer("slow", self.slow, self.slow.p.index)
-        owner.install(m, command.value, when=command.value != IGNORED)
-        owner.elaborate_into(m)
+        owner.install(m, owner.settings.shape()(command.value[:8]), when=command.value != IGNORED)
         m.d.comb += self.busy.eq(owner.busy)
         total, product = owner.state.total, Signal(16)
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             with m.State("COMMAND"):
                 with m.If(command.value == IGNORED):
                     m.d.comb += owner.discard.eq(1)

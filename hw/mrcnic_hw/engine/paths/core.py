@@ -6,13 +6,11 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.engine.paths import state
 from mrcnic_hw.engine.paths.choice import Chooser
 from mrcnic_hw.engine.paths.datapath import Datapath
 from mrcnic_hw.engine.paths.health import HealthKeeper
 from mrcnic_hw.lib.fifo import Fifo, forward
-from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
@@ -48,7 +46,6 @@ class Paths(wiring.Component):
         messages = Messages(config)
         self._owner = Owner(
             "paths",
-            SOURCES["paths"],
             rows=config.qps,
             state=state.state(config),
             settings=state.Settings,
@@ -90,10 +87,7 @@ class Paths(wiring.Component):
         feedback = owner.offer("feedback", self.feedback, self.feedback.p.qp)
         packet = owner.offer("packet", self.packets, self.packets.p.qp, when=may_send)
         arrived = owner.offer("arrived", self.arrived, self.arrived.p.qp)
-        owner.elaborate_into(m)
-        settings = Signal(state.Settings)
-        m.d.comb += copy_fields(settings, argument(command, QP_CONTEXT))
-        owner.install(m, settings, when=command.op == Op.SET_QP)
+        owner.install(m, argument(command, QP_CONTEXT), when=command.op == Op.SET_QP)
 
         m.d.comb += [
             owner.tap.data[name].eq(getattr(self, name)) for name in ("time", "room", "up", "overfilled")
@@ -114,9 +108,7 @@ class Paths(wiring.Component):
         m.d.comb += self.reach.p.ports.eq(Mux(reached.any(), reached, d.active_ports))
 
         keeper, chooser = HealthKeeper(m, d, self.events), Chooser(m, d, packet, queue.i)
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             keeper.command_states(command, self.report)
             with m.State("PEER"):
                 m.d.sync += d.state.peer_ports.eq(peer.ports)

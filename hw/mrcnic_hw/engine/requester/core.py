@@ -7,7 +7,6 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import Status
-from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.engine import requesting
 from mrcnic_hw.engine.requester import state
 from mrcnic_hw.engine.requester.datapath import Datapath
@@ -58,7 +57,6 @@ class Requester(wiring.Component):
         messages = Messages(config)
         self._owner = Owner(
             "requester",
-            SOURCES["requester"],
             rows=config.qps,
             state=state.state(config),
             settings=state.settings_of(config),
@@ -90,7 +88,6 @@ class Requester(wiring.Component):
         for name, source in {"lane": lane, "returned": self.returned, "scan": d.scans.o}.items():
             d.offer(name, source)
         d.offer("turn", d.turns.o, when=d.packets.level < PACKETS_AHEAD)
-        owner.elaborate_into(m)
 
         sampled = owner.tap.data
         m.d.comb += sampled.room.eq(d.packets.level < requesting.NEARLY_FULL)
@@ -102,9 +99,7 @@ class Requester(wiring.Component):
             m.d.sync += room.eq(sampled.room)
 
         replies = ReplyHandler(m, d, d.reply, room)
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             self._command_states(m, d)
             with m.State("LANE"):
                 d.fail(Status.LOCAL_ACCESS_ERROR)

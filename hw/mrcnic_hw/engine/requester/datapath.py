@@ -139,7 +139,7 @@ class Datapath(Requesting):
             ]
 
     def shared_steps(self) -> None:
-        """Call after the state machine, for the reason that `Owner.dispatch` gives."""
+        """Call after the state machine, for the reason that `Owner.machine` gives."""
         m, state = self.m, self.state
         with m.If(self._moving):
             change = Mux(self.sending, self.moved_bytes, ~self.moved_bytes)

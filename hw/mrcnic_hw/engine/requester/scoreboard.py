@@ -137,10 +137,8 @@ class Scoreboard(wiring.Component):
 
         They pass through two registers, a word at a time.
         """
-        lower, upper = (
-            Signal(WORD_BITS, reset_less=True),
-            Signal(WORD_BITS, init=(1 << WORD_BITS) - 1, reset_less=True),
-        )
+        lower = Signal(WORD_BITS, reset_less=True)
+        upper = Signal(WORD_BITS, init=(1 << WORD_BITS) - 1, reset_less=True)
         low, high = self.bitmap[:WORD_BITS], self.bitmap[WORD_BITS:]
         with m.If(self.merge | self.merging):
             m.d.sync += [lower.eq(upper), upper.eq(Mux(step[0], low, 0) | Mux(step[1], high, 0))]

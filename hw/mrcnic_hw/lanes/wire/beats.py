@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from amaranth.hdl import Cat, Mux, Value
+from amaranth.hdl import Cat, Value
 
 from mrcnic_hw.lanes.wire.headers import OUTER_WORDS, WORD_BITS
 
@@ -49,13 +49,3 @@ def words_in(beat: Value) -> list[Value]:
 def funnel(previous: Value, current: Value, shift_bytes: Value) -> Value:
     """`current` moved up by `shift_bytes`, with the end of `previous` below it."""
     return (Cat(previous[8:], current) >> (~shift_bytes).shift_left(3))[: len(current)]
-
-
-def last_kept(keep: Value) -> Value:
-    """The position of the highest one in a beat's `keep`."""
-    bits = []
-    while len(keep) > 1:
-        half = len(keep) // 2
-        bits.append(keep[half])
-        keep = Mux(keep[half], keep[half:], keep[:half])
-    return Cat(reversed(bits))

@@ -10,7 +10,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 
 from mrcnic_hw.lanes.wire.beats import Grid
 from mrcnic_hw.lanes.wire.headers import WORD_BITS, header_word
-from mrcnic_hw.lib.bits import swap_bytes
+from mrcnic_hw.lib.bits import swap_bytes, tree
 
 Place = tuple[Grid, Value, int, ValueLike]
 """Where a header can lie: in a grid whose beats a one-hot value follows, from a word on, on a condition."""
@@ -27,12 +27,6 @@ synthesis drops it wherever they agree. Any pairs would give the same frames."""
 class _Choice(NamedTuple):
     chosen: Value
     word: Value
-
-
-def _joined(terms: list[Value]) -> Value:
-    """An OR as a balanced tree, which maps to fewer LUTs than a chain."""
-    half = len(terms) // 2
-    return _joined(terms[:half]) | _joined(terms[half:]) if half else terms[0]
 
 
 class Placement:
@@ -63,7 +57,7 @@ class Placement:
         for slot, choices in enumerate(self._slots):
             terms = [Mux(chosen, word, 0) for chosen, word in choices.values()]
             starts = range(0, len(terms), _WORDS_PER_REGISTER)
-            groups = [_joined(terms[start : start + _WORDS_PER_REGISTER]) for start in starts]
+            groups = [tree(or_, terms[start : start + _WORDS_PER_REGISTER]) for start in starts]
             picked = [Signal(WORD_BITS, name=f"picked{slot}", reset_less=True) for _ in groups]
             with m.If(when):
                 m.d.sync += [register.eq(group) for register, group in zip(picked, groups, strict=True)]

@@ -8,7 +8,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.lanes.wire.beats import Grid, last_kept
+from mrcnic_hw.lanes.wire.beats import Grid
 from mrcnic_hw.lanes.wire.headers import (
     ETHERTYPE_IPV4,
     ETHERTYPE_IPV6,
@@ -21,7 +21,7 @@ from mrcnic_hw.lanes.wire.headers import (
     WORD_BITS,
 )
 from mrcnic_hw.lib.axi import Beat
-from mrcnic_hw.lib.bits import swap_bytes
+from mrcnic_hw.lib.bits import last_kept, swap_bytes
 
 ORIGIN = 1
 """A frame's first two bytes are set aside, so the beats start with this word."""

@@ -9,15 +9,14 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Op
 from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
-from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lib.fifo import Fifo
-from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
+from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.lib.tap import Tap
-from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters
+from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters, register_inputs
 from mrcnic_hw.transports.mrc.headers import EndpointOp
 
 _Peer = data.StructLayout(subset(QP_CONTEXT, "enabled", "ipv6", "remote_ip", "entropy"))
@@ -67,7 +66,7 @@ class Endpoint(wiring.Component):
         }
         super().__init__(
             {
-                "control": In(layout_of(NIC_REGISTERS["control"])),
+                **register_inputs("control"),
                 "time": In(TIME_BITS),
                 "link_up": In(config.ports),
                 "command": In(stream.Signature(Command)),
@@ -88,8 +87,7 @@ class Endpoint(wiring.Component):
         m.d.comb += [
             inbox.i.payload.eq(self.packets.payload),
             inbox.i.valid.eq(self.packets.valid),
-            tap.valid.eq(self.packets.valid),
-            tap.data.room.eq(inbox.i.ready),
+            *tap.report(self.packets.valid, room=inbox.i.ready),
             self.count.endpoint_dropped.eq(self.packets.valid & ~inbox.i.ready),
             self._table.read_address.eq(self._qp),
             self._table.write_address.eq(self.command.p.index),
@@ -126,7 +124,7 @@ class Endpoint(wiring.Component):
         m.d.comb += [tap.data.time.eq(self.time), tap.data.up.eq(self.link_up)]
         for position, name in enumerate(SOURCES["endpoint"]):
             with (m.Elif if position else m.If)(waiting[name]):
-                m.d.comb += [tap.valid.eq(1), tap.data.source.eq(position)]
+                m.d.comb += tap.report(source=position)
                 m.next = name.upper()
                 if name == "carrier":
                     m.d.sync += self._up.eq(self.link_up)

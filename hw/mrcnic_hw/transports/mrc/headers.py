@@ -128,10 +128,8 @@ def _envelope(lane: wiring.Component) -> dict[str, ValueLike]:
     of_write = Mux(lane.request.rtx, dscp.retransmit, Mux(lane.peer.trimmable, dscp.trimmable, dscp.no_trim))
     ev_probe = (operation == Operation.ENDPOINT_REQUEST) & (endpoint.op == EndpointOp.EV_PROBE)
     as_data = (operation == Operation.PROBE) | ev_probe & ~endpoint.control_class
-    trim, write = (
-        nack.reason.matches(NackReason.TRIMMED, NackReason.TRIMMED_LAST_HOP),
-        operation.matches(*WRITES),
-    )
+    trim = nack.reason.matches(NackReason.TRIMMED, NackReason.TRIMMED_LAST_HOP)
+    write = operation.matches(*WRITES)
     return {
         "dscp": Mux(write, of_write, Mux(as_data, dscp.trimmable, dscp.control)),
         "ecn": Mux(write, ECN_ECT0, 0),

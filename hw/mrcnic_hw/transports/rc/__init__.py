@@ -1,1 +1,1 @@
-"""The build option `roce`: RoCEv2 RC, DCQCN and PFC, beside MRC. docs/roce.md has the rules."""
+"""RoCEv2 RC: one path for each QP, and go-back-N. docs/roce.md has the rules."""

@@ -8,8 +8,8 @@ from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import Status
-from mrcnic_hw.abi.roce import PRIORITIES, QP_TRANSPORT, RATE_BITS
-from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_hw.abi.roce import QP_TRANSPORT, RATE_BITS
+from mrcnic_hw.abi.units import PRIORITIES
 from mrcnic_hw.engine import requesting
 from mrcnic_hw.lib.bits import saturate
 from mrcnic_hw.lib.fifo import Fifo, forward
@@ -45,7 +45,6 @@ class RcRequester(wiring.Component):
         shared = Messages(config)
         self._owner = Owner(
             "rc_requester",
-            SOURCES["rc_requester"],
             rows=config.qps,
             state=State,
             settings=settings_of(config),
@@ -76,7 +75,6 @@ class RcRequester(wiring.Component):
         given_back = s.offer("lane", returned.o)
         s.offer("turn", self._queue_turns(m, s))
         self._timers(m, s)
-        owner.elaborate_into(m)
 
         m.d.comb += [
             *forward(s.packets.o, self.packets),
@@ -87,9 +85,7 @@ class RcRequester(wiring.Component):
         with m.If(owner.taking):
             m.d.sync += paused.eq(self.paused)
 
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             self._command_state(m, s)
             _limit_state(m, s)
             turn_states(m, s)

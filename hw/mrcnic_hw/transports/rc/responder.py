@@ -8,12 +8,11 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.roce import QP_TRANSPORT
-from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.engine import responding
 from mrcnic_hw.host.regions import RegionPort
 from mrcnic_hw.lib.layout import copy_fields, layout_of, subset
 from mrcnic_hw.lib.owner import Owner
-from mrcnic_hw.messages import TIME_BITS, counters
+from mrcnic_hw.messages import TIME_BITS, counters, register_inputs
 from mrcnic_hw.transports.rc.receiving import Receiving, State, settings_of
 
 Report = data.StructLayout(subset(NIC_REGISTERS["report"], "cack_psn", "receive_state"))
@@ -40,7 +39,6 @@ class RcResponder(wiring.Component):
         self._config = config
         self._owner = Owner(
             "rc_responder",
-            SOURCES["rc_responder"],
             rows=config.qps,
             state=State,
             settings=settings_of(config),
@@ -50,7 +48,7 @@ class RcResponder(wiring.Component):
         super().__init__(
             {
                 "context": In(layout_of(QP_TRANSPORT)),
-                "roce": In(layout_of(NIC_REGISTERS["roce"])),
+                **register_inputs("roce"),
                 "time": In(TIME_BITS),
                 **responding.members(config),
                 "regions": Out(RegionPort(config)),
@@ -69,9 +67,7 @@ class RcResponder(wiring.Component):
             m.d.sync += now.eq(self.time)
             m.d.comb += r.check.expecting.eq(1)
 
-        with m.FSM():
-            with m.State("IDLE"):
-                owner.dispatch(m)
+        with owner.machine(m):
             with m.State("COMMAND"), m.Switch(r.command.op):
                 with m.Case(Op.SET_QP):
                     r.start(expected_psn=r.context.receive_psn)

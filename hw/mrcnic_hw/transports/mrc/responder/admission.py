@@ -68,11 +68,7 @@ class Admission:
         self._offset = Signal.like(d.state.span, name="offset", reset_less=True)
         self._size = Signal(LENGTH_BITS, name="size", reset_less=True)
         self._unsacked_bytes = Signal.like(d.state.unsacked_bytes, name="unsacked_bytes", reset_less=True)
-        self._in_order, self._ends, self._with_immediate = (
-            _flag("in_order"),
-            _flag("ends"),
-            _flag("with_immediate"),
-        )
+        self._in_order, self._ends, self._with_immediate = map(_flag, ("in_order", "ends", "with_immediate"))
         self._asks = self.packet.ack_request | self.packet.marked | self.packet.rtx
         self._delivering = Signal(name="delivering")
         slot = d.slot(Mux(self._delivering, d.state.rqmsn, self.packet.body.write.rqmsn))

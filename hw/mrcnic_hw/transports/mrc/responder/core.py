@@ -6,7 +6,6 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.commands import QP_TUNING, Op
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.congestion.messages import PENALTY_BITS, advising
 from mrcnic_hw.engine import responding
 from mrcnic_hw.lib.layout import copy_fields
@@ -42,7 +41,6 @@ class Responder(wiring.Component):
         self._config = config
         self._owner = Owner(
             "responder",
-            SOURCES["responder"],
             rows=config.qps,
             state=state.state(config),
             settings=state.settings_of(config),
@@ -74,10 +72,7 @@ class Responder(wiring.Component):
         self._tell_arrivals(m, d, penalty)
         answers = Answers(m, d, self.advising.advice.penalty, self.replies)
         admission = Admission(m, d, room, answers)
-        with m.FSM():
-            with m.State("IDLE"):
-                m.d.comb += [d.bitmap.peek.eq(owner.taking), d.bitmap.qp.eq(owner.next_row)]
-                owner.dispatch(m)
+        with owner.machine(m, while_idle=[d.bitmap.peek.eq(owner.taking), d.bitmap.qp.eq(owner.next_row)]):
             self._command_states(m, d)
             admission.states()
             answers.states()
