@@ -2,5 +2,3 @@
 
 from mrcnic_hw.switch.port import SwitchPort
 from mrcnic_hw.switch.top import Switch
-
-__all__ = ["Switch", "SwitchPort"]

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.lib.axi import Beat
+from mrcnic_hw.lib.bits import last_kept
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.switch import words
 from mrcnic_hw.switch.parser import header_beats
@@ -19,15 +20,6 @@ class Ending(data.StructLayout):
 
     def __init__(self, config: SwitchConfig) -> None:
         super().__init__({"lane": range(config.data_bytes), "last": 1})
-
-
-def _last_lane(keep: Value) -> Value:
-    """The position of the highest one in a run of ones from bit 0, by halving."""
-    bits = []
-    while half := len(keep) // 2:
-        bits.append(keep[half])
-        keep = Mux(keep[half], keep[half:], keep[:half])
-    return Cat(reversed(bits))
 
 
 class Backlog(wiring.Component):
@@ -84,16 +76,9 @@ class Backlog(wiring.Component):
         reading = self._pace(m, head != tail)
         m.d.sync += [self.valid.eq(reading), head.eq(head + reading)]
 
-        for ram in (beats, endings):
-            m.d.comb += [ram.write_address.eq(tail), ram.write_enable.eq(self.beat_valid)]
-            m.d.comb += [ram.read_address.eq(head), ram.read_enable.eq(reading)]
-        m.d.comb += [
-            beats.write_data.eq(beat.data),
-            endings.write_data.lane.eq(_last_lane(beat.keep)),
-            endings.write_data.last.eq(beat.last),
-            self.data.eq(beats.read_data),
-            self.ending.eq(endings.read_data),
-        ]
+        for ram, row in ((beats, beat.data), (endings, Cat(last_kept(beat.keep), beat.last))):
+            m.d.comb += [*ram.write(tail, row, when=self.beat_valid), *ram.read(head, when=reading)]
+        m.d.comb += [self.data.eq(beats.read_data), self.ending.eq(endings.read_data)]
         return m
 
     def _pace(self, m: Module, occupied: Value) -> Value:

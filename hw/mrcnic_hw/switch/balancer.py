@@ -1,21 +1,21 @@
 """Adaptive routing: the least loaded live port of a group."""
 
+from functools import partial
+
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.switch import ADAPTIVE, ROUTE, STAGGER, SwitchConfig
+from mrcnic_hw.lib.bits import minimum, tree
 from mrcnic_hw.switch.lfsr import BALANCER_CONSTANT, DRAW_BITS, random_state
 from mrcnic_hw.switch.live import ports_from
 from mrcnic_hw.switch.mesh import Load, port_number
 
 
-def _least(m: Module, values: list[Value]) -> Value:
-    half = len(values) // 2
-    if not half:
-        return values[0]
-    a, b, least = _least(m, values[:half]), _least(m, values[half:]), Signal.like(values[0], name="least")
-    m.d.comb += least.eq(Mux(a < b, a, b))
+def _lesser(m: Module, a: Value, b: Value) -> Value:
+    least = Signal.like(a)
+    m.d.comb += least.eq(minimum(a, b))
     return least
 
 
@@ -54,7 +54,7 @@ class Balancer(wiring.Component):
         pool, good, later = (Signal(ports, name=name) for name in ("pool", "good", "later"))
         unrationed = live & ~self.rationed
         m.d.comb += pool.eq(Mux(unrationed.any() & (state[:DRAW_BITS] >= self.share), unrationed, live))
-        least = _least(m, [Cat(load.cells, ~pool[port]) for port, load in enumerate(loads)])
+        least = tree(partial(_lesser, m), [Cat(load.cells, ~pool[port]) for port, load in enumerate(loads)])
         most_cells = least[:-1] + self.slack_cells
 
         phase = (state[DRAW_BITS:] + STAGGER * self.number)[:DRAW_BITS]

@@ -8,8 +8,9 @@ from mrcnic_hw.abi.classes import DSCP_ENTRY_BITS
 from mrcnic_hw.abi.switch import CELL_BYTES, MIN_FRAME_BYTES, SwitchConfig
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.switch import words
-from mrcnic_hw.switch.header import HEADER_BITS, Header
+from mrcnic_hw.switch.header import Header
 from mrcnic_hw.switch.mesh import Settings, frame_cells
+from mrcnic_hw.switch.parser import PARSED
 
 _FLAGS = {"runt": 1, "ip": 1, "ipv6": 1}
 
@@ -47,7 +48,7 @@ class Classifier(wiring.Component):
     Members
     -------
     settings : In(Settings)
-    header_valid, header, runt : In
+    parsed : In(PARSED)
     valid, candidate : Out
     busy : Out
     """
@@ -57,9 +58,7 @@ class Classifier(wiring.Component):
         super().__init__(
             {
                 "settings": In(Settings(config)),
-                "header_valid": In(1),
-                "header": In(HEADER_BITS),
-                "runt": In(1),
+                "parsed": In(PARSED),
                 "valid": Out(1),
                 "candidate": Out(Candidate(config)),
                 "busy": Out(1),
@@ -68,17 +67,17 @@ class Classifier(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        header, dscps, candidate = Header(self.header), self.settings.dscp, self.candidate
+        header, dscps, candidate = Header(self.parsed.header), self.settings.dscp, self.candidate
         sized, classed = Signal(), Signal()
-        m.d.sync += [sized.eq(self.header_valid), classed.eq(sized), self.valid.eq(classed)]
+        m.d.sync += [sized.eq(self.parsed.valid), classed.eq(sized), self.valid.eq(classed)]
         m.d.comb += self.busy.eq(sized | classed | self.valid)
 
         first = Signal(data.StructLayout({"end": 17, "trim_end": 8, "sum": 16, "dscp": 6, **_FLAGS}))
-        with m.If(self.header_valid):
+        with m.If(self.parsed.valid):
             trim_bytes = self.settings.queueing.trim_bytes
             uncounted = Mux(header.ipv6, words.IPV6_UNCOUNTED_BYTES - 1, words.IPV4_UNCOUNTED_BYTES - 1)
             m.d.sync += [
-                first.runt.eq(self.runt),
+                first.runt.eq(self.parsed.runt),
                 first.ip.eq(header.ip),
                 first.ipv6.eq(header.ipv6),
                 first.dscp.eq(header.dscp),

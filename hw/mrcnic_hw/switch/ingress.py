@@ -61,7 +61,7 @@ class Ingress(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, offer = self._config, self.offer
+        config = self._config
         m.submodules.parser = parser = Parser(config)
         m.submodules.router = router = Router(config)
         m.submodules.classifier = classifier = Classifier(config)
@@ -73,18 +73,14 @@ class Ingress(wiring.Component):
             wiring.connect(m, wiring.flipped(self.settings), block.settings)
         for taker in (parser, backlog):
             m.d.comb += [taker.beat.eq(self.beats.payload), taker.beat_valid.eq(self.beats.valid)]
-        m.d.comb += [reader.header.eq(parser.header) for reader in (router, classifier, popper)]
+        wiring.connect(m, parser.parsed, router.parsed, classifier.parsed, popper.parsed)
+        wiring.connect(m, writer.offer, wiring.flipped(self.offer))
 
         m.d.comb += [
             self.beats.ready.eq(1),
             router.link_up.eq(self.link_up),
             router.previewing.eq(parser.previewing),
             router.preview.eq(parser.preview),
-            router.valid.eq(parser.valid),
-            classifier.header_valid.eq(parser.valid),
-            classifier.runt.eq(parser.runt),
-            popper.complete.eq(parser.complete),
-            popper.has_segment.eq(parser.has_segment),
             popper.take.eq(backlog.take_destination),
             admission.number.eq(self.number),
             *each(admission.rooms, self.rooms),
@@ -104,15 +100,7 @@ class Ingress(wiring.Component):
             writer.valid.eq(backlog.valid),
             writer.beat.eq(backlog.data),
             writer.ending.eq(backlog.ending),
-        ]
-        m.d.comb += [
-            offer.admitted.eq(admission.admitted),
-            offer.charge.eq(admission.limit.charge),
-            offer.written.eq(writer.written),
-            offer.row.eq(writer.row),
-            offer.data.eq(writer.data),
-            offer.stored.eq(writer.stored),
-            offer.descriptor.eq(writer.descriptor),
+            writer.admitted.eq(admission.admitted),
             self.admitting.eq(admission.valid),
             self.outcome.eq(admission.outcome),
             self.busy.eq(parser.busy | classifier.busy | backlog.busy | admission.outcome.as_value().any()),
@@ -124,10 +112,6 @@ class Ingress(wiring.Component):
         if config.lossless:
             m.submodules.pause_reader = pause_reader = PauseReader()
             wiring.connect(m, pause_reader.pauses, wiring.flipped(self.pauses))
-            m.d.comb += [
-                pause_reader.valid.eq(parser.valid & ~parser.runt),
-                pause_reader.header.eq(parser.header),
-                admission.is_pause.eq(self.pauses.valid),
-                *each(admission.balances, self.balances),
-            ]
+            wiring.connect(m, parser.parsed, pause_reader.parsed)
+            m.d.comb += [admission.is_pause.eq(self.pauses.valid), *each(admission.balances, self.balances)]
         return m

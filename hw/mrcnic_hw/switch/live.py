@@ -2,7 +2,7 @@
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 
-from mrcnic_hw.switch.mesh import total
+from mrcnic_hw.lib.bits import count_ones
 
 
 def ports_from(first: Value, ports: int) -> Value:
@@ -15,7 +15,7 @@ def ports_of_group(first: Value, count: Value, ports: int) -> Value:
 
 def population(m: Module, mask: Value) -> Signal:
     count = Signal(range(len(mask) + 1))
-    m.d.comb += count.eq(total(list(mask)))
+    m.d.comb += count.eq(count_ones(mask))
     return count
 
 

@@ -90,11 +90,7 @@ class Marker(wiring.Component):
         if config.classes > 1:
             chances = [settled(m, each.ecn_probability, "probability") for each in self.settings.classes]
             ramp = Mux(state[:DRAW_BITS] < pick(queue, chances), ramp, span)
-        excess_behind, threshold, is_data = (
-            Signal(excess_shape),
-            Signal.like(span, name="threshold"),
-            Signal(),
-        )
+        excess_behind, threshold, is_data = Signal(excess_shape), Signal.like(span), Signal()
         traffic_class = Signal.like(self.marked_class)
         with m.If(self.departing):
             m.d.sync += [

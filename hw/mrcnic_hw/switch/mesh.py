@@ -1,13 +1,13 @@
 """What passes between the ports of a switch, and between a port and the registers."""
 
 from collections.abc import Iterable, Sequence
+from operator import add
 
 from amaranth.hdl import Module, Mux, Shape, Signal, Value, ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.classes import CLASS_SETTINGS
-from mrcnic_hw.abi.records import Register
 from mrcnic_hw.abi.switch import (
     CELL_BYTES,
     ROUTE,
@@ -17,7 +17,9 @@ from mrcnic_hw.abi.switch import (
     port_register,
     shared_registers,
 )
+from mrcnic_hw.lib.bits import tree
 from mrcnic_hw.lib.layout import layout_of, subset
+from mrcnic_hw.lib.registers import member_of
 
 PORT_REGISTER = port_register(0)
 
@@ -36,8 +38,7 @@ def pick(index: Value, values: Sequence[ValueLike]) -> Value:
 
 
 def total(terms: Sequence[Value]) -> Value:
-    half = len(terms) // 2
-    return total(terms[:half]) + total(terms[half:]) if half else terms[0]
+    return tree(add, terms)
 
 
 def settled(m: Module, setting: Value, name: str) -> Signal:
@@ -203,19 +204,15 @@ def link_up_member(config: SwitchConfig) -> wiring.Member:
     return In(config.ports, init=(1 << config.ports) - 1)
 
 
-def _held(register: Register) -> wiring.Member:
-    return Out(layout_of(register), init={key: field.reset for key, field in register.fields.items()})
-
-
 class Settings(wiring.Signature):
     """The registers as one port sees them: the shared ones, its own `port` and `classes`, and new routes."""
 
     def __init__(self, config: SwitchConfig) -> None:
         registers = {register.name: register for register in shared_registers(config)}
         registers["port"] = PORT_REGISTER
-        members = {name: _held(register) for name, register in registers.items()}
+        members = {name: member_of(register) for name, register in registers.items()}
         if config.classes > 1:
-            members["classes"] = _held(CLASS_SETTINGS).array(config.classes)
+            members["classes"] = member_of(CLASS_SETTINGS).array(config.classes)
         super().__init__({"route": Out(stream.Signature(layout_of(ROUTE), always_ready=True)), **members})
 
 

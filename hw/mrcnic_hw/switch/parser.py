@@ -8,6 +8,10 @@ from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, SwitchConfig
 from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.switch.header import CAPTURED, HEADER_BITS, Header
 
+PARSED = wiring.Signature(
+    {"header": Out(HEADER_BITS), "valid": Out(1), "runt": Out(1), "complete": Out(1), "has_segment": Out(1)}
+)
+
 
 def header_beats(config: SwitchConfig) -> int:
     """The beats after which a frame can be routed, and is known to be no runt."""
@@ -23,12 +27,12 @@ class Parser(wiring.Component):
     ends_runt : Out
         In the same cycle: this beat ends a frame that is too short.
     previewing, preview : Out
-        In the same cycle: this is the beat for a 60th byte, and what `header` will be up to there.
-    header : Out
+        In the same cycle: this is the beat for a 60th byte, and what the header will be up to there.
+    parsed.header : Out
         The bytes, for `Header` to name.
-    valid, runt : Out
+    parsed.valid, parsed.runt : Out
         Once for each frame, one cycle after the beat that holds its 60th byte, or its last if it is a runt.
-    complete, has_segment : Out
+    parsed.complete, parsed.has_segment : Out
         Once for each frame but a runt, one cycle after the beat with the end of an SRH's first segment, or
         after its last if it is too short to have one.
     busy : Out
@@ -43,18 +47,14 @@ class Parser(wiring.Component):
                 "ends_runt": Out(1),
                 "previewing": Out(1),
                 "preview": Out(HEADER_BITS),
-                "header": Out(HEADER_BITS),
-                "valid": Out(1),
-                "runt": Out(1),
-                "complete": Out(1),
-                "has_segment": Out(1),
+                "parsed": Out(PARSED),
                 "busy": Out(1),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        beat, size = self.beat, self._config.data_bytes
+        beat, parsed, size = self.beat, self.parsed, self._config.data_bytes
         beats = -(-CAPTURED.stop // size)
         index, captured = Signal(range(beats + 1)), Signal(HEADER_BITS, reset_less=True)
 
@@ -71,17 +71,17 @@ class Parser(wiring.Component):
         m.d.comb += [
             self.previewing.eq(self.beat_valid & (index == earlier_beats)),
             self.preview.eq(Cat(captured[: max(earlier_bits, 0)], beat.data[max(-earlier_bits, 0) :])),
-            self.header.eq(captured),
+            parsed.header.eq(captured),
             self.ends_runt.eq(self.beat_valid & ends_short_of(MIN_FRAME_BYTES)),
-            self.busy.eq(index.any() | self.valid),
+            self.busy.eq(index.any() | parsed.valid),
         ]
-        m.d.sync += [self.valid.eq(0), self.complete.eq(0)]
+        m.d.sync += [parsed.valid.eq(0), parsed.complete.eq(0)]
         with m.If(self.beat_valid):
             m.d.sync += [
-                self.valid.eq(reaches(MIN_FRAME_BYTES) | self.ends_runt),
-                self.runt.eq(self.ends_runt),
-                self.complete.eq(reaches(CAPTURED.stop) | ends_short_of(CAPTURED.stop) & ~self.ends_runt),
-                self.has_segment.eq(reaches(CAPTURED.stop)),
+                parsed.valid.eq(reaches(MIN_FRAME_BYTES) | self.ends_runt),
+                parsed.runt.eq(self.ends_runt),
+                parsed.complete.eq(reaches(CAPTURED.stop) | ends_short_of(CAPTURED.stop) & ~self.ends_runt),
+                parsed.has_segment.eq(reaches(CAPTURED.stop)),
             ]
             with m.If(beat.last):
                 m.d.sync += index.eq(0)

@@ -7,8 +7,9 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.classes import QUANTUM_FRACTION_BITS, TIMER_COUNTERS
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.link.pause_frames import BODY, Pause, read_pause
-from mrcnic_hw.switch.header import HEADER_BITS, Header
+from mrcnic_hw.switch.header import Header
 from mrcnic_hw.switch.mesh import Settings, settled
+from mrcnic_hw.switch.parser import PARSED
 
 PAUSES = stream.Signature(Pause, always_ready=True)
 
@@ -18,20 +19,19 @@ class PauseReader(wiring.Component):
 
     Members
     -------
-    valid, header : In
-        Of a frame that is no runt.
+    parsed : In(PARSED)
     pauses : Out
     """
 
     def __init__(self) -> None:
-        super().__init__({"valid": In(1), "header": In(HEADER_BITS), "pauses": Out(PAUSES)})
+        super().__init__({"parsed": In(PARSED), "pauses": Out(PAUSES)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        of_pfc, pause = read_pause(Header(self.header).octets(BODY))
+        of_pfc, pause = read_pause(Header(self.parsed.header).octets(BODY))
         first, second = Signal(Pause, reset_less=True), Signal(Pause, reset_less=True)
         is_pause, in_first, in_second = Signal(), Signal(), Signal()
-        m.d.comb += is_pause.eq(self.valid & of_pfc)
+        m.d.comb += is_pause.eq(self.parsed.valid & ~self.parsed.runt & of_pfc)
         m.d.sync += [in_first.eq(is_pause), in_second.eq(in_first), self.pauses.valid.eq(in_second)]
         with m.If(is_pause):
             m.d.sync += first.eq(pause)

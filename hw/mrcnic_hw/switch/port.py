@@ -10,7 +10,7 @@ from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.switch.egress import Egress
-from mrcnic_hw.switch.flow_control import FlowControl
+from mrcnic_hw.switch.flow_control import add_flow_control
 from mrcnic_hw.switch.ingress import Ingress
 from mrcnic_hw.switch.mesh import (
     Offer,
@@ -123,8 +123,12 @@ class SwitchPort(wiring.Component):
             m.d.comb += each(ingress.loads, self.loads)
         if config.classes > 1:
             self._count_classes(m, ingress, egress)
-        beats = self._add_flow_control(m, ingress, egress) if config.lossless else egress.beats
-        wiring.connect(m, beats, wiring.flipped(self.m_axis))
+        if config.lossless:
+            with m.If(add_flow_control(m, config, self, ingress, egress)):
+                m.d.comb += self.idle.eq(0)
+            m.d.comb += self.taps["pause"].valid.eq(self.steps.pause_frames_out)
+        else:
+            wiring.connect(m, egress.beats, wiring.flipped(self.m_axis))
         return m
 
     def _count_classes(self, m: Module, ingress: Ingress, egress: Egress) -> None:
@@ -135,25 +139,3 @@ class SwitchPort(wiring.Component):
                 "overflows": ingress.overflows[number],
             }
             m.d.comb += [self.steps[class_counter(number, kind)].eq(step) for kind, step in steps.items()]
-
-    def _add_flow_control(self, m: Module, ingress: Ingress, egress: Egress) -> stream.Interface:
-        """Returns the output's beats, with pause frames among them."""
-        m.submodules.pfc = pfc = FlowControl(self._config)
-        wiring.connect(m, wiring.flipped(self.settings), pfc.settings)
-        wiring.connect(m, ingress.pauses, pfc.pauses)
-        wiring.connect(m, egress.beats, pfc.frames)
-        m.d.comb += [
-            pfc.number.eq(self.number),
-            pfc.admitted.eq(ingress.offer.admitted),
-            pfc.charge.eq(ingress.offer.charge),
-            *each(pfc.releases, self.releases),
-            pfc.drained.eq(egress.drained),
-            *each(ingress.balances, pfc.balances),
-            egress.paused.eq(pfc.paused),
-            egress.halted.eq(pfc.due),
-            *copy_fields(self.steps, pfc.steps),
-            self.taps["pause"].valid.eq(pfc.steps.pause_frames_out),
-        ]
-        with m.If(pfc.busy):
-            m.d.comb += self.idle.eq(0)
-        return pfc.beats

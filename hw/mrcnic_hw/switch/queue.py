@@ -5,6 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.switch import SETTLE_CYCLES, SwitchConfig
+from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.fifo import Fifo
 from mrcnic_hw.switch.mesh import (
     Descriptor,
@@ -85,9 +86,7 @@ class Queue(wiring.Component):
         m.d.sync += depth.eq(depth - released + total(charges))
 
         limit = Signal.like(self.room_cells)
-        m.d.comb += limit.eq(
-            Mux(self.limit_cells < self._capacity_cells, self.limit_cells, self._capacity_cells)
-        )
+        m.d.comb += limit.eq(minimum(self.limit_cells, self._capacity_cells))
         room = limit - depth
         m.d.comb += self.room_cells.eq(Mux(room[-1], 0, room))
 

@@ -93,11 +93,7 @@ class Reader(wiring.Component):
     def _add_ram(self, m: Module, source: int, pointers: RingPointers) -> Ram:
         m.submodules[f"from{source}"] = ram = Ram(self._config.data_bits, self._rows)
         written = self.written[source]
-        m.d.comb += [
-            ram.write_enable.eq(written.valid & (written.port == self.number)),
-            ram.write_address.eq(self.rows[source]),
-            ram.write_data.eq(self.beats[source]),
-            ram.read_enable.eq(pointers.step & (pointers.port == source)),
-            ram.read_address.eq(pointers.row),
-        ]
+        own = written.valid & (written.port == self.number)
+        m.d.comb += ram.write(self.rows[source], self.beats[source], when=own)
+        m.d.comb += ram.read(pointers.row, when=pointers.step & (pointers.port == source))
         return ram

@@ -12,6 +12,7 @@ from mrcnic_hw.switch.balancer import Balancer
 from mrcnic_hw.switch.header import HEADER_BITS, Header
 from mrcnic_hw.switch.live import nth_port, population, ports_of_group
 from mrcnic_hw.switch.mesh import Load, Settings, each, port_number
+from mrcnic_hw.switch.parser import PARSED
 
 LANE_MULTIPLIERS = (0x9E37, 0x85EB, 0xC2B3, 0xA54F)
 FINAL_MULTIPLIER = 0xD6E9
@@ -35,7 +36,7 @@ class Router(wiring.Component):
     link_up : In
     previewing, preview : In
         The header a cycle early, so that the multipliers of the hash can start from registers.
-    valid, header : In
+    parsed : In(PARSED)
     port, routable : Out
     srv6 : Out
         A uSID named the port, or failed to.
@@ -55,8 +56,7 @@ class Router(wiring.Component):
                 "link_up": In(config.ports),
                 "previewing": In(1),
                 "preview": In(HEADER_BITS),
-                "valid": In(1),
-                "header": In(HEADER_BITS),
+                "parsed": In(PARSED),
                 "port": Out(port_number(config)),
                 "routable": Out(1),
                 "srv6": Out(1),
@@ -65,8 +65,8 @@ class Router(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        header, third_cycle = Header(self.header), Signal()
-        m.d.sync += [self._second_cycle.eq(self.valid), third_cycle.eq(self._second_cycle)]
+        header, third_cycle = Header(self.parsed.header), Signal()
+        m.d.sync += [self._second_cycle.eq(self.parsed.valid), third_cycle.eq(self._second_cycle)]
         group, srv6 = self._find_group(m, header)
         (fraction, second_fraction), hop = self._hash(m, Header(self.preview)), self._hop(m, header)
         steered = self.settings.hop_field.width.any() & (hop < group.count)
@@ -106,13 +106,12 @@ class Router(wiring.Component):
             *copy_fields(routes.write_data, route.payload),
             routes.write_address.eq(route.p.row),
             routes.write_enable.eq(route.valid & (route.p.row < config.routes)),
-            routes.read_address.eq(header.row),
-            routes.read_enable.eq(self.valid),
+            *routes.read(header.row, when=self.parsed.valid),
         ]
         row, had_carrier = self._add_detours(m, routes), Signal.like(self.link_up)
         m.d.sync += had_carrier.eq(self.link_up)
         listed, has_usid, named_port = Signal(), Signal(), Signal(16)
-        with m.If(self.valid):
+        with m.If(self.parsed.valid):
             m.d.sync += [
                 listed.eq((header.row < self.settings.route_rows.rows) & (header.row < config.routes)),
                 has_usid.eq(srv6.enable & header.ipv6 & (header.locator == srv6.locator)),
@@ -154,7 +153,7 @@ class Router(wiring.Component):
         )
         with m.If(self.previewing):
             m.d.sync += [key.eq(term) for key, term in zip(keys, terms, strict=True)]
-        with m.If(self.valid):
+        with m.If(self.parsed.valid):
             for lane, key, multiplier in zip(lanes, keys, LANE_MULTIPLIERS, strict=True):
                 m.d.sync += lane.eq(_mix(key, multiplier))
         fraction, second_fraction = Signal(16, reset_less=True), Signal(16, reset_less=True)
@@ -166,7 +165,7 @@ class Router(wiring.Component):
     def _hop(self, m: Module, header: Header) -> Value:
         field = self.settings.hop_field
         entropy, hop = Signal(32, reset_less=True), Signal(HOP_BITS, reset_less=True)
-        with m.If(self.valid):
+        with m.If(self.parsed.valid):
             m.d.sync += entropy.eq(Cat(header.source_port, header.label))
         with m.If(self._second_cycle):
             m.d.sync += hop.eq(entropy >> field.offset & (1 << field.width) - 1)

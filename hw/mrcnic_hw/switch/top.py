@@ -4,12 +4,7 @@ from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.switch import (
-    SwitchConfig,
-    port_register,
-    shared_registers,
-    switch_registers,
-)
+from mrcnic_hw.abi.switch import SwitchConfig, port_register, shared_registers, switch_registers
 from mrcnic_hw.lib.axi import AxiLite, Beat
 from mrcnic_hw.lib.registers import RegisterFile
 from mrcnic_hw.lib.tap import Tap

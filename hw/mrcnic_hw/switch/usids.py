@@ -6,7 +6,8 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.switch import words
-from mrcnic_hw.switch.header import HEADER_BITS, Header
+from mrcnic_hw.switch.header import Header
+from mrcnic_hw.switch.parser import PARSED
 
 NEXT_DESTINATION = data.StructLayout({"octets": 128, "from_srh": 1})
 """An IPv6 address, the first byte lowest, and whether it used up the SRH's segment."""
@@ -23,8 +24,7 @@ class UsidPopper(wiring.Component):
 
     Members
     -------
-    header, complete, has_segment : In
-        From the `Parser`.
+    parsed : In(PARSED)
     available : Out
     take : In
     destination : Out
@@ -33,37 +33,28 @@ class UsidPopper(wiring.Component):
 
     def __init__(self) -> None:
         super().__init__(
-            {
-                "header": In(HEADER_BITS),
-                "complete": In(1),
-                "has_segment": In(1),
-                "available": Out(1),
-                "take": In(1),
-                "destination": Out(NEXT_DESTINATION),
-            }
+            {"parsed": In(PARSED), "available": Out(1), "take": In(1), "destination": Out(NEXT_DESTINATION)}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        header = Header(self.header)
+        header = Header(self.parsed.header)
         later_usids = header.octets(words.SRV6_LATER_USIDS)
         segment_left = (
-            self.has_segment
+            self.parsed.has_segment
             & (header.next_header == words.PROTOCOL_ROUTING)
             & (header.word(words.SRH_TYPE_AND_LEFT) == words.SRH_TYPE << 8 | 1)
         )
         from_srh = segment_left & ~later_usids.any()
         popped = Cat(header.octets(words.SRV6_LOCATOR), later_usids)
+        destination = Mux(from_srh, header.octets(words.SRH_SEGMENT), popped)
 
         m.submodules.results = results = Ram(NEXT_DESTINATION, _ROWS)
         tail, head = Signal(range(_ROWS)), Signal(range(_ROWS))
-        m.d.sync += [tail.eq(tail + self.complete), head.eq(head + self.take)]
+        m.d.sync += [tail.eq(tail + self.parsed.complete), head.eq(head + self.take)]
         m.d.comb += [
-            results.write_address.eq(tail),
-            results.write_data.eq(Cat(Mux(from_srh, header.octets(words.SRH_SEGMENT), popped), from_srh)),
-            results.write_enable.eq(self.complete),
-            results.read_address.eq(head),
-            results.read_enable.eq(self.take),
+            *results.write(tail, Cat(destination, from_srh), when=self.parsed.complete),
+            *results.read(head, when=self.take),
             self.available.eq(head != tail),
             self.destination.eq(results.read_data),
         ]

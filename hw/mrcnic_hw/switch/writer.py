@@ -8,7 +8,7 @@ from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.switch import words
 from mrcnic_hw.switch.admission import REWRITE
 from mrcnic_hw.switch.backlog import Ending
-from mrcnic_hw.switch.mesh import Descriptor, Target, ram_rows
+from mrcnic_hw.switch.mesh import Descriptor, Offer, Target
 from mrcnic_hw.switch.rings import RingPointers
 from mrcnic_hw.switch.usids import NEXT_DESTINATION
 
@@ -20,13 +20,12 @@ class Writer(wiring.Component):
     -------
     start : In
         From the next cycle, beats belong to a new frame.
-    target, limit, rewrite : In
+    admitted, target, limit, rewrite : In
         As `Admission` decided for that frame.
     destination : In
         For an SRv6 frame, from the beat in which the address starts.
     valid, beat, ending : In
-    written, row, data, stored, descriptor : Out
-        As in `Offer`.
+    offer : Out(Offer)
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -34,6 +33,7 @@ class Writer(wiring.Component):
         super().__init__(
             {
                 "start": In(1),
+                "admitted": In(Target(config)),
                 "target": In(Target(config)),
                 "limit": In(Descriptor(config)),
                 "rewrite": In(REWRITE),
@@ -41,30 +41,28 @@ class Writer(wiring.Component):
                 "valid": In(1),
                 "beat": In(config.data_bits),
                 "ending": In(Ending(config)),
-                "written": Out(Target(config)),
-                "row": Out(range(ram_rows(config))),
-                "data": Out(config.data_bits),
-                "stored": Out(Target(config)),
-                "descriptor": Out(Descriptor(config)),
+                "offer": Out(Offer(config)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        target, limit, ending, descriptor = self.target, self.limit, self.ending, self.descriptor
+        target, limit, ending, offer = self.target, self.limit, self.ending, self.offer
         index, finished = Signal.like(limit.end.beat), Signal()
-        data = Signal.like(self.data, reset_less=True)
+        data = Signal.like(offer.data, reset_less=True)
         m.submodules.pointers = pointers = RingPointers(self._config)
         m.d.comb += [
             pointers.port.eq(target.port),
             pointers.queue.eq(target.queue),
             pointers.step.eq(self.valid & target.valid & ~finished),
-            self.data.eq(data),
+            offer.admitted.eq(self.admitted),
+            offer.charge.eq(limit.charge),
+            offer.data.eq(data),
         ]
 
-        m.d.sync += [self.written.eq(0), self.stored.eq(0)]
+        m.d.sync += [offer.written.eq(0), offer.stored.eq(0)]
         with m.If(pointers.step):
-            m.d.sync += [self.written.eq(target), self.row.eq(pointers.row), index.eq(index + 1)]
+            m.d.sync += [offer.written.eq(target), offer.row.eq(pointers.row), index.eq(index + 1)]
             m.d.sync += data.eq(self.beat)
             with m.If(self.rewrite.trimmed):
                 self._rewrite_trimmed(m, data, index)
@@ -72,10 +70,10 @@ class Writer(wiring.Component):
                 self._rewrite_destination(m, data, index)
             at_limit = index == limit.end.beat
             with m.If(ending.last | at_limit):
-                m.d.sync += [self.stored.eq(target), finished.eq(1)]
-                m.d.sync += [descriptor.eq(limit), descriptor.end.beat.eq(index)]
+                m.d.sync += [offer.stored.eq(target), finished.eq(1)]
+                m.d.sync += [offer.descriptor.eq(limit), offer.descriptor.end.beat.eq(index)]
                 with m.If(~at_limit | (ending.lane < limit.end.lane)):
-                    m.d.sync += descriptor.end.lane.eq(ending.lane)
+                    m.d.sync += offer.descriptor.end.lane.eq(ending.lane)
         with m.If(self.start):
             m.d.sync += [index.eq(0), finished.eq(0)]
         return m

@@ -10,7 +10,7 @@ from mrcnic_hw.abi.switch import SWITCH_COUNTERS, SWITCH_PROFILES, SwitchConfig,
 from mrcnic_hw.export import export
 from mrcnic_hw.switch import Switch, SwitchPort
 
-OPTIONAL_BLOCKS = {"balancer", "arbiter", "class1", "pfc", "pause_reader"}
+OPTIONAL_BLOCKS = {"balancer", "arbiter", "class1", "pauser", "account1", "timer1", "pause_reader"}
 BOARD = SWITCH_PROFILES["ecp5"]
 
 
@@ -31,7 +31,7 @@ def contents(component):
 
 @pytest.mark.parametrize(
     ("top", "config", "flip_flops", "ram_bits"),
-    [(Switch, BOARD, 4845, 658_504), (SwitchPort, SwitchConfig(), 8677, 18_737_724)],
+    [(Switch, BOARD, 4843, 658_504), (SwitchPort, SwitchConfig(), 8677, 18_737_724)],
 )
 def test_a_switch_without_them_has_none_of_their_logic(top, config, flip_flops, ram_bits):
     assert contents(top(config)) == (set(), flip_flops, ram_bits)
