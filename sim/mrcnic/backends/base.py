@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from mrcnic.backends.recording import Track
 from mrcnic.network import Network
@@ -16,6 +16,7 @@ WIRE_OVERHEAD_BYTES = 24
 MIN_FRAME_BYTES = 60
 MAX_CONTROL_FRAME_BYTES = 256
 """A longer frame is a data packet."""
+MAX_MEMORY_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,16 @@ class Setup:
     open_ports: tuple[OpenPort, ...] = ()
     track_cells: int = 0
     """The most cells of each `Track`. With 0 nothing is recorded."""
+
+    @property
+    def memory(self) -> range:
+        """That of each host. The rest of the NIC's bus is left for its buffers."""
+        return range(min(MAX_MEMORY_BYTES, 1 << self.nic.address_bits - 1))
+
+
+def require_memory(memory: range, address: int, length: int) -> None:
+    if not memory.start <= address <= memory.stop - length:
+        raise ValueError(f"{length} bytes at {address:#x} are not all in the host's memory")
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,17 @@ class Host(Device, Protocol):
     @property
     def stray_bytes(self) -> int:
         """Bytes that the NIC wrote outside `memory` and every sink. All such addresses are guards."""
+
+
+class _Absent:
+    stray_bytes = 0
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"a host in `Network.absent_hosts` is not built, so it has no {name}")
+
+
+ABSENT: Any = _Absent()
+"""What stands in `Simulation.hosts` for a host that is not built."""
 
 
 class Plug(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from mrcnic.backends.base import OutsideMemory, Setup, SinkReport
+from mrcnic.backends.base import Setup
 from mrcnic.capture.pcap import PcapWriter
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_model.lib.memory import Access
@@ -15,8 +15,6 @@ from .memory import Memory
 from .scheduler import Scheduler
 from .stall import Stall
 from .wires import Wire
-
-MAX_MEMORY_BYTES = 1 << 30
 
 # The model decides at once, so the depth of the NIC's pipelines is charged at its edges. The lanes' figures
 # are those of `docs/lanes.md` at 512 bits. The way from one owner of the engine to the next is not charged.
@@ -33,16 +31,15 @@ PACKET_CYCLES = 3
 """The requester's time for one packet, charged between the reads of payload of all lanes together."""
 
 
-class TimedHost:
+class TimedHost(Memory):
     """A `Host`. Each memory master moves one beat a cycle in each direction, with any number in flight."""
 
     def __init__(self, setup: Setup, scheduler: Scheduler, on_completion: Callable[[], None]) -> None:
+        super().__init__(setup.memory)
         self.nic = RunningNic(setup.nic)
         self.on_placed: Callable[[int], None] | None = None
         self.wires: dict[int, Wire] = {}
         self.captures: dict[int, PcapWriter] = {}
-        self.memory = range(min(MAX_MEMORY_BYTES, 1 << setup.nic.address_bits - 1))
-        self._memory = Memory(self.memory)
         self._scheduler = scheduler
         self._on_completion = on_completion
         self._cycle_ns = 1000 / setup.clock_mhz
@@ -62,37 +59,6 @@ class TimedHost:
     def read_register(self, address: int) -> int:
         self._scheduler.wait(REGISTER_READ_CYCLES * self._cycle_ns)
         return self.nic.read_register(address)
-
-    def write_memory(self, address: int, data: bytes) -> None:
-        self._require_memory(address, len(data))
-        self._memory.write(address, data)
-
-    def read_memory(self, address: int, length: int) -> bytes:
-        self._require_memory(address, length)
-        return self._memory.read(address, length)[0]
-
-    def _require_memory(self, address: int, length: int) -> None:
-        if not self.memory.start <= address <= self.memory.stop - length:
-            raise ValueError(f"{length} bytes at {address:#x} are not all in the host's memory")
-
-    def add_source(self, address: int, length: int, seed: int) -> None:
-        self._memory.add_source(address, length, seed)
-
-    def add_sink(self, address: int, length: int, seed: int) -> None:
-        self._memory.add_sink(address, length, seed)
-
-    def sink_report(self, address: int) -> SinkReport:
-        return self._memory.sink_report(address)
-
-    def remove_buffer(self, address: int) -> None:
-        self._memory.remove_buffer(address)
-
-    def attach(self, outside: OutsideMemory) -> None:
-        self._memory.outside = outside
-
-    @property
-    def stray_bytes(self) -> int:
-        return self._memory.stray_bytes
 
     def set_carrier(self, port: int, up: bool) -> None:
         self.nic.links_up = self.nic.links_up & ~(1 << port) | up << port
@@ -192,10 +158,10 @@ class TimedHost:
 
     def _finish_access(self, access: Access) -> None:
         if access.data is None:
-            data, whole = self._memory.read(access.address, access.length)
+            data, whole = self.read(access.address, access.length)
             access.answer(data, error=not whole)
         else:
-            access.answer(error=not self._memory.write(access.address, access.data))
+            access.answer(error=not self.write(access.address, access.data))
             if access.master is None:
                 self._on_completion()
             else:

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from mrcnic.backends.base import OutsideMemory, SinkReport
+from mrcnic.backends.base import OutsideMemory, SinkReport, require_memory
 
 _PAGE_BYTES = 4096
 _WORD_BYTES = 8
@@ -95,13 +95,28 @@ _start = attrgetter("start")
 
 
 class Memory:
-    """What cannot be read gives zeros. What cannot be written is counted in `stray_bytes`."""
+    """A `Host` but for its registers. `read` and `write` are the NIC's accesses.
+
+    What cannot be read gives zeros. What cannot be written is counted in `stray_bytes`.
+    """
 
     def __init__(self, addresses: range) -> None:
+        self.memory = addresses
         self.stray_bytes = 0
-        self.outside: OutsideMemory | None = None
+        self._outside: OutsideMemory | None = None
         self._areas: list[_Area] = [_Pages(addresses)]
         self._sinks: dict[int, _Sink] = {}
+
+    def write_memory(self, address: int, data: bytes) -> None:
+        require_memory(self.memory, address, len(data))
+        self.write(address, data)
+
+    def read_memory(self, address: int, length: int) -> bytes:
+        require_memory(self.memory, address, length)
+        return self.read(address, length)[0]
+
+    def attach(self, outside: OutsideMemory) -> None:
+        self._outside = outside
 
     def add_source(self, address: int, length: int, seed: int) -> None:
         self._add(_Source(address, address + length, seed))
@@ -120,8 +135,8 @@ class Memory:
 
     def read(self, address: int, length: int) -> tuple[bytes, bool]:
         """The bytes, and whether all of them could be read."""
-        if self.outside and address >= self._areas[0].stop:
-            data, count = self.outside.read(address, length)
+        if self._outside and address >= self.memory.stop:
+            data, count = self._outside.read(address, length)
             return data, count == length
         parts, whole = [], True
         for area, at, size in self._pieces(address, length):
@@ -134,8 +149,8 @@ class Memory:
 
     def write(self, address: int, data: bytes) -> bool:
         """Whether all of the bytes could be written."""
-        if self.outside and address >= self._areas[0].stop:
-            return self.outside.write(address, data) == len(data)
+        if self._outside and address >= self.memory.stop:
+            return self._outside.write(address, data) == len(data)
         stray_before = self.stray_bytes
         for area, at, size in self._pieces(address, len(data)):
             if isinstance(area, _Pages | _Sink):

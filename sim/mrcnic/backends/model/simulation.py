@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import inf
-from typing import cast
 
-from mrcnic.backends.absent import ABSENT
-from mrcnic.backends.base import Setup, Statistics
+from mrcnic.backends.base import ABSENT, Setup, Statistics
 from mrcnic.backends.recording import Track
 from mrcnic.capture.pcap import PcapWriter, capture_path
 from mrcnic.network import Endpoint
@@ -34,7 +32,7 @@ class ModelSimulation:
             host: TimedHost(setup, self._scheduler, partial(self._completed.add, host))
             for host in network.present_hosts
         }
-        self.hosts = [self._hosts.get(host, cast(TimedHost, ABSENT)) for host in range(network.hosts)]
+        self.hosts: list[TimedHost] = [self._hosts.get(host, ABSENT) for host in range(network.hosts)]
         self.switches = [
             TimedSwitch(config, self._scheduler, 1000 / setup.clock_mhz) for config in setup.switches
         ]

@@ -5,8 +5,9 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any
 
-from mrcnic.backends.base import OutsideMemory, SinkReport
+from mrcnic.backends.base import OutsideMemory, Setup, SinkReport, require_memory
 from mrcnic.backends.rtl.library import Fabric, Outside
+from mrcnic_hw.abi.nic import nic_registers
 from mrcnic_hw.abi.records import ADDRESS_BITS
 
 PAGE_BYTES = 4096
@@ -42,21 +43,19 @@ class RtlRegisters:
 class RtlHost(RtlRegisters):
     """A `Host`."""
 
-    def __init__(
-        self, fabric: Fabric, node: int, finish_accesses: Callable[[], None], address_bits: int, memory: range
-    ) -> None:
-        super().__init__(fabric, node, finish_accesses, address_bits)
-        self.memory = memory
-        self._edges = [memory.start, memory.stop]
+    def __init__(self, fabric: Fabric, node: int, finish_accesses: Callable[[], None], setup: Setup) -> None:
+        super().__init__(fabric, node, finish_accesses, nic_registers(setup.nic).address_bits)
+        self.memory = setup.memory
+        self._edges = [self.memory.start, self.memory.stop]
         """Where the memory and each buffer begin and end, in turn."""
         self._sinks: set[int] = set()
 
     def write_memory(self, address: int, data: bytes) -> None:
-        self._require_memory(address, len(data))
+        require_memory(self.memory, address, len(data))
         self._fabric.write_memory(self._node, address, bytes(data), len(data))
 
     def read_memory(self, address: int, length: int) -> bytes:
-        self._require_memory(address, length)
+        require_memory(self.memory, address, length)
         page, offset = divmod(address, PAGE_BYTES)
         if offset + length <= PAGE_BYTES:  # A ring is polled often, and a call into C++ is slow.
             return (self._fabric.pages.get((self._node, page)) or self._view(page))[offset : offset + length]
@@ -114,10 +113,6 @@ class RtlHost(RtlRegisters):
         view = (ctypes.c_char * PAGE_BYTES).from_address(self._fabric.page(self._node, page * PAGE_BYTES))
         self._fabric.pages[self._node, page] = view
         return view
-
-    def _require_memory(self, address: int, length: int) -> None:
-        if not self.memory.start <= address <= self.memory.stop - length:
-            raise ValueError(f"{length} bytes at {address:#x} are not all in the host's memory")
 
     def _reserve(self, address: int, length: int) -> None:
         if length < 1:
