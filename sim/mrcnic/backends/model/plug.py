@@ -5,7 +5,7 @@ from mrcnic.backends.base import WIRE_OVERHEAD_BYTES, OpenPort
 from .host import TimedHost
 from .scheduler import Scheduler
 from .switch import TimedSwitch
-from .wires import Faults, Wire
+from .wires import Wire
 
 
 class ModelPlug:
@@ -18,9 +18,7 @@ class ModelPlug:
         self._byte_ns = 8 / port.gbps
         self._free_ns = 0.0
         self._frames: list[tuple[float, bytes]] = []
-        host.wires[port.port] = Wire(
-            scheduler, self._expect, gbps=port.gbps, delay_ns=lane_ns, faults=Faults((), 0), fault_numbers=()
-        )
+        host.wires[port.port] = Wire(scheduler, self._expect, port.gbps, lane_ns)
 
     def send(self, frame: bytes) -> None:
         first_ns = max(self._scheduler.now_ns, self._free_ns)

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from math import inf
-from typing import Any
 
 import numpy
 
@@ -23,7 +22,7 @@ from mrcnic_model.wire.roce import RC_WRITE_OPCODES
 
 from .host import TimedHost
 from .scheduler import Scheduler
-from .wires import Receiver, Wire
+from .wires import Receiver
 
 MOST_INSIDE = 1 << 16
 _CONTROL, _TRIMMED = 48, wire.envelope.TRIMMED_DSCPS
@@ -202,24 +201,3 @@ class Recorder:
         if change:
             now_ns = self._scheduler.now_ns
             self._tracks[measure][qp].add(now_ns, change, change * now_ns)
-
-
-class RecordedWire(Wire):
-    """Tells the recorders at both of its ends of each frame."""
-
-    def __init__(
-        self,
-        sender: Recorder,
-        port: int,
-        far: Recorder,
-        scheduler: Scheduler,
-        receiver: Receiver,
-        **link: Any,
-    ) -> None:
-        super().__init__(scheduler, partial(far.received, receiver), **link)
-        self._sent = partial(sender.sent, port)
-
-    def send(self, frame: bytes) -> None:
-        lost_before = self._faults.frames_lost
-        super().send(frame)
-        self._sent(frame, self._faults.frames_lost != lost_before)

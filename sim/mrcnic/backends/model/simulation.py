@@ -1,7 +1,7 @@
 """A whole network of timed models."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from math import inf
 
@@ -12,7 +12,7 @@ from mrcnic.network import Endpoint
 
 from .host import TRANSMIT_CYCLES, TimedHost
 from .plug import ModelPlug
-from .recorder import RecordedWire, Recorder
+from .recorder import Recorder
 from .scheduler import Scheduler
 from .switch import TimedSwitch
 from .wires import Faults, Wire
@@ -50,9 +50,8 @@ class ModelSimulation:
         for link_number, link in enumerate(network.links):
             self._connect(link_number, link.a, link.b)
             self._connect(link_number, link.b, link.a)
-        lane_ns = TRANSMIT_CYCLES * 1000 / setup.clock_mhz
         self.plugs = [
-            ModelPlug(at, self._nodes[at.host], self._scheduler, lane_ns * (at.host < network.hosts))
+            ModelPlug(at, self._nodes[at.host], self._scheduler, self._lane_ns(at.host))
             for at in setup.open_ports
         ]
         for host in self._hosts.values():
@@ -64,22 +63,25 @@ class ModelSimulation:
             paths = {port: capture_path(setup.out_dir, number, port) for port in self.hosts[number].wires}
             self.hosts[number].captures = {port: PcapWriter(path) for port, path in paths.items()}
 
+    def _lane_ns(self, node: int) -> float:
+        return TRANSMIT_CYCLES * 1000 / self._setup.clock_mhz if node < self._setup.network.hosts else 0
+
     def _connect(self, link_number: int, sender: Endpoint, receiver: Endpoint) -> None:
         network = self._setup.network
         link, switch = network.links[link_number], receiver.node - network.hosts
-        lane_ns = TRANSMIT_CYCLES * 1000 / self._setup.clock_mhz if sender.node < network.hosts else 0
-        wire: Callable[..., Wire] = Wire
-        if recorders := self._recorders:
-            wire = partial(RecordedWire, recorders[sender.node], sender.port, recorders[receiver.node])
-        self._nodes[sender.node].wires[sender.port] = wire(
+        entry_ns = network.switches[switch].latency_ns if switch >= 0 else 0
+        self._nodes[sender.node].wires[sender.port] = wire = Wire(
             self._scheduler,
             partial(self._nodes[receiver.node].expect, receiver.port),
             gbps=link.gbps,
-            delay_ns=lane_ns + link.delay_ns + (network.switches[switch].latency_ns if switch >= 0 else 0),
+            delay_ns=self._lane_ns(sender.node) + link.delay_ns + entry_ns,
             faults=self._faults,
             fault_numbers=self._faults_of_link.get(link_number, ()),
             cnp_delay_ns=network.cnp_delay_ns * (sender.node < network.hosts),
         )
+        if self._recorders:
+            wire.on_sent = partial(self._recorders[sender.node].sent, sender.port)
+            wire.receiver = partial(self._recorders[receiver.node].received, wire.receiver)
 
     @property
     def now_ns(self) -> float:

@@ -1,6 +1,7 @@
 """Each direction of a cable, and the faults that act on it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from random import Random
 
 from mrcnic.backends.base import MAX_CONTROL_FRAME_BYTES, WIRE_OVERHEAD_BYTES
@@ -24,7 +25,7 @@ def _is_cnp(frame: bytes) -> bool:
 class Faults:
     """Decides which frames the faults hit, and counts them."""
 
-    def __init__(self, faults: Sequence[Fault], seed: int) -> None:
+    def __init__(self, faults: Sequence[Fault] = (), seed: int = 0) -> None:
         self.hits = [0] * len(faults)
         self.last_data_drops_ns: list[float | None] = [None] * len(faults)
         self.frames_lost = 0
@@ -78,48 +79,43 @@ class Faults:
         return bytes(damaged)
 
 
+@dataclass(eq=False)
 class Wire:
     """Carries one frame at a time, and is free again at `free_ns`.
 
     Frames that a fault brings too close together arrive one after the other.
     """
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        receiver: Receiver,
-        *,
-        gbps: float,
-        delay_ns: float,
-        faults: Faults,
-        fault_numbers: Sequence[int],
-        cnp_delay_ns: float = 0,
-    ) -> None:
-        self.free_ns = 0.0
-        self._scheduler = scheduler
-        self._receiver = receiver
-        self._gbps = gbps
-        self._delay_ns = delay_ns
-        self._faults = faults
-        self._fault_numbers = fault_numbers
-        self._cnp_delay_ns = cnp_delay_ns
-        self._received_ns = 0.0
+    scheduler: Scheduler
+    receiver: Receiver
+    gbps: float
+    delay_ns: float
+    faults: Faults = field(default_factory=Faults)
+    fault_numbers: Sequence[int] = ()
+    cnp_delay_ns: float = 0
+    on_sent: Callable[[bytes, bool], None] | None = None
+    """Is told of each frame, and whether a fault lost or damaged it."""
+    free_ns: float = 0
+    _received_ns: float = 0
 
     def send(self, frame: bytes) -> None:
-        now_ns, wire_bytes = self._scheduler.now_ns, len(frame) + WIRE_OVERHEAD_BYTES
-        if not (self._fault_numbers or self._cnp_delay_ns):
-            byte_ns = 8 / self._gbps
+        now_ns, wire_bytes = self.scheduler.now_ns, len(frame) + WIRE_OVERHEAD_BYTES
+        lost_before = self.faults.frames_lost
+        if self.fault_numbers or self.cnp_delay_ns:
+            copies, delay_ns, gbps = self.faults.apply(self.fault_numbers, frame, now_ns, self.gbps)
+            byte_ns = 8 / gbps
+            delay_ns += self.cnp_delay_ns * _is_cnp(frame)
+            self.free_ns = now_ns + max(1, len(copies)) * wire_bytes * byte_ns
+            for copy in copies:
+                self.scheduler.at(now_ns + self.delay_ns + delay_ns, self._arrive, copy, byte_ns)
+        else:
+            byte_ns = 8 / self.gbps
             self.free_ns = now_ns + wire_bytes * byte_ns
-            self._receiver(frame, now_ns + self._delay_ns, byte_ns)
-            return
-        copies, delay_ns, gbps = self._faults.apply(self._fault_numbers, frame, now_ns, self._gbps)
-        byte_ns = 8 / gbps
-        delay_ns += self._cnp_delay_ns * _is_cnp(frame)
-        self.free_ns = now_ns + max(1, len(copies)) * wire_bytes * byte_ns
-        for copy in copies:
-            self._scheduler.at(now_ns + self._delay_ns + delay_ns, self._arrive, copy, byte_ns)
+            self.receiver(frame, now_ns + self.delay_ns, byte_ns)
+        if self.on_sent:
+            self.on_sent(frame, self.faults.frames_lost != lost_before)
 
     def _arrive(self, frame: bytes, byte_ns: float) -> None:
-        first_ns = max(self._scheduler.now_ns, self._received_ns)
+        first_ns = max(self.scheduler.now_ns, self._received_ns)
         self._received_ns = first_ns + (len(frame) + WIRE_OVERHEAD_BYTES) * byte_ns
-        self._receiver(frame, first_ns, byte_ns)
+        self.receiver(frame, first_ns, byte_ns)
