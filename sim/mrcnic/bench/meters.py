@@ -70,21 +70,21 @@ def cost_ratio(cost: Callable[[Plan], float], small: Plan, large: Plan, repeats:
 def share_in_models(rig: Rig, plan: Plan) -> tuple[float, Results]:
     """Of the RTL back end's CPU time, from time 0 until the results are in."""
     from mrcnic.backends.rtl.build import Builder
-    from mrcnic.backends.rtl.library import Profile
+    from mrcnic.backends.rtl.library import load_harness
     from mrcnic.backends.rtl.tools import find_verilator
 
     verilator = find_verilator()
     assert verilator
-    profile = Profile(Builder(verilator, waves=False, announce=rig.announce).harness())
+    harness = load_harness(Builder(verilator, waves=False, announce=rig.announce).harness())
 
     def start_at_time_0(progress: Progress) -> None:
         if not progress.now_us:
-            profile.start()
+            harness.start_profile()
 
     try:
         results = run(rig, plan, progress=start_at_time_0)
     finally:
-        share = profile.stop()
+        share = harness.stop_profile()
     return share, results
 
 

@@ -47,8 +47,7 @@ def add_recorder(fabric: Fabric, node: int, pinout: Pinout, cells: int, period_n
 
 def take_tracks(fabric: Fabric, slot: int, node: int) -> Iterator[Track]:
     length = ctypes.c_size_t()
-    address = fabric.take_tracks(slot, length)
-    packed, start = ctypes.string_at(address, length.value) if length.value else b"", 0
+    packed, start = ctypes.string_at(fabric.take_tracks(slot, length), length.value), 0
     while start < len(packed):
         measure, subject, doublings, count = _TRACK.unpack_from(packed, start)
         cells = numpy.frombuffer(packed, float, 2 * count, start + _TRACK.size).reshape(count, 2)

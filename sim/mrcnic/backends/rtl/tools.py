@@ -93,10 +93,8 @@ def find_program(name: str) -> Path | None:
     return Path(found).absolute() if found else None
 
 
-@cache
-def _verilator_at(executable: Path) -> Verilator:
-    """One for each process, so that the tools are asked about themselves only once."""
-    return Verilator(executable)
+_verilator_at = cache(Verilator)
+"""One for each process, so that the tools are asked about themselves only once."""
 
 
 def find_verilator() -> Verilator | None:

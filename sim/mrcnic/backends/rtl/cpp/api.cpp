@@ -1,4 +1,5 @@
-// The harness library, as `library.py` calls it. A function that can fail returns a message, or null.
+// The harness library. `library.py` reads its prototypes from this file.
+// A function that can fail returns a `const char*`: a message, or null.
 #include "fabric.h"
 
 namespace {
@@ -114,7 +115,7 @@ const char* add_recorder(Fabric* fabric, int node, const RecorderOptions* option
     return attempt([&] { fabric->nodes[node].add_recorder(*options, fabric->epoch); });
 }
 
-const char* take_tracks(Fabric* fabric, int node, size_t* length) {
+const void* take_tracks(Fabric* fabric, int node, size_t* length) {
     const std::string& packed = fabric->nodes[node].recorder->finish();
     *length = packed.size();
     return packed.data();
