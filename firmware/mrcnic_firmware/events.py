@@ -61,6 +61,23 @@ class EventsLost:
 AsyncEvent = (
     QpFailed | CqOverflow | EvBad | EvGood | PortsChanged | PeerPortsChanged | EvProbeAnswer | EventsLost
 )
+_OF_A_QP = (Event.QP_FAILED, Event.PEER_PORTS, Event.EV_BAD, Event.EV_GOOD)
+
+
+def decode_event(kind: Event, qp_number: int, data: int, evs_per_port: int) -> AsyncEvent:
+    """`data` is the `immediate` of its entry."""
+    match kind:
+        case Event.QP_FAILED:
+            return QpFailed(qp_number, data)
+        case Event.PEER_PORTS:
+            return PeerPortsChanged(qp_number, ports_of(data))
+        case Event.EV_BAD | Event.EV_GOOD:
+            return (EvBad if kind is Event.EV_BAD else EvGood)(qp_number, *divmod(data, evs_per_port))
+        case Event.PORTS:
+            return PortsChanged(ports_of(data))
+        case Event.EV_PROBE_ANSWER:
+            return EvProbeAnswer(data & 0xFFFF, (data >> 16) * TICK_NS)
+    return CqOverflow(data)
 
 
 class EventQueue:
@@ -96,34 +113,16 @@ class EventQueue:
         """Empty the ring, and keep its events for `poll`."""
         for entry in self.ring.take():
             kind, index, data = Event(entry["event"]), entry["qp"], entry["immediate"]
+            if kind is Event.NONE:
+                raise DriverError("the NIC wrote a completion to the event CQ")
             if kind is Event.QP_FAILED:
                 self.failed.add(index)
             if kind is Event.CQ_OVERFLOW:
                 self._hardware.overflowed_cqs.add(data)
-            if event := self._decode(kind, self._numbers.get(index), data):
-                self._collected.append(event)
+            if (number := self._numbers.get(index, 0)) or kind not in _OF_A_QP:
+                self._collected.append(decode_event(kind, number, data, self._hardware.evs_per_port))
         if self.ring.unannounced >= self.ring.entries:
             self.doubtful.update(self._numbers)
             self._collected.append(EventsLost())
         if self.ring.unannounced:
             self.ring.announce()
-
-    def _decode(self, kind: Event, number: int | None, data: int) -> AsyncEvent | None:
-        match kind:
-            case Event.NONE:
-                raise DriverError("the NIC wrote a completion to the event CQ")
-            case Event.CQ_OVERFLOW:
-                return CqOverflow(data)
-            case Event.PORTS:
-                return PortsChanged(ports_of(data))
-            case Event.EV_PROBE_ANSWER:
-                return EvProbeAnswer(data & 0xFFFF, (data >> 16) * TICK_NS)
-        if number is None:
-            return None
-        match kind:
-            case Event.QP_FAILED:
-                return QpFailed(number, data)
-            case Event.PEER_PORTS:
-                return PeerPortsChanged(number, ports_of(data))
-        port, k = divmod(data, self._hardware.evs_per_port)
-        return (EvBad if kind is Event.EV_BAD else EvGood)(number, port, k)

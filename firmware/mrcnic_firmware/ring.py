@@ -41,6 +41,12 @@ class CompletionRing:
             self.unannounced += 1
             yield CQE.from_bytes(raw)
 
+    def drain(self) -> list[dict[str, int]]:
+        """Take the new entries, and tell the NIC that their places are free."""
+        if entries := list(self.take()):
+            self.announce()
+        return entries
+
     def announce(self, *, arm: bool = False) -> None:
         self.unannounced = 0
         self._hardware.write("cq_doorbell", queue=self.index, index=self._consumed & INDEX_MASK, arm=arm)

@@ -10,7 +10,7 @@ def show(as_json: bool, answer: Mapping[str, Any], lines: Sequence[str]) -> None
 
 
 def cell(value: object) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ",".join(map(str, value)) or "none"
     return "-" if value is None else str(value)
 

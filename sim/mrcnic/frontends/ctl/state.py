@@ -9,13 +9,14 @@ from mrcnic.addresses import parse_whole
 from mrcnic.errors import InputError
 from mrcnic.frontends.ctl.targets import Fields, Target
 from mrcnic.scenario.text import suggest
-from mrcnic_firmware.hardware import ports_of
-from mrcnic_hw.abi.commands import TICK_NS, UNIT_BYTES, Op, QpState
+from mrcnic_firmware.events import decode_event
+from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
 from mrcnic_hw.abi.controllers import CC_PROFILE
 from mrcnic_hw.abi.rings import Event
 
 _POLL_S = 0.05
 _REPORTED = ("next_psn", "outstanding", "resends", "retries", "cwnd", "cack_psn", "ooo_count")
+_EVENT_KEYS = {"qp_number": "qp", "cq_index": "cq"}
 
 
 def qps(target: Target) -> list[dict[str, Any]]:
@@ -99,23 +100,9 @@ def follow(target: Target, seconds: float) -> Iterator[dict[str, Any]]:
         elapsed = time.monotonic() - start
         for entry in target.events():
             kind = Event(entry["event"])
-            details = _details(kind, entry["qp"], entry["immediate"], target.hardware.evs_per_port)
+            event = decode_event(kind, entry["qp"], entry["immediate"], target.hardware.evs_per_port)
+            details = {_EVENT_KEYS.get(name, name): value for name, value in vars(event).items()}
             yield {"wall_s": round(elapsed, 3), "kind": kind.name.lower(), **details}
         if elapsed >= seconds:
             return
         time.sleep(_POLL_S)
-
-
-def _details(kind: Event, qp: int, data: int, evs_per_port: int) -> dict[str, Any]:
-    match kind:
-        case Event.EV_BAD | Event.EV_GOOD:
-            return {"qp": qp, "port": data // evs_per_port, "k": data % evs_per_port}
-        case Event.QP_FAILED:
-            return {"qp": qp, "syndrome": data}
-        case Event.PEER_PORTS:
-            return {"qp": qp, "ports": list(ports_of(data))}
-        case Event.PORTS:
-            return {"ports": list(ports_of(data))}
-        case Event.EV_PROBE_ANSWER:
-            return {"probe_id": data & 0xFFFF, "round_trip_ns": (data >> 16) * TICK_NS}
-    return {"cq": data}

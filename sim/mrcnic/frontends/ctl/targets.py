@@ -163,10 +163,7 @@ class OnBoard(Target):
             self._board.flush()
 
     def events(self) -> list[Fields]:
-        entries = list(self._ring.take())
-        if entries:
-            self._ring.announce()
-        return entries
+        return self._ring.drain()
 
     def probe(self, context: Fields, ev: Fields) -> int:
         if self._spare is None:

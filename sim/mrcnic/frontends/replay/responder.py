@@ -139,10 +139,7 @@ class Responder:
         self._plug.send(request.frame)
         self._settle()
         replies = [Reply(request.time_ns + round(ns - began_ns), frame) for ns, frame in self._plug.take()]
-        completions = list(self._cq.take())
-        delivered = sum(entry["status"] == Status.OK for entry in completions)
-        if completions:
-            self._cq.announce()
+        delivered = sum(entry["status"] == Status.OK for entry in self._cq.drain())
         if delivered:
             self._posted = self._posted + delivered & INDEX_MASK
             self._hardware.write("receive_doorbell", queue=index, index=self._posted)

@@ -122,11 +122,9 @@ class ServedHost:
 
     def pass_on_own_events(self) -> bool:
         """Empty the event ring of a host that has no program. Return whether that used the registers."""
-        entries = [] if self.claimed else [CQE.to_bytes(**entry) for entry in self._own_events.take()]
-        if entries:
-            self._own_events.announce()
-            for events in self.listeners.values():
-                events.extend(entries)
+        entries = [] if self.claimed else [CQE.to_bytes(**entry) for entry in self._own_events.drain()]
+        for events in self.listeners.values():
+            events.extend(entries)
         return bool(entries)
 
     def read(self, address: int, length: int) -> tuple[bytes, int]:
