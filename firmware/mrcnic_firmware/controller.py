@@ -24,6 +24,9 @@ _TRIMMED_BYTES = {4: 62, 6: 82}
 _SOURCE_PORT_BITS = 16
 _DYNAMIC_PORTS = 0xC000
 
+Cables = Mapping[int, Mapping[int, int]]
+"""For each node and port, the node at the other end."""
+
 
 class Routing(StrEnum):
     ECMP = "ecmp"
@@ -100,7 +103,9 @@ class Controller:
             raise ValueError(f"srh must be none unless the routing is srv6, not {srh}")
         self.topology, self.routing, self._srh, self._locator = topology, routing, srh, locator
         self.trim_bytes = trimmed_bytes(ip, encapsulation_bytes(routing, srh))
-        self._tiers = _tiers(topology)
+        distances = host_distances(topology.hosts, topology.neighbours)
+        self._tiers = {node: hops - 1 for node, hops in distances.items() if hops}
+        """Each switch's height, with 0 for a leaf."""
         self.uplinks = self._find_uplinks()
         """The upward ports of every node by their numbers, with None for one that is absent."""
         downward = (
@@ -228,16 +233,19 @@ def _spread(number: int, choices: Sequence[int]) -> list[int]:
     return uplinks
 
 
-def _tiers(topology: Topology) -> dict[int, int]:
-    """Each switch's height, with 0 for a leaf."""
-    tiers: dict[int, int] = {}
-    below, tier = set(range(topology.hosts)), 0
-    peers = defaultdict(set)
-    for (node, _), peer in topology.neighbours.items():
-        peers[node].add(peer)
-    while below:
-        reached = {peer for node in below for peer in peers[node]}
-        below = {node for node in reached if node >= topology.hosts and node not in tiers}
-        tiers |= dict.fromkeys(below, tier)
-        tier += 1
-    return tiers
+def hop_counts(cables: Cables, starts: Iterable[int]) -> dict[int, int]:
+    """For each node that can be reached, nearest first, its hops from the nearest of `starts`."""
+    hops = dict.fromkeys(starts, 0)
+    for near in (reached := list(hops)):
+        for far in cables.get(near, {}).values():
+            if far not in hops:
+                hops[far] = hops[near] + 1
+                reached.append(far)
+    return hops
+
+
+def host_distances(hosts: int, neighbours: Mapping[tuple[int, int], int]) -> dict[int, int]:
+    cables: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    for (node, port), peer in neighbours.items():
+        cables[node][port] = peer
+    return hop_counts(cables, range(hosts))

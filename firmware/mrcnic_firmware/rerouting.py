@@ -5,11 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from mrcnic_firmware.controller import Topology
+from mrcnic_firmware.controller import Cables, Topology, hop_counts
 from mrcnic_firmware.switch import Detour
-
-Cables = Mapping[int, Mapping[int, int]]
-"""For each switch and port, the switch at the other end."""
 
 
 class Route(NamedTuple):
@@ -21,16 +18,10 @@ class Route(NamedTuple):
 
 def shortest_routes(cables: Cables, targets: Iterable[int]) -> dict[int, tuple[int, ...]]:
     """For each other switch that can reach any of `targets`, nearest first, the ports of the fewest hops."""
-    hops = dict.fromkeys(targets, 0)
-    reached = list(hops)
-    for near in reached:
-        for far in cables.get(near, {}).values():
-            if far not in hops:
-                hops[far] = hops[near] + 1
-                reached.append(far)
+    hops = hop_counts(cables, targets)
     return {
         node: tuple(sorted(port for port, peer in cables[node].items() if hops[peer] < hops[node]))
-        for node in reached
+        for node in hops
         if hops[node]
     }
 

@@ -1,6 +1,5 @@
 """A run as its report sees it: which links and QPs matter, and series at the resolution of a plot."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from math import ceil, inf
@@ -13,6 +12,7 @@ from mrcnic.run import FlowResult, Results
 from mrcnic.run.series import directions, senders
 from mrcnic.run.timeline import mean
 from mrcnic.scenario import Plan
+from mrcnic_firmware.controller import host_distances
 
 MOST_POINTS = 170
 MOST_BANDS = 70
@@ -96,15 +96,8 @@ class View:
     @cached_property
     def tiers(self) -> list[int]:
         """For each node, its hops from the nearest host."""
-        neighbours = defaultdict(list)
-        for a, b in directions(self.network):
-            neighbours[a.node].append(b.node)
-        found = dict.fromkeys(range(self.network.hosts), 0)
-        for node in (queue := list(found)):
-            for other in neighbours[node]:
-                if other not in found:
-                    found[other] = found[node] + 1
-                    queue.append(other)
+        neighbours = {(a.node, a.port): b.node for a, b in directions(self.network)}
+        found = host_distances(self.network.hosts, neighbours)
         return [found.get(node, 1) for node in range(self.network.hosts + len(self.network.switches))]
 
     @cached_property
