@@ -1,6 +1,6 @@
 """EV profiles, and the EVs of one QP (MRC 9.3, 10.2.2). An EV is named by a port and a number `k`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
 from itertools import product
@@ -224,19 +224,22 @@ class QpEvs:
         self.profile.users.remove(self)
 
     def load_paths(self) -> None:
-        """Under SRv6 every row of every port is filled, for a reply takes the one that its request names."""
+        for fields in self.paths():
+            self._hardware.load(Op.SET_EV, self._index, EV, **fields)
+
+    def paths(self) -> Iterator[dict[str, int]]:
+        """Its rows of `EV`. Under SRv6 all are filled, for a reply takes the one that its request names."""
         profile, hardware = self.profile, self._hardware
         if self._explicit:
             for (port, k), ev in profile.evs.items():
-                hardware.load(Op.SET_EV, self._index, EV, port=port, k=k, entropy=ev.entropy)
+                yield {"port": port, "k": k, "entropy": ev.entropy}
         elif self._srv6:
             for port, k in product(range(hardware.sizes["ports"]), range(hardware.evs_per_port)):
                 ev = profile.evs[
                     port if port in profile.ports else profile.ports[0], k % profile.evs_per_port
                 ]
                 in_srh = ev.usids if profile.encapsulation is Encapsulation.SRH_COPY else ev.srh_usids
-                stack = {"usids": container(ev.usids), "srh_usids": container(in_srh)}
-                hardware.load(Op.SET_EV, self._index, EV, port=port, k=k, **stack)
+                yield {"port": port, "k": k, "usids": container(ev.usids), "srh_usids": container(in_srh)}
 
     def follow_denials(self, evs: set[tuple[int, int]]) -> None:
         for port, k in sorted(evs) if self._sending and not self._rc else ():

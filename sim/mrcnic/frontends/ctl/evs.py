@@ -14,7 +14,7 @@ from mrcnic.scenario.text import suggest
 from mrcnic_firmware import Ev, EvState
 from mrcnic_firmware.evs import ENTROPY_BITS, container, usids_of
 from mrcnic_firmware.hardware import ports_of
-from mrcnic_hw.abi.commands import Encapsulation, Op, QpState
+from mrcnic_hw.abi.commands import EV, Encapsulation, Op, QpState
 
 _STACK = r"[0-9a-f]{4}(?::[0-9a-f]{4}){0,5}"
 
@@ -55,7 +55,7 @@ class Evs:
     """A board cannot say which EVs a QP uses, so there it stands for all that the NIC has."""
 
     def __init__(self, target: Target, index: int) -> None:
-        self._target, self._index = target, index
+        self._target, self._hardware, self._index = target, target.hardware, index
         self._table = table = target.tables.get(index)
         self._ports: Sequence[int] = range(target.hardware.sizes["ports"])
         count = target.hardware.evs_per_port
@@ -105,7 +105,7 @@ class Evs:
 
     def set_denied(self, rows: Sequence[_Row], denied: bool) -> None:
         for row in rows:
-            self._target.command(Op.DENY_EV, self._index, "ev", port=row.port, k=row.k, denied=denied)
+            self._hardware.load(Op.DENY_EV, self._index, EV, port=row.port, k=row.k, denied=denied)
 
     def load(self, evs: Sequence[Ev], port: int | None) -> None:
         """Repeat them over a port's EVs, or every port's. Rows beyond those in use carry SRv6's replies."""
@@ -119,9 +119,9 @@ class Evs:
             raise InputError("the EVs are of different forms; give all as entropies, or all as like stacks")
         if self._table:
             evs = [self._checked(ev, ports) for ev in evs]
-        for each, k in product(ports, range(self._target.hardware.evs_per_port)):
+        for each, k in product(ports, range(self._hardware.evs_per_port)):
             fields = ev_fields(evs[k % count % len(evs)])
-            self._target.command(Op.SET_EV, self._index, "ev", port=each, k=k, **fields)
+            self._hardware.load(Op.SET_EV, self._index, EV, port=each, k=k, **fields)
 
     def _checked(self, ev: Ev, ports: Sequence[int]) -> Ev:
         assert self._table and self._target.layout
@@ -168,12 +168,12 @@ class Evs:
         elif loaded and context["explicit_evs"]:
             ev = Ev(entropy=loaded["entropy"])
         else:
-            ev = Ev(entropy=context["entropy"] ^ port * self._target.hardware.evs_per_port + k)
+            ev = Ev(entropy=context["entropy"] ^ port * self._hardware.evs_per_port + k)
         return _Row(port, k, ev, () if self._peer is None else layout.links_of(self._peer, port, ev))
 
     def _state(self, row: _Row) -> EvState:
-        self._target.command(Op.QUERY_EV, self._index, "ev", port=row.port, k=row.k)
-        return EvState.of(self._target.hardware.read("ev_report"))
+        self._hardware.load(Op.QUERY_EV, self._index, EV, port=row.port, k=row.k)
+        return EvState.of(self._hardware.read("ev_report"))
 
 
 def senders(target: Target, index: int | None) -> list[Evs]:

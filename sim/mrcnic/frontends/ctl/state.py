@@ -79,7 +79,7 @@ def set_profile(target: Target, slot: int, base: Fields | None, settings: Sequen
     fields = CC_PROFILE.unpack(CC_PROFILE.pack(**fields | changes))
     if base or changes:
         _check_windows(fields)
-        target.command(Op.SET_CC_PROFILE, slot, "cc_profile", **fields)
+        target.hardware.load(Op.SET_CC_PROFILE, slot, CC_PROFILE, **fields)
     return fields
 
 

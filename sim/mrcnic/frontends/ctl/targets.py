@@ -17,8 +17,9 @@ from mrcnic_firmware.allocation import Handles, Heap
 from mrcnic_firmware.hardware import QP_NUMBER_BITS, Hardware, wait_for
 from mrcnic_firmware.ring import CompletionRing
 from mrcnic_hw.abi.board import Core
-from mrcnic_hw.abi.commands import Op, QpState
+from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.rings import CQE, RING_ALIGNMENT
+from mrcnic_hw.abi.roce import QP_TRANSPORT
 
 Fields = dict[str, int]
 
@@ -36,10 +37,6 @@ class Target(ABC):
         """The `context` and `evs` of each QP. Like `profiles`, it is empty on a board."""
         self.profiles: dict[int, Fields] = {}
 
-    def command(self, op: Op, index: int, argument: str, /, **fields: int) -> None:
-        self.hardware.write(argument, **fields)
-        self.hardware.write("command", op=op, index=index)
-
     @abstractmethod
     def reports(self) -> dict[int, Fields]:
         """The `report` of each QP that is in use, by its index."""
@@ -47,10 +44,10 @@ class Target(ABC):
     @abstractmethod
     def reset(self, index: int) -> None: ...
 
-    @abstractmethod
     @contextmanager
     def listening(self, scratch: int | None) -> Iterator[None]:
         """The three methods below work only in this context."""
+        yield
 
     @abstractmethod
     def events(self) -> list[Fields]: ...
@@ -80,16 +77,12 @@ class Served(Target):
         """The rings are the program's, so it is left to see the error and take the last step."""
         self.hardware.write("command", op=Op.FAIL_QP, index=index)
 
-    @contextmanager
-    def listening(self, scratch: int | None) -> Iterator[None]:
-        yield
-
     def events(self) -> list[Fields]:
         return self._device.events()
 
     def probe(self, context: Fields, ev: Fields) -> int:
-        self.hardware.write("qp_context", **context)
-        self.hardware.write("ev", **ev)
+        self.hardware.stage(QP_CONTEXT, **context)
+        self.hardware.stage(EV, **ev)
         return self._device.probe()
 
     def await_answers(self) -> None:
@@ -130,7 +123,7 @@ class OnBoard(Target):
 
         self.hardware.write("command", op=Op.FAIL_QP, index=index)
         wait_for(f"the flush of QP {index}", flushing)
-        self.command(Op.SET_QP, index, "qp_context", enabled=0)
+        self.hardware.load(Op.SET_QP, index, QP_CONTEXT, enabled=0)
 
     @contextmanager
     def listening(self, scratch: int | None) -> Iterator[None]:
@@ -170,9 +163,9 @@ class OnBoard(Target):
             raise InputError("every QP of the NIC is in use, and a probe needs a spare one; reset one")
         probe_id = next(self._probe_ids)
         if self.hardware.sizes["roce"]:
-            self.hardware.write("qp_transport")
-        self.command(Op.SET_QP, self._spare, "qp_context", **context)
-        self.command(Op.SET_EV, self._spare, "ev", **ev, id=probe_id)
+            self.hardware.stage(QP_TRANSPORT)
+        self.hardware.load(Op.SET_QP, self._spare, QP_CONTEXT, **context)
+        self.hardware.load(Op.SET_EV, self._spare, EV, **ev, id=probe_id)
         self.hardware.write("command", op=Op.PROBE_EV, index=self._spare)
         return probe_id
 

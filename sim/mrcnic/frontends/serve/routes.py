@@ -14,10 +14,9 @@ from mrcnic_firmware import Device
 from mrcnic_firmware.ev_profile import EvProfile, QpEvs
 from mrcnic_firmware.hardware import Hardware
 from mrcnic_firmware.options import own_context
-from mrcnic_hw.abi.commands import QP_CONTEXT, Op
+from mrcnic_hw.abi.commands import EV, QP_CONTEXT
 from mrcnic_hw.abi.congestion import ControllerSettings
 from mrcnic_hw.abi.controllers import name_of, slots_of
-from mrcnic_hw.abi.records import Register
 
 CC_SLOT = 0
 """The congestion profile that holds the scenario's settings."""
@@ -29,23 +28,12 @@ def controller_of(plan: Plan) -> tuple[ControllerSettings, int]:
     return settings, slots_of(plan.nic)[name_of(settings)]
 
 
-class _Recorder(Hardware):
-    """Keeps the arguments that the driver would load."""
-
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self.records: list[bytes] = []
-
-    def load(self, op: Op, index: int, record: Register, /, **fields: int) -> None:
-        self.records.append(record.to_bytes(**fields))
-
-
 class Routes:
     """`device` is any of the hosts, and is only asked for its sizes."""
 
     def __init__(self, plan: Plan, device: Device) -> None:
         self._plan = plan
-        self._recorder = _Recorder(device)
+        self._hardware = Hardware(device)
         self.options = options = plan.qp.options
         self._controller = controller_for(plan.network, plan.routing, plan.srh, plan.qp.ip)
         own = own_context(options, asdict(plan.nic))
@@ -78,20 +66,18 @@ class Routes:
         random = Random(f"{plan.seed}/{host}/{peer}/{seed}")
         evs_per_port = plan.qp.evs // plan.network.planes
         paths = self._controller.paths(host, peer, evs_per_port, f"{plan.seed}/{seed}")
-        recorder = self._recorder
-        recorder.records.clear()
         profile = EvProfile(
-            recorder,
+            self._hardware,
             paths.evs,
             encapsulation=paths.encapsulation,
             evs_per_port=evs_per_port,
             min_active_evs=plan.qp.min_active_evs,
         )
         evs = QpEvs(profile, 0, replace(self.options, entropy=draw_entropy(random)))
-        evs.load_paths()
         own = {
             "remote_mac": MAC_BASE + peer + 1,
             "remote_ip": self.address(peer),
             "seed": random.randrange(1, 1 << 16),
         }
-        return b"".join([QP_CONTEXT.to_bytes(**self._context | evs.context() | own), *recorder.records])
+        context = QP_CONTEXT.to_bytes(**self._context | evs.context() | own)
+        return context + b"".join(EV.to_bytes(**fields) for fields in evs.paths())
