@@ -45,7 +45,8 @@ class Board:
         self._link = Link(port)
         if baud != RESET_BAUD:
             self._link.set_rate(baud, _divisor(clock_hz or self._clock_hz(), baud))
-        identity = self._identity()
+        identity = self._read("identity")
+        check_identity("board", BOARD_REGISTERS["identity"], identity)
         self.model, self.core = BoardModel(identity["model"]), Core(identity["core"])
         self.ports, self.clock_hz = identity["ports"], identity["clock_hz"]
         self.memory = range(identity["memory_kib"] << 10)
@@ -137,11 +138,6 @@ class Board:
         return self._link.ask(
             [Command(LinkOp.READ_BOARD, identity.offset + identity.offsets["clock_hz"] // 8)]
         )[0]
-
-    def _identity(self) -> dict[str, int]:
-        identity = self._read("identity")
-        check_identity("board", BOARD_REGISTERS["identity"], identity)
-        return identity
 
     def _read(self, name: str) -> dict[str, int]:
         register = BOARD_REGISTERS[name]

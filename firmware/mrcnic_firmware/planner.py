@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from mrcnic_firmware.colouring import Edge, colour_edges
@@ -132,7 +133,7 @@ class _LiveUplinks:
 
     def __init__(self, controller: Controller, down: frozenset[tuple[int, int]]) -> None:
         self._uplinks, self._neighbours, self._down = controller.uplinks, controller.topology.neighbours, down
-        self._known: dict[tuple[int, int], list[int]] = {}
+        self.between = cache(self._between)
 
     def climb(self, node: int, uplink: int) -> int:
         port = self._uplinks[node][uplink]
@@ -147,8 +148,5 @@ class _LiveUplinks:
         near, far = self.climb(near, uplink), self.climb(far, uplink)
         return (near, far) if near == far or self.between(near, far) else None
 
-    def between(self, near: int, far: int) -> list[int]:
-        if (near, far) not in self._known:
-            numbers = range(len(self._uplinks[near]))
-            self._known[near, far] = [uplink for uplink in numbers if self.above(near, far, uplink)]
-        return self._known[near, far]
+    def _between(self, near: int, far: int) -> list[int]:
+        return [uplink for uplink in range(len(self._uplinks[near])) if self.above(near, far, uplink)]

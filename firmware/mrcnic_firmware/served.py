@@ -6,9 +6,9 @@ import os
 import socket
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.socket_protocol import MAX_WAIT_NS, REPLY, REQUEST, VERSION, Request
@@ -25,7 +25,7 @@ _REASONS = {
 }
 
 
-class ServedDevice:
+class ServedDevice(AbstractContextManager["ServedDevice"]):
     """With `memory_bytes` it claims the host, as a program does, and a `Nic` can be made on it.
 
     Without, it has only the registers, and may be used beside the program that has claimed the host.
@@ -40,6 +40,7 @@ class ServedDevice:
                 self._socket.connect(os.fspath(path))
             except OSError as error:
                 raise DriverError(f"{path}: {error.strerror or error}; is `mrcnic serve` running?") from error
+            self._replies = self._resources.enter_context(self._socket.makefile("rb"))
             self._ask(Request.HELLO, VERSION, LAYOUT)
             if memory_bytes:
                 self._file = self._resources.enter_context(tempfile.TemporaryFile()).fileno()
@@ -48,9 +49,6 @@ class ServedDevice:
                 start, _ = self._ask(Request.MAP, True, 0, memory_bytes)
                 self.memory = range(start, start + memory_bytes)
             self._resources = self._resources.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -122,15 +120,12 @@ class ServedDevice:
             raise self._gone() from error
 
     def _receive(self, length: int) -> bytes:
-        data = b""
-        while len(data) < length:
-            try:
-                part = self._socket.recv(length - len(data))
-            except OSError as error:
-                raise self._gone() from error
-            if not part:
-                raise self._gone()
-            data += part
+        try:
+            data = self._replies.read(length)
+        except OSError as error:
+            raise self._gone() from error
+        if len(data) < length:
+            raise self._gone()
         return data
 
     def _gone(self) -> DriverError:

@@ -41,6 +41,7 @@ from mrcnic_hw.abi.switch import (
     port_register,
     switch_registers,
 )
+from mrcnic_hw.abi.units import within
 
 __all__ = ["SWITCH_PROFILES", "SwitchDriver"]
 
@@ -90,8 +91,7 @@ class SwitchDriver:
         """Write one host's route again, with a detour. This is safe under traffic."""
         if detour.rationed and not self._config.adaptive:
             raise ValueError("this switch was built without adaptive routing, so it cannot ration ports")
-        if host not in range(self._config.routes - 1):
-            raise ValueError(f"host must be 0 to {self._config.routes - 2}, not {host}")
+        within("host", host, 0, self._config.routes - 2)
         self._check_group(host, group)
         if strays := (detour.withdrawn | detour.rationed) - set(group):
             raise ValueError(f"port {min(strays)} is not in the group of host {host}")
@@ -163,8 +163,7 @@ class SwitchDriver:
         `bytes_per_cycle` limits the rate on the wire: it is Gb/s x 125 / the clock in MHz.
         """
         config = self._config
-        if port not in range(config.ports):
-            raise ValueError(f"port must be 0 to {config.ports - 1}, not {port}")
+        within("port", port, 0, config.ports - 1)
         for name, size in (("queue_bytes", queue_bytes), ("control_queue_bytes", control_queue_bytes)):
             if not 0 <= size <= getattr(config, name):
                 raise ValueError(f"{name} must be 0 to {getattr(config, name)} on this switch, not {size}")
@@ -183,8 +182,7 @@ class SwitchDriver:
         """Give DSCPs their classes, and name more that may be trimmed. All others are in class 0."""
         self._check_class(0, 0)
         for dscp in (*classes, *trimmable):
-            if dscp not in range(DSCPS):
-                raise ValueError(f"a DSCP must be 0 to {DSCPS - 1}, not {dscp}")
+            within("a DSCP", dscp, 0, DSCPS - 1)
             self._check_class(0, classes.get(dscp, 0))
         entries = (classes.get(dscp, 0) + DSCP_TRIMMABLE * (dscp in trimmable) for dscp in range(DSCPS))
         packed = sum(entry << DSCP_ENTRY_BITS * dscp for dscp, entry in enumerate(entries))
@@ -262,10 +260,8 @@ class SwitchDriver:
         config = self._config
         if config.classes == 1:
             raise ValueError("this switch was built without classes")
-        if port not in range(config.ports):
-            raise ValueError(f"port must be 0 to {config.ports - 1}, not {port}")
-        if number not in range(config.classes):
-            raise ValueError(f"a class must be 0 to {config.classes - 1}, not {number}")
+        within("port", port, 0, config.ports - 1)
+        within("a class", number, 0, config.classes - 1)
 
     def _check_group(self, host: int, group: Collection[int]) -> None:
         ports = self._config.ports
