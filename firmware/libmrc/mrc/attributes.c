@@ -41,45 +41,30 @@ struct attributes default_attributes(const struct device *device)
 
 static void copy_verbs(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
 {
-    if (mask & IBV_QP_ACCESS_FLAGS)
-        to->qp_access_flags = from->qp_access_flags;
-    if (mask & IBV_QP_PKEY_INDEX)
-        to->pkey_index = from->pkey_index;
-    if (mask & IBV_QP_AV)
-        to->ah_attr = from->ah_attr;
-    if (mask & IBV_QP_PATH_MTU)
-        to->path_mtu = from->path_mtu;
-    if (mask & IBV_QP_DEST_QPN)
-        to->dest_qp_num = from->dest_qp_num;
+    COPY_IF(IBV_QP_ACCESS_FLAGS, qp_access_flags);
+    COPY_IF(IBV_QP_PKEY_INDEX, pkey_index);
+    COPY_IF(IBV_QP_AV, ah_attr);
+    COPY_IF(IBV_QP_PATH_MTU, path_mtu);
+    COPY_IF(IBV_QP_DEST_QPN, dest_qp_num);
+    COPY_IF(IBV_QP_RQ_PSN, rq_psn);
+    COPY_IF(IBV_QP_SQ_PSN, sq_psn);
     /* As in verbs, a PSN's upper bits are dropped. */
-    if (mask & IBV_QP_RQ_PSN)
-        to->rq_psn = from->rq_psn & HIGHEST(MRCNIC_QP_CONTEXT_RECEIVE_PSN);
-    if (mask & IBV_QP_SQ_PSN)
-        to->sq_psn = from->sq_psn & HIGHEST(MRCNIC_QP_CONTEXT_SEND_PSN);
+    to->rq_psn &= HIGHEST(MRCNIC_QP_CONTEXT_RECEIVE_PSN);
+    to->sq_psn &= HIGHEST(MRCNIC_QP_CONTEXT_SEND_PSN);
 }
 
 static void copy_mrc(struct mrc_qp_attr *to, const struct mrc_qp_attr *from, int mask)
 {
-    if (mask & MRC_QP_MAX_WIMM)
-        to->wimm.max_wimm = from->wimm.max_wimm;
-    if (mask & MRC_QP_MAX_WIMM_DEST)
-        to->wimm.max_wimm_dest = from->wimm.max_wimm_dest;
-    if (mask & MRC_QP_MPR)
-        to->mpr.mpr = from->mpr.mpr;
-    if (mask & MRC_QP_MPR_DEST)
-        to->mpr.mpr_dest = from->mpr.mpr_dest;
-    if (mask & MRC_QP_TIMEOUT)
-        to->timeout = from->timeout;
-    if (mask & MRC_QP_EV_PROFILE_ID)
-        to->profile.ev_profile_id = from->profile.ev_profile_id;
-    if (mask & MRC_QP_CC_PROFILE_ID)
-        to->profile.cc_profile_id = from->profile.cc_profile_id;
-    if (mask & MRC_QP_HINT)
-        to->qp_hint = from->qp_hint;
-    if (mask & MRC_QP_RETRY_CNT)
-        to->retry = from->retry;
-    if (mask & MRC_QP_CAP)
-        to->cap = from->cap;
+    COPY_IF(MRC_QP_MAX_WIMM, wimm.max_wimm);
+    COPY_IF(MRC_QP_MAX_WIMM_DEST, wimm.max_wimm_dest);
+    COPY_IF(MRC_QP_MPR, mpr.mpr);
+    COPY_IF(MRC_QP_MPR_DEST, mpr.mpr_dest);
+    COPY_IF(MRC_QP_TIMEOUT, timeout);
+    COPY_IF(MRC_QP_EV_PROFILE_ID, profile.ev_profile_id);
+    COPY_IF(MRC_QP_CC_PROFILE_ID, profile.cc_profile_id);
+    COPY_IF(MRC_QP_HINT, qp_hint);
+    COPY_IF(MRC_QP_RETRY_CNT, retry);
+    COPY_IF(MRC_QP_CAP, cap);
 }
 
 static bool within(unsigned value, unsigned lowest, unsigned highest)

@@ -8,18 +8,15 @@
      MRC_QP_HINT_VENDOR_CFG)
 
 /* Returns 0 or an errno, and then changes nothing. */
-static int change(struct mrc_qp_hint_attr *kept, const struct mrc_qp_hint_attr *given, int mask)
+static int change(struct mrc_qp_hint_attr *kept, const struct mrc_qp_hint_attr *from, int mask)
 {
-    struct mrc_qp_hint_attr attr = *kept;
+    struct mrc_qp_hint_attr attr = *kept, *to = &attr;
 
-    if (mask & ~ALL_MEMBERS || (mask & MRC_QP_HINT_VENDOR_CFG && !is_blank(given->vendor_cfg)))
+    if (mask & ~ALL_MEMBERS || (mask & MRC_QP_HINT_VENDOR_CFG && !is_blank(from->vendor_cfg)))
         return EINVAL;
-    if (mask & MRC_QP_HINT_NUM_QPS_PER_PEER)
-        attr.num_qps_per_peer = given->num_qps_per_peer;
-    if (mask & MRC_QP_HINT_NUM_SEND_PEERS)
-        attr.num_send_peers = given->num_send_peers;
-    if (mask & MRC_QP_HINT_NUM_REMOTE_RECV_PEERS)
-        attr.num_remote_recv_peers = given->num_remote_recv_peers;
+    COPY_IF(MRC_QP_HINT_NUM_QPS_PER_PEER, num_qps_per_peer);
+    COPY_IF(MRC_QP_HINT_NUM_SEND_PEERS, num_send_peers);
+    COPY_IF(MRC_QP_HINT_NUM_REMOTE_RECV_PEERS, num_remote_recv_peers);
     if (attr.num_qps_per_peer < 0 || attr.num_send_peers < 0 || attr.num_remote_recv_peers < 0)
         return EINVAL;
     *kept = attr;

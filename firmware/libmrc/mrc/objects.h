@@ -43,6 +43,9 @@ struct mrc_qp {
     struct attributes attributes;
 };
 
+/* For a function with `to`, `from` and `mask`: copies the member if the mask has its flag. */
+#define COPY_IF(flag, member) (mask & (flag) ? (void)(to->member = from->member) : (void)0)
+
 /* attributes.c. Changing returns 0 or an errno, and may leave `attributes` half changed. */
 struct attributes default_attributes(const struct device *device);
 int change_attributes(struct attributes *attributes, const struct mrc_context *context,
