@@ -73,11 +73,11 @@ def live(
     backend: Backend = "auto",
 ) -> None:
     """Put a simulated NIC on a Linux interface, and exchange a file with an MRC peer there."""
-    from mrcnic.frontends.live.request import make_request
+    from mrcnic.frontends.live.request import Request
     from mrcnic.frontends.live.transfer import run_live
 
-    request = make_request(
-        interface,
+    request = Request(
+        interface=interface,
         address=address,
         mac=mac,
         card=card,

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from mrcnic.addresses import Address, parse_ip, parse_mac
+from mrcnic.addresses import parse_ip, parse_mac
 from mrcnic.errors import InputError
 from mrcnic.frontends.live.card import read_card
 from mrcnic.run.devices import MAC_BASE
@@ -14,58 +14,34 @@ MAX_BYTES = 1 << 30
 _LEAST_TIMEOUT_S, _MOST_TIMEOUT_S = 0.1, 3600
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Request:
+    """As they are typed. `ip`, `own_mac`, `region_bytes` and `source` are what it makes of them."""
+
     interface: str
-    address: Address
-    mac: int
+    address: str
+    mac: str | None
     card: Path
     peer: Path
     send: Path | None
-    source: bytes
     receive: Path | None
-    region_bytes: int
+    size: str
     timeout_s: float
     udp_port: int
     backend: str
 
-
-def make_request(
-    interface: str,
-    *,
-    address: str,
-    mac: str | None,
-    card: Path,
-    peer: Path,
-    send: Path | None,
-    receive: Path | None,
-    size: str,
-    timeout_s: float,
-    udp_port: int,
-    backend: str,
-) -> Request:
-    ip, region_bytes = parse_ip("--address", address), parse_size(size)
-    if region_bytes is None or region_bytes > MAX_BYTES:
-        raise InputError(f"--size must be up to 1 GiB, as in 4096 or '2 MB', not {size!r}")
-    if not _LEAST_TIMEOUT_S <= timeout_s <= _MOST_TIMEOUT_S:
-        raise InputError(
-            f"--timeout must be {_LEAST_TIMEOUT_S} to {_MOST_TIMEOUT_S} seconds, not {timeout_s}"
-        )
-    _check_files(card, peer, send, receive)
-    return Request(
-        interface=interface,
-        address=ip,
-        mac=parse_mac("--mac", mac) if mac else MAC_BASE | int.from_bytes(ip.packed[-4:]),
-        card=card,
-        peer=peer,
-        send=send,
-        source=_read(send) if send else b"",
-        receive=receive,
-        region_bytes=region_bytes,
-        timeout_s=timeout_s,
-        udp_port=udp_port,
-        backend=backend,
-    )
+    def __post_init__(self) -> None:
+        self.ip, region_bytes = parse_ip("--address", self.address), parse_size(self.size)
+        if region_bytes is None or region_bytes > MAX_BYTES:
+            raise InputError(f"--size must be up to 1 GiB, as in 4096 or '2 MB', not {self.size!r}")
+        if not _LEAST_TIMEOUT_S <= self.timeout_s <= _MOST_TIMEOUT_S:
+            raise InputError(
+                f"--timeout must be {_LEAST_TIMEOUT_S} to {_MOST_TIMEOUT_S} seconds, not {self.timeout_s}"
+            )
+        _check_files(self.card, self.peer, self.send, self.receive)
+        self.own_mac = parse_mac("--mac", self.mac) if self.mac else MAC_BASE | int(self.ip) & 0xFFFF_FFFF
+        self.region_bytes = region_bytes
+        self.source = _read(self.send) if self.send else b""
 
 
 def has_contents(path: Path) -> bool:

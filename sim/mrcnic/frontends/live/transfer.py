@@ -46,13 +46,13 @@ class _Buffers:
 
 class _End:
     def __init__(self, request: Request, simulation: Simulation, interface: Interface) -> None:
-        self._request, host, address = request, simulation.hosts[0], request.address
+        self._request, host, address = request, simulation.hosts[0], request.ip
         self.buffers = _Buffers(host.memory.stop, request.source)
         host.attach(self.buffers)
         addresses = {"ipv4": "0.0.0.0", "ipv6": "::", f"ipv{address.version}": str(address)}
         self.nic = nic = Nic(
             host,
-            mac=request.mac,
+            mac=request.own_mac,
             ipv4=addresses["ipv4"],
             ipv6=addresses["ipv6"],
             udp_port=request.udp_port,
@@ -77,7 +77,7 @@ class _End:
             self.card = Card(self._qp.attributes, sink.address, sink.key, sink.size)
         simulation.start()
         ns_per_s = _TIMEOUT_NS / request.timeout_s
-        self.port = LivePort(simulation, interface, request.mac.to_bytes(6), address.packed, ns_per_s)
+        self.port = LivePort(simulation, interface, request.own_mac.to_bytes(6), address.packed, ns_per_s)
         self.sending, self.receiving = bool(request.send), bool(request.receive)
         self.problem: str | None = None
 
@@ -90,7 +90,7 @@ class _End:
 
     def _connect(self, peer: Card) -> None:
         request, qp, length = self._request, self._qp, len(self.buffers.source)
-        if (peer.attributes.mac, peer.attributes.ip) == (request.mac, request.address):
+        if (peer.attributes.mac, peer.attributes.ip) == (request.own_mac, request.ip):
             raise InputError(f"{request.peer}: it has this end's own addresses; give the peer's card")
         if self.sending and length > peer.region_bytes:
             raise InputError(
@@ -138,7 +138,7 @@ def run_live(request: Request, say: Callable[[str], None]) -> str | None:
             end = _End(request, simulation, interface)
             end.card.write(request.card)
             try:
-                say(f"{request.address} is on {interface.name}. Waiting for the card {request.peer}.")
+                say(f"{request.ip} is on {interface.name}. Waiting for the card {request.peer}.")
                 while not (end.is_done or select([stop], [], [], 0)[0]):
                     end.step(say)
             finally:

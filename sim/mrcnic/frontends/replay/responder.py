@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from mrcnic.backends.base import Simulation
+from mrcnic.capture.pcap import Captured
 from mrcnic.errors import DesignError
 from mrcnic.frontends.replay.connections import Connection, Region, Seen, target_of
 from mrcnic_firmware import Fabric, QpOptions
@@ -29,11 +29,6 @@ _RECEIVES = 64
 _PATIENCE_NS = 100_000
 
 
-class Reply(NamedTuple):
-    time_ns: int
-    frame: bytes
-
-
 @dataclass(frozen=True)
 class Outcome:
     request: Seen
@@ -42,7 +37,7 @@ class Outcome:
     placed_bytes: int
     immediates: int
     """How many it delivered."""
-    replies: list[Reply]
+    replies: list[Captured]
 
 
 class Responder:
@@ -138,7 +133,7 @@ class Responder:
         began_ns, self._placed_bytes = self._simulation.now_ns, 0
         self._plug.send(request.frame)
         self._settle()
-        replies = [Reply(request.time_ns + round(ns - began_ns), frame) for ns, frame in self._plug.take()]
+        replies = [Captured(request.time_ns + round(ns - began_ns), frame) for ns, frame in self._plug.take()]
         delivered = sum(entry["status"] == Status.OK for entry in self._cq.drain())
         if delivered:
             self._posted = self._posted + delivered & INDEX_MASK
