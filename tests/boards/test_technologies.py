@@ -10,7 +10,7 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic.build import technology
+from mrcnic.build import flows
 from mrcnic.cli import main
 from mrcnic_boards import xilinx
 from mrcnic_boards.tools import FlowError
@@ -48,7 +48,7 @@ class Sums(wiring.Component):
 def build(tmp_path, monkeypatch, capsys):
     """The command's status and all that it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(technology, "Nic", Sums)
+    monkeypatch.setattr(flows, "Nic", Sums)
 
     def build(arguments):
         with pytest.raises(SystemExit) as ending:
@@ -104,7 +104,7 @@ def test_asic_gives_area_paths_and_macros(build, library):
 
 
 def test_asic_buffers_a_flip_flop_that_steers_hundreds_of_gates(build, library, monkeypatch):
-    monkeypatch.setattr(technology, "Nic", lambda config: Skid(200))
+    monkeypatch.setattr(flows, "Nic", lambda config: Skid(200))
     assert build(f"asic --liberty {library}")[0] == 0
     assert report()["paths"]["critical"]["ns"] < 2
     assert (report()["rams"], list(report()["paths"])) == ([], ["critical"])

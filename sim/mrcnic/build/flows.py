@@ -1,17 +1,24 @@
 """`mrcnic build`: run a target's flow, and write its report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
-from mrcnic.build.request import Flow, Request
+from mrcnic.build.verilog import configure
 from mrcnic.errors import InputError
 from mrcnic.files import claim_folder, prepare_folder, write_whole
 from mrcnic.plugins import with_plugins
-from mrcnic_boards import tools
+from mrcnic_boards import asic, tools, xilinx
 from mrcnic_boards.report import REPORT_FILE, Report
 from mrcnic_boards.tools import SetupError
 from mrcnic_hw.abi.config import PROFILES
+from mrcnic_hw.export import export
+from mrcnic_hw.export.standalone import standalone
+from mrcnic_hw.nic import Nic
 
+DEFAULT_PROFILE = "ecp5"
 _WORKING_FILES = (
     *("design.v", "design.json", "design.lpf", "design.config", "script.ys", "yosys.log", "nextpnr.json"),
     *("cells.json", "cells.lib", "inverter.v", "mapping.abc", "mapping.constr", "timed.v", "timing.tcl"),
@@ -20,10 +27,45 @@ _WORKING_FILES = (
 """What the flows write beside their results."""
 
 
-def _technology(request: Request) -> Flow:
-    from mrcnic.build.technology import plan_measurement
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The command's arguments."""
 
-    return plan_measurement(request)
+    target: str
+    folder: Path
+    seed: int
+    program: bool
+    liberty: Path | None
+    profile: str | None = None
+    overrides: Sequence[str] = ()
+    plugins: Sequence[str] = ()
+
+
+Flow = Callable[[], Report]
+
+
+def _technology(request: Request) -> Flow:
+    """Measure the NIC that `mrcnic verilog` writes."""
+    profile = DEFAULT_PROFILE if request.profile is None else request.profile
+    config = configure(PROFILES, profile, request.overrides, request.plugins)
+    measure = partial(xilinx.measure)
+    if request.target == "asic":
+        if not request.liberty:
+            raise InputError("the target asic needs a cell library; name one with --liberty FILE")
+        measure = partial(asic.measure, library=asic.read_library(request.liberty))
+        asic.find_sta()
+    tools.find_yowasp("yosys")
+
+    def flow() -> Report:
+        design = standalone(export(Nic(config), "mrcnic_nic"))
+        report = measure(design, folder=request.folder, seed=request.seed)
+        return replace(
+            report,
+            details={"profile": profile, "parameters": asdict(config), **report.details},
+            remarks=[" ".join([f"the NIC of profile {profile}", *request.overrides]), *report.remarks],
+        )
+
+    return flow
 
 
 def _board(request: Request) -> Flow:

@@ -42,8 +42,7 @@ def build(
     plugins: Plugins = None,
 ) -> None:
     """Build a board's bitstream, or measure the NIC for another technology."""
-    from mrcnic.build.flows import build, program_board
-    from mrcnic.build.request import Request
+    from mrcnic.build.flows import Request, build, program_board
     from mrcnic_boards.tools import FlowError
 
     request = Request(

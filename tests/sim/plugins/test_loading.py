@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from mrcnic import plugins
-from mrcnic.build.flows import build
-from mrcnic.build.request import Request
+from mrcnic.build.flows import Request, build
 from mrcnic.build.verilog import configure, write_verilog
 from mrcnic.congestion import load_plugin
 from mrcnic.errors import InputError
