@@ -6,7 +6,7 @@ lengths, so each is stopped at its own payload.
 
 import struct
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import dpkt
 from dpkt import ethernet, pcap
@@ -25,25 +25,13 @@ class Unwrapped(NamedTuple):
     """The id in the first of two tags."""
 
 
-class _Ethernet(ethernet.Ethernet):
-    _typesw: ClassVar[dict[int, type]] = {}
+def _stopped(layer: Any) -> Any:
+    """That layer of dpkt's, with empty tables of the layers that may follow it."""
+    return type(layer)(layer.__name__, (layer,), {"_typesw": {}, "_protosw": {}})
 
 
-class _Cooked(dpkt.sll.SLL):
-    _typesw: ClassVar[dict[int, type]] = {}
-
-
-class _Cooked2(dpkt.sll2.SLL2):
-    _typesw: ClassVar[dict[int, type]] = {}
-
-
-class _Ip(dpkt.ip.IP):
-    _protosw: ClassVar[dict[int, type]] = {}
-
-
-class _Ip6(dpkt.ip6.IP6):
-    _protosw: ClassVar[dict[int, type]] = {}
-
+_Ethernet, _Cooked, _Cooked2 = map(_stopped, (ethernet.Ethernet, dpkt.sll.SLL, dpkt.sll2.SLL2))
+_Ip, _Ip6 = map(_stopped, (dpkt.ip.IP, dpkt.ip6.IP6))
 
 Step = tuple["Layer", bytes] | Unwrapped
 Layer = Callable[[bytes], Step]

@@ -13,7 +13,7 @@ from mrcnic.files import prepare_folder, write_whole
 from mrcnic.report.chart import COLOURS, Chart, Line, svg
 from mrcnic.report.html import Html, bullets, note, page, picture, table, tag
 from mrcnic.report.names import ABSENT, own_parts, run_names, telling_rows
-from mrcnic.report.plots import TIME, cumulative, distribution
+from mrcnic.report.plots import cumulative, distribution, time_chart
 from mrcnic.report.sizes import CAPTION, NO_JOB, size_charts, varied_jobs
 from mrcnic.report.stored import Stored, read_run
 from mrcnic.report.text import printable, setting, shown
@@ -162,15 +162,7 @@ def _charts(runs: Runs) -> Iterator[Chart]:
                 time_us = (numpy.arange(len(values)) + 0.5) * timeline.interval_us
                 lines.append(line(name, coarse(time_us), coarse(values, highest=key == "queue_bytes")))
         if any(numpy.nansum(numpy.asarray(one.y)) for one in lines):
-            yield Chart(
-                title=title,
-                x_label=TIME,
-                y_label=unit,
-                lines=lines,
-                bands=shaded,
-                x_range=(0, end_us),
-                height=130,
-            )
+            yield time_chart(title, unit, lines, shaded, end_us)
     steps = [line(name, *cumulative(_durations_us(run))) for name, run in runs.items()]
     if any(numpy.size(one.x) for one in steps):
         yield distribution(steps)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy
 
-from mrcnic.report.chart import COLOURS, GREY, RED, Chart, Heatmap, Line
+from mrcnic.report.chart import COLOURS, GREY, RED, Band, Chart, Heatmap, Line
 from mrcnic.report.view import View, coarse, top
 from mrcnic.run.timeline import mean
 
@@ -164,11 +164,14 @@ def _few(rows: Sequence[int], which: str, total: int) -> str:
     return f"the {len(rows)} {which} of {total:,}" if len(rows) < total else f"all {total}"
 
 
-def _chart(view: View, title: str, unit: str, lines: Sequence[Line]) -> Chart:
-    x_range = (0, view.end_us)
+def time_chart(title: str, unit: str, lines: Sequence[Line], bands: Sequence[Band], end_us: float) -> Chart:
     return Chart(
-        title=title, x_label=TIME, y_label=unit, lines=lines, bands=view.bands, x_range=x_range, height=130
+        title=title, x_label=TIME, y_label=unit, lines=lines, bands=bands, x_range=(0, end_us), height=130
     )
+
+
+def _chart(view: View, title: str, unit: str, lines: Sequence[Line]) -> Chart:
+    return time_chart(title, unit, lines, view.bands, view.end_us)
 
 
 def _heatmap(
