@@ -10,11 +10,14 @@ from mrcnic_hw.abi.rings import Event, Status
 from mrcnic_model.wire import Ack, Cnp, EndpointRequest, EndpointResponse, Envelope, Nack, Packet, Sack
 
 from .lib.memory import Access
-from .lib.serial import STAMP_MASK
+from .lib.serial import PSN_MASK, STAMP_MASK
 from .lib.settings import Fields
 
 NOMINAL_HEADER_BYTES = 40
 """A packet's size is its UDP length plus this (MRC 8.3.1)."""
+_WRITE_OVERHEAD_BYTES = NOMINAL_HEADER_BYTES + 8 + 12 + 4 + 4 + 16 + 4
+"""That, and UDP, BTH, METH, TSETH, RETH and iCRC."""
+_IMMEDIATE_BYTES = 4
 MAX_PAUSE_TICKS = (1 << 15) - 1
 
 
@@ -42,6 +45,13 @@ class Wqe:
     rqmsn: int = 0
     first_psn: int = 0
     last_psn: int = 0
+
+    def packet_size(self, psn: int) -> int:
+        """What congestion control counts of one of its packets."""
+        if psn != self.last_psn:
+            return _WRITE_OVERHEAD_BYTES + self.pmtu
+        payload = self.length - (psn - self.first_psn & PSN_MASK) * self.pmtu
+        return _WRITE_OVERHEAD_BYTES + payload + -payload % 4 + _IMMEDIATE_BYTES * self.has_immediate
 
 
 @dataclass(slots=True)

@@ -1,19 +1,18 @@
 """The first point at which the RTL and the model differ."""
 
+from dataclasses import dataclass
 
+
+@dataclass(eq=False)
 class Mismatch(Exception):
     """One field on which the RTL and the model disagree. `qp` is None where no QP is involved."""
 
-    def __init__(
-        self, node: str, cycle: int, field: str, rtl: object, model: object, qp: int | None = None
-    ) -> None:
-        super().__init__(node, cycle, field, rtl, model, qp)
-        self.node = node
-        self.cycle = cycle
-        self.field = field
-        self.rtl = rtl
-        self.model = model
-        self.qp = qp
+    node: str
+    cycle: int
+    field: str
+    rtl: object
+    model: object
+    qp: int | None = None
 
     def __str__(self) -> str:
         place = f"{self.node}, cycle {self.cycle}" + ("" if self.qp is None else f", QP {self.qp}")

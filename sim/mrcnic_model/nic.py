@@ -83,7 +83,7 @@ class Nic(Assembly):
             for (owner, source), queue in self._shared.queues.items()
             if queue
         ]
-        timers = self._shared.timers if self._shared.control.enabled else []
+        timers = self._shared.timers if self._shared.registers.control.enabled else []
         return (
             queued
             + self.pfc.pending()

@@ -50,7 +50,7 @@ class RunningNic(Nic):
     def wake_tick(self) -> int | None:
         """When to `run` for the timers: never late, but maybe early. None if no timer runs."""
         earliest = self.pfc.deadline
-        for timers in self._shared.timers if self._shared.control.enabled else ():
+        for timers in self._shared.timers if self._shared.registers.control.enabled else ():
             if timers.deadline is not None and (earliest is None or timers.deadline < earliest):
                 earliest = timers.deadline
         return earliest
@@ -58,13 +58,12 @@ class RunningNic(Nic):
     def run(self, tick: int) -> None:
         """Step every owner that has input, and the timers that are due, until none can go on."""
         shared = self._shared
-        usable = self.links_up & ~self.registers.stalled & ~shared.fabric.denied_ports
+        usable = self.links_up & ~self.registers.stalled & ~shared.registers.fabric.denied_ports
         sampled = Sampled(tick & TIME_MASK, room=1, up=usable)
         for lane, waiting_bytes in zip(self.receivers, self.waiting_bytes, strict=True):
             while lane.frames:
-                lane.step(
-                    "frame", Sampled(sampled.time, crowded=waiting_bytes > shared.flow_control.crowded_bytes)
-                )
+                crowded = waiting_bytes > shared.registers.flow_control.crowded_bytes
+                lane.step("frame", Sampled(sampled.time, crowded=crowded))
         for out in self.pass_outs:
             while out.foreign:
                 out.step("frame", Sampled(room=out.has_room))
@@ -74,7 +73,7 @@ class RunningNic(Nic):
             transport.watch_ports(self.links_up)
         self._drain(sampled)
         for timers in shared.timers:
-            if timers.is_due(tick) and shared.control.enabled:
+            if timers.is_due(tick) and shared.registers.control.enabled:
                 timers.visit(sampled.time)
                 self._drain(sampled)
                 for each in shared.timers:
@@ -94,7 +93,7 @@ class RunningNic(Nic):
 
     def patience_ticks(self, port: int) -> int | None:
         """For how long that port may refuse a frame before the user must `give_up`. None means for ever."""
-        logs = self._shared.stall.ticks_log, 0 if self.links_up >> port & 1 else DARK_STALL_LOG
+        logs = self._shared.registers.stall.ticks_log, 0 if self.links_up >> port & 1 else DARK_STALL_LOG
         return min((1 << log for log in logs if log), default=None)
 
     def give_up(self, port: int) -> None:

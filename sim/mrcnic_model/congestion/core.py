@@ -42,6 +42,7 @@ class Congestion(Owner):
 
     def __init__(self, shared: Shared, name: str, slot: int, answers: Queue) -> None:
         self.declared, self.rule = CONTROLLERS[name], CLASSES[name]
+        self.sources = controller_sources(SignalKind.TIMER in self.declared.asks_for)
         super().__init__(shared, name)
         self.qps: dict[int, Controller] = {}
         self.watch: Callable[[Answer], None] = lambda answer: None
@@ -51,10 +52,6 @@ class Congestion(Owner):
         self._timers = Timers(self.qps, Controller.ticks_until_woken, self._wake)
         if "timer" in self.sources:
             shared.timers.append(self._timers)
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return controller_sources(SignalKind.TIMER in self.declared.asks_for)
 
     def takes(self, command: Command) -> bool:
         if command.op is Op.SET_CC_PROFILE:

@@ -65,7 +65,7 @@ class Dispatch(Owner):
     def _fault(self, arrival: Arrival, context: Fields) -> str | None:
         """The counter for a packet that is not known."""
         bth, body = arrival.packet.bth, arrival.packet.body
-        provisioned = 0 != bth.pkey == self._shared.fabric.control_pkey
+        provisioned = 0 != bth.pkey == self._registers.fabric.control_pkey
         keyed = (provisioned and isinstance(body, Sack | Nack | Probe)) or _pkeys_match(
             context.pkey, bth.pkey
         )

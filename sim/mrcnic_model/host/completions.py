@@ -66,7 +66,7 @@ class Completions(Owner):
         return self._on_event(entry, sampled) if isinstance(entry, Notice) else self.on_send(entry, sampled)
 
     def _on_event(self, notice: Notice, _: Sampled) -> CqState | None:
-        events = self._shared.events
+        events = self._registers.events
         if not events.enabled:
             return None
         state = self._state(events.cq % self._config.cqs)

@@ -46,7 +46,7 @@ class Registers:
         elif register.access in (Access.WRITE, Access.READ_WRITE):
             self._stored[name] = self._stored[name] & ~(_WORD_MASK << shift) | value << shift
             if register.access is Access.READ_WRITE:
-                setattr(self._shared, name, fields_of(register, self._stored[name]))
+                setattr(self._shared.registers, name, fields_of(register, self._stored[name]))
 
     def read(self, address: int) -> int:
         shared = self._shared
@@ -56,7 +56,7 @@ class Registers:
             return 0
         register, word, _ = found
         if register.access is Access.READ_WRITE:
-            fields = vars(getattr(shared, register.name))
+            fields = vars(getattr(shared.registers, register.name))
         elif register.access is Access.READ:
             shown = {
                 "identity": identity_of(shared.config),

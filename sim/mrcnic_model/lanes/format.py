@@ -18,7 +18,7 @@ class Format(ABC):
     has_nacks = False
 
     def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+        self._registers = shared.registers
 
     @property
     @abstractmethod

@@ -64,7 +64,7 @@ def _ethertype(frame: bytes) -> int:
 class Receiver(Owner):
     """Takes each frame after its end, and passes it to the dispatch or counts why not."""
 
-    KIND = "receive"
+    KIND, sources = "receive", ("frame",)
 
     def __init__(self, shared: Shared, formats: Sequence[Format], port: int) -> None:
         super().__init__(shared, port)
@@ -73,10 +73,6 @@ class Receiver(Owner):
         self._port = port
         self._to_dispatch = shared.queues["dispatch", f"lane{port}"]
         self._to_host = shared.queues[f"pass_out{port}", "frame"]
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return ("frame",)
 
     def on_frame(self, frame: bytes, sampled: Sampled) -> None:
         self._counters["rx_frames"] += 1
@@ -109,12 +105,12 @@ class Receiver(Owner):
     @property
     def _trim_reasons(self) -> dict[int, int]:
         """By DSCP (MRC 7.5.3)."""
-        dscps = self._shared.dscp
+        dscps = self._registers.dscp
         return {dscps.trimmed: NackReason.TRIMMED, dscps.trimmed_last_hop: NackReason.TRIMMED_LAST_HOP}
 
     def _udp_start(self, frame: bytes) -> int | None:
         """Where the UDP header starts, if the frame has one and is addressed to this NIC."""
-        own, control = self._shared.address, self._shared.control
+        own, control = self._registers.address, self._registers.control
         ethertype, ip = _ethertype(frame), frame[ETHERNET_BYTES:_LONGEST_ENVELOPE_BYTES]
         udp = IPV4_BYTES if ethertype == ETHERTYPE_IPV4 else IPV6_BYTES
         if not control.enabled or len(ip) < udp + UDP_BYTES or int.from_bytes(frame[:6]) != own.mac:

@@ -46,9 +46,8 @@ class Transmitter(Owner):
 
     @property
     def has_room(self) -> bool:
-        return (
-            len(self.requests) < self._config.lane_packets and self.backlog_bytes < self._shared.backlog.bytes
-        )
+        most_bytes = self._registers.backlog.bytes
+        return len(self.requests) < self._config.lane_packets and self.backlog_bytes < most_bytes
 
     @property
     def ready(self) -> str | None:
@@ -120,9 +119,8 @@ class Transmitter(Owner):
         else:
             if own.takes_back:
                 self._counters["retransmits" if request.rtx else "data_packets"] += 1
-            packet = own.request(
-                request, self._to_peer(own, request.qp, request.entropy), context, sampled.time
-            )
+            envelope = self._to_peer(own, request.qp, request.entropy)
+            packet = own.request(request, envelope, context, sampled.time)
             if context.own_dscp and self._config.has_pfc:
                 packet.envelope.ip.dscp = context.dscp
             self._start(request.qp, packet)
@@ -158,11 +156,11 @@ class Transmitter(Owner):
         return envelope
 
     def _container(self, usids: int) -> bytes:
-        locator: int = self._shared.fabric.srv6_locator
+        locator: int = self._registers.fabric.srv6_locator
         return locator.to_bytes(_LOCATOR_BYTES) + usids.to_bytes(_USIDS_BYTES)
 
     def _envelope(self, own: Format, mac: bytes, destination: bytes, entropy: int) -> Envelope:
-        address, control = self._shared.address, self._shared.control
+        address, control = self._registers.address, self._registers.control
         source = (address.ipv4 if len(destination) == 4 else address.ipv6).to_bytes(len(destination))
         ip = Ip(source, destination, hop_limit=control.hop_limit, flow_label=entropy >> 16)
         return Envelope(

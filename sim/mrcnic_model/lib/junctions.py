@@ -16,10 +16,7 @@ class Merge(Owner):
         if count > 1:
             self.queues = [shared.queues[name, str(number)] for number in range(count)]
             self.inputs = {str(number): (queue, self._pass) for number, queue in enumerate(self.queues)}
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return tuple(self.inputs)
+            self.sources = tuple(self.inputs)
 
     def _pass(self, message: Any, _: Sampled) -> None:
         self._sink.append(message)

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, ClassVar, Protocol
 
 from mrcnic_hw.abi.config import NicConfig
@@ -61,18 +62,8 @@ class Shared:
 
     def __init__(self, config: NicConfig) -> None:
         self.config = config
-        self.control = reset_fields(NIC_REGISTERS["control"])
-        self.dscp = reset_fields(NIC_REGISTERS["dscp"])
-        self.address = reset_fields(NIC_REGISTERS["address"])
-        self.vlan = reset_fields(NIC_REGISTERS["vlan"])
-        self.backlog = reset_fields(NIC_REGISTERS["backlog"])
-        self.flow_control = reset_fields(NIC_REGISTERS["flow_control"])
-        self.fabric = reset_fields(NIC_REGISTERS["fabric"])
-        self.events = reset_fields(NIC_REGISTERS["events"])
-        self.stall = reset_fields(NIC_REGISTERS["stall"])
-        self.roce = reset_fields(NIC_REGISTERS["roce"])
-        self.pfc = reset_fields(NIC_REGISTERS["pfc"])
-        self.pfc_quanta = reset_fields(NIC_REGISTERS["pfc_quanta"])
+        self.registers = SimpleNamespace(**{each.name: reset_fields(each) for each in NIC_REGISTERS})
+        """The `Fields` of each that software can read and write."""
         self.transports: Sequence[Ends] = ()
         """By number."""
         self._numbers = {code: number for number, code in enumerate(config.transport_codes)}
@@ -97,7 +88,7 @@ class Shared:
     @property
     def tag(self) -> int | None:
         """The control bits of the NIC's VLAN tag, if it is on a VLAN."""
-        vlan = self.vlan
+        vlan = self.registers.vlan
         return vlan.priority << 13 | vlan.id if vlan.enabled and self.config.vlan else None
 
     def signals(self, controls: str) -> list[Queue]:
@@ -132,21 +123,21 @@ class Owner:
     """
 
     KIND: ClassVar[str]
+    sources: tuple[str, ...] = ()
+    """Those of its `KIND` in `SOURCES`, if it is there."""
 
     def __init__(self, shared: Shared, port: int | str | None = None) -> None:
         self.name = self.KIND if port is None else f"{self.KIND}{port}"
+        self.sources = SOURCES.get(self.KIND, self.sources)
         self.inputs: dict[str, tuple[Queue, Callable[[Any, Sampled], Any]]] = {}
         self._shared = shared
         self._config = shared.config
+        self._registers = shared.registers
         self._counters = shared.counters
         for source in self.sources:
             lanes = [f"lane{lane}" for lane in range(shared.config.ports)]
             for name in lanes if source == "lane" else [source]:
                 self.inputs[name] = shared.queues[self.name, name], getattr(self, f"on_{source}")
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return SOURCES[self.KIND]
 
     def put(self, source: str, message: Any) -> None:
         self.inputs[source][0].append(message)

@@ -9,16 +9,12 @@ from mrcnic_model.lib.owner import Owner, Sampled, Shared
 class PassOut(Owner):
     """Takes each frame that its port's receiver found foreign, and leaves it in `frames` if there is room."""
 
-    KIND = "pass_out"
+    KIND, sources = "pass_out", ("frame",)
 
     def __init__(self, shared: Shared, port: int) -> None:
         super().__init__(shared, port)
         self.foreign = shared.queues[self.name, "frame"]
         self.frames: deque[bytes] = deque()
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return ("frame",)
 
     @property
     def has_room(self) -> bool:
@@ -38,16 +34,12 @@ class PassOut(Owner):
 class PassIn(Owner):
     """Takes each of the host's frames as it starts, ahead of any that the lane has started."""
 
-    KIND = "pass_in"
+    KIND, sources = "pass_in", ("frame",)
 
     def __init__(self, shared: Shared, port: int, transmitter: Transmitter) -> None:
         super().__init__(shared, port)
         self._waiting = shared.queues[self.name, "frame"]
         self._leaving = transmitter.frames
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return ("frame",)
 
     def offer(self, frame: bytes) -> None:
         if len(frame) <= self._config.passthrough_bytes:

@@ -1,7 +1,6 @@
 """Priority flow control (IEEE 802.1Qbb) on one port."""
 
 from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS
-from mrcnic_hw.abi.units import PRIORITIES
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
 from mrcnic_model.lib.serial import TIME_MASK, before, signed
 from mrcnic_model.wire.pause import PFC_DESTINATION, Pause
@@ -30,7 +29,7 @@ class PauseIn(Owner):
             self.inputs["frame"][0].append(pause)
 
     def on_frame(self, pause: Pause, sampled: Sampled) -> "PauseIn":
-        pfc, pausing = self._shared.pfc, False
+        pfc, pausing = self._registers.pfc, False
         for priority, quanta in enumerate(pause.quanta):
             if (pause.enabled & pfc.obeyed) >> priority & 1:
                 per_tick = pfc.quanta_per_tick
@@ -59,22 +58,18 @@ class PauseOut(Owner):
         self._frames = shared.queues[f"transmit{port}", "pause"]
 
     def is_due(self, crowded: bool, time: int) -> bool:
-        pfc = self._shared.pfc
+        pfc = self._registers.pfc
         stale = self.pausing and time - self._told_at & TIME_MASK >= pfc.refresh_ticks
         return bool(pfc.sent) and (crowded != self.pausing or stale)
 
     def on_timer(self, _: None, sampled: Sampled) -> None:
-        shared, crowded = self._shared, bool(sampled.crowded)
+        registers, crowded = self._registers, bool(sampled.crowded)
         if not self.is_due(crowded, sampled.time):
             raise NotPending("not due")
         self.pausing, self._told_at = crowded, sampled.time
-        quanta = tuple(
-            getattr(shared.pfc_quanta, f"priority{priority}")
-            if crowded and shared.pfc.sent >> priority & 1
-            else 0
-            for priority in range(PRIORITIES)
-        )
-        self._frames.append(Pause(shared.address.mac.to_bytes(6), shared.pfc.sent, quanta).pack())
+        paused, lengths = registers.pfc.sent * crowded, vars(registers.pfc_quanta).values()
+        quanta = tuple(length * (paused >> priority & 1) for priority, length in enumerate(lengths))
+        self._frames.append(Pause(registers.address.mac.to_bytes(6), registers.pfc.sent, quanta).pack())
         self._counters["pauses_sent"] += crowded
 
 
@@ -104,7 +99,7 @@ class Pfc:
                 pauses.step("frame", Sampled(time))
             if pauses.ends:
                 pauses.on_timer(None, Sampled(time, dark=not links_up >> port & 1))
-            crowded = waiting > self._shared.flow_control.crowded_bytes >> out.pausing
+            crowded = waiting > self._shared.registers.flow_control.crowded_bytes >> out.pausing
             if out.is_due(crowded, time):
                 out.on_timer(None, Sampled(time, crowded=crowded))
         ends = (tick + signed(end - time, TIME_MASK) for pauses in self._ins for end in pauses.ends.values())

@@ -3,5 +3,3 @@
 from .model import SwitchModel
 from .pauses import Pause
 from .ports import Queued
-
-__all__ = ["Pause", "Queued", "SwitchModel"]

@@ -34,7 +34,7 @@ class BthFormat(Format):
         return len(payload) >= BTH_BYTES and payload[0] in self.opcodes and not payload[1] & 0xF
 
     def parse(self, frame: bytes) -> Packet | str:
-        dscps = self._shared.dscp
+        dscps = self._registers.dscp
         packet = decode(frame, (self.udp_port,), (dscps.trimmed, dscps.trimmed_last_hop))
         if isinstance(packet, Reject):
             return "rx_malformed"

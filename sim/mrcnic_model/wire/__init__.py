@@ -22,37 +22,3 @@ from .describe import describe, first_difference
 from .envelope import Ecn, Envelope, Ip, Reject, Srh
 from .pause import Pause
 from .roce import Cnp, RcOpcode, RcWrite, Reth
-
-__all__ = [
-    "ENDPOINT_QP",
-    "Ack",
-    "Bth",
-    "Cnp",
-    "Ecn",
-    "EndpointOp",
-    "EndpointRequest",
-    "EndpointResponse",
-    "Envelope",
-    "Invalid",
-    "Ip",
-    "Nack",
-    "NackReason",
-    "Opcode",
-    "Packet",
-    "Pause",
-    "Probe",
-    "RcOpcode",
-    "RcWrite",
-    "Reject",
-    "Reth",
-    "Sack",
-    "Srh",
-    "Syndrome",
-    "Timestamp",
-    "Trimmed",
-    "Write",
-    "decode",
-    "describe",
-    "encode",
-    "first_difference",
-]

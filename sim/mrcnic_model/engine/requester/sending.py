@@ -7,25 +7,14 @@ from mrcnic_hw.abi.controllers import asking
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, STAMP_MASK
-from mrcnic_model.messages import NOMINAL_HEADER_BYTES, Request, Wqe
+from mrcnic_model.messages import Request, Wqe
 
 from .state import SendState, SentPacket
 from .steps import Steps
 
-_WRITE_OVERHEAD_BYTES = 8 + 12 + 4 + 4 + 16 + 4
-"""UDP, BTH, METH, TSETH, RETH and iCRC."""
-_IMMEDIATE_BYTES = 4
 _SHORT_QUEUE_MESSAGES = 8
 _SMALL_BYTES = 256
 _MOST_UNASKED_PACKETS = 19
-
-
-def _packet_size(wqe: Wqe, psn: int) -> int:
-    body = wqe.pmtu
-    if psn == wqe.last_psn:
-        payload = wqe.length - (psn - wqe.first_psn & PSN_MASK) * wqe.pmtu
-        body = payload + -payload % 4 + _IMMEDIATE_BYTES * wqe.has_immediate
-    return NOMINAL_HEADER_BYTES + _WRITE_OVERHEAD_BYTES + body
 
 
 class Sending:
@@ -76,7 +65,7 @@ class Sending:
                 self._steps.restart(state, time)
             # What else counts as in flight may then have arrived long ago, and draw no more SACKs.
             exempt = state.force or state.outstanding == 0
-            state.add_packet(SentPacket(msn, _packet_size(wqe, psn), time & STAMP_MASK))
+            state.add_packet(SentPacket(msn, wqe.packet_size(psn), time & STAMP_MASK))
             if psn == wqe.last_psn:
                 state.send_msn = msn + 1 & MSN_MASK
             small = state.cwnd // UNIT_BYTES <= state.context.asking_units
@@ -91,7 +80,7 @@ class Sending:
         ends, owed = psn == wqe.last_psn, state.unasked > 0
         awaited = ends and wqe.fields.signaled
         few_wait = state.posted_msn - state.send_msn & MSN_MASK < _SHORT_QUEUE_MESSAGES
-        urgent = awaited and few_wait and _packet_size(wqe, psn) >= _SMALL_BYTES
+        urgent = awaited and few_wait and wqe.packet_size(psn) >= _SMALL_BYTES
         overdue = state.unasked == _MOST_UNASKED_PACKETS
         asks = bool(pausing or overdue or urgent or (ends and state.faulty))
         state.unasked = 0 if asks else state.unasked + bool(owed or awaited)

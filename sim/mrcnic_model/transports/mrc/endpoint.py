@@ -15,11 +15,7 @@ _EVENT_PORTS_MASK = 0xFF
 class Inbox(Owner):
     """Drops what the endpoint has no room for, so that it never holds up the dispatch."""
 
-    KIND = "inbox"
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        return ("packet",)
+    KIND, sources = "inbox", ("packet",)
 
     def on_packet(self, arrival: Arrival, sampled: Sampled) -> None:
         if sampled.room:
@@ -42,7 +38,7 @@ class Endpoint(Owner):
         self._returned = shared.queues["requester", "returned"]
 
     def is_news(self, carrier: int) -> bool:
-        return carrier != self._carrier and bool(self._shared.control.enabled)
+        return carrier != self._carrier and bool(self._registers.control.enabled)
 
     def on_command(self, command: Command, _: Sampled) -> None:
         qp, argument = command.index, command.argument
@@ -64,7 +60,7 @@ class Endpoint(Owner):
         if not up:
             return
         for qp, context in sorted(self._enabled.items()):
-            update = EndpointRequest(EndpointOp.PORT_STATUS, up << self._shared.control.first_port_bit)
+            update = EndpointRequest(EndpointOp.PORT_STATUS, up << self._registers.control.first_port_bit)
             self._send(lowest_port(up), EndpointPacket(qp, self._next_id, context.entropy, update))
             self._next_id = self._next_id + 1 & _ID_MASK
             self._returned.append(qp)
@@ -88,11 +84,11 @@ class Endpoint(Owner):
             qp for qp, context in self._enabled.items() if peer_address(context) == envelope.ip.src
         )
         if request.endpoint_op == EndpointOp.PORT_STATUS and matches:
-            mask = request.port_status_mask >> self._shared.control.first_port_bit
+            mask = request.port_status_mask >> self._registers.control.first_port_bit
             self._shared.queues["paths", "peer"].extend((qp, mask & self._all_ports) for qp in matches)
             self._returned.extend(matches)
             self._events.append(Notice(Event.PEER_PORTS, matches[0], mask & _EVENT_PORTS_MASK))
-        timestamp, add_time = arrival.echo(self._shared.control.service_time)
+        timestamp, add_time = arrival.echo(self._registers.control.service_time)
         body = EndpointResponse(request.endpoint_op, timestamp)
         to = matches[0] if matches else envelope
         self._send(arrival.port, EndpointPacket(to, identifier, arrival.entropy, body, add_time))

@@ -32,26 +32,26 @@ class MrcFormat(BthFormat):
 
     @property
     def udp_port(self) -> int:
-        return int(self._shared.control.udp_port)
+        return int(self._registers.control.udp_port)
 
     def describe(self, arrival: Arrival) -> None:
         bth, body, stamp = arrival.packet.bth, arrival.packet.body, _timestamp(arrival.packet)
         arrival.timestamp, arrival.tsr = stamp.tx_timestamp, stamp.tsr
         if bth.opcode in WRITE_OPCODES:
-            arrival.role, arrival.length = (
-                Role.WRITE,
-                len(body.payload) if isinstance(body, wire.Write) else 0,
-            )
+            arrival.role = Role.WRITE
+            arrival.length = len(body.payload) if isinstance(body, wire.Write) else 0
         elif type(body) in _REPLY_OPCODES:
             arrival.role = Role.REPLY
         elif isinstance(body, wire.EndpointRequest | wire.EndpointResponse) and bth.dest_qp == ENDPOINT_QP:
             arrival.role = Role.ENDPOINT
 
     def request(self, request: Request, envelope: Envelope, context: Fields, time: int) -> Packet:
-        dscps, wqe, psn, stamp = self._shared.dscp, request.wqe, request.psn, Timestamp(time & STAMP_MASK)
+        dscps, wqe, psn, stamp = self._registers.dscp, request.wqe, request.psn, Timestamp(time & STAMP_MASK)
         if wqe is None:
             envelope.ip.dscp = dscps.trimmable
-            bth = Bth(Opcode.PROBE, context.remote_qpn, 0, self._shared.fabric.control_pkey or context.pkey)
+            bth = Bth(
+                Opcode.PROBE, context.remote_qpn, 0, self._registers.fabric.control_pkey or context.pkey
+            )
             ends = context.local_qpn & _HALF_MASK, context.remote_qpn & _HALF_MASK
             return Packet(envelope, bth, wire.Probe(request.probe_id or 0, *ends, stamp))
         first_dscp = dscps.trimmable if context.trimmable else dscps.no_trim
@@ -73,23 +73,23 @@ class MrcFormat(BthFormat):
     def reply(self, reply: Reply, envelope: Envelope, context: Fields, time: int) -> Packet:
         body, pkey = reply.body, context.pkey
         if isinstance(body, wire.Sack | wire.Nack):
-            pkey = self._shared.fabric.control_pkey or pkey
+            pkey = self._registers.fabric.control_pkey or pkey
             high, low = reply.entropy >> 16 if context.ipv6 else 0, reply.entropy & _HALF_MASK
-            body.entropy = low << 16 | high if self._shared.control.swap_entropy else high << 16 | low
+            body.entropy = low << 16 | high if self._registers.control.swap_entropy else high << 16 | low
             body.tx_timestamp = body.tx_timestamp + reply.add_time * time & STAMP_MASK
-        envelope.ip.dscp, envelope.udp_length = self._shared.dscp.control, reply.udp_length
+        envelope.ip.dscp, envelope.udp_length = self._registers.dscp.control, reply.udp_length
         bth = Bth(_REPLY_OPCODES[type(body)], context.remote_qpn, reply.psn, pkey, rtx=reply.rtx)
         return Packet(envelope, bth, body)
 
     def endpoint(
         self, packet: EndpointPacket, envelope: Envelope, context: Fields | None, time: int
     ) -> Packet:
-        body, dscps = packet.body, self._shared.dscp
+        body, dscps = packet.body, self._registers.dscp
         envelope.ip.dscp = dscps.trimmable if packet.trimmable else dscps.control
         if isinstance(body, wire.EndpointRequest):
             opcode, body.timestamp = Opcode.ENDPOINT_REQUEST, Timestamp(time & STAMP_MASK)
         else:
             opcode = Opcode.ENDPOINT_RESPONSE
             body.tx_timestamp = body.tx_timestamp + packet.add_time * time & STAMP_MASK
-        pkey = self._shared.fabric.control_pkey or (context.pkey if context else _STRANGER_PKEY)
+        pkey = self._registers.fabric.control_pkey or (context.pkey if context else _STRANGER_PKEY)
         return Packet(envelope, Bth(opcode, ENDPOINT_QP, packet.identifier, pkey), body)

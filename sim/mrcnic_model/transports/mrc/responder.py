@@ -64,7 +64,7 @@ class Responder(Responding[ReceiveState]):
     def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
         state = self.qps[request.qp]
         size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
-        crowding = self._shared.flow_control.penalty if request.crowded else 0
+        crowding = self._registers.flow_control.penalty if request.crowded else 0
         arrived = Arrived(request.qp, size, request.marked, request.trim_reason != 0, crowding)
         self._advice = self._receivers[state.context.cc].advise(arrived)
         offset = request.packet.bth.psn - state.cack_psn & PSN_MASK

@@ -24,13 +24,13 @@ class RcFormat(BthFormat):
         assert wqe, "RC has no probes"
         envelope.ip.dscp, envelope.ip.ecn = context.dscp, Ecn.ECT0
         bth = Bth(write_opcode(wqe, psn), context.remote_qpn, psn, context.pkey, request.ack_request)
-        bth.mig_req = self._shared.roce.mig_req
+        bth.mig_req = self._registers.roce.mig_req
         reth = Reth(wqe.fields.remote_address, wqe.fields.remote_key, wqe.length)
         body = RcWrite(reth if psn == wqe.first_psn else None, immediate(wqe, psn), request.payload)
         return Packet(envelope, bth, body)
 
     def reply(self, reply: Reply, envelope: Envelope, context: Fields, time: int) -> Packet:
-        roce, bth = self._shared.roce, Bth(RcOpcode.ACK, context.remote_qpn, reply.psn, context.pkey)
+        roce, bth = self._registers.roce, Bth(RcOpcode.ACK, context.remote_qpn, reply.psn, context.pkey)
         if isinstance(reply.body, Cnp):
             envelope.ip.dscp, bth.opcode, bth.variant = roce.cnp_dscp, RcOpcode.CNP, BECN
         else:

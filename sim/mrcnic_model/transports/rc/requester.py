@@ -16,15 +16,7 @@ from .send_state import SendState
 
 _WINDOW = 1 << 23
 _MOST_RNR_RETRIES = 7
-_OVERHEAD_BYTES, _IMMEDIATE_BYTES = 88, 4
 _TIMER_MASK = 0x1F
-
-
-def _size(wqe: Wqe, psn: int) -> int:
-    if psn != wqe.last_psn:
-        return _OVERHEAD_BYTES + wqe.pmtu
-    payload = wqe.length - (psn - wqe.first_psn & PSN_MASK) * wqe.pmtu
-    return _OVERHEAD_BYTES + payload + -payload % 4 + _IMMEDIATE_BYTES * wqe.has_immediate
 
 
 class RcRequester(Requesting[SendState]):
@@ -142,7 +134,7 @@ class RcRequester(Requesting[SendState]):
                 self.rearmed.add(state.row)
             state.asked = state.sent
         if state.rate:
-            state.pay(size := _size(wqe, psn), time, self._slack_ticks)
+            state.pay(size := wqe.packet_size(psn), time, self._slack_ticks)
             self._signals[context.cc].append(Signal(state.row, SignalKind.SENT, size=size))
 
     def _acknowledge(self, state: SendState, psn: int, syndrome: int, time: int) -> None:

@@ -41,10 +41,8 @@ class ReceiveState(ResponderState):
         """What is left to write from this packet on. None if its opcode or length does not fit."""
         if (write.reth is None) == (self.remaining == 0):
             return None
-        rest, pmtu = (
-            write.reth or Reth(self.va, self.r_key, self.remaining),
-            MIN_PMTU << self.context.pmtu_log,
-        )
+        rest = write.reth or Reth(self.va, self.r_key, self.remaining)
+        pmtu = MIN_PMTU << self.context.pmtu_log
         if opcode in _INNER_OPCODES:
             return rest if len(write.payload) == pmtu < rest.dma_len <= MAX_MESSAGE_BYTES else None
         return rest if len(write.payload) == rest.dma_len <= pmtu else None
@@ -87,7 +85,7 @@ class RcResponder(Responding[ReceiveState]):
         return state
 
     def _notify(self, state: ReceiveState, request: Arrival, time: int) -> None:
-        if not state.notified or time - state.notified_at & TIME_MASK >= self._shared.roce.cnp_ticks:
+        if not state.notified or time - state.notified_at & TIME_MASK >= self._registers.roce.cnp_ticks:
             state.notified, state.notified_at = True, time
             self._counters["cnps_sent"] += 1
             self._ledger.append(state.reply(request, 0, Cnp()))
