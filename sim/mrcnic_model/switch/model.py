@@ -7,31 +7,14 @@ from typing import NamedTuple
 
 from mrcnic_hw.abi.classes import (
     CLASS_SETTINGS,
-    DSCP_CLASSES,
     DSCP_ENTRY_BITS,
     DSCP_TRIMMABLE,
     DSCPS,
-    PFC,
     SET_CLASS,
     class_counter,
 )
-from mrcnic_hw.abi.records import COUNTER_BASE, WORD_BYTES, Access, Register
-from mrcnic_hw.abi.switch import (
-    ADAPTIVE,
-    DETOUR,
-    DSCP,
-    HASH,
-    HOP_FIELD,
-    MIN_FRAME_BYTES,
-    QUEUEING,
-    ROUTE,
-    ROUTE_ROWS,
-    SRV6,
-    SwitchConfig,
-    cells,
-    port_register,
-    switch_registers,
-)
+from mrcnic_hw.abi.records import Access, Register
+from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, ROUTE, SwitchConfig, cells, port_register, switch_registers
 
 from .balancer import Balancer, Detour
 from .classes import ClassOutput
@@ -82,19 +65,14 @@ class SwitchModel:
         """A bit for each port that has carrier."""
         self._routes = [_NO_ROUTE] * config.routes
         self._output_of = {port_register(port): output for port, output in enumerate(self.outputs)}
-        registers = [
-            register for register in switch_registers(config) if register.access is not Access.ACTION
-        ]
-        self._values = {register: register.pack() for register in registers}
-        self._register_at = {address: register for register in self._values for address in register.addresses}
-        for register in self._values:
+        self._map = switch_registers(config)
+        self._values = {register: register.pack() for register in self._map}
+        for register in self._map:
             self._apply(register)
 
     def is_port_register(self, address: int) -> bool:
-        return address == SET_CLASS.offset or self._register_at.get(address) in (
-            CLASS_SETTINGS,
-            *self._output_of,
-        )
+        found = self._map.locate(address)
+        return found is not None and found[0] in (SET_CLASS, CLASS_SETTINGS, *self._output_of)
 
     def write_register(self, address: int, value: int) -> None:
         if address == ROUTE.offset:
@@ -106,46 +84,46 @@ class SwitchModel:
             if port < len(self.class_outputs) and number < self.config.classes:
                 fields = CLASS_SETTINGS.unpack(self._values[CLASS_SETTINGS])
                 self.class_outputs[port].configure_class(number, fields)
-        elif (register := self._register_at.get(address)) and register.access is not Access.CONSTANT:
-            shift = 8 * (address - register.offset)
-            packed = self._values[register] & ~(_WORD_MASK << shift) | value << shift
+        elif (found := self._map.locate(address)) and found[0].access is not Access.CONSTANT:
+            register, word, _ = found
+            packed = self._values[register] & ~(_WORD_MASK << 32 * word) | value << 32 * word
             self._values[register] = register.pack(**register.unpack(packed))
             self._apply(register)
 
     def read_register(self, address: int) -> int:
-        if (register := self._register_at.get(address)) and register.access is not Access.WRITE:
-            return self._values[register] >> 8 * (address - register.offset) & _WORD_MASK
-        counts, index = list(self.counters.values()), (address - COUNTER_BASE) // WORD_BYTES
-        return counts[index] & _WORD_MASK if 0 <= index < len(counts) else 0
+        if (found := self._map.locate(address)) and found[0].access in (Access.READ_WRITE, Access.CONSTANT):
+            return self._values[found[0]] >> 32 * found[1] & _WORD_MASK
+        counter = self._map.counter_at.get(address)
+        return self.counters[counter] & _WORD_MASK if counter else 0
 
     def _apply(self, register: Register) -> None:
-        fields = register.unpack(self._values[register])
-        if register is ROUTE_ROWS:
+        name, fields = register.name, register.unpack(self._values[register])
+        if name == "route_rows":
             self._route_rows = min(fields["rows"], self.config.routes)
-        elif register is HASH:
+        elif name == "hash":
             self._salt = fields["salt"]
-        elif register is HOP_FIELD:
+        elif name == "hop_field":
             self._hop_offset, self._hop_mask = fields["offset"], (1 << fields["width"]) - 1
-        elif register is SRV6:
+        elif name == "srv6":
             self._locator = fields["locator"].to_bytes(4) if fields["enable"] else None
             self._first_usid = fields["first_usid"]
-        elif register is ADAPTIVE:
+        elif name == "adaptive":
             self._adapting, self.balancer.slack_cells = bool(fields["enable"]), fields["slack_cells"]
-        elif register is DETOUR:
+        elif name == "detour":
             self._detour = Detour.unpack(self._values[register])
-        elif register is DSCP:
+        elif name == "dscp":
             self._trimmed_dscps = (fields["trimmed"], fields["trimmed_last_hop"])
             self._control_dscps = (fields["control"], *self._trimmed_dscps)
             self._trimmable_dscps = (fields["trimmable"], fields["retransmission"])
-        elif register is QUEUEING:
+        elif name == "queueing":
             self._trim_bytes = max(MIN_FRAME_BYTES, fields["trim_bytes"])
             self._control_burst_cells = fields["control_burst_cells"]
-        elif register is DSCP_CLASSES:
+        elif name == "dscp_classes":
             for dscp in range(DSCPS):
                 entry = self._values[register] >> DSCP_ENTRY_BITS * dscp & (1 << DSCP_ENTRY_BITS) - 1
                 trimmable, number = divmod(entry, DSCP_TRIMMABLE)
                 self._dscp_entries[dscp] = number if number < self.config.classes else 0, bool(trimmable)
-        elif register is PFC:
+        elif name == "pfc":
             self._source_mac = fields["source_mac"]
             for timer in self._timers:
                 timer.storm_cycles = fields["storm_cycles"] or inf
