@@ -82,6 +82,11 @@ class RateController(Controller):
 
     rate = 0
 
+    def __init__(self, row: int, context: Fields, settings: Fields, now: int) -> None:
+        super().__init__(row, context, settings, now)
+        if self.rate:
+            raise TypeError(f"{type(self).__name__} must set its rate in react: a QP starts with no limit")
+
     def _answer(self, signal: Signal) -> Answer | None:
         former = self.rate
         if self.settings.enabled:
