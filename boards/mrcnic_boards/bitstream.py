@@ -24,10 +24,9 @@ def build_bitstream(target: str, folder: Path, seed: int, **changes: object) -> 
     platform, setting = board.platform(), board.setting
     top = export(board.make_top(setting, **changes), "mrcnic_board", clocks=setting.clocks)
     files = platform.prepare(Shell(board, top), "shell", emit_src=False).files
-    logic = ecp5.synthesize({"design.v": top.verilog, "shell.il": files["shell.il"]}, "shell", folder)
+    ecp5.synthesize({"design.v": top.verilog, "shell.il": files["shell.il"]}, "shell", folder)
 
     part = ecp5.Part(platform.device, platform.speed, platform.package)
-    spacers = ecp5.make_room(part, logic, folder) if board.spread else 0
     rates = {CORE_DOMAIN: setting.clock_hz} | dict.fromkeys(setting.clocks, LINE_HZ)
     clocks = [ecp5.Constraint(domain, f"{domain}_clk", hz / 1e6) for domain, hz in rates.items()]
     pull_ups = "".join(f'\nIOBUF PORT "{port}" PULLMODE=UP;\n' for port in board.pulled_up)
@@ -36,11 +35,11 @@ def build_bitstream(target: str, folder: Path, seed: int, **changes: object) -> 
         target=target,
         part=str(part),
         seed=seed,
-        resources=replace(routed.used, lut=routed.used.lut - spacers),
+        resources=replace(routed.used, lut=routed.used.lut - routed.spacers),
         clocks=routed.clocks,
         overruns=overruns(routed, board.most_percent),
-        details={"spacer_luts": spacers, "available": asdict(routed.available)},
-        remarks=[f"{spacers} more LUTs are spacers", f"the part has {routed.available}"],
+        details={"spacer_luts": routed.spacers, "available": asdict(routed.available)},
+        remarks=[f"{routed.spacers} more LUTs are spacers", f"the part has {routed.available}"],
     )
     if not report.problems:
         ecp5.pack(folder, bitstream.name)

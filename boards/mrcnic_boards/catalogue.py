@@ -36,8 +36,6 @@ class Board:
     """The shell's ports that get a pull-up."""
     clocked_by_phy: bool = False
     """The board's clock comes from a PHY and stops in its reset, so the PHYs are never reset."""
-    spread: bool = False
-    """Whether the design has buses wide enough to need `ecp5.make_room`."""
     most_percent: int = 100
     """Of each kind of resource in the part."""
 
@@ -64,7 +62,6 @@ BOARDS = {
         rx_data_delay_ps=0,
         led="led",
         loader_options=["--cable", "ft2232"],
-        spread=True,
         most_percent=80,
     ),
     "ecpix5-nic": Board(
@@ -80,7 +77,6 @@ BOARDS = {
         loader_options=["--board", "ecpix5"],
         # As its reset ends, the PHY reads its mode from the receive data.
         pulled_up=[*(f"phy_rx_data_0__io[{bit}]" for bit in range(4)), "rst_0__io"],
-        spread=True,
     ),
     "colorlight-switch": Board(
         platform=Colorlight_5A75B_R70Platform,

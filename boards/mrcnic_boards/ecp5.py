@@ -2,14 +2,16 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mrcnic_boards import tools
+from mrcnic_boards.floorplan import fix_blocks, with_stand_ins
 from mrcnic_boards.report import Clock, Resources
-from mrcnic_boards.spread import spread
+from mrcnic_boards.spread import split_resets, spread
 from mrcnic_boards.tools import FlowError
 from mrcnic_hw.export import Export
 
@@ -17,38 +19,26 @@ COMPARISONS = Path(__file__).with_name("comparisons.v")
 MAP_COMPARISONS = ["proc", "wreduce t:$lt t:$le t:$gt t:$ge", f"techmap -map {COMPARISONS.name}"]
 CHOOSE_BLOCK_RAM = 'setattr -set ram_style "block" *.paths.states/m:*'
 """yosys would make LUTs of so shallow a table. This one fills the width of the block RAMs that are spare."""
+MAP_LOGIC = "+&sweep; &dc2" + 3 * "; &st; &dch; &if -W 300 -F 2 -A 3 -C 16; &mfs"
+"""For ABC. Three rounds need 2% fewer LUTs than yosys's one, and no longer paths."""
 SYNTHESIS = [
+    f'scratchpad -set abc9.script "{MAP_LOGIC}"',
     "synth_ecp5 -top {top} -run :coarse",
     CHOOSE_BLOCK_RAM,
     *MAP_COMPARISONS,
-    "synth_ecp5 -nowidelut -top {top} {options} -run coarse:",
+    "synth_ecp5 -nowidelut -top {top} {options} -run coarse:map_gates",
+    "techmap t:$alu r:Y_WIDTH<=6 %i",  # So short a sum is smaller without a carry chain.
+    "synth_ecp5 -nowidelut -top {top} {options} -run map_gates:",
 ]
 """The yosys commands of every ECP5 build."""
-QUICK_SYNTHESIS = [
-    CHOOSE_BLOCK_RAM,
-    "synth_ecp5 -top {top} -noflatten -run :map_ffram",
-    "memory_map",
-    "flatten",
-    "opt -fast",
-    "wreduce",
-    "opt_clean",
-    "techmap",
-    "opt_expr",
-    "abc -lut 4 -script +strash;if,-a",
-    "opt_clean",
-]
-"""RAMs and multipliers as in a build, but logic hastily in 4-input tables, without carry chains."""
-NEXTPNR_OPTIONS: list[str] = []
-PLACER, SPARE_PLACER = "static", "heap"
-"""On a part as full as a NIC's, the second takes longer and needs a third more wire."""
-PLACER_IS_STUCK = "iter=1000 "
-"""The first takes about 500 iterations, or on some seeds cannot part the block RAMs and runs for ever."""
-
-SPREAD_PERCENT = 74
-"""Of the part's LUTs. Much more would crowd the logic that has no flip-flops to spare."""
+SPREAD_PERCENT = 78
+"""Of the part's LUTs, with the spacers. Much more would crowd the logic that has none."""
+STALLED_ROUNDS = 30
+"""Of 1,000 arcs each, after which the router has no fewer to go. A good run has setbacks of about six."""
 
 TOOLS = ("yosys", "nextpnr-ecp5", "ecppack")
 NETLIST_FILE, CONSTRAINTS_FILE, CONFIGURATION_FILE = "design.json", "design.lpf", "design.config"
+SKETCH_FILE = "sketch.json"
 
 # What each cell counts for, in the order of the fields of `Resources`.
 _SYNTHESIZED = (
@@ -93,23 +83,14 @@ class Routed:
     used: Resources
     available: Resources
     clocks: list[Clock]
+    spacers: int = 0
+    """Among the LUTs of `used`."""
 
 
 def synthesize(sources: Mapping[str, str], top: str, folder: Path) -> Resources:
     """Write `sources`, Verilog or RTLIL by their file names, into `folder`, and leave a netlist there."""
     _synthesize(sources, top, folder, "", f"write_json {NETLIST_FILE}")
     return _count(_read_cells(folder), _SYNTHESIZED)
-
-
-def estimate(design: Export, folder: Path) -> Resources:
-    """By `QUICK_SYNTHESIS`. The figures move with those of `synthesize`, but are not the same."""
-    (folder / "design.v").write_text(design.verilog)
-    mapping = [command.format(top=design.name) for command in QUICK_SYNTHESIS]
-    tools.yosys(["read_verilog design.v", *mapping, _COUNT_CELLS], folder)
-    cells = _read_cells(folder)
-    cells["LUT4"] = cells["$lut"]
-    cells["TRELLIS_FF"] = sum(count for cell, count in cells.items() if "DFF" in cell)
-    return _count(cells, _SYNTHESIZED)
 
 
 def synthesize_blocks(design: Export, folder: Path) -> dict[str, Resources]:
@@ -127,15 +108,6 @@ def synthesize_blocks(design: Export, folder: Path) -> dict[str, Resources]:
     return totals
 
 
-def make_room(part: Part, used: Resources, folder: Path) -> int:
-    """`spread` the netlist in `folder`, which has `used`, over `part`. Returns the LUTs added."""
-    netlist = json.loads((folder / NETLIST_FILE).read_text())
-    luts = _LUTS[part.device.split("-")[1]] * SPREAD_PERCENT // 100
-    added = spread(_top(netlist), luts - used.lut)
-    (folder / NETLIST_FILE).write_text(json.dumps(netlist))
-    return added
-
-
 def route(
     part: Part,
     lpf: str,
@@ -145,19 +117,37 @@ def route(
     seed: int,
     options: Sequence[str] = (),
 ) -> Routed:
-    """Place and route the netlist in `folder`. `lpf` must constrain all of `clocks`."""
+    """Place and route the netlist in `folder`, by a sketch. `lpf` must constrain all of `clocks`."""
     (folder / CONSTRAINTS_FILE).write_text(lpf)
-    inputs = ["--json", NETLIST_FILE, "--lpf", CONSTRAINTS_FILE, "--seed", str(seed)]
-    outputs = ["--textcfg", CONFIGURATION_FILE, "--report", "nextpnr.json", "--timing-allow-fail"]
-    arguments = [*part.options, *inputs, *outputs, *NEXTPNR_OPTIONS, *options]
-    nextpnr = tools.find_yowasp("nextpnr-ecp5")
-    try:
-        tools.run(nextpnr, [*arguments, "--placer", PLACER], folder, stop_at=PLACER_IS_STUCK)
-    except tools.Stopped:
-        tools.run(nextpnr, [*arguments, "--placer", SPARE_PLACER], folder)
-    top = _top(json.loads((folder / NETLIST_FILE).read_text()))
+    common = [*part.options, "--lpf", CONSTRAINTS_FILE, "--seed", str(seed), "--placer", "static", *options]
+    netlist, size = json.loads((folder / NETLIST_FILE).read_text()), part.device.split("-")[1]
+    top = _top(netlist)
+    (folder / SKETCH_FILE).write_text(json.dumps({"modules": {"sketch": with_stand_ins(top)}}))
+    _nextpnr([*common, "--json", SKETCH_FILE, "--write", SKETCH_FILE, "--no-route", "--no-tmdriv"], folder)
+    sketch = _top(json.loads((folder / SKETCH_FILE).read_text()))["cells"]
+
+    fix_blocks(top["cells"], sketch, size)
+    split_resets(top, sketch)
+    luts = sum(cell["type"] == "TRELLIS_COMB" for cell in sketch.values())
+    spacers = spread(top, sketch, _LUTS[size] * SPREAD_PERCENT // 100 - luts)
+    (folder / NETLIST_FILE).write_text(json.dumps(netlist))
+    outputs = ["--textcfg", CONFIGURATION_FILE, "--report", "nextpnr.json"]
+    _nextpnr([*common, "--json", NETLIST_FILE, *outputs], folder)
     wires = {name: net["bits"] for name, net in top["netnames"].items()}
-    return read_routed(json.loads((folder / "nextpnr.json").read_text()), clocks, wires)
+    routed = read_routed(json.loads((folder / "nextpnr.json").read_text()), clocks, wires)
+    return replace(routed, spacers=spacers)
+
+
+def _nextpnr(arguments: Sequence[str], folder: Path) -> None:
+    """Neither its placer, which takes about 550 iterations, nor its router ever gives up by itself."""
+    left: list[int] = []
+
+    def stalled(line: str) -> bool:
+        if progress := re.match(r"Info: +\d+ \|.*\| +(\d+)\| ", line):
+            left.append(int(progress[1]))
+        return "iter=2000 " in line or (len(left) > STALLED_ROUNDS and left[-1] >= left[-1 - STALLED_ROUNDS])
+
+    tools.run(tools.find_yowasp("nextpnr-ecp5"), [*arguments, "--timing-allow-fail"], folder, stalled=stalled)
 
 
 def read_routed(report: dict, clocks: Sequence[Constraint], wires: Mapping[str, object]) -> Routed:

@@ -32,7 +32,6 @@ def fit(core: wiring.Component, folder: Path, seed: int) -> Report:
     (folder / REPORT_FILE).unlink(missing_ok=True)
     design = export(ScanWrapper(core))
     used = ecp5.synthesize({"design.v": design.verilog}, design.name, folder)
-    ecp5.make_room(PART, used, folder)
     constraints = f'LOCATE COMP "clk" SITE "{CLOCK_PIN}";\nFREQUENCY PORT "clk" {CLOCK.mhz} MHZ;\n'
     routed = ecp5.route(PART, constraints, [CLOCK], folder, seed=seed, options=["--lpf-allow-unconstrained"])
     report = Report(

@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
@@ -17,10 +17,6 @@ class FlowError(Exception):
 
 class SetupError(FlowError):
     """A tool is missing or an input is bad. The message gives the remedy."""
-
-
-class Stopped(FlowError):
-    """A tool has shown that it would never finish."""
 
 
 def find(name: str, remedy: str) -> str:
@@ -36,10 +32,12 @@ def find_yowasp(tool: str) -> str:
     return find(f"yowasp-{tool}", INSTALL_REMEDY)
 
 
-def run(program: str, arguments: Sequence[str], folder: Path, *, stop_at: str | None = None) -> str:
+def run(
+    program: str, arguments: Sequence[str], folder: Path, *, stalled: Callable[[str], bool] | None = None
+) -> str:
     """Run `program` in `folder`. Return all that it prints, which is also kept there, as in `yosys.log`.
 
-    If it prints `stop_at`, end it and raise `Stopped`.
+    It is ended at the first line for which `stalled` holds.
     """
     tool = Path(program).name.removeprefix("yowasp-")
     log = folder / f"{tool}.log"
@@ -53,8 +51,10 @@ def run(program: str, arguments: Sequence[str], folder: Path, *, stop_at: str | 
         try:
             for line in process.stdout or ():
                 file.write(line)
-                if stop_at and stop_at.encode() in line:
-                    raise Stopped(f"{tool} was getting nowhere; see {log}")
+                if stalled and stalled(line.decode(errors="replace")):
+                    raise FlowError(
+                        f"{tool} was getting nowhere, and was stopped; see {log}, and try another --seed"
+                    )
         except BaseException:
             process.kill()
             raise

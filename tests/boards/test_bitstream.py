@@ -176,20 +176,40 @@ def timing(clocks):
     return {"fmax": fmax, "utilization": cells}
 
 
-def test_a_placer_that_never_ends_gives_way_to_the_other(tmp_path, monkeypatch):
-    nextpnr = tmp_path / "nextpnr"
-    nextpnr.write_text(
-        "#!/bin/sh\nfor last; do :; done\necho $last >> placers\n"
-        '[ $last = heap ] || { echo "Info: iter=1000 steplen=1.298261"; exec sleep 600; }\n'
-    )
+def rounds(arcs_left):
+    row = "Info: {:10} |    27254     115422 |  519   481 | {:9}|      38.35     372.27|"
+    return [row.format(1000 * number, left) for number, left in enumerate(arcs_left, 1)]
+
+
+def pretend_nextpnr(monkeypatch, folder, lines, ending):
+    (folder / "lines").write_text("\n".join(lines) + "\n")
+    nextpnr = folder / "nextpnr"
+    nextpnr.write_text(f"#!/bin/sh\ncat {folder}/lines\n{ending}\n")
     nextpnr.chmod(0o755)
     monkeypatch.setattr(tools, "find_yowasp", lambda tool: str(nextpnr))
-    top = {"attributes": {"top": 1}, "netnames": {name: {"bits": bits} for name, bits in WIRES.items()}}
-    (tmp_path / ecp5.NETLIST_FILE).write_text(json.dumps({"modules": {"shell": top}}))
-    (tmp_path / "nextpnr.json").write_text(json.dumps(timing({"core_clk": 75, "rx0_clk": 125})))
-    routed = ecp5.route(ecp5.Part("LFE5U-25F", "6", "BG256"), "", CLOCKS, tmp_path, seed=3)
-    assert (tmp_path / "placers").read_text().split() == ["static", "heap"]
-    assert [clock.name for clock in routed.clocks] == ["core", "rx0"]
+
+    def synthesize(sources, top, out):
+        netlist = {"modules": {top: {"attributes": {"top": 1}, "cells": {}}}}
+        (out / ecp5.NETLIST_FILE).write_text(json.dumps(netlist))
+
+    monkeypatch.setattr(ecp5, "synthesize", synthesize)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [["Info: iter=2000 steplen=1.298261"], rounds([*range(150_000, 72_000, -700), *[72_800, 72_100] * 20])],
+    ids=["placer", "router"],
+)
+def test_a_build_that_would_never_end_is_stopped(lines, build, small_tops, tmp_path, monkeypatch):
+    pretend_nextpnr(monkeypatch, tmp_path, lines, "exec sleep 600")
+    status, _, errors = build(SWITCH)
+    assert status == 1 and "getting nowhere" in errors and "another --seed" in errors
+
+
+def test_a_router_is_allowed_its_setbacks(build, small_tops, tmp_path, monkeypatch):
+    lines = rounds(90_000 - 100 * number + 2_500 * (number % 20 == 0) for number in range(200))
+    pretend_nextpnr(monkeypatch, tmp_path, lines, "echo 'ERROR: reached the end'; exit 1")
+    assert "reached the end" in build(SWITCH)[2]
 
 
 def test_a_near_miss_is_not_rounded_into_a_pass():

@@ -9,7 +9,6 @@ from amaranth.hdl import Module
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_boards import ecp5
 from mrcnic_boards.catalogue import BOARDS
 from mrcnic_hw.export import export
 from mrcnic_hw.lib.ram import Ram
@@ -21,11 +20,6 @@ DEPTHS = {1: 16384, 4: 16, 9: 2048, 18: 1024, 36: 512}
 """Of a RAM of each width."""
 ROM = [row * 0x9E37_79B9_7 % (1 << 36) for row in range(512)]
 ROWS = [0, *(1 << place for place in range(14))]
-
-
-def part_of(board):
-    platform = board.platform()
-    return ecp5.Part(platform.device, platform.speed, platform.package)
 
 
 def top_of(board):
@@ -40,9 +34,8 @@ def self_test(design):
 
 @pytest.mark.signoff
 def test_the_netlist_of_the_versa_passes_the_self_test():
-    board = BOARDS["versa-nic"]
-    top = top_of(board)
-    self_test(as_export(synthesized(top, part_of(board)), top))
+    top = top_of(BOARDS["versa-nic"])
+    self_test(as_export(synthesized(top), top))
 
 
 @pytest.mark.signoff
@@ -110,7 +103,7 @@ async def the_sampler_computes(dut):
 @pytest.fixture(scope="module")
 def sampler():
     design = export(Sampler())
-    return design, synthesized(design, part_of(BOARDS["versa-nic"]))
+    return design, synthesized(design)
 
 
 @pytest.fixture
@@ -129,7 +122,6 @@ def run(netlist, sampler, *, collide=False):
 def test_a_netlist_with_every_kind_of_cell_does_what_its_source_says(netlist, sampler):
     assert all(cells(netlist, kind) for kind in ("CCU2C", "TRELLIS_DPR16X4", "MULT18X18D"))
     assert {int(ram["parameters"]["DATA_WIDTH_A"], 2) for ram in cells(netlist, "DP16KD")} == {1, 9, 18, 36}
-    assert any(name.endswith("$spacer") for name in netlist["cells"])
     run(netlist, sampler)
 
 

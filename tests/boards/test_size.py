@@ -1,12 +1,13 @@
 """The size of the NIC, held to known figures."""
 
+import json
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from amaranth.hdl import Fragment, MemoryInstance, Shape
 
-from mrcnic_boards import ecp5
+from mrcnic_boards import ecp5, tools
 from mrcnic_boards.report import Resources
 from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.export import export
@@ -14,12 +15,40 @@ from mrcnic_hw.nic import Nic
 
 PAGE = Path(__file__).parents[2] / "docs" / "boards.md"
 EXPECTED = Resources(lut=52_156, ff=20_610, bram=45, dsp=1)
-"""By `ecp5.estimate`. Change it with the NIC, after `make signoff` has shown that the boards still route."""
+"""By `estimate`. Change it with the NIC, after `make signoff` has shown that the boards still route."""
 TOLERANCE = 0.03
+QUICK_SYNTHESIS = [
+    ecp5.CHOOSE_BLOCK_RAM,
+    "synth_ecp5 -top {top} -noflatten -run :map_ffram",
+    "memory_map",
+    "flatten",
+    "opt -fast",
+    "wreduce",
+    "opt_clean",
+    "techmap",
+    "opt_expr",
+    "abc -lut 4 -script +strash;if,-a",
+    "opt_clean",
+]
+"""RAMs and multipliers as in a build, but logic hastily in 4-input tables, without carry chains."""
+
+
+def estimate(design, folder):
+    """The figures move with those of `ecp5.synthesize`, but are not the same."""
+    (folder / "design.v").write_text(design.verilog)
+    mapping = [command.format(top=design.name) for command in QUICK_SYNTHESIS]
+    tools.yosys(["read_verilog design.v", *mapping, "tee -q -o cells.json stat -json"], folder)
+    cells = Counter(json.loads((folder / "cells.json").read_text())["design"]["num_cells_by_type"])
+    return Resources(
+        lut=cells["$lut"] + 6 * cells["TRELLIS_DPR16X4"],
+        ff=sum(count for cell, count in cells.items() if "DFF" in cell),
+        bram=cells["DP16KD"] + cells["PDPW16KD"],
+        dsp=cells["MULT18X18D"],
+    )
 
 
 def test_the_size_of_the_ecp5_nic_has_not_jumped(tmp_path):
-    used = ecp5.estimate(export(Nic(PROFILES["ecp5"])), tmp_path)
+    used = estimate(export(Nic(PROFILES["ecp5"])), tmp_path)
     for kind, expected in asdict(EXPECTED).items():
         assert abs(getattr(used, kind) - expected) <= TOLERANCE * expected, f"{kind} has jumped: {used!r}"
 

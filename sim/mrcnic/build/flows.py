@@ -22,7 +22,7 @@ DEFAULT_PROFILE = "ecp5"
 _WORKING_FILES = (
     *("design.v", "design.json", "design.lpf", "design.config", "script.ys", "yosys.log", "nextpnr.json"),
     *("cells.json", "cells.lib", "inverter.v", "mapping.abc", "mapping.constr", "timed.v", "timing.tcl"),
-    "sta.log",
+    *("sta.log", "sketch.json"),
 )
 """What the flows write beside their results."""
 
