@@ -75,10 +75,10 @@ def test_a_peer_that_answers_probes_but_takes_no_data_fails_the_qp(rig):
 def test_unanswered_probes_grow_rarer_and_spend_no_retry(rig):
     link = rig.connect(timeout=20, probe_delay_ns=16_000, retry_linear=0, retry_exponential=0)
     link.qp.post(link.work(1))
-    times_ns = rig.run(330).probes.each("time_ns")
-    assert len(times_ns) >= 13 and rig.completions() == []
-    for doublings in range(3):
-        four_gaps_ns = times_ns[4 * doublings + 4] - times_ns[4 * doublings]
+    times_ns = rig.run(470).probes.each("time_ns")
+    assert len(times_ns) >= 25 and rig.completions() == []
+    for first, doublings in zip(range(0, 24, 4), (0, 0, 0, 0, 1, 2), strict=True):
+        four_gaps_ns = times_ns[first + 4] - times_ns[first]
         assert 0.9 < four_gaps_ns / (4 * 2000 << doublings) < 3.1
 
 

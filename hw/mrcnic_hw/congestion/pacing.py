@@ -20,32 +20,35 @@ Window = Any
 def shrink_states(m: Module, c: Window) -> None:
     """By the packet, down to a window of one. Below that by a share, once for each flight."""
     signal, small, packet_bytes = c.signal, c.state.cwnd[:SIZE_BITS], c.settings.packet_bytes
-    # A full packet's window would never hold back a QP of small packets, however often it is trimmed.
-    one_packet = Mux(c.trimmed, c.packet_size, packet_bytes)
+    packet, knee = register(SIZE_BITS, "shrunk_packet"), register(SIZE_BITS - 2, "knee")
     with m.State("SHRINK"):
+        m.d.sync += packet.eq(Mux(signal.kind == SignalKind.LOSS, packet_bytes, c.packet_size))
         m.next = "FINISH"
-        with m.If(c.state.cwnd > one_packet):
+        with m.If(c.state.cwnd > packet_bytes):
             c.cut(m, signal.units.shift_left(UNIT_LOG))
             m.next = "KEEP_A_PACKET"
             with m.If((signal.kind != SignalKind.LOSS) & packet_bytes.any()):
                 m.next = "DROP_SLACK"
         with m.Elif(signal.inflight_units.shift_left(UNIT_LOG) < small):
-            # Short pauses spend the retries quickly, so they grow faster than long ones.
-            m.next = "EIGHTH"
-            with m.If(small > one_packet >> 2):
-                m.next = "QUARTER"
-    for name, shift in (("QUARTER", 2), ("EIGHTH", 3)):
-        with m.State(name):
-            c.cut(m, small >> shift)
+            m.next = "CUT_FAST"
+    # Short pauses spend the retries quickly, so they grow faster than long ones.
+    with m.State("CUT_FAST"):
+        m.d.sync += knee.eq((packet >> 3) + (packet >> 4))
+        m.next = "CUT_SLOWLY"
+        with m.If(small > packet >> 1):
+            m.d.sync += c.window.eq(Mux(small > packet, small >> 2, small >> 1))
             m.next = "FINISH"
+    with m.State("CUT_SLOWLY"):
+        c.cut(m, Mux(small > knee, small >> 2, small >> 3))
+        m.next = "FINISH"
     with m.State("DROP_SLACK"):
         # A window that is not in use would let each trimmed packet be resent at once.
         with m.If(c.window[UNIT_LOG:].as_signed() >= c.units_before):
             m.d.sync += c.window.eq(c.units_before.shift_left(UNIT_LOG))
         m.next = "KEEP_A_PACKET"
     with m.State("KEEP_A_PACKET"):
-        with m.If(below(c.window, one_packet)):
-            m.d.sync += c.window.eq(one_packet)
+        with m.If(below(c.window, packet_bytes)):
+            m.d.sync += c.window.eq(packet_bytes)
         m.next = "FINISH"
 
 

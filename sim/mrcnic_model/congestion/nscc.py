@@ -81,7 +81,7 @@ class Nscc(WindowController):
             wanted = self.qa_open and not settings.disable_qa and asked
             starved = self.achieved < self.max_cwnd // UNIT_BYTES >> settings.qa_gate
             if wanted and starved and self.cwnd > settings.packet_bytes:
-                self.cwnd = max(UNIT_BYTES * self.achieved, self.one_packet(signal))
+                self.cwnd = max(UNIT_BYTES * self.achieved, settings.packet_bytes)
                 self.ignore = signal.inflight_units
                 self.armed = False
                 handled = True

@@ -11,8 +11,16 @@ _PENALTY_FRACTION_BITS = 7
 _MOST_PACED_INCREASE_BYTES = 64
 _LEAST_PACED_INCREASE_BYTES = 4
 _ACKNOWLEDGEMENTS = (SignalKind.SACK, SignalKind.PROBE_ANSWER)
-_TRIMS = (SignalKind.TRIM, SignalKind.LAST_HOP_TRIM)
 _TIMED = (SignalKind.SACK, SignalKind.TRIM, SignalKind.LAST_HOP_TRIM, SignalKind.NACK)
+
+
+def _smaller(cwnd: int, packet: int) -> int:
+    """Short pauses spend the retries quickly, so they grow faster than long ones."""
+    if cwnd > packet:
+        return cwnd >> 2
+    if cwnd > packet >> 1:
+        return cwnd >> 1
+    return cwnd - (cwnd >> (2 if cwnd > (packet >> 3) + (packet >> 4) else 3))
 
 
 class WindowController(Controller):
@@ -37,24 +45,18 @@ class WindowController(Controller):
     def clamp(self) -> None:
         self.cwnd: int = int(max(self.settings.min_cwnd, min(self.max_cwnd, self.cwnd)))
 
-    def one_packet(self, signal: Signal) -> int:
-        """A full packet's window would never hold back a QP of small packets, however often it is trimmed."""
-        full: int = self.settings.packet_bytes
-        return min(UNIT_BYTES * signal.units, full) if signal.kind in _TRIMS else full
-
     def shrink(self, signal: Signal) -> None:
         """By the packet, down to a window of one. Below that by a share, once for each flight."""
         size, inflight = UNIT_BYTES * signal.units, UNIT_BYTES * signal.inflight_units
-        one_packet = self.one_packet(signal)
-        if self.cwnd > one_packet:
+        packet_bytes, lost = self.settings.packet_bytes, signal.kind is SignalKind.LOSS
+        if self.cwnd > packet_bytes:
             self.cwnd -= size
-            if signal.kind is not SignalKind.LOSS and self.settings.packet_bytes:
+            if packet_bytes and not lost:
                 # A window that is not in use would let each trimmed packet be resent at once.
                 self.cwnd = min(self.cwnd, inflight + size)
-            self.cwnd = max(self.cwnd, one_packet)
+            self.cwnd = max(self.cwnd, packet_bytes)
         elif inflight < self.cwnd:
-            # Short pauses spend the retries quickly, so they grow faster than long ones.
-            self.cwnd -= self.cwnd >> (2 if self.cwnd > one_packet >> 2 else 3)
+            self.cwnd = _smaller(self.cwnd, packet_bytes if lost else min(size, packet_bytes))
 
     def follow_delay(self, signal: Signal) -> None:
         """A paced QP has few samples. Each moves its window a little towards the others', and by a share."""

@@ -91,8 +91,8 @@ class PathState:
         if not probe and self.recycle_head != self.recycle_tail:
             ev = self.recycled[self.recycle_head % RECYCLED_EVS]
             self.recycle_head = (self.recycle_head + 1) % (2 * RECYCLED_EVS)
-            # Otherwise a sparse QP would keep to a few paths, and a busy one to its first shares.
-            if self.doubted_evs or not (draws_answer or self.recycle_head == 0):
+            # Otherwise a sparse QP would keep to a few paths.
+            if self.doubted_evs or not draws_answer:
                 return ev, False
         if (probe or draws_answer) and self.has_proven:
             self.has_proven = self.doubted_evs > 0 and not probe

@@ -50,7 +50,7 @@ def test_a_sack_that_reports_no_bytes_leaves_the_window_and_sets_no_pause(cwnd):
 def test_losses_take_a_window_below_a_packet_by_shares_and_down_to_the_floor(kind):
     windows = [after(PACKET + 1, *[signal(kind)] * count)[0] for count in range(1, 100)]
     assert (windows[0], windows[-1]) == (PACKET, 16)
-    assert all(earlier / 2 <= later < earlier or later == 16 for earlier, later in pairwise(windows))
+    assert all(earlier // 2 <= later < earlier or later == 16 for earlier, later in pairwise(windows))
 
 
 def test_a_lost_flight_cuts_a_small_window_only_with_its_last_packet():
@@ -72,8 +72,12 @@ def test_headers_that_go_on_queueing_go_on_shrinking_the_window():
 
 
 @pytest.mark.parametrize("units", [1, 5, PACKET // 256])
-def test_a_lone_packet_of_any_size_pauses_once_it_has_been_trimmed_twice(units):
-    assert after(100_000, *[signal(TRIM, units=units)] * 2)[1] > 0
+def test_a_lone_packet_of_any_size_pauses_once_it_has_been_trimmed_a_few_times(units):
+    assert after(100_000, *[signal(TRIM, units=units)] * 4)[1] > 0
+
+
+def test_one_trim_of_a_short_last_packet_leaves_a_window_for_the_full_ones():
+    assert after(100_000, signal(TRIM, units=1))[0] == PACKET
 
 
 @pytest.mark.parametrize("cwnd", [16, *SMALL, PACKET, 2 * PACKET])

@@ -82,14 +82,13 @@ class Chooser:
             m.next = "READ_FAVOURITE"
             stale = ~settings.enabled | (packet.epoch != settings.epoch)
             recycles = ~packet.probe & (state.recycle_head != state.recycle_tail)
-            # Otherwise a sparse QP would keep to a few paths, and a busy one to its first shares.
-            renews = packet.ack_request | state.recycle_head.all()
             with m.If(recycles & ~stale):
                 m.d.sync += state.recycle_head.eq(state.recycle_head + 1)
             with m.If(stale):
                 m.d.comb += d.count.tx_stale.eq(1)
                 m.next = "IDLE"
-            with m.Elif(recycles & (doubts | ~renews)):
+            # Otherwise a sparse QP would keep to a few paths.
+            with m.Elif(recycles & (doubts | ~packet.ack_request)):
                 m.d.sync += d.ev.eq(d.recycled.read_data)
             with m.Elif((packet.probe | packet.ack_request) & state.has_proven):
                 m.d.sync += [d.ev.eq(state.proven), state.has_proven.eq(doubts & ~packet.probe)]

@@ -8,7 +8,7 @@ from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.units import UNIT_LOG
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
 from mrcnic_hw.engine.requester.state import ALARM_BITS, Sweep
-from mrcnic_hw.lib.bits import ones_below
+from mrcnic_hw.lib.bits import floor_at_zero, ones_below
 from mrcnic_hw.lib.serial import before, distance
 from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
 from mrcnic_hw.messages import TIME_BITS, PathNews
@@ -16,7 +16,7 @@ from mrcnic_hw.messages import TIME_BITS, PathNews
 LONGEST_TIMED_EXPONENT = 10
 """After a longer timeout, timestamps may have wrapped and no longer tell a packet's age."""
 PROBES_PER_DOUBLING_LOG = 2
-CROWDED_DOUBLINGS = 3
+EXTRA_DOUBLINGS = 3
 PROBES_BEFORE_ACK_REQUEST_LOG = 3
 
 
@@ -95,16 +95,19 @@ def scan_states(m: Module, d: Datapath) -> None:
 
 
 def timer_states(m: Module, d: Datapath, room: Value) -> None:
-    """Three cycles for a visit, seven for a timeout, and six to 19 for a probe."""
+    """Three cycles for a visit, seven for a timeout, and six to 22 for a probe."""
     state, settings = d.state, d.settings
     elapsed = Signal(TIME_BITS, reset_less=True)
     exponent, spared = Signal.like(d.exponent, reset_less=True), Signal.like(d.now, reset_less=True)
-    expired, rings, ripe, crowded = Signal(), Signal(), Signal(), Signal()
+    expired, rings, ripe, crowded, eager = Signal(), Signal(), Signal(), Signal(), Signal()
+    doublings = Signal(4, reset_less=True)
 
     with m.State("TIMER"):
         m.d.sync += [
             elapsed.eq(d.time - state.timer_start),
             exponent.eq(d.exponent),
+            # Where a dead switch takes most probes or answers, it may take many tries to get one through.
+            eager.eq(~(state.retries.any() | d.paced)),
             # QPs with under a quarter of a packet are so many that their probes could fill the link.
             crowded.eq(~(state.cwnd[UNIT_LOG - 2 :] & ~ones_below(settings.pmtu_log, 18)).any()),
             spared.eq(SHORTEST_TIMEOUT_TICKS // 2 << settings.timeout),
@@ -118,6 +121,8 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
     with m.State("READ_CLOCK"):
         periods = elapsed[exact_log2(SHORTEST_TIMEOUT_TICKS) :]
         m.d.sync += expired.eq((periods & ~ones_below(exponent, len(periods))).any())
+        extra = Mux(eager, -EXTRA_DOUBLINGS, Mux(crowded, EXTRA_DOUBLINGS, 0))
+        m.d.sync += doublings.eq(floor_at_zero(state.probes[PROBES_PER_DOUBLING_LOG:] + extra))
         m.next = "VISIT"
 
     with m.State("VISIT"):
@@ -138,7 +143,7 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
                 m.d.sync += state.horizon.eq(state.horizon + state.round_trip.reorder)
                 d.start_scan()
         with m.Elif(rings & d.may_probe):
-            _probe(m, d, room, crowded)
+            _probe(m, d, room, doublings)
 
     with m.State("TIMEOUT"):
         d.lengthen_timeout()
@@ -152,7 +157,7 @@ def timer_states(m: Module, d: Datapath, room: Value) -> None:
         m.next = "IDLE"
 
 
-def _probe(m: Module, d: Datapath, room: Value, crowded: Value) -> None:
+def _probe(m: Module, d: Datapath, room: Value, doublings: Value) -> None:
     state = d.state
     m.d.sync += state.silent.eq(1)
     with m.If(state.answered & (state.outstanding == 0) & state.probes[PROBES_BEFORE_ACK_REQUEST_LOG:].any()):
@@ -165,5 +170,5 @@ def _probe(m: Module, d: Datapath, room: Value, crowded: Value) -> None:
             m.d.sync += [state.probing.eq(1), state.probed_at.eq(d.now)]
     with m.If(~state.probes.all()):
         m.d.sync += state.probes.eq(state.probes + 1)
-    d.prepare_back_off(state.probes[PROBES_PER_DOUBLING_LOG:] + Mux(crowded, CROWDED_DOUBLINGS, 0))
+    d.prepare_back_off(doublings)
     m.next = "DOUBLE"

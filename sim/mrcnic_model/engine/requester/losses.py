@@ -12,7 +12,7 @@ _SCAN_WORD_PSNS = 32
 _LONGEST_TIMED_EXPONENT = 10
 _MOST_PROBES = 31
 _PROBES_PER_DOUBLING = 4
-_CROWDED_DOUBLINGS = 3
+_EXTRA_DOUBLINGS = 3
 _PROBES_BEFORE_ACK_REQUEST = 8
 
 
@@ -92,7 +92,9 @@ class Losses:
                 state.probing, state.probed_at = True, time & STAMP_MASK
             self._counters["probes"] += 1
             self._packets.append(Request(state.row, state.context.epoch, 0, probe_id=0, paced=state.paced))
-        doublings = state.probes // _PROBES_PER_DOUBLING + _CROWDED_DOUBLINGS * state.crowded
+        # Where a dead switch takes most probes or answers, it may take many tries to get one through.
+        eager = not (state.retries or state.paced)
+        doublings = state.probes // _PROBES_PER_DOUBLING + _EXTRA_DOUBLINGS * (state.crowded - eager)
         self._steps.back_off(state, time, doublings)
         state.probes = min(state.probes + 1, _MOST_PROBES)
 

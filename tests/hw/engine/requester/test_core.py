@@ -157,7 +157,7 @@ async def a_timeout_takes_seven_cycles_and_a_needless_visit_three(dut):
 
 
 @cocotb.test()
-async def a_probe_takes_six_to_19_cycles(dut):
+async def a_probe_takes_six_cycles_or_more(dut):
     """One for each doubling, and one to five for the jitter."""
     rig = await Rig.start(dut, timeout=24)
     await rig.post(last=0)
@@ -165,7 +165,7 @@ async def a_probe_takes_six_to_19_cycles(dut):
     for probes in range(60):
         rig.set_time((probes + 1) * LATEST_ALARM)
         (_, cycles), *_ = await rig.handlers.until_rest()
-        jitter.append(cycles - 5 - min(probes // 4, 7))
+        jitter.append(cycles - 5 - max(min(probes // 4, 7) - 3, 0))
     assert (min(jitter) >= 1, max(jitter), len(rig.packets.items)) == (True, 5, 61)
 
 
