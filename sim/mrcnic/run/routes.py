@@ -53,7 +53,7 @@ class Routes:
     def _work_out(self, down: frozenset[int]) -> list[PlannedPaths]:
         plan = self._plan
         sent: Counter[tuple[int, int]] = Counter()
-        for flow in plan.flows:
+        for flow in (share for whole in plan.flows for _, share in whole.shares()):
             sent[flow.connection, flow.src] += flow.bytes
         demands = [Demand(c.a, c.b, sent[at, c.a], sent[at, c.b]) for at, c in enumerate(plan.connections)]
         ports = [(end.node, end.port) for end in (plan.network.links[link].a for link in down)]

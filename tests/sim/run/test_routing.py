@@ -5,6 +5,7 @@ from scapy.utils import RawPcapReader
 
 from mrcnic.run import history
 from mrcnic.scenario import ideal_us
+from mrcnic_firmware.planner import Demand, Planner
 from tests.sim.scenario.helpers import plan_of, refusal
 
 FLOW = "[[flow]]\nsrc = 0\ndst = 3\nbytes = 200_000\n"
@@ -83,3 +84,11 @@ def test_the_history_is_bounded_but_every_event_is_counted(run, monkeypatch):
     assert len(results.events) == 3 < results.event_counts["ev_bad"]
     for event in results.as_json()["events"]:
         assert (event["host"], event["peer"], set(event["details"])) == (0, 3, {"port", "k"})
+
+
+def test_the_planner_is_told_each_qps_share_of_a_split_flow(run, monkeypatch):
+    told, plan = [], Planner.plan
+    monkeypatch.setattr(Planner, "plan", lambda *given: told.extend(given[1]) or plan(*given))
+    keys = ("fabric.routing=srv6", "fabric.planner=true", "nic.qps_per_pair=2", "nic.split_flows=true")
+    assert run("[[flow]]\nsrc = 3\ndst = 0\nbytes = 8192\n", *keys).ok
+    assert told == [Demand(0, 3, 0, 4096)] * 2
