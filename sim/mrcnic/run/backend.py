@@ -13,9 +13,9 @@ MOST_PORTS_FOR_AUTO = 32
 
 
 def choose_backend(
-    wanted: str, *, check: bool, waves: bool, announce: Callable[[str], None], plan: Plan | None = None
+    wanted: str, *, check: bool, waves: bool, announce: Callable[[str], None], plans: Iterable[Plan] = ()
 ) -> str:
-    """`rtl` or `model`."""
+    """`rtl` or `model`, for all of the plans. They are read only if the choice depends on them."""
     rtl_only = " and ".join(name for name, used in (("--check", check), ("--waves", waves)) if used)
     if wanted not in ("auto", "rtl", "model"):
         raise InputError(f"the back end must be auto, rtl or model, not {wanted!r}")
@@ -23,8 +23,8 @@ def choose_backend(
         if rtl_only:
             raise InputError(f"the model back end has no RTL for {rtl_only}: use --backend rtl")
         return "model"
-    ports = max((switch.config.ports for switch in plan.switches), default=0) if plan else 0
-    if wanted == "auto" and not rtl_only and ports > MOST_PORTS_FOR_AUTO:
+    radixes = (switch.config.ports for plan in plans for switch in plan.switches)
+    if wanted == "auto" and not rtl_only and (ports := max(radixes, default=0)) > MOST_PORTS_FOR_AUTO:
         announce(
             f"A switch of {ports} ports is slow to compile, so this runs on the model; --backend rtl insists"
         )

@@ -67,7 +67,7 @@ def run_plan(
         backend = "model" if backend == "auto" else backend
         settings["nic.cc"] = getattr(congestion, "__name__", "custom")
         controlled = controlled_by(congestion, plan)
-    backend = choose_backend(backend, check=check, waves=waves, announce=announce, plan=plan)
+    backend = choose_backend(backend, check=check, waves=waves, announce=announce, plans=[plan])
     if backend == "rtl":
         plugins.netlists(plan.nic)  # Their mistakes show before anything is compiled.
     if captures or waves:

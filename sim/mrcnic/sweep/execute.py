@@ -46,11 +46,12 @@ def run_sweep(
         raise InputError("--processes must be at least 1, and has no effect with --scheduler; remove it")
     if scheduler is not None and not scheduler.strip():
         raise InputError("--scheduler is empty; give its address, such as tcp://HOST:8786")
-    # A cluster's workers may have the Verilator that this machine lacks.
-    if not (scheduler and backend == "rtl"):
-        backend = choose_backend(backend, check=check, waves=False, announce=announce)
     overrides = override_texts(overrides)
     grid = make_grid(vary, seeds, [*overrides, *([f"fabric.topo={topo}"] if topo else [])])
+    # A cluster's workers may have the Verilator that this machine lacks.
+    if not (scheduler and backend == "rtl"):
+        plans = (_load(Path(scenario), topo, overrides, settings) for settings in combinations(grid))
+        backend = choose_backend(backend, check=check, waves=False, announce=announce, plans=plans)
     rows: list[Row] = []
     jobs: list[Job] = []
     rows_of, labels = defaultdict(list), {}

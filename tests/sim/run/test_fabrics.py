@@ -105,7 +105,7 @@ def test_two_flows_among_8192_hosts_build_only_what_they_cross(tmp_path):
     assert [switch.name for switch in plan.network.switches[:4]] == ["leaf0", "leaf64", "leaf125", "spine0"]
     assert [switch.ports for switch in plan.network.switches] == [65] * 3 + [3] * 64
     assert plan.nscc == plan_of(path=tmp_path / "few.cm", whole=True).nscc
-    assert choose_backend("auto", check=False, waves=False, announce=print, plan=plan) == "model"
+    assert choose_backend("auto", check=False, waves=False, announce=print, plans=[plan]) == "model"
     results = run(plan)
     assert [(flow.src, flow.dst) for flow in results.flows] == [(4100, 3), (8000, 3)]
     assert results.series["goodput_gbps"].subjects == ("host3", "host4100", "host8000")

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -197,3 +198,13 @@ def test_the_manuals_script_runs_as_it_stands_and_without_dask(tmp_path):
     (tmp_path / "script.py").write_text(f"import sys\nsys.modules['distributed'] = None\n{script}")
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
     assert printed == script.rpartition("# ")[2]
+
+
+@pytest.mark.parametrize(("hosts", "backend"), [([3, 32], "rtl"), ([3, 33], "model")])
+def test_auto_takes_the_model_for_all_if_one_point_has_a_large_switch(
+    sweep, said, monkeypatch, hosts, backend
+):
+    monkeypatch.setattr("mrcnic.backends.rtl.find_verilator", lambda: True)
+    monkeypatch.setattr("mrcnic.sweep.execute.run_locally", lambda *_: nullcontext(()))
+    assert sweep({"fabric.hosts": hosts}, backend="auto").backend == backend
+    assert ("A switch of 33 ports" in said[0]) == (backend == "model")

@@ -33,7 +33,7 @@ def serve(
         raise InputError(f'{plan.name}: programs that are served speak only MRC; remove transport = "rc"')
     hosts = plan.network.present_hosts
     check_captures(plan, captures)
-    backend = choose_backend(backend, check=check, waves=False, announce=say, plan=plan)
+    backend = choose_backend(backend, check=check, waves=False, announce=say, plans=[plan])
     prepare_folder(out)
     setup = replace(setup_for(plan, out), captures=tuple(sorted(set(captures))), check=check, announce=say)
     try:
