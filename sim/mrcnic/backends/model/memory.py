@@ -130,7 +130,10 @@ class Memory:
         return self._sinks[address].report()
 
     def remove_buffer(self, address: int) -> None:
-        del self._areas[bisect_left(self._areas, address, key=_start)]
+        place = bisect_left(self._areas, address, key=_start)
+        if not 0 < place < len(self._areas) or self._areas[place].start != address:
+            raise KeyError(f"no buffer begins at {address:#x}")
+        del self._areas[place]
         self._sinks.pop(address, None)
 
     def read(self, address: int, length: int) -> tuple[bytes, bool]:
@@ -160,10 +163,11 @@ class Memory:
         return self.stray_bytes == stray_before
 
     def _add(self, area: _Area) -> None:
+        if area.stop <= area.start:
+            raise ValueError(f"the buffer at {area.start:#x} is empty")
         if any(other for other, _, _ in self._pieces(area.start, area.stop - area.start)):
             raise ValueError(f"the buffer at {area.start:#x} overlaps the memory or another buffer")
-        if area.stop > area.start:
-            insort(self._areas, area, key=_start)
+        insort(self._areas, area, key=_start)
 
     def _pieces(self, address: int, length: int) -> Iterator[tuple[_Area | None, int, int]]:
         """The area, address and size of each part of an access."""

@@ -47,3 +47,20 @@ def test_buffers_may_not_overlap(address):
     memory.add_sink(SINK, 10, 7)
     with pytest.raises(ValueError, match="overlaps"):
         memory.add_source(address, 5, 1)
+
+
+@pytest.mark.parametrize("add", [Memory.add_source, Memory.add_sink])
+def test_an_empty_buffer_is_refused(add):
+    with pytest.raises(ValueError, match="the buffer at 0x5001 is empty"):
+        add(Memory(ORDINARY), SINK, 0, 7)
+
+
+@pytest.mark.parametrize("address", [0, SINK - 1, SINK + 1])
+def test_only_a_buffer_that_begins_there_is_removed(address):
+    memory = Memory(ORDINARY)
+    memory.add_source(SINK, 10, 7)
+    with pytest.raises(KeyError, match="no buffer begins"):
+        memory.remove_buffer(address)
+    assert memory.read(0, 1)[1] and memory.read(SINK, 10)[1]
+    memory.remove_buffer(SINK)
+    assert not memory.read(SINK, 10)[1]
