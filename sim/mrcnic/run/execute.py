@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from mrcnic import plugins
 from mrcnic.backends.base import Simulation
 from mrcnic.capture.pcap import capture_path
-from mrcnic.checks import CHECK_FAILURES, problem_of
-from mrcnic.errors import DesignError, InputError
+from mrcnic.checks import CHECK_FAILURES, FAILURES, problem_of
+from mrcnic.errors import InputError
 from mrcnic.files import drafting, prepare_folder
 from mrcnic.garbage import collecting_seldom
 from mrcnic.run import series, verdict
@@ -25,7 +25,6 @@ from mrcnic.run.stall import Watchdog, patience_ns, stuck_qps
 from mrcnic.run.timeline import timeline
 from mrcnic.run.traffic import Progress, Traffic
 from mrcnic.scenario import Plan, ideal_us
-from mrcnic_firmware import DriverError
 
 if TYPE_CHECKING:
     from mrcnic.congestion import Factory
@@ -117,10 +116,8 @@ def _noting_failure(results: Results) -> Iterator[None]:
         if results.mismatch is None:
             results.mismatch = mismatch
             results.problems.append(problem_of(mismatch))
-    except DesignError as error:
-        results.problems.append(f"the RTL broke a bus rule: {error}")
-    except DriverError as error:
-        results.problems.append(f"the driver gave up: {error}")
+    except FAILURES as failure:
+        results.problems.append(problem_of(failure))
 
 
 def _run(

@@ -10,15 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 
-from mrcnic.checks import CHECK_FAILURES, problem_of
-from mrcnic.errors import DesignError, InputError
+from mrcnic.checks import FAILURES, problem_of
+from mrcnic.errors import InputError
 from mrcnic.files import prepare_folder
 from mrcnic.frontends.serve.client import Client
 from mrcnic.frontends.serve.fabric import ServedFabric
 from mrcnic.frontends.serve.sockets import listening
 from mrcnic.run.backend import check_captures, choose_backend, setup_for, start_backend
 from mrcnic.scenario import Plan
-from mrcnic_firmware import DriverError
 
 MAX_CLIENTS = 256
 
@@ -54,12 +53,8 @@ def serve(
                 f"Stopped after {simulation.now_ns / 1000:,.1f} us at an assumed {plan.clock_mhz:g} MHz. "
                 f"Faults took {statistics.frames_lost:,} frames{checked}."
             )
-    except CHECK_FAILURES as mismatch:
-        return problem_of(mismatch)
-    except DesignError as error:
-        return f"the RTL broke a bus rule: {error}"
-    except DriverError as error:
-        return f"the driver gave up: {error}"
+    except FAILURES as failure:
+        return problem_of(failure)
     except OSError as error:
         raise InputError(f"cannot go on serving in {out}: {error}") from error
     return None
