@@ -62,7 +62,8 @@ class Assembly:
 
     def add(self, name: str, block: Block, takes: Concern | None = None) -> Block:
         """With `takes`, the block has a stream `command`. The taps of a cycle are read in this order."""
-        self.blocks[name] = block
+        if self.blocks.setdefault(name, block) is not block:
+            raise ValueError(f"two blocks are named {name}")
         if takes:
             self.concerns[name] = takes
         return block

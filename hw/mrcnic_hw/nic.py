@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from mrcnic_hw.abi.commands import ARGUMENTS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS, identity_of, nic_registers
-from mrcnic_hw.assembly import Surroundings
+from mrcnic_hw.assembly import Assembly, Surroundings
 from mrcnic_hw.engine.core import Engine
 from mrcnic_hw.host.commands import CommandFork
 from mrcnic_hw.host.core import Host
@@ -62,9 +62,11 @@ class Nic(wiring.Component):
         transports = [TRANSPORT_CLASSES[name](config) for name in config.transports]
         self._engine, formats = Engine(config, transports), [each.headers for each in transports]
         self._lanes = [Lane(config, formats, number) for number in range(len(config.lanes))]
-        parts = (self._host, self._engine, *self._lanes)
-        self._blocks = {name: block for part in parts for name, block in part.blocks.items()}
-        self._concerns = {name: takes for part in parts for name, takes in part.concerns.items()}
+        whole = Assembly(config)
+        for part in (self._host, self._engine, *self._lanes):
+            for name, block in part.blocks.items():
+                whole.add(name, block, part.concerns.get(name))
+        self._blocks, self._concerns = whole.blocks, whole.concerns
         self._steps: dict[str, list[Value]] = defaultdict(list)
         for block in self._blocks.values():
             if hasattr(block, "count"):

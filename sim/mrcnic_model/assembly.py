@@ -36,7 +36,8 @@ class Assembly:
 
     def add(self, owner: AnOwner, takes: Concern | None = None) -> AnOwner:
         """A NIC that runs by itself serves its owners in this order."""
-        self.owners[owner.name] = owner
+        if self.owners.setdefault(owner.name, owner) is not owner:
+            raise ValueError(f"two owners are named {owner.name}")
         if takes:
             self.concerns[owner] = takes
         return owner

@@ -56,7 +56,8 @@ class Nic(Assembly):
         self.pass_ins = [self.add(PassIn(shared, port, self.transmitters[port])) for port in passing]
         self.pfc = Pfc(shared)
         self.engine = Engine(shared, kinds, self.transmitters)
-        self.owners |= {owner.name: owner for owner in self.pfc.owners} | self.engine.owners
+        for owner in (*self.pfc.owners, *self.engine.owners.values()):
+            self.add(owner)
         self.add(Completer(shared))
         self.add(Completions(shared), only(Op.SET_CQ))
 

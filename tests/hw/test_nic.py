@@ -13,7 +13,9 @@ from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.engine.core import Engine
 from mrcnic_hw.nic import Nic
 from mrcnic_hw.transports.mrc.transport import Mrc
+from mrcnic_hw.transports.table import TRANSPORT_CLASSES
 from mrcnic_model.nic import Nic as ModelNic
+from mrcnic_model.transports.table import TRANSPORT_CLASSES as MODEL_CLASSES
 
 NARROW = PROFILES["ecp5"]
 CONFIGS = {
@@ -73,3 +75,23 @@ def test_transports_whose_blocks_have_the_same_names_are_refused():
     with pytest.raises(ValueError, match="two transports have a block named"):
         Engine(NARROW, [Mrc(NARROW), Mrc(NARROW)])
     gc.collect()
+
+
+@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
+@pytest.mark.parametrize("name", ["ledger", "completer"])
+def test_a_transports_block_may_not_be_named_as_the_engines_or_the_hosts(monkeypatch, name):
+    class Clashing(Mrc):
+        def __init__(self, config):
+            super().__init__(config)
+            self.add(name, self.blocks.pop("endpoint"))
+
+    monkeypatch.setitem(TRANSPORT_CLASSES, "mrc", Clashing)
+    with pytest.raises(ValueError, match=f"two blocks are named {name}"):
+        Nic(NARROW)
+    gc.collect()
+
+
+def test_the_model_refuses_owners_of_the_same_name(monkeypatch):
+    monkeypatch.setitem(MODEL_CLASSES, "rc", type("Twin", (MODEL_CLASSES["mrc"],), {}))
+    with pytest.raises(ValueError, match="two owners are named"):
+        ModelNic(CONFIGS["both"])

@@ -39,8 +39,8 @@ class Engine(Assembly):
             for kind, queue in zip(users, merge.queues, strict=True):
                 outputs[kind][name] = queue
         self.transports = [make(shared, **queues) for make, queues in outputs.items()]
-        for transport in self.transports:
-            self.owners |= transport.owners
+        for owner in (owner for transport in self.transports for owner in transport.owners.values()):
+            self.add(owner)
         shared.transports = self.transports
         shared.serving = [self.transports[0]] * shared.config.qps
         self.ledger = self.add(Ledger(shared))
