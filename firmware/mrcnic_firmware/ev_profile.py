@@ -11,6 +11,7 @@ from mrcnic_firmware.evs import Ev, container
 from mrcnic_firmware.hardware import Hardware, ports_of
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Encapsulation, Op
 from mrcnic_hw.abi.options import SINGLE_PATH, QpOptions
+from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.abi.units import mask_of, within
 
 _ROW_BITS = (1 << EV.fields["k"].bits) - 1
@@ -152,9 +153,9 @@ class QpEvs:
         self._base = options.entropy & ~_ROW_BITS if self._srv6 else options.entropy
         self._single = options.balancer == SINGLE_PATH
         self._sending = False
-        self._rc = options.transport == "rc"
+        self._name, self._sprays = options.transport.upper(), TRANSPORTS[options.transport].sprays
         self.one_path = self._one_path()
-        """The port and entropy that the QP has if it speaks RC."""
+        """The port and entropy that the QP has if its transport does not spray."""
         if options.ip == 4 and (self._srv6 or any(ev.entropy >> 16 for ev in profile.evs.values())):
             raise ValueError("ip must be 6 for a profile with SRv6 or with entropies above 16 bits")
 
@@ -167,9 +168,9 @@ class QpEvs:
             return ports[place], self.entropy(ports[place], turn % profile.evs_per_port)
         return ports[place], self._base & -hardware.sizes["qps"] | self._index
 
-    def _must_be_mrc(self) -> None:
-        if self._rc:
-            raise DriverError("an RC QP has one path, and neither probes it nor keeps its state")
+    def _must_spray(self) -> None:
+        if not self._sprays:
+            raise DriverError(f"an {self._name} QP has one path, and neither probes it nor keeps its state")
 
     def entropy(self, port: int, k: int) -> int:
         self.profile.must_have(port, k)
@@ -179,7 +180,7 @@ class QpEvs:
 
     def query(self, port: int, k: int) -> dict[str, int]:
         """The fields of the `ev_report` register."""
-        self._must_be_mrc()
+        self._must_spray()
         self.profile.must_have(port, k)
         if not self._sending:
             raise DriverError("a QP's EVs have a state only once it is ready to send")
@@ -191,7 +192,7 @@ class QpEvs:
 
     def probe(self, port: int, k: int, probe_id: int = 0, *, control_class: bool = False) -> None:
         """Send an EV probe, whatever the EV's state. If it is answered, an `EvProbeAnswer` follows."""
-        self._must_be_mrc()
+        self._must_spray()
         if self not in self.profile.users:
             raise DriverError("a QP can probe only once it knows its peer")
         fields = {"port": port, "entropy": self.entropy(port, k), "control_class": control_class}
@@ -242,6 +243,6 @@ class QpEvs:
                 yield {"port": port, "k": k, "usids": container(ev.usids), "srh_usids": container(in_srh)}
 
     def follow_denials(self, evs: set[tuple[int, int]]) -> None:
-        for port, k in sorted(evs) if self._sending and not self._rc else ():
+        for port, k in sorted(evs) if self._sending and self._sprays else ():
             denied = (port, k) in self.profile.denied
             self._hardware.load(Op.DENY_EV, self._index, EV, port=port, k=k, denied=denied)

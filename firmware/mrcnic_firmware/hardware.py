@@ -15,6 +15,7 @@ from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.abi.rings import MAX_RING_ENTRIES, MIN_RING_ENTRIES
+from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.abi.units import within
 
 QP_NUMBER_BITS = 16
@@ -22,8 +23,6 @@ QP_NUMBER_BITS = 16
 KEY_BITS = 32
 PATIENCE = 10_000
 """Questions in a row with the same answer, after which a wait for the NIC is given up."""
-_OPTION_SIZES = {"mrc": "mrc", "roce": "rc", "vlan": "vlan", "pfc": "pfc"}
-"""The block by which each of these sizes shows."""
 
 
 class Hardware:
@@ -50,7 +49,8 @@ class Hardware:
         options = (each for each in NIC_REGISTERS.blocks.values() if each.offset not in CONTROLLER_BLOCKS)
         blocks = (*filter(self._has, options), *starmap(block_of, self.controllers.items()))
         self.registers = registers_with(blocks, self.sizes["qps"], self.sizes["cqs"])
-        self.sizes |= {size: int(name in self.registers.blocks) for size, name in _OPTION_SIZES.items()}
+        self.sizes |= {each.size: int(name in self.registers.blocks) for name, each in TRANSPORTS.items()}
+        self.sizes |= {name: int(name in self.registers.blocks) for name in ("vlan", "pfc")}
         self.denied_ports: tuple[int, ...] = ()
         self.evs_per_port = self.sizes["evs"] >> (self.sizes["ports"] - 1).bit_length()
         self.was_enabled = bool(self.read("control")["enabled"])

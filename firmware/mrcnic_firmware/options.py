@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv6Address
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
+from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.abi.units import TICK_NS, within
 
 _FIXED_REORDER = replace(QpOptions.declared["least_reorder_ns"], name="reorder_window_ns")
@@ -43,12 +44,12 @@ def mpr_units(mpr: int, highest: int) -> int:
 
 
 def check_transport(options: QpOptions, sizes: dict[str, int]) -> None:
-    QpOptions.declared["transport"].code(options.transport)
-    rc = options.transport == "rc"
-    if rc and not sizes["roce"]:
-        raise ValueError("transport rc needs a NIC that is built with roce=1")
-    if not rc and not sizes["mrc"]:
-        raise ValueError('transport must be "rc", which is all that this NIC is built with, not "mrc"')
+    QpOptions.declared["transport"].code(name := options.transport)
+    if not sizes[size := TRANSPORTS[name].size]:
+        if name != QpOptions.transport:
+            raise ValueError(f"transport {name} needs a NIC that is built with {size}=1")
+        built = " or ".join(f'"{other}"' for other, each in TRANSPORTS.items() if sizes[each.size])
+        raise ValueError(f'transport must be {built}, which is all that this NIC is built with, not "{name}"')
 
 
 def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
@@ -77,11 +78,11 @@ def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
 
 def _class_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:
     """The fields that give a QP its traffic class."""
-    rc, dscp, priority = options.transport == "rc", options.dscp, options.priority
+    usual, dscp, priority = TRANSPORTS[options.transport].dscp, options.dscp, options.priority
     if (dscp, priority) != (None, None) and not (sizes["pfc"] or sizes["roce"]):
         raise ValueError("dscp and priority need a NIC that is built with pfc=1 or roce=1")
-    own = {"own_dscp": dscp is not None, "pausable": rc or priority is not None}
-    dscp = RC_DSCP if dscp is None else dscp
+    own = {"own_dscp": dscp is not None, "pausable": (usual, priority) != (None, None)}
+    dscp = (RC_DSCP if usual is None else usual) if dscp is None else dscp
     return own | {"dscp": dscp, "priority": priority_of(dscp) if priority is None else priority}
 
 

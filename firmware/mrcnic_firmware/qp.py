@@ -10,18 +10,13 @@ from mrcnic_firmware.errors import DriverError, QueueFull
 from mrcnic_firmware.ev_profile import EvProfile, QpEvs
 from mrcnic_firmware.events import EventQueue
 from mrcnic_firmware.hardware import Hardware, ring_entries, wait_for
-from mrcnic_firmware.options import (
-    QpAttributes,
-    mpr_units,
-    own_context,
-    peer_context,
-)
+from mrcnic_firmware.options import QpAttributes, mpr_units, own_context, peer_context
 from mrcnic_firmware.send_ring import SendRing, Write
 from mrcnic_firmware.takeover import stop_qp
 from mrcnic_hw.abi.commands import CC_PROFILES, QP_CONTEXT, QP_TUNING, Op, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.options import QpOptions
-from mrcnic_hw.abi.roce import QP_TRANSPORT
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 _EPOCHS = 1 << QP_CONTEXT.fields["epoch"].bits
 
@@ -56,8 +51,10 @@ class QueuePair:
         options: QpOptions,
     ) -> None:
         context = own_context(options, hardware.sizes)
-        self._transport = options.fields(QP_TRANSPORT.name)
-        self._is_rc = options.transport == "rc"
+        self._transport = TRANSPORTS[options.transport]
+        # A bad value is refused even if it is another transport's.
+        fields = {each.context: options.fields(each.context) for each in TRANSPORTS.values() if each.context}
+        self._own_fields = fields.get(self._transport.context, {})
         send_entries = ring_entries("send_entries", options.send_entries)
         receive_entries = ring_entries("receive_entries", options.receive_entries)
         self._hardware, self._events, self._options = hardware, events, options
@@ -160,8 +157,9 @@ class QueuePair:
     def tune(self, *, mpr: int | None = None, flow_control: bool | None = None) -> None:
         """Change what the responder advertises. The MPR is at most that of `attributes`."""
         self._must_be("be tuned", State.RTR, State.RTS)
-        if self._is_rc:
-            raise DriverError(f"QP {self.number} speaks RC, which has nothing to tune")
+        if not self._transport.sprays:
+            name = self._options.transport.upper()
+            raise DriverError(f"QP {self.number} speaks {name}, which has nothing to tune")
         if mpr is not None:
             if not self._agreed["dynamic_mpr"]:
                 raise DriverError(f"the MPR of QP {self.number} is fixed; both ends must offer dynamic_mpr")
@@ -178,7 +176,7 @@ class QueuePair:
     @property
     def immediate_room(self) -> int:
         """How many of those can be WriteIMMs. An MRC peer fails the connection on more than it can keep."""
-        if not self.peer or self._is_rc:
+        if not self.peer or not self._transport.sprays:
             return self.send_room
         return self.peer.immediates - self._sends.immediates
 
@@ -191,7 +189,7 @@ class QueuePair:
         self._must_be("send", State.RTS, State.ERROR)
         self._check_room("send", self._sends, len(writes))
         immediates = sum(write.immediate is not None for write in writes)
-        if immediates and self.peer and not self.peer.immediates and not self._is_rc:
+        if immediates and self.peer and not self.peer.immediates and self._transport.sprays:
             raise DriverError(f"the peer of QP {self.number} keeps no immediates; post plain Writes")
         if immediates > self.immediate_room:
             raise QueueFull(
@@ -225,7 +223,7 @@ class QueuePair:
         self._must_exist()
         report = self._hardware.query_qp(self.index)
         report["inflight"] -= report["inflight"] >> 31 << 32
-        if self._is_rc:
+        if self._transport.enforces == "rate":
             report["rate_mbps"] = self._hardware.read("roce_report")["rate"]
         return report | {name: QpState(report[name]) for name in ("send_state", "receive_state")}
 
@@ -263,10 +261,10 @@ class QueuePair:
     def _load(self, *, receive_side: bool, send_side: bool) -> None:
         context = self._context | self.evs.context() | self._agreed
         sides = {"receive_side": receive_side, "send_side": send_side}
-        if self._hardware.sizes["roce"]:
-            port, entropy = self.evs.one_path
-            self._hardware.stage(QP_TRANSPORT, port=port, **self._transport)
-            context |= {"entropy": entropy} if self._is_rc else {}
+        if not self._transport.sprays:
+            self._own_fields["port"], context["entropy"] = self.evs.one_path
+        if self._transport.context:
+            self._hardware.stage(self._hardware.registers[self._transport.context], **self._own_fields)
         self._hardware.load(Op.SET_QP, self.index, QP_CONTEXT, **context, **sides)
         self._state, self._sending = State.RTS if send_side else State.RTR, send_side
         if send_side:

@@ -19,8 +19,9 @@ from zlib import crc32
 from mrcnic.errors import InputError
 from mrcnic_hw.abi.blocks import OPTIONS
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.congestion import BUILT_IN, ENFORCES, ControllerSettings, RateSettings
+from mrcnic_hw.abi.congestion import BUILT_IN, ControllerSettings, RateSettings
 from mrcnic_hw.abi.controllers import CONTROLLERS, PROFILE_BITS, slots_of
+from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.abi.window import WindowSettings
 from mrcnic_model.congestion.controller import RateController as RateModel
 from mrcnic_model.congestion.core import CLASSES as MODELS
@@ -208,7 +209,7 @@ def add(plugin: Plugin) -> None:
             raise ValueError(f"{getattr(given, '__name__', given)} must be a subclass of {kind}{part}")
     if settings in CONTROLLERS.values():
         raise ValueError(f"{settings.__name__} is another controller's; give {name} a subclass of it")
-    if all(objections := [settings.objection(transport) for transport in ENFORCES]):
+    if all(objections := [settings.objection(transport) for transport in TRANSPORTS]):
         raise ValueError(f"{name} suits no transport: {'; '.join(objections)}")
     if (bits := sum(field.bits for field in settings.register_fields())) > PROFILE_BITS:
         raise ValueError(f"a profile has room for {PROFILE_BITS} bits, and its settings take {bits}")

@@ -15,7 +15,7 @@ from mrcnic_hw.abi.commands import QP_CONTEXT, TICK_NS, Balancer, Op
 from mrcnic_hw.abi.config import MAX_PORTS, PROFILES, NicConfig
 from mrcnic_hw.abi.controllers import CC_PROFILE
 from mrcnic_hw.abi.nic import NIC_REGISTERS
-from mrcnic_hw.abi.options import TRANSPORTS
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 from .test_nic import Recorder, context_for
 
@@ -129,7 +129,7 @@ OPTIONS = st.builds(
     sack_bytes=st.sampled_from(
         [0, 2048, QpOptions.sack_bytes, (1 << QP_CONTEXT.fields["sack_bytes"].bits) - 1]
     ),
-    transport=st.sampled_from(TRANSPORTS),
+    transport=st.sampled_from(list(TRANSPORTS)),
 )
 
 

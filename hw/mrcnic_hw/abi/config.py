@@ -1,15 +1,13 @@
 """The sizes of a NIC."""
 
 from dataclasses import dataclass
-from itertools import compress
 
 from mrcnic_hw.abi.congestion import BUILT_IN, MOST_PLUGINS
 from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 MAX_PORTS = 8
 MPR_UNIT = 128
-TRANSPORTS = ("mrc", "rc")
-"""`SET_QP` names a transport by its position here. Inside a NIC its number is that in `transports`."""
 MIN_PMTU = 256
 MAX_PMTU = 4096
 _HEADROOM_BYTES = 256
@@ -79,7 +77,7 @@ class NicConfig(Sizes):
 
     @property
     def transports(self) -> tuple[str, ...]:
-        return tuple(compress(TRANSPORTS, (self.mrc, self.roce)))
+        return tuple(name for name, each in TRANSPORTS.items() if getattr(self, each.size))
 
     @property
     def has_pfc(self) -> bool:
@@ -88,7 +86,7 @@ class NicConfig(Sizes):
     @property
     def transport_codes(self) -> list[int]:
         """What `SET_QP` calls each. The last also stands for any that the NIC lacks."""
-        return [TRANSPORTS.index(name) for name in self.transports]
+        return [list(TRANSPORTS).index(name) for name in self.transports]
 
     @property
     def data_bytes(self) -> int:

@@ -5,6 +5,7 @@ from itertools import chain
 from typing import ClassVar, NamedTuple
 
 from mrcnic_hw.abi.settings import Settings, setting
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 RATE_BITS = 21
 BUILT_IN = ("nscc", "dcqcn")
@@ -28,8 +29,6 @@ class Signals(NamedTuple):
     if_asked: tuple[SignalKind, ...]
 
 
-ENFORCES = {"mrc": "window", "rc": "rate"}
-"""By transport. A controller suits those that enforce what it controls."""
 SIGNALS = {
     "window": Signals(tuple(SignalKind)[: SignalKind.SENT], (SignalKind.SENT, SignalKind.TIMER)),
     "rate": Signals((SignalKind.SENT, SignalKind.CNP), (SignalKind.TIMER,)),
@@ -56,8 +55,8 @@ class ControllerSettings(Settings):
     @classmethod
     def objection(cls, transport: str) -> str:
         """Why the controller does not suit that transport. Empty if it does."""
-        if cls.controls != ENFORCES[transport]:
-            return f"it sets a {cls.controls}, and {transport.upper()} enforces a {ENFORCES[transport]}"
+        if cls.controls != (enforced := TRANSPORTS[transport].enforces):
+            return f"it sets a {cls.controls}, and {transport.upper()} enforces a {enforced}"
         untold = [kind.name for kind in cls.asks_for if kind not in chain(*SIGNALS[cls.controls])]
         return f"it asks for {untold[0]}, which {transport.upper()} never signals" if untold else ""
 

@@ -4,10 +4,11 @@ from functools import cache
 
 from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, Block
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.congestion import BUILT_IN, ENFORCES, ControllerSettings, SignalKind
+from mrcnic_hw.abi.congestion import BUILT_IN, ControllerSettings, SignalKind
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.records import WORD_BYTES, Access, Register
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 CONTROLLERS: dict[str, type[ControllerSettings]] = {"nscc": Congestion, "dcqcn": Dcqcn}
 """The settings of each. Its name is a value of `nic.cc`, a scenario's table, and an entry of `resolved`."""
@@ -23,7 +24,7 @@ def slots_of(config: NicConfig, controls: str | None = None) -> dict[str, int]:
     if unknown := [name for name in config.controllers if name not in CONTROLLERS]:
         raise ValueError(f"controllers has {unknown[0]!r}, which is not known; load its plug-in")
     order = list(dict.fromkeys([*BUILT_IN, *config.controllers]))
-    enforced = [controls] if controls else [ENFORCES[transport] for transport in config.transports]
+    enforced = [controls] if controls else [TRANSPORTS[name].enforces for name in config.transports]
     built = [name for name in order if name in config.controllers and CONTROLLERS[name].controls in enforced]
     if lacking := {*enforced} - {CONTROLLERS[name].controls for name in built}:
         raise ValueError(f"controllers must have one of a {min(lacking)}, which a transport enforces")

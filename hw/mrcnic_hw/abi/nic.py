@@ -21,6 +21,7 @@ from mrcnic_hw.abi.records import (
 )
 from mrcnic_hw.abi.rings import CQE, INDEX_BITS, SEND_WQE
 from mrcnic_hw.abi.roce import RC_BLOCK
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 MAGIC = 0x4D52433
 DARK_STALL_LOG = 4
@@ -233,7 +234,7 @@ _IDENTITY = Register(
     *identity_fields(MAGIC, LAYOUT),
     *_BUILT_WITH,
 )
-_MRC_BLOCK = Block("mrc", OPTIONS["mrc"])
+_TRANSPORT_BLOCKS = (Block("mrc", OPTIONS["mrc"]), RC_BLOCK)
 _VLAN_BLOCK = Block(
     "vlan",
     OPTIONS["vlan"],
@@ -249,14 +250,9 @@ _VLAN_BLOCK = Block(
 
 
 def blocks_of(config: NicConfig) -> list[Block]:
-    built = {
-        _MRC_BLOCK: config.mrc,
-        RC_BLOCK: config.roce,
-        _VLAN_BLOCK: config.vlan,
-        PFC_BLOCK: config.has_pfc,
-        **{block_of(name, slot): True for name, slot in slots_of(config).items()},
-    }
-    return [block for block, wanted in built.items() if wanted]
+    transports = [block for block in _TRANSPORT_BLOCKS if block.name in config.transports]
+    options = [_VLAN_BLOCK] * config.vlan + [PFC_BLOCK] * config.has_pfc
+    return transports + options + [block_of(name, slot) for name, slot in slots_of(config).items()]
 
 
 @cache
@@ -268,7 +264,8 @@ def nic_registers(config: NicConfig) -> RegisterMap:
     return registers_with(tuple(blocks_of(config)), config.qps, config.cqs)
 
 
-NIC_REGISTERS = registers_with(tuple(blocks_of(NicConfig(roce=1))), 1 << QUEUE_BITS, 1 << QUEUE_BITS)
+_WITH_ALL = NicConfig(**{each.size: 1 for each in TRANSPORTS.values()})  # type: ignore[arg-type]
+NIC_REGISTERS = registers_with(tuple(blocks_of(_WITH_ALL)), 1 << QUEUE_BITS, 1 << QUEUE_BITS)
 """Every register that a NIC can have."""
 
 

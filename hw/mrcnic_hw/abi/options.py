@@ -3,11 +3,12 @@
 from math import ceil
 from typing import Any
 
-from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU, MPR_UNIT, TRANSPORTS
+from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.congestion import ControllerSettings
 from mrcnic_hw.abi.fabric import DROPPING_QUEUE_RTTS, Path
 from mrcnic_hw.abi.rings import INDEX_BITS
 from mrcnic_hw.abi.settings import Settings, setting
+from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.abi.units import (
     MAX_TIMEOUT_EXPONENT,
     RETRY_FOR_EVER,
@@ -21,7 +22,7 @@ SINGLE_PATH = "single"
 """Oblivious spraying over one entropy value on the first of the QP's ports."""
 BALANCERS = (*(balancer.name.lower() for balancer in Balancer), SINGLE_PATH)
 PMTUS = tuple(MIN_PMTU << log for log in range((MAX_PMTU // MIN_PMTU).bit_length()))
-TRANSPORT = "qp_transport"
+TRANSPORT = TRANSPORTS["rc"].context
 
 _SACK_BITS = 20
 _REORDER_BITS = 14
@@ -33,9 +34,10 @@ _UNTOLD_TIMEOUT_NS = 1_000_000
 
 
 def _timeout(path: Path, own: Any) -> int:
-    """Longer than full queues can delay a packet. RC's may be lossless, and then wait on each other."""
+    """Longer than full queues can delay a packet. Those that are lossless also wait on each other."""
     queued_rtts = 6 if path.fabric.trims else 6 * DROPPING_QUEUE_RTTS
-    needed_ns = (_LOSSLESS_TIMEOUT_RTTS if own.transport == "rc" else queued_rtts) * path.rtt_ns
+    lossless = TRANSPORTS[own.transport].dscp is not None
+    needed_ns = (_LOSSLESS_TIMEOUT_RTTS if lossless else queued_rtts) * path.rtt_ns
     needed_ns += _TIMEOUT_FLOOR_NS * path.stretch + 2 * path.fabric.memory_latency_ns
     if path.fabric.base_rtt_ns is None:
         needed_ns = max(needed_ns, _UNTOLD_TIMEOUT_NS)
@@ -63,8 +65,8 @@ class QpOptions(Settings):
     # fmt: off
     transport: str = setting(
         "RC needs a NIC that is built with `roce`. `dscp` and `priority` need that or `pfc`.",
-        bits=2, default="mrc", choices=TRANSPORTS, key=None,
-        encode=TRANSPORTS.index, coded="0 is MRC, and 1 is RoCEv2 RC.")
+        bits=2, default="mrc", choices=tuple(TRANSPORTS), key=None,
+        encode=list(TRANSPORTS).index, coded="0 is MRC, and 1 is RoCEv2 RC.")
     send_entries: int = setting("The size of its send ring.", default=64, key=None)
     receive_entries: int = setting("The size of its receive ring.", default=64, key=None)
     pd: int = setting("The protection domain.", bits=8, default=0, key=None)

@@ -5,7 +5,6 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import RATE_BITS
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.options import TRANSPORT, NicOptions, QpOptions
-from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS as QUANTUM_FRACTION_BITS
 from mrcnic_hw.abi.records import Access, Field, Register
 from mrcnic_hw.abi.units import RNR_FOR_EVER as RNR_FOR_EVER
 from mrcnic_hw.abi.units import TICK_NS
@@ -17,7 +16,7 @@ RNR_TICKS = tuple(-(-1000 * us // TICK_NS) + 1 for us in _RNR_US)
 """For each code of an RNR NAK's timer, the ticks that make at least the time that it stands for."""
 
 QP_TRANSPORT = Register(
-    "qp_transport",
+    TRANSPORT,
     OPTIONS["rc"] + 0x04,
     Access.WRITE,
     "A second argument of `SET_QP`, beside `qp_context`.",

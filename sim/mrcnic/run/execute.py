@@ -59,7 +59,7 @@ def run_plan(
 
         if backend == "rtl" or check or waves or not plan.nscc.enabled or plan.controllers:
             raise InputError('congestion= needs the model back end, and nic.cc = "nscc", which it replaces')
-        if all(connection.transport == "rc" for connection in plan.connections):
+        if all(plan.nscc.objection(connection.transport) for connection in plan.connections):
             raise InputError(
                 "congestion= replaces the NSCC of MRC, which no flow uses; set nic.transport to mrc"
             )

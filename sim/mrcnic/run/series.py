@@ -12,6 +12,7 @@ from mrcnic.grouping import grouped
 from mrcnic.network import Endpoint, Network
 from mrcnic.run.traffic import Traffic
 from mrcnic.scenario import Plan
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 MOST_INTERVALS, FEWEST_INTERVALS = 512, 32
 MOST_VALUES = 1 << 20
@@ -91,11 +92,11 @@ def gather(
     if not windows.any():  # No QP is MRC's.
         for name in ("cwnd_bytes", "rtt_us", "evs_bad", "evs_skipped"):
             del arrays[name]
-    is_rc = numpy.array([[plan.connections[index].transport == "rc"] for index, _ in ends])
-    if plan.roce and plan.roce.options.dcqcn and is_rc.any():
+    rated = numpy.array([[TRANSPORTS[plan.connections[at].transport].enforces == "rate"] for at, _ in ends])
+    if plan.roce and plan.roce.options.dcqcn and rated.any():
         unlimited = (1 - grid.levels(Measure.LIMITED, qps)) * plan.roce.dcqcn.line_gbps
         rates = (unlimited + grid.levels(Measure.LIMIT_MBPS, qps) / 1000).round(3)
-        arrays["dcqcn_gbps"] = (qps, numpy.where(is_rc, rates, numpy.nan) * busy)
+        arrays["dcqcn_gbps"] = (qps, numpy.where(rated, rates, numpy.nan) * busy)
     if not at_rest:
         del arrays["switch_drops"]
     interval_us = grid.interval_ns / 1000

@@ -15,8 +15,8 @@ from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_hw.abi.switch import DSCP, with_classes
+from mrcnic_hw.abi.transports import TRANSPORTS
 
-RC_CLASS = "rc"
 _SPARE_DSCPS = (RC_DSCP, 8, 16, 32, 40, 56, 0)
 """Each has a PFC priority of its own in its top three bits."""
 _NO_TRIM_DSCP = 12
@@ -51,27 +51,28 @@ class Classes:
                 )
             else:
                 self._add(key, table, name)
-        wanted = ("rc", None) in self._asked or (scenario.fabric.pfc and not self._classes)
-        if wanted and all(each.resolved.dscp != RC_DSCP for each in self._classes):
-            self._add("fabric.pfc", ClassTable(dscp=RC_DSCP), RC_CLASS)
+        for name, transport in TRANSPORTS.items():
+            wanted = (name, None) in self._asked or (scenario.fabric.pfc and not self._classes)
+            if wanted and transport.dscp not in (None, *(each.resolved.dscp for each in self._classes)):
+                self._add("fabric.pfc", ClassTable(dscp=transport.dscp), name)
         self._classes = [default, *sorted(self._classes, key=lambda each: each.resolved.priority is not None)]
         self.resolved = tuple(each.resolved for each in self._classes)
 
     def place(self, requests: Sequence[Request]) -> Sequence[Request]:
         """Give every flow the name of its class."""
-        if len(self.resolved) == 1 and self._asked == {("mrc", None)}:
+        if len(self.resolved) == 1 and all(name is None for _, name in self._asked):
             return requests
         return list(map(self._place, requests))
 
     def _place(self, request: Request) -> Request:
-        name, is_rc = request.flow.traffic_class, request.flow.transport == "rc"
+        name, transport = request.flow.traffic_class, request.flow.transport
         names = {each.dscp: each.name for each in self.resolved}
         if name is None:
-            name = names[RC_DSCP if is_rc else None]
+            name = names[TRANSPORTS[transport].dscp]
         elif name not in names.values():
             raise request.error(f"there is no class {name!r}; {suggest(name, names.values())}")
-        elif is_rc and name == DEFAULT_CLASS:
-            raise request.error("the default class is MRC's own; give RC another, or none")
+        elif name == DEFAULT_CLASS and TRANSPORTS[transport].dscp is not None:
+            raise request.error(f"the default class is MRC's own; give {transport.upper()} another, or none")
         return replace(request, flow=replace(request.flow, traffic_class=name))
 
     def _add(self, key: str, table: ClassTable, name: str) -> None:
@@ -89,10 +90,11 @@ class Classes:
         if dscp in _MRC_DSCPS or any(other.dscp == dscp for other in others):
             used = sorted(_MRC_DSCPS | {other.dscp or 0 for other in others})
             raise BadKeyError(f"{key}.dscp", f"{dscp} is in use; avoid {', '.join(map(str, used))}")
-        has_rc = ("rc", name) in self._asked or (dscp == RC_DSCP and ("rc", None) in self._asked)
-        mode = table.mode or ("lossless" if fabric.pfc else "trim" if fabric.trim and not has_rc else "drop")
-        if has_rc and mode == "trim":
-            raise BadKeyError(f"{key}.mode", "RC cannot use a trimmed packet; use lossless or drop")
+        users = [who for who, of in self._asked if of == name or (of, TRANSPORTS[who].dscp) == (None, dscp)]
+        ordered = min((each.upper() for each in users if not TRANSPORTS[each].sprays), default=None)
+        mode = table.mode or ("lossless" if fabric.pfc else "trim" if fabric.trim and not ordered else "drop")
+        if ordered and mode == "trim":
+            raise BadKeyError(f"{key}.mode", f"{ordered} cannot use a trimmed packet; use lossless or drop")
         priority = None
         if mode == "lossless":
             table.refuse(key, {"queue_bytes"}, "a lossless class is limited by xoff_bytes")
@@ -109,7 +111,8 @@ class Classes:
             priority=priority,
             trim=mode == "trim",
         )
-        for_dcqcn = has_rc or (mode == "lossless" and ("mrc", name) not in self._asked)
+        enforced = {TRANSPORTS[each].enforces for each in users}
+        for_dcqcn = "rate" in enforced or (mode == "lossless" and not users)
         self._classes.append(Class(key, table, resolved, for_dcqcn))
 
     def build_into(

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from mrcnic.scenario.plan import Flow
 from mrcnic_hw.abi.switch import WIRE_OVERHEAD_BYTES
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 _ETHERNET_BYTES = 14
 _IP_BYTES = {4: 20, 6: 40}
 _ICRC_BYTES = 4
 _UDP_BTH_ICRC_BYTES = 8 + 12 + _ICRC_BYTES
-_METH_TSETH_RETH_BYTES = 4 + 4 + 16
-_RETH_BYTES = 16
 _IMMEDIATE_BYTES = 4
 _SETH_CC_STATE_BYTES = 28 + 8
 _AETH_BYTES = 4
@@ -27,7 +26,7 @@ class Frames:
 
     @property
     def full_bytes(self) -> int:
-        return self._frame_bytes(_METH_TSETH_RETH_BYTES + self.pmtu)
+        return self._frame_bytes(sum(TRANSPORTS["mrc"].header_bytes) + self.pmtu)
 
     @property
     def bth_end_bytes(self) -> int:
@@ -59,16 +58,11 @@ class Frames:
         return earlier * self._write_wire_bytes(flow.message_bytes, *kind) + last
 
     def _write_wire_bytes(self, length: int, transport: str, immediate: bool) -> int:
-        """RC has no METH or TSETH, and a RETH only in a message's first packet."""
         packets = max(1, -(-length // self.pmtu))
         padded = length + -length % 4
-        headers = _RETH_BYTES if transport == "rc" else packets * _METH_TSETH_RETH_BYTES
-        return (
-            packets * (self._frame_bytes(0) + WIRE_OVERHEAD_BYTES)
-            + headers
-            + padded
-            + immediate * _IMMEDIATE_BYTES
-        )
+        per_packet, per_message = TRANSPORTS[transport].header_bytes
+        headers = packets * (self._frame_bytes(per_packet) + WIRE_OVERHEAD_BYTES) + per_message
+        return headers + padded + immediate * _IMMEDIATE_BYTES
 
     def _frame_bytes(self, body_bytes: int) -> int:
         return _ETHERNET_BYTES + self.outer_bytes + _IP_BYTES[self.ip] + _UDP_BTH_ICRC_BYTES + body_bytes

@@ -27,7 +27,7 @@ from mrcnic.scenario.scaling import with_preset
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
 from mrcnic.scenario.settings import Settings
 from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_layout
-from mrcnic.scenario.sizing import clock_mhz, nic_config, with_controller, with_roce
+from mrcnic.scenario.sizing import clock_mhz, nic_config, with_controller, with_transports
 from mrcnic.scenario.summary import settings_of
 from mrcnic.scenario.wiring import resolve_network
 from mrcnic.scenario.workloads import resolve_traffic
@@ -134,7 +134,7 @@ def _resolve(scenario: Scenario, name: str, source: str) -> Plan:
     flows, connections = connect(classes.place(traffic.requests), scenario.nic, paths)
     config = nic_config(scenario.nic, network, connections, scenario.host.latency_ns)
     config = with_controller(config, scenario.nic.cc, flows)
-    config = with_roce(config, scenario.nic, flows, len(classes.resolved))
+    config = with_transports(config, scenario.nic, flows, len(classes.resolved))
     clock = clock_mhz(scenario.nic, config, network)
     settings = Settings(scenario, network, paths, config, clock)
     qp = settings.qp()

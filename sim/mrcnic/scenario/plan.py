@@ -247,7 +247,8 @@ class Plan:
     """What the user should know of how the input was read."""
 
     def options_for(self, transport: str) -> QpOptions:
-        return self.roce.options if self.roce and transport == "rc" else self.qp.options
+        own = self.roce.options if self.roce and transport == self.roce.options.transport else self.qp.options
+        return replace(own, transport=transport)
 
     def port_settings(self, port: Endpoint, time_ns: float) -> PortSettings:
         """A switch port's settings at a time: a slow fault scales them with its link while it lasts."""

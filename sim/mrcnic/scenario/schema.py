@@ -21,9 +21,10 @@ from mrcnic_firmware.controller import Routing, Srh
 from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import MAX_PORTS, MPR_UNIT, PROFILES, NicConfig
 from mrcnic_hw.abi.controllers import CONTROLLERS
-from mrcnic_hw.abi.options import TRANSPORTS, NicOptions, QpOptions
+from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES, QUEUEING
+from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.abi.units import TICK_NS
 
 FORMAT = 1

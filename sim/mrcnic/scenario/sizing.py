@@ -9,8 +9,8 @@ from mrcnic.network import Network
 from mrcnic.scenario.plan import Connection, Flow
 from mrcnic.scenario.schema import BadKeyError, NicTable
 from mrcnic_hw.abi.config import PROFILES, NicConfig
-from mrcnic_hw.abi.congestion import ENFORCES
 from mrcnic_hw.abi.controllers import CONTROLLERS
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 FULL_WIDTH_BITS = 512
 FULL_WIDTH_MHZ = 250
@@ -75,24 +75,23 @@ def with_controller(config: NicConfig, name: str | None, flows: Sequence[Flow]) 
         return config
     objection = CONTROLLERS[name].objection
     if flows and all(map(objection, {flow.transport for flow in flows})):
-        suited = next(transport for transport in ENFORCES if not objection(transport))
+        suited = next(transport for transport in TRANSPORTS if not objection(transport))
         reason = f"{name} is for {suited.upper()}, which no flow uses: {objection(flows[0].transport)}"
         raise BadKeyError("nic.cc", f"{reason}; set nic.transport to {suited}")
     return replace(config, controllers=tuple(dict.fromkeys([*config.controllers, name])))
 
 
-def with_roce(config: NicConfig, table: NicTable, flows: Sequence[Flow], classes: int) -> NicConfig:
-    """The NIC, with `roce` if RC, PFC or its number of classes needs it."""
-    has_rc = any(flow.transport == "rc" for flow in flows)
-    if not config.mrc and any(flow.transport == "mrc" for flow in flows):
-        raise BadKeyError(
-            "nic.config.mrc", "must be 1 for flows of MRC; raise it, or set nic.transport to rc"
-        )
-    if not has_rc and (config.pfc or classes <= 1):
-        return config
-    if table.config.roce == 0:  # type: ignore[attr-defined]
-        raise BadKeyError("nic.config.roce", "must be 1 for RC, PFC and classes; raise or remove it")
-    return replace(config, roce=1)
+def with_transports(config: NicConfig, table: NicTable, flows: Sequence[Flow], classes: int) -> NicConfig:
+    """The NIC, with the transports of its flows, and `roce` if PFC or its number of classes needs it."""
+    advice, other = {}, config.transports[0]
+    for name in sorted({flow.transport for flow in flows}):
+        advice[TRANSPORTS[name].size] = f"flows of {name.upper()}; raise it, or set nic.transport to {other}"
+    if "roce" in advice or (classes > 1 and not config.pfc):
+        advice["roce"] = "RC, PFC and classes; raise or remove it"
+    for size in advice:
+        if getattr(table.config, size) == 0:
+            raise BadKeyError(f"nic.config.{size}", f"must be 1 for {advice[size]}")
+    return replace(config, **dict.fromkeys(advice, 1))  # type: ignore[arg-type]
 
 
 def clock_mhz(table: NicTable, config: NicConfig, network: Network) -> float:

@@ -8,6 +8,7 @@ from zlib import crc32
 from mrcnic.scenario.collectives import chunk_bytes_of
 from mrcnic.scenario.kinds import KIND_KEYS, MATRIX_KEYS, keys_of_other_faults, keys_of_other_kinds
 from mrcnic.scenario.schema import SHAPE_KEYS, PatternTable, Scenario
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 MOST_TABLES = 16
 
@@ -35,7 +36,7 @@ def settings_of(scenario: Scenario, transports: set[str]) -> dict[str, Any]:
     if has_arrivals and "qps_per_pair" not in scenario.nic.model_fields_set:
         del tables["nic"]["qps_per_pair"]
     if len(transports) == 1:
-        tables["nic"].setdefault("cc", "dcqcn" if "rc" in transports else "nscc")
+        tables["nic"].setdefault("cc", "dcqcn" if TRANSPORTS[min(transports)].enforces == "rate" else "nscc")
     return dict(_flatten("", tables))
 
 

@@ -8,7 +8,7 @@ from mrcnic_hw.abi.commands import TICK_NS, Op
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, NicConfig
 from mrcnic_hw.abi.congestion import BUILT_IN
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
-from mrcnic_hw.abi.roce import QUANTUM_FRACTION_BITS
+from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS
 
 from . import events
 from .monitor import Monitor

@@ -19,7 +19,6 @@ from mrcnic_firmware.ring import CompletionRing
 from mrcnic_hw.abi.board import Core
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Op, QpState
 from mrcnic_hw.abi.rings import CQE, RING_ALIGNMENT
-from mrcnic_hw.abi.roce import QP_TRANSPORT
 
 Fields = dict[str, int]
 
@@ -162,8 +161,6 @@ class OnBoard(Target):
         if self._spare is None:
             raise InputError("every QP of the NIC is in use, and a probe needs a spare one; reset one")
         probe_id = next(self._probe_ids)
-        if self.hardware.sizes["roce"]:
-            self.hardware.stage(QP_TRANSPORT)
         self.hardware.load(Op.SET_QP, self._spare, QP_CONTEXT, **context)
         self.hardware.load(Op.SET_EV, self._spare, EV, **ev, id=probe_id)
         self.hardware.write("command", op=Op.PROBE_EV, index=self._spare)

@@ -16,14 +16,13 @@ from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import QP_CONTEXT, REGION, Op
 from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.rings import MIN_RING_ENTRIES, Status
-from mrcnic_hw.abi.roce import QP_TRANSPORT
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 VERDICTS = (
     *("rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_unknown_qp", "rx_not_ready", "rx_out_of_window"),
-    *("rx_trimmed", "rx_duplicates", "rx_refused", "endpoint_dropped"),
+    *("rx_trimmed", "rx_duplicates", "rx_refused", "endpoint_dropped", "rx_out_of_sequence"),
 )
 """The counters that say why a request was not taken."""
-RC_VERDICTS = ("rx_out_of_sequence",)
 _RECEIVES = 64
 """More than the immediates that one packet can deliver."""
 _PATIENCE_NS = 100_000
@@ -33,7 +32,7 @@ _PATIENCE_NS = 100_000
 class Outcome:
     request: Seen
     verdict: str | None
-    """One of `VERDICTS` or `RC_VERDICTS`, or None if it was taken."""
+    """One of `VERDICTS`, or None if it was taken."""
     placed_bytes: int
     immediates: int
     """How many it delivered."""
@@ -49,7 +48,7 @@ class Responder:
         clear(hardware, MIN_RING_ENTRIES)
         hardware.write("events", enabled=0)
         self._cq = CompletionRing(hardware, 2 * _RECEIVES)
-        self._counts = dict.fromkeys(VERDICTS + RC_VERDICTS * hardware.sizes["roce"], 0)
+        self._counts = {name: 0 for name in VERDICTS if name in hardware.registers.counters}
         hardware.set_up(NicOptions())
         self._settings: dict[str, dict[str, int]] = {}
         self._keys: dict[int, int] = {}
@@ -111,8 +110,8 @@ class Responder:
             "receive_rqmsn": rqmsn,
             "receives_posted": self._posted,
         }
-        if self._hardware.sizes["roce"]:
-            self._hardware.stage(QP_TRANSPORT, **options.fields(QP_TRANSPORT.name))
+        if own := TRANSPORTS[options.transport].context:
+            self._hardware.stage(self._hardware.registers[own], **options.fields(own))
         self._hardware.load(Op.SET_QP, index, QP_CONTEXT, **context)
 
     def _set(self, register: str, **fields: int) -> None:

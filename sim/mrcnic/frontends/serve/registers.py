@@ -49,7 +49,7 @@ class SharedRegisters:
     def __init__(self, bus: RegisterBus, config: NicConfig) -> None:
         self._bus, self._config = bus, config
         self._map = nic_registers(config)
-        # A client that knows nothing of RoCE gets MRC QPs, whatever another has left in that argument.
+        # A client that does not write that argument gets its defaults, whatever another has left in it.
         self._defaults = dict(QP_TRANSPORT.writes()) if config.roce else {}
         self._arguments: dict[int, int] = {}
         self.qps: dict[int, Fields] = {}
