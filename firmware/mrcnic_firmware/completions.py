@@ -127,9 +127,8 @@ class CompletionQueue:
             queue = self._queues.get((entry["qp"], bool(entry["receive"])))
             if queue is None:
                 raise DriverError(f"the NIC wrote a completion for QP index {entry['qp']} to another's CQ")
-            self._complete(
-                queue, entry["index"], Status(entry["status"]), entry["length"], entry["immediate"]
-            )
+            status = Status(entry["status"])
+            self._complete(queue, entry["index"], status, entry["length"], entry["immediate"])
         self._announce()
 
     def flush(self, queue: WorkQueue) -> None:
@@ -148,9 +147,8 @@ class CompletionQueue:
         work = queue.retire(index)
         queue.failed |= status is not Status.OK
         if work.wr_id is not None and (work.signaled or status is not Status.OK):
-            self._collected.append(
-                Completion(queue.qp_number, work.wr_id, status, queue.receive, length, immediate)
-            )
+            completion = Completion(queue.qp_number, work.wr_id, status, queue.receive, length, immediate)
+            self._collected.append(completion)
 
     def _must_exist(self) -> None:
         if not self._exists:

@@ -236,9 +236,8 @@ class QpEvs:
                 yield {"port": port, "k": k, "entropy": ev.entropy}
         elif self._srv6:
             for port, k in product(range(hardware.sizes["ports"]), range(hardware.evs_per_port)):
-                ev = profile.evs[
-                    port if port in profile.ports else profile.ports[0], k % profile.evs_per_port
-                ]
+                own_port = port if port in profile.ports else profile.ports[0]
+                ev = profile.evs[own_port, k % profile.evs_per_port]
                 in_srh = ev.usids if profile.encapsulation is Encapsulation.SRH_COPY else ev.srh_usids
                 yield {"port": port, "k": k, "usids": container(ev.usids), "srh_usids": container(in_srh)}
 

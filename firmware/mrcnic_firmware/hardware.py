@@ -71,6 +71,9 @@ class Hardware:
     def counter(self, name: str) -> int:
         return self.device.read_register(self.registers.counter_address(name))
 
+    def counters(self) -> dict[str, int]:
+        return {name: self.counter(name) for name in self.registers.counters}
+
     def read(self, name: str) -> dict[str, int]:
         return self.registers[name].read(self.device.read_register)
 

@@ -189,7 +189,7 @@ class Nic:
 
     def counters(self) -> dict[str, int]:
         """Every counter. They count from reset, and wrap at 2^32."""
-        return {name: self._hardware.counter(name) for name in self._hardware.registers.counters}
+        return self._hardware.counters()
 
     def ports_up(self) -> list[int]:
         """The ports that have carrier."""

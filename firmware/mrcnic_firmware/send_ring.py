@@ -46,6 +46,5 @@ class SendRing(WorkQueue):
         if len(wqes) > before_wrap:
             self._device.write_memory(self.block.start, wqes[before_wrap:])
         for write in writes:
-            self.append(
-                Posted(write.wr_id if reported else None, write.signaled, write.immediate is not None)
-            )
+            wr_id = write.wr_id if reported else None
+            self.append(Posted(wr_id, write.signaled, write.immediate is not None))

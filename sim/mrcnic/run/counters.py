@@ -18,10 +18,8 @@ def record_counters(plan: Plan, simulation: Simulation, results: Results) -> Non
         SwitchResult(switch.name, switch.plane, counters["frames_in"])
         for switch, counters in zip(plan.network.switches, switches, strict=True)
     ]
+    of_switch = switches[0] if switches else SWITCH_COUNTERS
     results.counters = {
         "nic": {name: sum(each[name] for each in nics) for name in of_nic.counters},
-        "switch": {
-            name: sum(each[name] for each in switches)
-            for name in (switches[0] if switches else SWITCH_COUNTERS)
-        },
+        "switch": {name: sum(each[name] for each in switches) for name in of_switch},
     }

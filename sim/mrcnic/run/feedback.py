@@ -60,10 +60,8 @@ def controlled_by(factory: Factory, plan: Plan) -> Iterator[Plan]:
             if not isinstance(cwnd, Real) or isnan(cwnd):
                 name = type(self.control).__name__
                 raise InputError(f"{name}.on_feedback must return the window in bytes, not {cwnd!r}")
-            self.cwnd, self.max_cwnd = (
-                round(max(packet_bytes, min(float(cwnd), MAX_CWND_BYTES))),
-                MAX_CWND_BYTES,
-            )
+            self.cwnd = round(max(packet_bytes, min(float(cwnd), MAX_CWND_BYTES)))
+            self.max_cwnd = MAX_CWND_BYTES
 
     name = next(name for number in count() if (name := f"feedback{number}") not in CONTROLLERS)
     plugins.add(plugins.Plugin(name=name, settings=Settings, model=Model))

@@ -15,12 +15,8 @@ _OF_EACH_QP = ("send_entries", "receive_entries", "entropy", "seed", "ports", "e
 
 def resolved(plan: Plan) -> dict[str, Any]:
     qp, roce = asdict(plan.qp), plan.roce and asdict(plan.roce)
-    left_out = {
-        "congestion",
-        "dcqcn",
-        *_OF_EACH_QP,
-        *(n for n, each in QpOptions.declared.items() if each.register),
-    }
+    of_transports = (name for name, each in QpOptions.declared.items() if each.register)
+    left_out = {"congestion", "dcqcn", *_OF_EACH_QP, *of_transports}
     options = {name: value for name, value in qp.pop("options").items() if name not in left_out}
     options |= _by_key(qp.pop("nic"), NIC_KEYS)
     if roce:

@@ -101,9 +101,8 @@ def _run_alone(plan: Plan, links: _Links) -> tuple[list[_Run], float]:
         sent_ns = max(start_ns + frame_ns, *(links.drained_ns(hop, start_ns, wire_bytes) for hop in path))
         out_ns = one_way_ns(path, first_bytes) - frame_ns
         round_trip_ns = out_ns + one_way_ns(path, frames.ack_wire_bytes)
-        return _Run(
-            flow, path, wire_bytes, start_ns, sent_ns + out_ns, sent_ns + round_trip_ns, round_trip_ns
-        )
+        received_ns, finish_ns = sent_ns + out_ns, sent_ns + round_trip_ns
+        return _Run(flow, path, wire_bytes, start_ns, received_ns, finish_ns, round_trip_ns)
 
     def hold(messages: list[tuple[int, bool]]) -> float:
         awaited = [(sends[send], is_received) for send, is_received in messages if send in sends]

@@ -61,9 +61,8 @@ def _queues(fabric: FabricTable, frames: Frames, rtt_ns: float, gbps: float) -> 
     if data_bytes < 2 * packet_bytes:
         raise BadKeyError("fabric.queue_bytes", f"must hold two packets, {2 * packet_bytes} bytes")
 
-    marking_packets = (
-        data_bytes // packet_bytes if fabric.trim else min(data_bytes // packet_bytes, bdp_packets)
-    )
+    held_packets = data_bytes // packet_bytes
+    marking_packets = held_packets if fabric.trim else min(held_packets, bdp_packets)
     ecn_min, ecn_max = fabric.ecn_min_bytes, fabric.ecn_max_bytes
     if ecn_max is None:
         ecn_max = max(ceil(4 * marking_packets / 5) * packet_bytes, ecn_min or 0)

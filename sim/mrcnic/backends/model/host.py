@@ -165,14 +165,11 @@ class TimedHost(Memory):
             if access.master is None:
                 self._on_completion()
             else:
-                self._placed(access.master, access.length)
+                if self.on_placed:
+                    self.on_placed(access.length)
+                if self.nic.pfc.owners:
+                    self._note_waiting_bytes(access.master)
         self._run()
-
-    def _placed(self, port: int, length_bytes: int) -> None:
-        if self.on_placed:
-            self.on_placed(length_bytes)
-        if self.nic.pfc.owners:
-            self._note_waiting_bytes(port)
 
     def _beats_ns(self, length_bytes: int) -> float:
         return -(-length_bytes // self._beat_bytes) * self._cycle_ns

@@ -13,6 +13,7 @@ Receiver = Callable[[bytes, float, float], None]
 """Is told, ahead of time, of a frame, when its first byte will arrive, and the nanoseconds of each byte."""
 
 _BY_CHANCE = (FaultKind.LOSS, FaultKind.CORRUPT, FaultKind.DUPLICATE)
+_LOSING = (FaultKind.BLACKHOLE, FaultKind.DOWN, FaultKind.FLAP, FaultKind.LOSS, FaultKind.BIT_ERRORS)
 _FCS_BYTES = 4
 _LONGEST_CNP_BYTES = 158
 
@@ -49,13 +50,7 @@ class Faults:
                 continue
             self.hits[number] += 1
             match fault.kind:
-                case (
-                    FaultKind.BLACKHOLE
-                    | FaultKind.DOWN
-                    | FaultKind.FLAP
-                    | FaultKind.LOSS
-                    | FaultKind.BIT_ERRORS
-                ):
+                case kind if kind in _LOSING:
                     lost = True
                     if len(frame) > MAX_CONTROL_FRAME_BYTES:
                         self.last_data_drops_ns[number] = now_ns

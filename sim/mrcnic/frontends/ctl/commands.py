@@ -78,11 +78,10 @@ def reset(
 @app.command()
 def counters(device: Device, as_json: Json = False, baud: Baud = BAUD) -> None:
     """Show the NIC's counters, and which ports are up or denied."""
-    from mrcnic.frontends.ctl import state
     from mrcnic_firmware.hardware import ports_of
 
     with _open(device, baud) as target:
-        counts = state.counters(target)
+        counts = target.hardware.counters()
         ports = {
             "ports_up": list(ports_of(target.hardware.read("links")["up"])),
             "denied_ports": list(ports_of(target.hardware.read("fabric")["denied_ports"])),

@@ -27,11 +27,8 @@ def _qp(index: int, report: Fields, table: dict[str, Any] | None) -> dict[str, A
     known: dict[str, Any] = dict.fromkeys(("number", "peer", "peer_number", "cc_profile"))
     if table:
         context = table["context"]
-        peer = (
-            IPv6Address(context["remote_ip"])
-            if context["ipv6"]
-            else IPv4Address(context["remote_ip"] % 2**32)
-        )
+        address = context["remote_ip"]
+        peer = IPv6Address(address) if context["ipv6"] else IPv4Address(address % 2**32)
         values = context["local_qpn"], str(peer), context["remote_qpn"], context["cc_profile"]
         known = dict(zip(known, values, strict=True))
     states = {side: QpState(report[f"{side}_state"]).name.lower() for side in ("send", "receive")}
@@ -45,10 +42,6 @@ def reset(target: Target, indices: Sequence[int]) -> None:
             raise InputError(f"QP {index} is not in use; name one from the first column of `mrcnic ctl qps`")
     for index in indices:
         target.reset(index)
-
-
-def counters(target: Target) -> Fields:
-    return {name: target.hardware.counter(name) for name in target.hardware.registers.counters}
 
 
 def denied_ports(target: Target, ports: Sequence[int], denied: bool) -> int:

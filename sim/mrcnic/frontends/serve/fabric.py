@@ -70,11 +70,8 @@ class ServedFabric:
         deadline_ns = self._simulation.now_ns + patience_ns(self._plan)
         for peer in self.hosts:
             for index, qp in peer.registers.qps.items():
-                faces_host = qp["remote_ip"] == self.routes.address(host.number)
-                if (
-                    faces_host
-                    and (self.routes.address(peer.number), qp["local_qpn"], qp["remote_qpn"]) in ends
-                ):
+                end = self.routes.address(peer.number), qp["local_qpn"], qp["remote_qpn"]
+                if end in ends and qp["remote_ip"] == self.routes.address(host.number):
                     self._orphans.append(_Orphan(peer, index, _connection(qp), deadline_ns))
         leftovers = f", and left {len(left)} of its QPs open" if left else ""
         self.say(f"{host.name}: the program has ended{leftovers}. It received {host.received}.")
