@@ -77,8 +77,8 @@ def test_unanswered_probes_grow_rarer_and_spend_no_retry(rig):
     link.qp.post(link.work(1))
     times_ns = rig.run(470).probes.each("time_ns")
     assert len(times_ns) >= 25 and rig.completions() == []
-    for first, doublings in zip(range(0, 24, 4), (0, 0, 0, 0, 1, 2), strict=True):
-        four_gaps_ns = times_ns[first + 4] - times_ns[first]
+    for start, doublings in zip(range(0, 24, 4), (0, 0, 0, 0, 1, 2), strict=True):
+        four_gaps_ns = times_ns[start + 4] - times_ns[start]
         assert 0.9 < four_gaps_ns / (4 * 2000 << doublings) < 3.1
 
 
