@@ -35,8 +35,8 @@ def shrink_states(m: Module, c: Window) -> None:
     with m.State("CUT_FAST"):
         m.d.sync += knee.eq((packet >> 3) + (packet >> 4))
         m.next = "CUT_SLOWLY"
-        with m.If(small > packet >> 1):
-            m.d.sync += c.window.eq(Mux(small > packet, small >> 2, small >> 1))
+        with m.If(small > packet):
+            m.d.sync += c.window.eq(small >> 2)
             m.next = "FINISH"
     with m.State("CUT_SLOWLY"):
         c.cut(m, Mux(small > knee, small >> 2, small >> 3))

@@ -18,8 +18,6 @@ def _smaller(cwnd: int, packet: int) -> int:
     """Short pauses spend the retries quickly, so they grow faster than long ones."""
     if cwnd > packet:
         return cwnd >> 2
-    if cwnd > packet >> 1:
-        return cwnd >> 1
     return cwnd - (cwnd >> (2 if cwnd > (packet >> 3) + (packet >> 4) else 3))
 
 
