@@ -32,7 +32,7 @@ CASES = {
     "damaged": {
         "fabric": {"hosts": 2, "leaves": 0},
         "nic": {"pmtu": 256, "sack_bytes": 256},
-        "nscc": {"max_cwnd_bytes": 8000},  # Too small to queue in the NIC.
+        "nscc": {"max_cwnd_bytes": 5000},  # Too small to queue in the NIC.
         "flow": [{"bytes": "500 KB"}],
         "fault": [{"kind": "corrupt", "rate": 0.1}],
     },
