@@ -57,20 +57,20 @@ class RunningNic(Nic):
 
     def run(self, tick: int) -> None:
         """Step every owner that has input, and the timers that are due, until none can go on."""
-        shared = self._shared
-        usable = self.links_up & ~self.registers.stalled & ~shared.registers.fabric.denied_ports
-        sampled = Sampled(tick & TIME_MASK, room=1, up=usable)
-        for lane, waiting_bytes in zip(self.receivers, self.waiting_bytes, strict=True):
+        shared, links_up = self._shared, self.registers.links_up
+        usable = links_up & ~self.registers.stalled & ~shared.registers.fabric.denied_ports
+        sampled = Sampled(tick & TIME_MASK, 1, usable)
+        for port, lane in enumerate(self.receivers):
             while lane.frames:
-                crowded = waiting_bytes > shared.registers.flow_control.crowded_bytes
+                crowded = self.waiting_bytes[port] > shared.registers.flow_control.crowded_bytes
                 lane.step("frame", Sampled(sampled.time, crowded=crowded))
         for out in self.pass_outs:
             while out.foreign:
                 out.step("frame", Sampled(room=out.has_room))
         if self.pfc.owners:
-            self.pfc.visit(tick, self.links_up, self.waiting_bytes)
+            self.pfc.visit(tick, links_up, self.waiting_bytes)
         for transport in self.engine.transports:
-            transport.watch_ports(self.links_up)
+            transport.watch_ports(links_up)
         self._drain(sampled)
         for timers in shared.timers:
             if timers.is_due(tick) and shared.registers.control.enabled:

@@ -105,8 +105,8 @@ class TimedHost(Memory):
             nic.run(tick)
         while nic.accesses:
             self._start_access(nic.accesses.popleft())
-        if nic.wake_tick is not None:
-            alarm_ns = max(nic.wake_tick, tick + 1) * TICK_NS
+        if (wake_tick := nic.wake_tick) is not None:
+            alarm_ns = max(wake_tick, tick + 1) * TICK_NS
             if alarm_ns < self._alarm_ns:
                 self._alarm_ns = alarm_ns
                 self._scheduler.alarm(alarm_ns, self._wake)

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import attrgetter
 
 import numpy as np
@@ -26,6 +27,10 @@ def pattern(seed: int, offset: int, length: int) -> bytes:
         words *= multiplier
     words ^= words >> _LAST_SHIFT
     return words.tobytes()[skip : skip + length]
+
+
+_recent_pattern = lru_cache(maxsize=1024)(pattern)
+"""For one packet's payload: what a source has just read, a sink soon compares."""
 
 
 class _Pages:
@@ -65,7 +70,7 @@ class _Source:
     seed: int
 
     def read(self, offset: int, length: int) -> bytes:
-        return pattern(self.seed, offset, length)
+        return (_recent_pattern if length <= _PAGE_BYTES else pattern)(self.seed, offset, length)
 
 
 @dataclass
@@ -78,7 +83,7 @@ class _Sink:
     """The offsets at which written stretches begin and end, in turn."""
 
     def write(self, offset: int, data: bytes) -> None:
-        expected = pattern(self.seed, offset, len(data))
+        expected = (_recent_pattern if len(data) <= _PAGE_BYTES else pattern)(self.seed, offset, len(data))
         if data != expected:
             self.wrong_bytes += sum(got != wanted for got, wanted in zip(data, expected, strict=True))
         end = offset + len(data)

@@ -33,16 +33,19 @@ _STAMP_SPAN_NS = TICK_NS << 16
 
 
 class _Cells:
-    __slots__ = ("_most", "_scale", "doublings", "sums", "weights")
+    __slots__ = ("_most", "_scale", "doublings", "sums", "used", "weights")
 
     def __init__(self, most: int) -> None:
         self.doublings, self.sums, self.weights = 0, array("d"), array("d")
+        self.used = 0
         self._most, self._scale = most, FIRST_INTERVAL_NS
 
     def add(self, time_ns: float, amount: float = 1, weight: float = 0) -> None:
         at = int(time_ns / self._scale)
-        if at >= len(self.sums):
-            at = self._grow(at)
+        if at >= self.used:
+            if at >= len(self.sums):
+                at = self._grow(at)
+            self.used = max(self.used, at + 1)
         self.sums[at] += amount
         if weight:
             self.weights[at] += weight
@@ -51,7 +54,8 @@ class _Cells:
         while at >= self._most:
             self.sums, self.weights = _joined(self.sums), _joined(self.weights)
             at, self.doublings, self._scale = at // 2, self.doublings + 1, self._scale * 2
-        zeros = bytes(8 * max(0, at + 1 - len(self.sums)))
+            self.used = (self.used + 1) // 2
+        zeros = bytes(8 * max(min(at + at // 4 + 1, self._most) - len(self.sums), 0))
         self.sums.frombytes(zeros)
         self.weights.frombytes(zeros)
         return at
@@ -132,9 +136,8 @@ class Recorder:
         self._give_up_before(inf)
         for measure, tracks in zip(Measure, self._tracks, strict=True):
             for subject, cells in tracks.items():
-                yield Track(
-                    measure, node, subject, cells.doublings, numpy.array([cells.sums, cells.weights]).T
-                )
+                used = numpy.array([cells.sums, cells.weights]).T[: cells.used]
+                yield Track(measure, node, subject, cells.doublings, used)
 
     def _is_resend(self, frame: bytes, udp: int) -> bool:
         bth = udp + 8
