@@ -6,6 +6,7 @@ A `port` is a number within the lane, and has no bits unless ports share one.
 from amaranth.hdl import Value
 from amaranth.lib import data
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
 from mrcnic_hw.lib.layout import Named
 from mrcnic_hw.protocol import (
@@ -46,9 +47,7 @@ SackFields = data.StructLayout(
 NackFields = data.StructLayout({"reason": Named(NackReason, 8), "udp_length": 16})
 AckFields = data.StructLayout({"msn": 24, "syndrome": Named(Syndrome, 8)})
 ProbeFields = data.StructLayout({"id": 16})
-Address = data.StructLayout({"ip": 128, "mac": 48, "ipv6": 1})
-"""An IPv4 address has zeros above it."""
-EndpointFields = data.StructLayout({"source": Address, "op": 2, "ports": PORT_MASK_BITS})
+EndpointFields = data.StructLayout({"source": in_band.Address, "op": 2, "ports": PORT_MASK_BITS})
 
 ReplyBody = data.UnionLayout({"sack": SackFields, "nack": NackFields, "ack": AckFields})
 
@@ -83,10 +82,16 @@ ReceivedPacket = data.StructLayout(
         ),
     }
 )
-ParsedPacket = data.StructLayout(
-    {**ReceivedPacket.members, "source": data.StructLayout({"ip": 128, "ipv6": 1})}
-)
-"""As a lane offers it. The source, of the inner IP header, goes no further than the dispatch."""
+
+
+def received_packet(config: NicConfig) -> data.StructLayout:
+    return data.StructLayout(ReceivedPacket.members | in_band.only(config, band=in_band.Received))
+
+
+def parsed_packet(config: NicConfig) -> data.StructLayout:
+    """As a lane offers it. The source, of the inner IP header, goes no further than the dispatch."""
+    source = data.StructLayout({"ip": 128, "ipv6": 1})
+    return data.StructLayout({**received_packet(config).members, "source": source})
 
 
 def is_from(source: data.View, qp: data.View) -> Value:
@@ -132,6 +137,8 @@ def request(config: NicConfig) -> data.StructLayout:
             # How often its requester had gone back, and had had a request returned.
             "lap": LAP_BITS,
             "phase": 1,
+            **in_band.only(config, band=in_band.Sent, destination=in_band.Destination),
+            **in_band.only(config, offset=in_band.OFFSET_BITS, with_immediate=1),
         }
     )
 
@@ -150,6 +157,7 @@ def reply(config: NicConfig) -> data.StructLayout:
             "timestamp": TIMESTAMP_BITS,
             "add_time": 1,
             "body": ReplyBody,
+            **in_band.only(config, band=in_band.Answer),
         }
     )
 
@@ -161,7 +169,7 @@ def endpoint_packet(config: NicConfig) -> data.StructLayout:
             "qp": range(config.qps),
             "port": config.lane_port,
             "stranger": 1,
-            "address": Address,
+            "address": in_band.Address,
             "response": 1,
             "op": 2,
             "id": 16,

@@ -29,7 +29,7 @@ class Op(IntEnum):
     SET_CC_PROFILE = 5
     """Load a profile from its controller's register. The index is 4 x the slot + the profile."""
     TUNE_QP = 6
-    """Change what a QP's responder advertises."""
+    """Change what a QP's responder advertises. A UET QP closes its context as soon as that is idle."""
     SET_EV = 7
     """Fill one of a port's EV rows, which all QPs share, with an entropy and uSIDs. Give the index 0."""
     DENY_EV = 8

@@ -7,6 +7,7 @@ from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
 from mrcnic_hw.abi.transports import TRANSPORTS
 
 MAX_PORTS = 8
+MOST_CONTEXTS = 4096
 MAX_QPS = 16384
 MPR_UNIT = 128
 WORD_PSNS = 32
@@ -32,6 +33,7 @@ class NicConfig(Sizes):
     ports: int = size(1, range(1, MAX_PORTS + 1), "Ethernet ports.")
     mrc: int = size(1, range(2), "0 leaves MRC out.")
     roce: int = size(0, range(2), "1 adds RoCEv2 RC, DCQCN and PFC.")
+    uet: int = size(0, range(2), "1 adds Ultra Ethernet.")
     pfc: int = size(0, range(2), "1 adds PFC even without `roce`.")
     lane_ports: int = size(
         1,
@@ -45,6 +47,7 @@ class NicConfig(Sizes):
     qps: int = size(64, powers_of_two(4, MAX_QPS), "Queue pairs.")
     cqs: int = size(64, powers_of_two(2, MAX_QPS), "Completion queues.")
     regions: int = size(256, powers_of_two(2, 4096), "Registered memory regions.")
+    resources: int = size(8, powers_of_two(2, 256), "With `uet`: the endpoints that peers may write to.")
     mpr: int = size(1024, powers_of_two(MPR_UNIT, 4096), "The largest PSN window of a QP, in each direction.")
     psn_records: int = size(
         4096,
@@ -104,7 +107,7 @@ class NicConfig(Sizes):
         if type(self.controllers) is not tuple or len({*self.controllers} - {*BUILT_IN}) > MOST_PLUGINS:
             raise ValueError(f"controllers must be a tuple of {_CONTROLLERS}")
         if not self.transports:
-            raise ValueError("mrc must be 1 unless roce is: a NIC needs a transport")
+            raise ValueError("mrc must be 1 unless roce is, or uet: a NIC needs a transport")
         if self.lane_bytes < 2 * self.pmtu:
             raise ValueError(f"lane_bytes must hold two packets of pmtu {self.pmtu}, not {self.lane_bytes}")
         if self.passthrough_bytes and len(self.lane_port) > 1:
@@ -113,6 +116,16 @@ class NicConfig(Sizes):
     @property
     def transports(self) -> tuple[str, ...]:
         return tuple(name for name, each in TRANSPORTS.items() if getattr(self, each.size))
+
+    @property
+    def in_band(self) -> int | None:
+        """The number of the transport whose contexts the hardware opens, if it has one."""
+        return next((n for n, name in enumerate(self.transports) if not TRANSPORTS[name].connects), None)
+
+    @property
+    def contexts(self) -> int:
+        """The pool of those that peers may open."""
+        return min(self.qps, MOST_CONTEXTS)
 
     @property
     def has_pfc(self) -> bool:
@@ -199,6 +212,7 @@ PROFILES = {
         wqes=32,
         wqe_pool=256,
         receive_blocks=256,
+        resources=4,
         lane_packets=2,
         lane_bytes=4096,
         vlan=0,

@@ -22,6 +22,7 @@ from mrcnic_hw.abi.records import (
 from mrcnic_hw.abi.rings import CQE, INDEX_BITS, SEND_WQE
 from mrcnic_hw.abi.roce import RC_BLOCK
 from mrcnic_hw.abi.transports import TRANSPORTS
+from mrcnic_hw.abi.uet import UET_BLOCK
 
 MAGIC = 0x4D52433
 DARK_STALL_LOG = 4
@@ -251,7 +252,7 @@ _IDENTITY = Register(
     *identity_fields(MAGIC, LAYOUT),
     *_BUILT_WITH,
 )
-_TRANSPORT_BLOCKS = (Block("mrc", OPTIONS["mrc"]), RC_BLOCK)
+_TRANSPORT_BLOCKS = (Block("mrc", OPTIONS["mrc"]), RC_BLOCK, UET_BLOCK)
 _VLAN_BLOCK = Block(
     "vlan",
     OPTIONS["vlan"],

@@ -68,7 +68,7 @@ class QpOptions(Settings):
     transport: str = setting(
         "RC needs a NIC that is built with `roce`. `dscp` and `priority` need that or `pfc`.",
         bits=2, default="mrc", choices=tuple(TRANSPORTS), key=None,
-        encode=list(TRANSPORTS).index, coded="0 is MRC, and 1 is RoCEv2 RC.")
+        encode=list(TRANSPORTS).index, coded="0 is MRC, 1 RoCEv2 RC and 2 UET.")
     send_entries: int = setting("The size of its send ring.", default=64, key=None)
     receive_entries: int = setting("The size of its receive ring.", default=64, key=None)
     pd: int = setting("The protection domain.", bits=8, default=0, key=None)

@@ -26,6 +26,9 @@ SOURCES = {
     "completions": ("command", "overflow", "doorbell", "endpoint", "paths", "receive", "send"),
     "rc_requester": ("command", "failed", "lane", "answer", "timer", "posted", "reply", "turn"),
     "rc_responder": _RESPONDER,
+    "uet_initiator": ("command", "failed", "overflow", "timer", "reply", "packet"),
+    "uet_contexts": ("request",),
+    "uet_target": ("command", "doorbell", "request"),
     "pause_in": ("frame", "timer"),
     "pause_out": ("timer",),
 }

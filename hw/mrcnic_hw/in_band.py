@@ -1,0 +1,77 @@
+"""What descriptors carry besides, in a NIC with a transport whose contexts open in band.
+
+Its target has no QP. So a request names where it is going, and a reply has its whole address with it.
+In any other NIC no descriptor has these fields.
+"""
+
+from amaranth.hdl import ShapeLike
+from amaranth.lib import data
+
+from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.uet import UET_WQE
+from mrcnic_hw.lib.layout import subset
+
+WIRE_PSN_BITS = 32
+OFFSET_BITS = 31
+"""Of a packet's place in its message."""
+
+Address = data.StructLayout({"ip": 128, "mac": 48, "ipv6": 1})
+"""An IPv4 address has zeros above it."""
+
+Destination = data.StructLayout(subset(UET_WQE, "pid", "index", "generation", "immediate_high", "key_high"))
+"""What a WQE has besides."""
+
+_NUMBERS = {"psn": WIRE_PSN_BITS, "spdcid": 16, "dpdcid": 16}
+Sent = data.StructLayout(
+    {
+        "present": 1,
+        # Of a `PROBE`, which stands for every control packet.
+        "control": 4,
+        "syn": 1,
+        "offset": 16,
+        **_NUMBERS,
+        # A control packet's payload, or the initiator's identity.
+        "word": 32,
+        "job": 24,
+        "relative": 1,
+        "delivery_complete": 1,
+    }
+)
+Response = data.StructLayout({"opcode": 1, "code": 6, "message_id": 16, "generation": 8, "job": 24})
+Answer = data.StructLayout(
+    {
+        "present": 1,
+        "address": Address,
+        # `psn` is that of the request.
+        **_NUMBERS,
+        "cack_psn": WIRE_PSN_BITS,
+        "marked": 1,
+        "asks": 2,
+        "of_no_context": 1,
+        "responds": 1,
+        "response": Response,
+        "length": 32,
+    }
+)
+Received = data.StructLayout(
+    {
+        "mac": 48,
+        # The IP packet's bytes after its header.
+        "size": 16,
+        **{"kind": 5, "next_header": 4, "flags": 7, "offset": 16, **_NUMBERS},
+        # As in `Sent`.
+        "word": 32,
+        # A request's version and flags, or a response's version and code.
+        "detail": 8,
+        "opcode": 6,
+        "job": 24,
+        "cc_type": 4,
+        "ooo_count": 16,
+        **Destination.members,
+    }
+)
+
+
+def only(config: NicConfig, **fields: ShapeLike) -> dict[str, ShapeLike]:
+    """Those fields, if the NIC has such a transport."""
+    return fields if config.in_band is not None else {}
