@@ -8,7 +8,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.lanes.wire.beats import Grid, words_in
 from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.headers import IP_WORD, WORD_BITS
-from mrcnic_hw.lanes.wire.icrc import IcrcSum, residue, unwind
+from mrcnic_hw.lanes.wire.icrc import IcrcSum, residue, shifted
 from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.lib.bits import last_kept
 from mrcnic_hw.transports.mrc.headers import MrcFormat
@@ -68,7 +68,7 @@ class Icrc(wiring.Component):
         state: Value = total.state
         for stage in range(self.latency):
             if (bit := stage - 2) >= 0:
-                unwound = Mux(zeros[bit], unwind(crc, state, 1 << bit), state)
+                unwound = Mux(zeros[bit], shifted(crc, state, -WORD_BITS << bit), state)
                 state = _delayed(m, unwound, f"state{stage}")
             ended, zeros = _delayed(m, ended, f"ended{stage}"), _delayed(m, zeros, f"zeros{stage}")
         m.d.comb += [self.crcs.valid.eq(ended), self.crcs.p.eq(~state)]

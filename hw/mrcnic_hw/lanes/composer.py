@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.lanes.format import Format, own_registers
+from mrcnic_hw.lanes.format import Format, crc_low_first, own_registers
 from mrcnic_hw.lanes.peers import USID_BITS, peer_layout
 from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.headers import (
@@ -58,7 +58,7 @@ class Composer(wiring.Component):
     """
 
     def __init__(self, config: NicConfig, formats: Sequence[Format]) -> None:
-        self._formats = formats
+        self._formats, self._forms, self._in_band = formats, Forms(formats), config.in_band
         self.registers = register_inputs("control", "dscp", "address", "fabric") | own_registers(formats)
         super().__init__(
             {
@@ -73,24 +73,30 @@ class Composer(wiring.Component):
                 "reply": In(descriptors.reply(config)),
                 "endpoint": In(descriptors.endpoint_packet(config)),
                 "chosen": Out(_Chosen),
-                "frame": Out(frame_headers(Forms(formats))),
+                "frame": Out(frame_headers(self._forms)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         choice, peer, frame, envelope = self.choice, self.peer, self.frame, Signal(_Envelope)
-        ipv6 = Mux(choice.stranger, self.endpoint.address.ipv6, peer.ipv6)
         offers = [Operation.ENDPOINT_REQUEST in each.operations for each in self._formats]
-        transport = Mux(choice.endpoint, offers.index(max(offers)), peer.transport)
+        stranger, transport = (
+            self.endpoint.address,
+            Mux(choice.endpoint, offers.index(max(offers)), peer.transport),
+        )
+        if self._in_band is not None:
+            stranger = stranger.shape()(Mux(choice.reply, self.reply.band.address, stranger))
+            transport = Mux(choice.reply & choice.stranger, self._in_band, transport)
+        ipv6 = Mux(choice.stranger, stranger.ipv6, peer.ipv6)
         m.d.comb += [*_fill(frame.form, ipv6=ipv6, operation=choice.operation, transport=transport)]
-        m.d.comb += [*self._choose(), *self._network(envelope, ipv6)]
+        m.d.comb += [*self._choose(), *self._network(envelope, ipv6, stranger)]
         with m.If(~choice.stranger & ipv6 & (peer.encapsulation != Encapsulation.NONE)):
             bare = peer.encapsulation == Encapsulation.SRV6
             m.d.comb += frame.wrapping.eq(Mux(bare, Wrapping.BARE, Wrapping.ROUTED))
 
         # The first format to fill a field does so for all, which costs nothing where it is the only one.
-        filled, others = set(), {"envelope": envelope, "form": frame.form}
+        filled, others = {("form", "native")}, {"envelope": envelope, "form": frame.form}
         for number, each in enumerate(self._formats):
             with m.If(not number or transport == number):
                 m.d.comb += envelope.udp_port.eq(each.udp_port(self))
@@ -99,6 +105,14 @@ class Composer(wiring.Component):
                     with m.If((name, field) not in filled or transport == number):
                         m.d.comb += (others[name] if name in others else frame.headers[name])[field].eq(value)
                     filled.add((name, field))
+            if each.native:
+                with m.If(frame.form.native & (transport == number)):
+                    m.d.comb += [
+                        frame.headers[ip].protocol.eq(each.protocol(self)) for ip in ("ipv4", "ipv6")
+                    ]
+                m.d.comb += frame.headers.entropy.source.eq(self.chosen.entropy)
+        if self._forms.unpadded:
+            m.d.comb += frame.low_first.eq(crc_low_first(self._formats, self))
         with m.If(~choice.endpoint & ~choice.reply & peer.own_dscp):
             m.d.comb += envelope.dscp.eq(peer.dscp)
         return m
@@ -119,10 +133,10 @@ class Composer(wiring.Component):
             timestamp=timestamp + Mux(add_time, self.now, 0),  # Service time (MRC 7.5.5.8).
         )
 
-    def _network(self, envelope: data.View, is_ipv6: Value) -> list:
+    def _network(self, envelope: data.View, is_ipv6: Value, stranger: data.View) -> list:
         """The entropy is the source port and the flow label (MRC 7.4.3), and a route is uSIDs (MRC 9.3.5)."""
         headers, front, peer, own = self.frame.headers, self.frame.front, self.peer, self.address
-        stranger, to_stranger, entropy = self.endpoint.address, self.choice.stranger, self.chosen.entropy
+        to_stranger, entropy = self.choice.stranger, self.chosen.entropy
         ip = {"dscp": envelope.dscp, "ecn": envelope.ecn, "hop_limit": self.control.hop_limit}
         ipv4 = {"version": 4, "words": IPV4_WORDS, "dont_fragment": 1, "source": own.ipv4, **ip}
         ipv6 = {"version": 6, "flow_label": entropy[16:], "source": own.ipv6, **ip}

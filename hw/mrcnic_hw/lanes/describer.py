@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from amaranth.hdl import Module, Signal
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.descriptors import ParsedPacket
 from mrcnic_hw.lanes.format import Format
 from mrcnic_hw.lanes.wire.fields import Fields, parsed_beat
 from mrcnic_hw.lanes.wire.forms import Forms
@@ -20,20 +19,20 @@ class Describer(wiring.Component):
     -------
     beat, row : In
         The `FrameParser`'s `late` and `row`.
-    packet : Out(ParsedPacket)
+    packet : Out(layout)
         Valid in the cycle after a last row. It has only the fields that are copied from headers, and what
         the packet's own kind of `body` leaves over is arbitrary.
     """
 
-    def __init__(self, data_bits: int, formats: Sequence[Format]) -> None:
+    def __init__(self, data_bits: int, formats: Sequence[Format], layout: data.StructLayout) -> None:
         self._formats, self._forms = formats, Forms(formats)
         beat = parsed_beat(data_bits, self._forms)
-        super().__init__({"beat": In(beat), "row": In(data_bits), "packet": Out(ParsedPacket)})
+        super().__init__({"beat": In(beat), "row": In(data_bits), "packet": Out(layout)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         fields = Fields(m, self._forms, self.beat, self.row)
-        packet, first = Signal(ParsedPacket, name="parsed", reset_less=True), Signal()
+        packet, first = Signal(self.packet.shape(), name="parsed", reset_less=True), Signal()
         body, form = packet.body, Signal.like(self.beat.form, reset_less=True)
 
         m.d.sync += first.eq(self.beat.valid & self.beat.at[0])
@@ -52,6 +51,8 @@ class Describer(wiring.Component):
                 m.d.sync += [source.ip.eq(address), source.ipv6.eq(0)]
         fields.capture(packet.entropy[16:], "ipv6", "flow_label")
         fields.capture(packet.entropy[:16], "udp", "source")
+        if self._forms.native:
+            fields.capture(packet.entropy[:16], "entropy", "source")
         fields.capture(packet.udp_length, "udp", "length")
 
         copies = {name: places for each in self._formats for name, places in each.copies(packet).items()}

@@ -30,6 +30,14 @@ class Format(Framing):
     def udp_port(self, lane: wiring.Component) -> ValueLike:
         """Its destination port. `lane` has the registers."""
 
+    def protocol(self, lane: wiring.Component) -> ValueLike:
+        """If it is `native`, its IP protocol. `compose` then says in `form` which frames are sent so."""
+        return 0
+
+    def crc_low_first(self, lane: wiring.Component) -> ValueLike:
+        """If it is unpadded, whether its CRC has the low byte first. Only one format may be."""
+        return 1
+
     @abstractmethod
     def compose(self, lane: wiring.Component) -> ByHeader:
         """The fields of a frame that is sent, from the members of the `Composer`.
@@ -40,7 +48,7 @@ class Format(Framing):
 
     @abstractmethod
     def copies(self, packet: data.View) -> ByHeader:
-        """The place of each received field in a `ParsedPacket`."""
+        """The place of each received field in a `parsed_packet`."""
 
     def describe(self, m: Module, fields: Fields, parsed: data.View, packet: data.View) -> None:
         """Do what is more than a copy: keep it in `parsed`, or amend `packet`, which shows that register."""
@@ -49,6 +57,11 @@ class Format(Framing):
         """For each of its headers, the members of `view` that have the name of a field."""
         layouts = {name: self.headers[name].members for name in headers}
         return {name: {f: view[f] for f, _ in view.shape() if f in layouts[name]} for name in headers}
+
+
+def crc_low_first(formats: Sequence[Format], lane: wiring.Component) -> ValueLike:
+    (unpadded,) = (each for each in formats if each.pad is None)
+    return unpadded.crc_low_first(lane)
 
 
 def own_registers(formats: Sequence[Format]) -> dict[str, wiring.Member]:

@@ -7,10 +7,10 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.descriptors import ParsedPacket, verdict
+from mrcnic_hw.descriptors import parsed_packet, verdict
 from mrcnic_hw.lanes.buffer import ReceiveBuffer
 from mrcnic_hw.lanes.describer import Describer
-from mrcnic_hw.lanes.format import Format, own_registers
+from mrcnic_hw.lanes.format import Format, crc_low_first, own_registers
 from mrcnic_hw.lanes.screen import Finding, Screen
 from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lanes.wire.parser import FrameParser
@@ -51,7 +51,7 @@ class ReceiveLane(wiring.Component):
     ended : In
         The port of each frame, within five cycles of its last beat. Left open where the lane has one.
     packets, port : Out
-        A stream of `ParsedPacket`, and the port of the one that it offers.
+        A stream of `parsed_packet`, and the port of the one that it offers.
     brimming : Out
         The packets that wait and the frames that have just ended are about to outgrow the queue.
     verdicts : In(stream.Signature(verdict))
@@ -79,7 +79,7 @@ class ReceiveLane(wiring.Component):
                 "member": In(1, init=1),
                 "bad": In(1),
                 "ended": In(stream.Signature(config.lane_port)),
-                "packets": Out(stream.Signature(ParsedPacket)),
+                "packets": Out(stream.Signature(parsed_packet(config))),
                 "port": Out(config.lane_port),
                 "brimming": Out(1),
                 "pausing": Out(1),
@@ -96,12 +96,12 @@ class ReceiveLane(wiring.Component):
         config, forms = self._config, Forms(self._formats)
         m.submodules.parser = parser = FrameParser(config.data_bits, forms)
         m.submodules.screen = screen = Screen(config, forms)
-        m.submodules.describer = describer = Describer(config.data_bits, self._formats)
+        m.submodules.describer = describer = Describer(config.data_bits, self._formats, parsed_packet(config))
         rows = config.lane_bytes // config.data_bytes
         overlapping = forms.payload_in_first_beat(config.data_bits)
         m.submodules.buffer = buffer = ReceiveBuffer(config.data_bits, rows, overlapping=overlapping)
         m.submodules.writer = writer = PayloadWriter(config)
-        arrival = data.StructLayout({"packet": ParsedPacket, "port": config.lane_port})
+        arrival = data.StructLayout({"packet": parsed_packet(config), "port": config.lane_port})
         m.submodules.packets = packets = Fifo(arrival, packet_depth(config))
         wiring.connect(m, parser.early, screen.beat)
         wiring.connect(m, parser.late, describer.beat)
@@ -128,6 +128,10 @@ class ReceiveLane(wiring.Component):
             *forward(writer.written, self.written),
             self.busy.eq(parser.busy | screen.busy | (packets.level != 0) | writer.busy),
         ]
+        if forms.native:
+            m.d.comb += [parser.protocols[n].eq(each.protocol(self)) for n, each in enumerate(self._formats)]
+        if forms.unpadded:
+            m.d.comb += parser.low_first.eq(crc_low_first(self._formats, self))
         self._admit(m, screen, buffer, packets.i, writer.payloads)
         ended, depth = Signal(range(_PIPELINE_FRAMES + 1)), packet_depth(config)
         m.d.sync += ended.eq(ended + (self.frames.valid & self.frames.p.last) - screen.done)

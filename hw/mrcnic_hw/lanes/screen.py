@@ -24,7 +24,8 @@ Marks = data.StructLayout({"marked": 1, "trimmed": 1, "last_hop": 1})
 def _summary(forms: Forms) -> data.StructLayout:
     """A frame so far. Each end is the word, less `ORIGIN`, that follows: what a trimmed write keeps, the
     packet if it had no payload, and the packet by its IP and its UDP length."""
-    flags = dict.fromkeys(("addressed", "admitted", "ipv6", "write", "udp_uneven"), 1)
+    flags = dict.fromkeys(("addressed", "admitted", "ipv6", "write"), 1) | {"udp_pad": 1 + forms.unpadded}
+    flags |= {"native": 1} if forms.native else {}
     ends = dict.fromkeys(("stub_end", "empty_end"), range(forms.header_words + 1))
     return data.StructLayout(
         {"transport": range(len(forms.framings)), "marks": Marks, "pad": 2, "last_byte": POSITION_BITS}
@@ -89,26 +90,39 @@ class Screen(wiring.Component):
         forms, fields = self._forms, Fields(m, self._forms, self.beat)
         summary, faults = self._summarize(m, fields), self._faults(m, fields)
 
-        def holds(words: Value) -> Value:
+        pad, lacking, even = Mux(summary.write, summary.pad, 0), None, ~summary.udp_pad
+        if forms.unpadded:
+            lacking = Mux(forms.is_unpadded(summary.transport), summary.pad, 0)
+            pad, even = pad | lacking, summary.udp_pad == lacking
+
+        def holds(words: Value, but_for: Value | None = None) -> Value:
             needed, last_byte = Cat(Const(1, 2), words), summary.last_byte
+            if but_for is not None:
+                last_byte += but_for
             return last_byte[len(needed) :].any() | (last_byte[: len(needed)] >= needed)
 
-        def holds_header(name: str, transport: int = 0) -> Value:
-            starts = (forms.plan(ipv6=ipv6, transport=transport).starts[name] for ipv6 in (1, 0))
-            words = forms.headers[name].size // WORD_BITS - ORIGIN
-            return holds(Mux(summary.ipv6, *(start + words for start in starts)))
+        def holds_after_udp(words: int) -> Value:
+            def end(**form: int) -> Value:
+                leads = (forms.plan(ipv6=ipv6, **form).starts["lead"] for ipv6 in (1, 0))
+                return Mux(summary.ipv6, *(lead + words - ORIGIN for lead in leads))
 
-        firsts = (each.stack(WRITES[0], False)[0] for each in forms.framings)
-        has_first = Cat(holds_header(name, number) for number, name in enumerate(firsts))
+            return holds(Mux(summary.native, end(native=1), end()) if forms.native else end())
+
+        firsts = (each.headers[each.stack(WRITES[0], False)[0]] for each in forms.framings)
+        has_first = Cat(holds_after_udp(first.size // WORD_BITS) for first in firsts)
         trimmable = Cat(int(each.trimmed_from is not None) for each in forms.framings)
         checks = {
-            "ours": summary.addressed & holds_header("udp"),
+            "ours": summary.addressed & holds_after_udp(0),
             "known": summary.admitted & has_first.bit_select(summary.transport, 1),
             "trimmable": summary.write & trimmable.bit_select(summary.transport, 1),
             "stub": holds(summary.stub_end),
-            "whole": holds(summary.ip_end),
-            "agreed": ~summary.write | (summary.udp_end == summary.ip_end) & ~summary.udp_uneven,
+            "whole": holds(summary.ip_end, lacking),
+            "agreed": ~summary.write | (summary.udp_end == summary.ip_end) & even,
         }
+        if forms.unpadded:
+            checks["unpadded"] = forms.is_unpadded(summary.transport)
+        if forms.native:
+            checks["agreed"] |= summary.native
         passed = Signal(data.StructLayout(dict.fromkeys(checks, 1)), reset_less=True)
         ended, valid, carrying = Signal(), Signal(), Signal(reset_less=True)
         marks, first_slot = Signal(Marks, reset_less=True), Signal.like(self.first_slot)
@@ -121,12 +135,11 @@ class Screen(wiring.Component):
                 marks.eq(summary.marks),
                 carrying.eq(summary.write & ~summary.marks.trimmed),
                 first_slot.eq(summary.empty_end - 1),
-                length.eq(
-                    summary.ip_end.shift_left(2) - Cat(Mux(summary.write, summary.pad, 0), summary.empty_end)
-                ),
+                length.eq(summary.ip_end.shift_left(2) - Cat(pad, summary.empty_end)),
             ]
 
-        well_formed = passed.whole & passed.agreed & ~faults.uneven & ~length[-1]
+        uneven = faults.uneven & ~passed.unpadded if forms.unpadded else faults.uneven
+        well_formed = passed.whole & passed.agreed & ~uneven & ~length[-1]
         with m.If(valid):
             with m.If(~passed.ours | faults.foreign):
                 m.d.sync += self.finding.eq(Finding.FOREIGN)
@@ -167,22 +180,30 @@ class Screen(wiring.Component):
                 summary.ip_end.eq(beat.icrc_word + 1),
             ]
         for length in fields.passing("udp", "length"):
+            start = planned(form, lambda plan: plan.ip_end - ORIGIN)
             m.d.sync += [
-                summary.udp_end.eq(length[2:] + planned(form, lambda plan: plan.starts["udp"] - ORIGIN)),
-                summary.udp_uneven.eq(length[:2].any()),
+                summary.udp_end.eq(self._forms.words(length, start)),
+                summary.udp_pad.eq(-length[:2] if self._forms.unpadded else length[:2].any()),
             ]
-        for pad in dict.fromkeys(each.pad for each in self._forms.framings):
+        for pad in dict.fromkeys(each.pad for each in self._forms.framings if each.pad):
             fields.capture(summary.pad, *pad)
+        if self._forms.unpadded:
+            with m.If(beat.valid & self._forms.is_unpadded(form.transport)):
+                m.d.sync += summary.pad.eq(beat.pad)
+        if self._forms.native:
+            m.d.sync += summary.native.eq(form.native)
         return summary
 
     def _faults(self, m: Module, fields: Fields) -> data.View:
         """Two cycles after each beat, what its inner packet has shown so far."""
         own, lengths = self.address, [*fields.pieces("ipv4", "length"), *fields.pieces("ipv6", "length")]
+        # The parser has looked at the protocol, if that may be other than UDP.
+        udp = {} if self._forms.native else {"protocol": PROTOCOL_UDP}
         signs = {
             "foreign": [
-                *fields.differences("ipv4", version=4, words=IPV4_WORDS, protocol=PROTOCOL_UDP),
+                *fields.differences("ipv4", version=4, words=IPV4_WORDS, **udp),
                 *fields.differences("ipv4", more_fragments=0, fragment_offset=0, destination=own.ipv4),
-                *fields.differences("ipv6", version=6, protocol=PROTOCOL_UDP, destination=own.ipv6),
+                *fields.differences("ipv6", version=6, **udp, destination=own.ipv6),
             ],
             "uneven": [there & length[:2].any() for there, _, length in lengths],
         }

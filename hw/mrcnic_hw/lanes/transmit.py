@@ -185,6 +185,8 @@ class TransmitLane(wiring.Component):
             with m.If(self._replying):
                 m.d.sync += [choice.reply.eq(1), choice.operation.eq(replies.p.operation)]
                 m.d.sync += self._epoch.eq(replies.p.epoch)
+                if self._config.in_band is not None:
+                    m.d.sync += choice.stranger.eq(replies.p.band.present)
             with m.Elif(endpoint.valid):
                 m.d.sync += [choice.endpoint.eq(1), choice.stranger.eq(endpoint.p.stranger)]
                 operation = Mux(endpoint.p.response, Operation.ENDPOINT_RESPONSE, Operation.ENDPOINT_REQUEST)
@@ -209,6 +211,8 @@ class TransmitLane(wiring.Component):
         builder, peers, choice, count = self._builder, self._peers, self._choice, self.count
         requests, gate, requesting = self._requests.o, self._gate, ~choice.reply & ~choice.endpoint
         stale = ~choice.endpoint & (~peers.peer.enabled | (peers.peer.epoch != self._epoch))
+        if self._config.in_band is not None:
+            stale &= ~choice.stranger
         waiting, deferring = requesting & gate.wait, requesting & gate.defer
         m.d.comb += [
             peers.command.eq(self.command.payload),

@@ -27,7 +27,7 @@ class FrameBuilder(wiring.Component):
     """Build frames of any form, one beat a cycle with no gap within or between them.
 
     The first beat is offered 7 cycles after `start` at 32 bits, 8 up to 128 and 9 above. A frame
-    whose payload starts in its first beat takes a cycle longer.
+    whose payload starts in its first beat takes a cycle longer, and so do all if any transport is unpadded.
 
     Members
     -------
@@ -88,6 +88,8 @@ class FrameBuilder(wiring.Component):
         m.submodules.sealer = sealer = Sealer(self._grid.data_bits, self._forms)
         m.submodules.skid = skid = Skid(self.frames.payload.shape())
         wiring.connect(m, sealer.frames, skid.i)
+        if self._forms.unpadded:
+            m.d.comb += sealer.low_first.eq(self.frame.low_first)
         wiring.connect(m, skid.o, wiring.flipped(self.frames))
 
         stack = HeaderStack(m, self._grid, self._forms, self.frame, self.start, self.length)
@@ -179,6 +181,10 @@ class FrameBuilder(wiring.Component):
             marked.counted.eq(self._before_icrc()),
             marked.icrc_slot.eq(self._to_icrc),
         ]
+        if self._forms.unpadded:
+            m.d.sync += marked.pad.eq(Mux(self._forms.is_unpadded(stack.form.transport), self._pad, 0))
+        if self._forms.native:
+            m.d.sync += marked.native.eq(stack.form.native)
 
     def _payload_beat(self, m: Module) -> Value:
         """One cycle later, the payload bytes of the beat, and zeros elsewhere."""

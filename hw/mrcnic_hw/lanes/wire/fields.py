@@ -24,7 +24,8 @@ def parsed_beat(data_bits: int, forms: Forms) -> wiring.Signature:
 
     `ports` has a bit for each transport whose UDP port it is sent to. `admitted` says that the transport in
     `form` takes it for its own. `icrc_word` is where the IP length puts the iCRC, less `ORIGIN`. What a frame
-    is too short for is left from others.
+    is too short for is left from others. Where any transport is unpadded, the IP length is `pad` bytes short
+    of whole words.
     """
     grid = Grid(data_bits, forms.header_words, ORIGIN)
     shapes = {
@@ -39,6 +40,7 @@ def parsed_beat(data_bits: int, forms: Forms) -> wiring.Signature:
         "ports": len(forms.framings),
         "admitted": 1,
         "icrc_word": WORD_INDEX_BITS,
+        **({"pad": 2} if forms.unpadded else {}),
     }
     return wiring.Signature({name: Out(shape) for name, shape in shapes.items()})
 

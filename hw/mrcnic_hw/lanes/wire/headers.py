@@ -40,6 +40,8 @@ NETWORK = {
     ),
     "udp": header(source=16, destination=16, length=16, checksum=16),
 }
+ENTROPY = header(source=16, _1=16)
+"""It stands in for UDP's in a frame that is `native`, which has its transport directly on IP."""
 # fmt: on
 
 Front = data.StructLayout({"ethernet": ETHERNET, "outer": NETWORK["ipv6"], "srh": SRH})

@@ -3,13 +3,14 @@
 The first four of those bytes cancel the initial value, and zeros leave a state of zero alone. So the sum
 starts at zero in the beat that has the word before the IP header. It reads that word as ones, and any before
 it as zeros. MRC 6.2.2.1 takes it from InfiniBand; here each transport gives its polynomial and fields.
+One that does not pad its payload has a plain CRC instead, from the source address on.
 """
 
 from collections.abc import Sequence
 from functools import cache, reduce
 from operator import or_, xor
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -50,9 +51,10 @@ def _beat_columns(crc: Crc, data_bits: int) -> list[int]:
     return [_forward(crc, 1, data_bits - bit) for bit in range(data_bits)]
 
 
-def unwind(crc: Crc, state: Value, words: int) -> Value:
-    """The state before that many words of zeros."""
-    return _multiply([state], [_backward(crc, 1 << bit, WORD_BITS * words) for bit in range(WORD_BITS)])
+def shifted(crc: Crc, state: Value, bits: int) -> Value:
+    """The state after that many zeros, or if they are negative before them."""
+    step = _forward if bits > 0 else _backward
+    return _multiply([state], [step(crc, 1 << bit, abs(bits)) for bit in range(WORD_BITS)]) if bits else state
 
 
 def residue(crc: Crc, words: int) -> int:
@@ -67,8 +69,8 @@ class IcrcSum(wiring.Component):
     -------
     advance : In
         Nothing moves while this is low.
-    data, at, ipv6 : In
-        A beat, which of the header's beats it is, and the frame's IP version.
+    data, at, ipv6, native : In
+        A beat, which of the header's beats it is, and the frame's form. Only a plain CRC has `native`.
     turned : In
         The frame lies in the grid's `turned`. Only if the sum is `turnable`.
     counted : In
@@ -86,6 +88,7 @@ class IcrcSum(wiring.Component):
                 "at": In(self._grids[-1].header_beats),
                 "turned": In(1),
                 "ipv6": In(1),
+                **({"native": In(1)} if crc.zeros else {}),
                 "counted": In(grid.words),
                 "state": Out(WORD_BITS),
             }
@@ -117,6 +120,15 @@ class IcrcSum(wiring.Component):
             return [(self._grid, self.at)]
         return [(grid, Mux(self.turned == index, self.at, 0)) for index, grid in enumerate(self._grids)]
 
+    def _plainly(self, value: Value, word: int, there: Value) -> Value:
+        zeros, ones = (
+            [mask >> WORD_BITS * word & _ONES for mask in masks]
+            for masks in (self._crc.zeros, self._crc.ones)
+        )
+        if any(zeros):
+            value &= ~Mux(there, Array(Const(z, WORD_BITS) for z in zeros)[Cat(self.ipv6, self.native)], 0)
+        return value ^ Mux(there, Mux(self.ipv6, *reversed(ones)), 0) if any(ones) else value
+
     def _masked(self) -> list[Value]:
         words = words_in(self.data)
         masks = [ones | _ONES << WORD_BITS * (IP_WORD - 1) for ones in self._crc.ones]
@@ -126,6 +138,8 @@ class IcrcSum(wiring.Component):
             for word in range(IP_WORD - 1, grid.header_words):
                 beat, slot = grid.locate(word)
                 in_ipv4, in_ipv6 = (mask >> WORD_BITS * word & _ONES for mask in masks)
-                if in_ipv4 or in_ipv6:
+                if self._crc.zeros:
+                    words[slot] = self._plainly(words[slot], word, at[beat])
+                elif in_ipv4 or in_ipv6:
                     words[slot] |= Mux(at[beat], Mux(self.ipv6, in_ipv6, in_ipv4), 0)
         return [Mux(counted, word, 0) for counted, word in zip(self.counted, words, strict=True)]

@@ -27,10 +27,12 @@ def frame_headers(forms: Forms) -> wiring.Signature:
     """All of a frame but its payload.
 
     The lengths and the IPv4 checksum (give 0) are filled in later, the UDP length only with `own_udp_length`.
-    The source addresses, the outer destination and the SRH's `segment` are read only as they are sent.
+    The source addresses, the outer destination and the SRH's `segment` are read only as they are sent. So is
+    `low_first`, the order of a plain CRC's bytes.
     """
     shapes = {"form": forms.layout, "wrapping": Named(Wrapping), "front": Front, "own_udp_length": 1}
     shapes |= {"headers": data.StructLayout(forms.headers), "segment": WORD_BITS * SEGMENT_WORDS}
+    shapes |= {"low_first": 1} if forms.unpadded else {}
     return wiring.Signature({name: Out(shape) for name, shape in shapes.items()})
 
 
@@ -41,7 +43,7 @@ def with_payload(length: Value, words: Value) -> Value:
 
 def _ip_words(plan: Plan) -> int:
     """What the IP header's length field counts, but for the payload."""
-    return plan.end + 1 - plan.starts.get("ipv4", plan.starts["udp"])
+    return plan.end + 1 - plan.starts.get("ipv4", plan.ip_end)
 
 
 class HeaderStack:
@@ -59,13 +61,17 @@ class HeaderStack:
         front = Signal(Front, name="kept_front", reset_less=True)
 
         ip_words = with_payload(length, forms.planned(given.form, _ip_words))
-        udp_words = with_payload(length, forms.planned(given.form, lambda p: p.end + 1 - p.starts["udp"]))
+        udp_words = with_payload(length, forms.planned(given.form, lambda p: p.end + 1 - p.ip_end))
+        ip_bytes, udp_bytes = ip_words.shift_left(2), udp_words.shift_left(2)
+        if forms.unpadded:
+            pad = Mux(forms.is_unpadded(given.form.transport), (-length)[:2], 0)
+            ip_bytes, udp_bytes = ip_bytes - pad, udp_bytes - pad
         with m.If(start):
             m.d.sync += [self.form.eq(given.form), self.wrapping.eq(given.wrapping)]
             m.d.sync += [front.eq(given.front), headers.eq(given.headers)]
-            m.d.sync += [headers[ip].length.eq(ip_words.shift_left(2)) for ip in ("ipv4", "ipv6")]
+            m.d.sync += [headers[ip].length.eq(ip_bytes) for ip in ("ipv4", "ipv6")]
             with m.If(given.own_udp_length):
-                m.d.sync += headers.udp.length.eq(udp_words.shift_left(2))
+                m.d.sync += headers.udp.length.eq(udp_bytes)
 
         between = Mux(self.wrapping == Wrapping.ROUTED, 4 * WRAPPING_WORDS[Wrapping.ROUTED], 4 * OUTER_WORDS)
         m.d.comb += [

@@ -1,0 +1,1 @@
+"""Ultra Ethernet: reliable unordered writes, through contexts that open in band."""
