@@ -25,6 +25,9 @@ from mrcnic_firmware.region import MemoryRegion
 from mrcnic_firmware.send_ring import Write
 from mrcnic_firmware.serial_port import SerialPort
 from mrcnic_firmware.served import ServedDevice
+from mrcnic_firmware.uet_endpoint import Endpoint, Sent
+from mrcnic_firmware.uet_listener import Listener, Received
+from mrcnic_firmware.uet_qp import UetAddress, UetQp
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric
@@ -32,3 +35,4 @@ from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.abi.uet import UetOptions

@@ -22,6 +22,10 @@ class Handles:
         first = rows * (1 if life is None else half + life % half)
         self._free = deque(range(first, first + rows))
 
+    @property
+    def free(self) -> int:
+        return len(self._free)
+
     def take(self) -> int:
         if not self._free:
             raise DriverError(f"all {self._rows} {self._kind}s of this NIC are in use; destroy one first")
@@ -34,6 +38,29 @@ class Handles:
 
     def release(self, handle: int) -> None:
         self._free.append(self.following(handle))
+
+
+class Domains:
+    """Protection domains. Each UET endpoint has one that the program has never named."""
+
+    def __init__(self, count: int) -> None:
+        self._unnamed = set(range(1, count))
+        self._taken: set[int] = set()
+
+    def name(self, pd: int) -> int:
+        if pd in self._taken:
+            raise ValueError(f"pd {pd} is a UET endpoint's own; use a lower one")
+        self._unnamed.discard(pd)
+        return pd
+
+    def take(self) -> int:
+        if not (free := self._unnamed - self._taken):
+            raise DriverError("all protection domains of this NIC are in use")
+        self._taken.add(pd := max(free))
+        return pd
+
+    def release(self, pd: int) -> None:
+        self._taken.remove(pd)
 
 
 class Heap:

@@ -32,6 +32,9 @@ class Posted(NamedTuple):
 class WorkQueue:
     """The entries of a send or receive ring that have not completed, oldest first."""
 
+    survives: frozenset[Status] = frozenset()
+    """The errors that fail one entry, and not the QP."""
+
     def __init__(self, qp_number: int, entries: int, *, receive: bool) -> None:
         self.entries = entries
         self.receive = receive
@@ -145,7 +148,7 @@ class CompletionQueue:
         self, queue: WorkQueue, index: int, status: Status, length: int = 0, immediate: int = 0
     ) -> None:
         work = queue.retire(index)
-        queue.failed |= status is not Status.OK
+        queue.failed |= status is not Status.OK and status not in queue.survives
         if work.wr_id is not None and (work.signaled or status is not Status.OK):
             completion = Completion(queue.qp_number, work.wr_id, status, queue.receive, length, immediate)
             self._collected.append(completion)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from itertools import starmap
 
-from mrcnic_firmware.allocation import Handles, Heap
+from mrcnic_firmware.allocation import Domains, Handles, Heap
 from mrcnic_firmware.device import REBUILD, Device, check_identity
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.ev_table import EvRow, EvTable, Route
 from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, Block
-from mrcnic_hw.abi.commands import EV, Op
+from mrcnic_hw.abi.commands import EV, REGION, Op
 from mrcnic_hw.abi.controllers import CONTROLLERS, block_of
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.nic import NIC_REGISTERS, registers_with
@@ -18,6 +18,7 @@ from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.abi.rings import MAX_RING_ENTRIES, MIN_RING_ENTRIES
 from mrcnic_hw.abi.transports import TRANSPORTS
+from mrcnic_hw.abi.uet import UetOptions
 from mrcnic_hw.abi.units import within
 
 QP_NUMBER_BITS = 16
@@ -36,9 +37,7 @@ class Hardware:
         self.registers = NIC_REGISTERS
         identity = self.read("identity")
         check_identity("NIC", NIC_REGISTERS["identity"], identity)
-        self.sizes = {name: identity[name] for name in ("ports", "address_bits")} | {
-            name.removesuffix("_log"): 1 << value for name, value in identity.items() if name.endswith("_log")
-        }
+        self.sizes = {name: identity[name] for name in ("ports", "address_bits")} | _powers(identity)
         found = {slot: device.read_register(offset) for slot, offset in enumerate(CONTROLLER_BLOCKS)}
         self.used_slots = [slot for slot in found if found[slot]]
         self.controllers = {
@@ -53,6 +52,13 @@ class Hardware:
         self.registers = registers_with(blocks, self.sizes["qps"], self.sizes["cqs"])
         self.sizes |= {each.size: int(name in self.registers.blocks) for name, each in TRANSPORTS.items()}
         self.sizes |= {name: int(name in self.registers.blocks) for name in ("vlan", "pfc")}
+        if self.sizes["uet"]:
+            self.sizes |= _powers(self.read("uet_sizes"))
+            self.resources = Handles("UET resource", self.sizes["resources"], QP_NUMBER_BITS)
+        self.uet = UetOptions()
+        self.listening: set[tuple[int, int, int]] = set()
+        """The job, pid and index of each UET listener."""
+        self.domains = Domains(1 << REGION.fields["pd"].bits)
         self.denied_ports: tuple[int, ...] = ()
         self.evs_per_port = self.sizes["evs"] >> (self.sizes["ports"] - 1).bit_length()
         self.ev_rows_per_port = self.sizes["ev_rows"] >> (self.sizes["ports"] - 1).bit_length()
@@ -98,6 +104,11 @@ class Hardware:
             if name in self.registers.registers:
                 self.write(name, **fields)
 
+    def set_uet(self, options: UetOptions, controller: str | None = None) -> None:
+        """The targets are advised by that controller, or else by the first that suits UET."""
+        self.uet = options
+        self.write("uet", **options.fields(), cc=self.controllers.get(controller or "", 0))
+
     def load(self, op: Op, index: int, record: Register, /, **fields: int) -> None:
         """Carry out a command that takes a record, writing only the argument's words that change."""
         self.stage(record, **fields)
@@ -121,6 +132,10 @@ class Hardware:
     def query_qp(self, index: int) -> dict[str, int]:
         self.write("command", op=Op.QUERY_QP, index=index)
         return self.read("report")
+
+
+def _powers(fields: dict[str, int]) -> dict[str, int]:
+    return {name.removesuffix("_log"): 1 << value for name, value in fields.items() if name.endswith("_log")}
 
 
 def wait_for(what: str, remaining: Callable[[], object]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from ipaddress import IPv4Address, IPv6Address
-from typing import Any
+from typing import Any, cast
 
 from mrcnic_firmware.completions import CompletionQueue
 from mrcnic_firmware.congestion import Profiles
@@ -14,19 +14,24 @@ from mrcnic_firmware.ev_profile import EvProfile
 from mrcnic_firmware.events import AsyncEvent
 from mrcnic_firmware.evs import Ev
 from mrcnic_firmware.hardware import Hardware, ports_of, ring_entries
-from mrcnic_firmware.options import check_transport
+from mrcnic_firmware.options import check_transport, mpr_units, under_uet
 from mrcnic_firmware.qp import QueuePair
-from mrcnic_firmware.region import MemoryRegion
+from mrcnic_firmware.region import MemoryRegion, allocated
 from mrcnic_firmware.takeover import clear
+from mrcnic_firmware.uet_endpoint import Endpoint
+from mrcnic_firmware.uet_listener import Listener
+from mrcnic_firmware.uet_qp import UetAddress, UetQp
 from mrcnic_hw.abi.commands import Encapsulation
+from mrcnic_hw.abi.config import MIN_PMTU
+from mrcnic_hw.abi.controllers import name_of
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric, Path
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.pfc import Pfc
-from mrcnic_hw.abi.units import mask_of
-
-BUFFER_ALIGNMENT = 64
+from mrcnic_hw.abi.transports import TRANSPORTS
+from mrcnic_hw.abi.uet import UetOptions
+from mrcnic_hw.abi.units import mask_of, within
 
 
 class Nic:
@@ -48,6 +53,7 @@ class Nic:
         fabric: Fabric | None = None,
         dcqcn: Dcqcn | None = None,
         pfc: Pfc | None = None,
+        uet: UetOptions | None = None,
         **options: Any,
     ) -> None:
         self.mac, self.ipv4, self.ipv6 = mac, IPv4Address(ipv4), IPv6Address(ipv6)
@@ -63,6 +69,12 @@ class Nic:
             raise ValueError("dcqcn and ack_dscp need a NIC that is built with roce=1")
         if pfc and not hardware.sizes["pfc"]:
             raise ValueError("pfc needs a NIC that is built with pfc=1 or roce=1")
+        if uet and not hardware.sizes["uet"]:
+            raise ValueError("uet needs a NIC that is built with uet=1")
+        if hardware.sizes["uet"]:
+            uet = UetOptions.derived(Path(hardware.sizes, self.fabric), **given(uet or UetOptions()))
+            within("pmtu", uet.pmtu or 0, MIN_PMTU, hardware.sizes["pmtu"])
+            mpr_units(uet.mpr or 0, hardware.sizes["mpr"])
         if own.vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
@@ -72,21 +84,15 @@ class Nic:
         self.sizes, self.features = hardware.sizes, tuple(hardware.registers.blocks)
         self._events = clear(hardware, event_entries)
         hardware.set_up(own, dcqcn, pfc)
+        if uet:
+            hardware.set_uet(uet)
         hardware.write("address", **address)
         hardware.write("control", enabled=1, **own.fields())
 
     def allocate(self, size: int, *, remote_write: bool = False, pd: int = 0) -> MemoryRegion:
         """A region of new memory, whose contents are unspecified."""
-        if size < 0:
-            raise ValueError(f"size must not be negative, not {size}")
-        block = self._hardware.heap.allocate(size, BUFFER_ALIGNMENT)
-        try:
-            return MemoryRegion(
-                self._hardware, block, address=block.start, remote_write=remote_write, pd=pd, owned=True
-            )
-        except (DriverError, ValueError):
-            self._hardware.heap.free(block)
-            raise
+        self._hardware.domains.name(pd)
+        return allocated(self._hardware, size, address=None, remote_write=remote_write, pd=pd)
 
     def register(
         self,
@@ -98,6 +104,7 @@ class Nic:
         pd: int = 0,
     ) -> MemoryRegion:
         """A region over existing memory. Its virtual `address` is the bus address unless one is given."""
+        self._hardware.domains.name(pd)
         block = range(bus_address, bus_address + size)
         address = bus_address if address is None else address
         return MemoryRegion(
@@ -140,7 +147,74 @@ class Nic:
     ) -> QueuePair:
         """A QP in `RESET`, whose work completes on `cq`, unless its receives are given a CQ of their own."""
         options = options or QpOptions()
+        self._hardware.domains.name(options.pd)
+        return self._create_qp(cq, options, receive_cq, ev_profile)
+
+    def create_endpoint(
+        self,
+        job: int,
+        *,
+        pid: int = 0,
+        index: int = 0,
+        generation: int = 0,
+        initiator: int | None = None,
+        peers: int = 16,
+        receives: int = 64,
+        options: QpOptions | None = None,
+        ev_profile: EvProfile | None = None,
+        seed: int | None = None,
+    ) -> Endpoint:
+        """Of UET. Targets know it by `initiator`, by default its `pid`. `options` are those of its QPs.
+
+        `receives` writes with header data may wait to be polled. A `seed` makes its first PSNs repeatable.
+        """
+        own = replace(options or QpOptions(), transport="uet")
+        if own.pd:
+            raise ValueError("pd must be left to the endpoint, which takes one of its own")
+        self._advise_targets(own)
+        ip = self.ipv6 if own.ip == 6 else self.ipv4
+        return Endpoint(
+            self._hardware,
+            lambda cq, pd: cast(UetQp, self._create_qp(cq, replace(own, pd=pd), None, ev_profile)),
+            UetAddress(ip=ip, mac=self.mac, pid=pid, index=index, generation=generation),
+            job=job,
+            initiator=pid if initiator is None else initiator,
+            peers=peers,
+            send_entries=own.send_entries,
+            receives=receives,
+            seed=seed,
+        )
+
+    def listen(
+        self,
+        job: int,
+        *,
+        pid: int = 0,
+        index: int = 0,
+        generation: int = 0,
+        receives: int = 64,
+        options: QpOptions | None = None,
+    ) -> Listener:
+        """The receiving half of an endpoint alone. Of `options` it uses `pd` and `congestion`."""
+        own = replace(options or QpOptions(), transport="uet")
+        self._advise_targets(own)
+        address = {"job": job, "pid": pid, "index": index, "generation": generation}
+        return Listener(self._hardware, pd=self._hardware.domains.name(own.pd), receives=receives, **address)
+
+    def _advise_targets(self, options: QpOptions) -> None:
         check_transport(options, self.sizes)
+        self._hardware.set_uet(self._hardware.uet, name_of(self._profiles.choose(options)))
+
+    def _create_qp(
+        self,
+        cq: CompletionQueue,
+        options: QpOptions,
+        receive_cq: CompletionQueue | None,
+        ev_profile: EvProfile | None,
+    ) -> QueuePair:
+        check_transport(options, self.sizes)
+        if not (connects := TRANSPORTS[options.transport].connects):
+            options = under_uet(options, self._hardware.uet)
         options = replace(options, congestion=self._profiles.choose(options))
         options = with_defaults(options, self.sizes, self.fabric)
         shape = {name: getattr(options, name) for name in ("ports", "evs_per_port", "min_active_evs")}
@@ -150,7 +224,7 @@ class Nic:
             raise ValueError("ev_profile must be one of this NIC's")
         elif given := [name for name, value in shape.items() if value is not None]:
             raise ValueError(f"{given[0]} must be left to the EV profile")
-        return QueuePair(
+        return (QueuePair if connects else UetQp)(
             self._hardware,
             self._events,
             self._profiles,

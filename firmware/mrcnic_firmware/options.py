@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address
+from typing import Any
 
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_hw.abi.transports import TRANSPORTS
+from mrcnic_hw.abi.uet import UetOptions
 from mrcnic_hw.abi.units import TICK_NS, within
 
 _FIXED_REORDER = replace(QpOptions.declared["least_reorder_ns"], name="reorder_window_ns")
@@ -50,6 +52,15 @@ def check_transport(options: QpOptions, sizes: dict[str, int]) -> None:
             raise ValueError(f"transport {name} needs a NIC that is built with {size}=1")
         built = " or ".join(f'"{other}"' for other, each in TRANSPORTS.items() if sizes[each.size])
         raise ValueError(f'transport must be {built}, which is all that this NIC is built with, not "{name}"')
+
+
+def under_uet(options: QpOptions, uet: UetOptions) -> QpOptions:
+    """Nothing is negotiated, so a target is taken to have this NIC's settings until it tells its MPR."""
+    for name in ("pmtu", "mpr"):
+        if getattr(options, name) not in (None, getattr(uet, name)):
+            raise ValueError(f"{name} must be that of the NIC's UetOptions, {getattr(uet, name)}")
+    alike: dict[str, Any] = {"pmtu": uet.pmtu, "mpr": uet.mpr, "peer_sack_bytes": uet.sack_bytes}
+    return replace(options, dynamic_mpr=True, trim_nacks=True, **alike)
 
 
 def own_context(options: QpOptions, sizes: dict[str, int]) -> dict[str, int]:

@@ -38,6 +38,8 @@ class State(Enum):
 class QueuePair:
     """One end of a connection. Give its `attributes` to the peer, and `connect` with the peer's."""
 
+    ring = SendRing
+
     def __init__(
         self,
         hardware: Hardware,
@@ -71,7 +73,7 @@ class QueuePair:
             assert options.congestion
             profile = profiles.take(options.congestion)
             resources.callback(profiles.release, profile)
-            self._sends = SendRing(hardware, self.number, send_entries)
+            self._sends = self.ring(hardware, self.number, send_entries)
             resources.callback(hardware.heap.free, self._sends.block)
             self._receives = WorkQueue(self.number, receive_entries, receive=True)
             for cq, queue in self._rings:

@@ -25,7 +25,15 @@ class QpEvs:
         self._name, self._sprays = options.transport.upper(), TRANSPORTS[options.transport].sprays
         self.one_path = self._one_path()
         """The port and entropy that the QP has if its transport does not spray."""
-        if options.ip == 4 and (self._srv6 or any(ev.entropy >> 16 for ev in profile.evs.values())):
+        self._connects = TRANSPORTS[options.transport].connects
+        if self._srv6 and not self._connects:
+            raise ValueError(
+                f"ev_profile must not use SRv6: a {self._name} target has no route for its replies"
+            )
+        self.check_ip(options.ip)
+
+    def check_ip(self, version: int) -> None:
+        if version == 4 and (self._srv6 or any(ev.entropy >> 16 for ev in self.profile.evs.values())):
             raise ValueError("ip must be 6 for a profile with SRv6 or with entropies above 16 bits")
 
     def _one_path(self) -> tuple[int, int]:
@@ -62,6 +70,8 @@ class QpEvs:
     def probe(self, port: int, k: int, probe_id: int = 0, *, control_class: bool = False) -> None:
         """Send an EV probe, whatever the EV's state. If it is answered, an `EvProbeAnswer` follows."""
         self._must_spray()
+        if not self._connects:
+            raise DriverError(f"{self._name} has no EV probes; its QPs probe their paths by themselves")
         if self not in self.profile.users:
             raise DriverError("a QP can probe only once it knows its peer")
         fields = {"port": port, "entropy": self.entropy(port, k), "control_class": control_class}

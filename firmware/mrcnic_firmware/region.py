@@ -4,6 +4,8 @@ from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.hardware import Hardware
 from mrcnic_hw.abi.commands import REGION, Op
 
+BUFFER_ALIGNMENT = 64
+
 
 class MemoryRegion:
     """`size` bytes from the virtual `address`, which work requests name by `key`, locally and remotely."""
@@ -14,7 +16,7 @@ class MemoryRegion:
         self._hardware = hardware
         self._block = block
         self._owned = owned
-        self._registered = True
+        self.registered = True
         self.address, self.bus_address = address, block.start
         self.size = block.stop - block.start
         bus_bytes = 1 << hardware.sizes["address_bits"]
@@ -38,9 +40,9 @@ class MemoryRegion:
 
     def destroy(self) -> None:
         """Revoke the key, and free the memory if the driver allocated it. Let work that uses it end first."""
-        if not self._registered:
+        if not self.registered:
             return
-        self._registered = False
+        self.registered = False
         self._hardware.load(Op.SET_REGION, self._row, REGION)
         self._hardware.keys.release(self.key)
         if self._owned:
@@ -51,8 +53,23 @@ class MemoryRegion:
         return self.key % self._hardware.sizes["regions"]
 
     def _bus_address(self, offset: int, length: int) -> int:
-        if not self._registered:
+        if not self.registered:
             raise DriverError("this memory region has been destroyed")
         if offset < 0 or length < 0 or offset + length > self.size:
             raise ValueError(f"{length} bytes at offset {offset} are not within a region of {self.size}")
         return self._block.start + offset
+
+
+def allocated(
+    hardware: Hardware, size: int, *, address: int | None, remote_write: bool, pd: int
+) -> MemoryRegion:
+    """A region of new memory. Its virtual `address` is the bus address unless one is given."""
+    if size < 0:
+        raise ValueError(f"size must not be negative, not {size}")
+    block = hardware.heap.allocate(size, BUFFER_ALIGNMENT)
+    address = block.start if address is None else address
+    try:
+        return MemoryRegion(hardware, block, address=address, remote_write=remote_write, pd=pd, owned=True)
+    except (DriverError, ValueError):
+        hardware.heap.free(block)
+        raise

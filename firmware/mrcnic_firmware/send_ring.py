@@ -22,12 +22,15 @@ class Write:
     signaled: bool = True
     """Otherwise it has a completion only if it fails."""
 
-    def wqe(self, signaled: bool) -> bytes:
+    def fields(self, signaled: bool) -> dict[str, int]:
         if self.length > MAX_MESSAGE_BYTES:
             raise ValueError(f"a write has at most {MAX_MESSAGE_BYTES} bytes, not {self.length}")
         opcode = WorkOpcode.WRITE if self.immediate is None else WorkOpcode.WRITE_IMMEDIATE
         own = {"opcode": opcode, "immediate": self.immediate or 0, "signaled": signaled}
-        return SEND_WQE.to_bytes(**vars(self) | own)
+        return vars(self) | own
+
+    def wqe(self, signaled: bool) -> bytes:
+        return SEND_WQE.to_bytes(**self.fields(signaled))
 
 
 class SendRing(WorkQueue):
@@ -36,10 +39,15 @@ class SendRing(WorkQueue):
         self._device = hardware.device
         self.block = hardware.heap.allocate(entries * SEND_WQE.size_bytes, RING_ALIGNMENT)
 
+    def encode(self, write: Write, signaled: bool) -> bytes:
+        return write.wqe(signaled)
+
     def store(self, writes: Sequence[Write], *, reported: bool = True) -> None:
         # Only a completion frees places in the ring, so the write that fills it always asks for one.
         last_place = self.room - 1
-        wqes = b"".join(write.wqe(write.signaled or at == last_place) for at, write in enumerate(writes))
+        wqes = b"".join(
+            self.encode(each, each.signaled or at == last_place) for at, each in enumerate(writes)
+        )
         offset = self.next_index % self.entries * SEND_WQE.size_bytes
         before_wrap = len(self.block) - offset
         self._device.write_memory(self.block.start + offset, wqes[:before_wrap])

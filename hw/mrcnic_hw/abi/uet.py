@@ -261,6 +261,7 @@ UET_BLOCK = Block(
         Access.READ,
         "The rest of `identity`.",
         Field("resources_log", 5, "The base-2 logarithm of `resources`."),
+        Field("receive_blocks_log", 5, "That of `receive_blocks`."),
     ),
     Register(
         "uet",

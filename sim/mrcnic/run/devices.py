@@ -26,6 +26,7 @@ def open_nic(plan: Plan, simulation: Simulation, host: int) -> Nic:
         mac=MAC_BASE + host + 1,
         ipv4=IPV4_BASE + host + 1,
         ipv6=IPV6_BASE + host + 1,
+        uet=plan.uet,
         **vars(plan.qp.nic) | _roce_arguments(plan, host),
     )
     nic.deny_ports(plan.qp.denied_ports)

@@ -8,14 +8,14 @@ from random import Random
 from mrcnic.backends.base import Simulation
 from mrcnic.grouping import grouped
 from mrcnic.run.buffers import Buffers
-from mrcnic.run.channel import Channel
+from mrcnic.run.channel import Channel, ConnectedChannel, UetChannel
 from mrcnic.run.classes import for_class
 from mrcnic.run.collectives import Collectives
 from mrcnic.run.devices import draw_entropy, open_nic
 from mrcnic.run.routes import Routes
 from mrcnic.run.transfer import Transfer, immediate_count
 from mrcnic.scenario.plan import Plan
-from mrcnic_firmware import CompletionQueue, QueuePair
+from mrcnic_firmware import CompletionQueue, Listener, QueuePair, UetAddress, UetQp
 from mrcnic_firmware.hardware import ring_entries
 from mrcnic_hw.abi.rings import MAX_RING_ENTRIES
 from mrcnic_hw.abi.transports import TRANSPORTS
@@ -24,6 +24,8 @@ QPS_WITH_DEEP_RINGS = 256
 """So many can share a CQ with rings of 64 entries: twice what the NIC fetches of short writes at a time."""
 RECEIVES_PER_WQE = 4
 """Unless a sender is told how many immediates its peer has room for, that keeps more than it can use."""
+JOB_ID = 1
+"""All UET flows of a run are one job's."""
 
 End = tuple[int, int]
 """A connection's index, and one of its two hosts."""
@@ -51,13 +53,28 @@ class Hosts:
         }
         self.cqs: dict[int, list[CompletionQueue]] = {host: [] for host in ends}
         self.qps: dict[End, QueuePair] = {}
-        for host, own_ends in ends.items():
-            group = max(QPS_WITH_DEEP_RINGS, ceil(len(own_ends) / ((plan.nic.cqs - 1) // 2)))
+        self.listeners: dict[int, Listener] = {}
+        for host, all_ends in ends.items():
+            own_ends = [end for end in all_ends if self._connects(end) or self._writes[end]]
+            self._listen(host, [end for end in all_ends if not self._connects(end)])
+            pairs_of_cqs = (plan.nic.cqs - 1 - (host in self.listeners)) // 2
+            group = max(QPS_WITH_DEEP_RINGS, ceil(len(own_ends) / pairs_of_cqs))
             for first in range(0, len(own_ends), group):
                 self._create_qps(host, own_ends[first : first + group])
         self.channels: dict[End, Channel] = {}
         for index, connection in enumerate(plan.connections):
-            self._connect((index, connection.a), (index, connection.b))
+            a, b = (index, connection.a), (index, connection.b)
+            (self._connect if self._connects(a) else self._bind)(a, b)
+
+    def _connects(self, end: End) -> bool:
+        return TRANSPORTS[self._plan.connections[end[0]].transport].connects
+
+    def _listen(self, host: int, ends: list[End]) -> None:
+        if any(self._writes[index, self._plan.connections[index].peer_of(host)] for index, _ in ends):
+            nic, awaited = self.nics[host], sum(self._immediates[end] for end in ends)
+            receives = min(awaited, RECEIVES_PER_WQE * nic.sizes["wqes"])
+            options = self._plan.options_for("uet")
+            self.listeners[host] = nic.listen(JOB_ID, receives=receives, options=options)
 
     def _count_work(self) -> None:
         """The most that each end may have to post. Any QP of a pool may get all its flows."""
@@ -106,4 +123,15 @@ class Hosts:
         for own, peer in ((a, b), (b, a)):
             self.qps[own].connect(self.qps[peer].attributes)
         for own, peer in ((a, b), (b, a)):
-            self.channels[own] = Channel(self.qps[own], self.qps[peer], self._immediates[peer])
+            self.channels[own] = ConnectedChannel(self.qps[own], self.qps[peer], self._immediates[peer])
+
+    def _bind(self, a: End, b: End) -> None:
+        """That sends nothing. A target tells its senders apart by their connection's index."""
+        for own, (index, peer) in ((a, b), (b, a)):
+            if isinstance(qp := self.qps.get(own), UetQp):
+                nic, psn = self.nics[peer], self._random.getrandbits(32)
+                if self._plan.qp.options.psn:
+                    psn = 0xFF << 24 | self._plan.qp.options.psn
+                to = UetAddress(ip=nic.ipv6 if self._plan.qp.ip == 6 else nic.ipv4, mac=nic.mac)
+                qp.bind(to, job=JOB_ID, initiator=index, psn=psn)
+                self.channels[own] = UetChannel(qp)

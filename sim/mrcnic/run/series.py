@@ -92,6 +92,8 @@ def gather(
     if not windows.any():  # No QP is MRC's.
         for name in ("cwnd_bytes", "rtt_us", "evs_bad", "evs_skipped"):
             del arrays[name]
+    elif plan.uet and not samples.any():  # UET's ACKs echo no time.
+        del arrays["rtt_us"]
     rated = numpy.array([[TRANSPORTS[plan.connections[at].transport].enforces == "rate"] for at, _ in ends])
     if plan.roce and plan.roce.options.dcqcn and rated.any():
         unlimited = (1 - grid.levels(Measure.LIMITED, qps)) * plan.roce.dcqcn.line_gbps

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum
 
 from mrcnic.backends.base import Simulation
 from mrcnic.run.traffic import Traffic
 from mrcnic.scenario.plan import Plan
 from mrcnic_firmware import QueuePair
-from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, TICK_NS, QpState
+from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.roce import RNR_TICKS
 
@@ -35,6 +36,8 @@ def patience_ns(plan: Plan) -> float:
     """
     qp, roce = plan.qp, plan.roce
     of_mrc = _patience_ns(plan, qp.options)
+    if plan.uet:  # Both are rounded up to a power of two.
+        of_mrc += 2 * ((plan.uet.idle_ns or 0) + (plan.uet.linger_ns or 0))
     if roce is None:
         return of_mrc
     slowest_packet_ns = 8 * qp.pmtu / roce.dcqcn.min_gbps
@@ -95,6 +98,8 @@ def stuck_qps(traffic: Traffic) -> list[StuckQp]:
     return list(stuck.values())
 
 
-def _dump(host: int, qp: QueuePair) -> dict[str, int | str]:
+def _dump(host: int, qp: QueuePair | None) -> dict[str, int | str]:
+    if qp is None:
+        return {"host": host}
     fields = {"host": host, "qp": qp.index, "number": qp.number, **qp.query()}
-    return {name: v.name.lower() if isinstance(v, QpState) else v for name, v in fields.items()}
+    return {name: v.name.lower() if isinstance(v, Enum) else v for name, v in fields.items()}

@@ -1,18 +1,19 @@
 """Starting flows when they are due, and following them to their ends."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
 
 from mrcnic.backends.base import Simulation, SinkReport
-from mrcnic.run.channel import Channel
+from mrcnic.run.channel import Channel, ConnectedChannel, UetChannel
 from mrcnic.run.hosts import Hosts
 from mrcnic.run.payloads import Payloads
 from mrcnic.run.pools import Pools
 from mrcnic.run.transfer import Transfer
 from mrcnic.scenario.agenda import Agenda
 from mrcnic.scenario.plan import Plan
-from mrcnic_firmware import Status
+from mrcnic_firmware import DriverError, Status
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,15 @@ class Traffic:
         self.pools = Pools((plan.qp.options.congestion or plan.nscc).first_cwnd_bytes)
         self._payloads = Payloads(self.hosts.buffers)
         self._outgoing: dict[tuple[int, int], Channel] = {}
-        self._incoming: dict[tuple[int, int], Channel] = {}
+        self._incoming: dict[tuple[int, int], ConnectedChannel] = {}
+        self._initiators: dict[tuple[int, int], UetChannel] = {}
         for (index, src), channel in self.hosts.channels.items():
             dst = plan.connections[index].peer_of(src)
             self._outgoing[src, channel.sender.number] = channel
-            self._incoming[dst, channel.receiver.number] = channel
+            if isinstance(channel, ConnectedChannel):
+                self._incoming[dst, channel.receiver.number] = channel
+            elif isinstance(channel, UetChannel):
+                self._initiators[dst, index] = channel
         self._to_refill: dict[Channel, None] = {}
         self._ended_flows = 0
         self.running: dict[int, Transfer] = {}
@@ -81,19 +86,32 @@ class Traffic:
     def _poll(self, host: int, now_ns: float) -> None:
         for cq in self.hosts.cqs.get(host, ()):
             for completion in cq.poll():
-                self.events += 1
                 if completion.receive:
-                    channel = self._incoming[host, completion.qp_number]
-                    if transfer := channel.received(completion):
-                        self._received(transfer, now_ns)
+                    incoming = self._incoming[host, completion.qp_number]
+                    self._note(incoming, incoming.received(completion), self._received, now_ns)
                 else:
-                    channel = self._outgoing[host, completion.qp_number]
-                    if transfer := channel.sent(completion, now_ns):
-                        self._sent(transfer, now_ns)
-                self._to_refill[channel] = None
-                if transfer and transfer.over and self.running.pop(transfer.index, None):
-                    self._payloads.end(transfer)
-                    self._ended_flows += 1
+                    outgoing = self._outgoing[host, completion.qp_number]
+                    self._note(outgoing, outgoing.sent(completion, now_ns), self._sent, now_ns)
+        for received in listener.poll() if (listener := self.hosts.listeners.get(host)) else ():
+            if not (channel := self._initiators.get((host, received.initiator))):
+                raise DriverError(f"host{host} received header data from an unknown initiator")
+            self._note(channel, channel.received(received), self._received, now_ns)
+
+    def _note(
+        self,
+        channel: Channel,
+        transfer: Transfer | None,
+        act: Callable[[Transfer, float], None],
+        now_ns: float,
+    ) -> None:
+        """Of a completion, and the flow whose sending or receiving it ends."""
+        self.events += 1
+        self._to_refill[channel] = None
+        if transfer:
+            act(transfer, now_ns)
+            if transfer.over and self.running.pop(transfer.index, None) is not None:
+                self._payloads.end(transfer)
+                self._ended_flows += 1
 
     def _received(self, transfer: Transfer, now_ns: float) -> None:
         """A byte that lands after the receive completion is too late."""

@@ -11,8 +11,12 @@ from mrcnic_firmware import Status, Write
 
 
 def immediate_count(flow: Flow) -> int:
-    """How many of a flow's writes are WriteIMMs. One at its end tells the receiver that all has arrived."""
-    return flow.write_count if flow.immediate else int(flow.recv_done_trigger is not None)
+    """How many of a flow's writes are WriteIMMs. One at its end tells the receiver that all has arrived.
+
+    UET's header data vouches for its own write alone.
+    """
+    is_awaited = flow.recv_done_trigger is not None
+    return flow.write_count if flow.immediate or (is_awaited and flow.transport == "uet") else int(is_awaited)
 
 
 @dataclass(eq=False, slots=True)

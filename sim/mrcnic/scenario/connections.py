@@ -12,6 +12,7 @@ from mrcnic.scenario.schema import NicTable
 from mrcnic.scenario.sizing import power_of_two_above
 from mrcnic.scenario.traffic import Request
 from mrcnic_hw.abi.config import PROFILES
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 ASSUMED_SLOWDOWN = 10
 """A pair's arrivals get the QPs that they would need if each took this many times as long as alone."""
@@ -102,6 +103,7 @@ def _grant(wanted: Mapping[_Way, int], existing: set[tuple[_Way, int]], nic: Nic
     used = Counter(host for way, _ in existing for host in (way.src, way.dst))
     grown = min(power_of_two_above(GROWTH * max(used.values(), default=0)), MOST_QPS_OF_A_NIC)
     room = nic.config.qps or max(PROFILES[nic.profile].qps, grown)  # type: ignore[attr-defined]
+    room -= any(not TRANSPORTS[way.transport].connects for way, _ in existing)  # For the listener.
     counts = dict.fromkeys(wanted, 1)
     ways = list(wanted)
     for qp in range(1, MOST_QPS_OF_A_PAIR):

@@ -13,6 +13,9 @@ _UDP_BTH_ICRC_BYTES = 8 + 12 + _ICRC_BYTES
 _IMMEDIATE_BYTES = 4
 _SETH_CC_STATE_BYTES = 28 + 8
 _AETH_BYTES = 4
+_UET_ACK_BYTES = 20 + 12
+"""What an ACK_CC has beyond a BTH's length, and its response."""
+_NATIVE_SAVES_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,16 @@ class Frames:
     pmtu: int
     outer_bytes: int = 0
     """Of the SRv6 encapsulation."""
+    transports: frozenset[str] = frozenset()
+    """Those in use."""
+    native: bool = False
+    """UET has an entropy header in the place of UDP's."""
 
     @property
     def full_bytes(self) -> int:
-        return self._frame_bytes(sum(TRANSPORTS["mrc"].header_bytes) + self.pmtu)
+        """Of MRC, or of a transport in use whose are longer."""
+        names = {"mrc", *self.transports}
+        return self.pmtu + max(self._frame_bytes(sum(TRANSPORTS[each].header_bytes), each) for each in names)
 
     @property
     def bth_end_bytes(self) -> int:
@@ -40,9 +49,9 @@ class Frames:
     def sack_wire_bytes(self) -> int:
         return self._frame_bytes(_SETH_CC_STATE_BYTES) + WIRE_OVERHEAD_BYTES
 
-    @property
-    def ack_wire_bytes(self) -> int:
-        return self._frame_bytes(_AETH_BYTES) + WIRE_OVERHEAD_BYTES
+    def ack_wire_bytes(self, transport: str) -> int:
+        body_bytes = _UET_ACK_BYTES if transport == "uet" else _AETH_BYTES
+        return self._frame_bytes(body_bytes, transport) + WIRE_OVERHEAD_BYTES
 
     def flow_wire_bytes(self, flow: Flow) -> int:
         return sum(self._share_wire_bytes(share) for _, share in flow.shares())
@@ -59,10 +68,11 @@ class Frames:
 
     def _write_wire_bytes(self, length: int, transport: str, immediate: bool) -> int:
         packets = max(1, -(-length // self.pmtu))
-        padded = length + -length % 4
         per_packet, per_message = TRANSPORTS[transport].header_bytes
-        headers = packets * (self._frame_bytes(per_packet) + WIRE_OVERHEAD_BYTES) + per_message
-        return headers + padded + immediate * _IMMEDIATE_BYTES
+        headers = packets * (self._frame_bytes(per_packet, transport) + WIRE_OVERHEAD_BYTES) + per_message
+        trailer = 0 if transport == "uet" else -length % 4 + immediate * _IMMEDIATE_BYTES
+        return headers + length + trailer
 
-    def _frame_bytes(self, body_bytes: int) -> int:
+    def _frame_bytes(self, body_bytes: int, transport: str = "mrc") -> int:
+        body_bytes -= _NATIVE_SAVES_BYTES * (self.native and transport == "uet")
         return _ETHERNET_BYTES + self.outer_bytes + _IP_BYTES[self.ip] + _UDP_BTH_ICRC_BYTES + body_bytes

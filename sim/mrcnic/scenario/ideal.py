@@ -92,7 +92,8 @@ class _Links:
 def _run_alone(plan: Plan, links: _Links) -> tuple[list[_Run], float]:
     """Each flow's run, and the end of the longest chain of flows and computations."""
     paths = Paths(plan.network)
-    frames = Frames(plan.qp.ip, plan.qp.pmtu, encapsulation_bytes(plan.routing, plan.srh))
+    outer_bytes = encapsulation_bytes(plan.routing, plan.srh)
+    frames = Frames(plan.qp.ip, plan.qp.pmtu, outer_bytes, native=bool(plan.uet and plan.uet.native))
 
     def run(flow: Flow, start_ns: float) -> _Run:
         path = paths.between(flow.src, flow.dst)
@@ -100,7 +101,7 @@ def _run_alone(plan: Plan, links: _Links) -> tuple[list[_Run], float]:
         frame_ns = max(hop.frame_ns(first_bytes) for hop in path)
         sent_ns = max(start_ns + frame_ns, *(links.drained_ns(hop, start_ns, wire_bytes) for hop in path))
         out_ns = one_way_ns(path, first_bytes) - frame_ns
-        round_trip_ns = out_ns + one_way_ns(path, frames.ack_wire_bytes)
+        round_trip_ns = out_ns + one_way_ns(path, frames.ack_wire_bytes(flow.transport))
         received_ns, finish_ns = sent_ns + out_ns, sent_ns + round_trip_ns
         return _Run(flow, path, wire_bytes, start_ns, received_ns, finish_ns, round_trip_ns)
 

@@ -31,6 +31,7 @@ from mrcnic.scenario.sizing import clock_mhz, nic_config, with_controller, with_
 from mrcnic.scenario.summary import settings_of
 from mrcnic.scenario.wiring import resolve_network
 from mrcnic.scenario.workloads import resolve_traffic
+from mrcnic_firmware.controller import Routing
 from mrcnic_firmware.planner import Planner
 
 DEMONSTRATION = Path(__file__).with_name("demonstration.toml")
@@ -103,7 +104,12 @@ def _blaming(options: dict[str, str], source: str, path: Path | None = None) -> 
         raise InputError(f"{next(blamed, f'{place}:')} {error}") from None
 
 
-def _check_routing(scenario: Scenario, network: Network) -> None:
+def _check_routing(scenario: Scenario, network: Network, transports: set[str]) -> None:
+    if "uet" in transports and scenario.fabric.routing is Routing.SRV6:
+        raise BadKeyError(
+            "fabric.routing",
+            "srv6 does not apply to UET, whose targets have no routes; use ecmp, structured-ev or adaptive",
+        )
     try:
         controller = controller_for(network, scenario.fabric.routing, scenario.fabric.srh, scenario.nic.ip)
         if scenario.fabric.planner:
@@ -128,11 +134,11 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
         network, faults=resolve_faults(scenario.fault, network), cnp_delay_ns=scenario.dcqcn.cnp_delay_ns or 0
     )
     paths = Paths(network)
-    _check_routing(scenario, network)
+    _check_routing(scenario, network, {each.flow.transport for each in traffic.requests})
 
     classes = Classes(scenario, traffic.requests)
     flows, connections = connect(classes.place(traffic.requests), scenario.nic, paths)
-    config = nic_config(scenario.nic, network, connections, scenario.host.latency_ns)
+    config = nic_config(scenario.nic, network, flows, connections, scenario.host.latency_ns)
     config = with_controller(config, scenario.nic.cc, flows)
     config = with_transports(config, scenario.nic, flows, len(classes.resolved))
     clock = clock_mhz(scenario.nic, config, network)
@@ -163,6 +169,7 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
         nic=config,
         qp=qp,
         roce=settings.roce(qp, classes.resolved) if config.has_pfc else None,
+        uet=settings.uet(qp) if config.uet else None,
         nscc=settings.nscc,
         controllers=settings.plugged_in,
         classes=classes.resolved,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from mrcnic.network import Endpoint, FaultKind, Network
 from mrcnic.scenario.trace import Trace
-from mrcnic_firmware import Congestion, Dcqcn, Pfc, QpOptions
+from mrcnic_firmware import Congestion, Dcqcn, Pfc, QpOptions, UetOptions
 from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_hw.abi.config import NicConfig
@@ -240,6 +240,8 @@ class Plan:
     switches: tuple[SwitchPlan, ...]
     """In the order of `network.switches`."""
     roce: RoceSettings | None = None
+    uet: UetOptions | None = None
+    """For NICs that are built with `uet`, with every default filled in."""
     trace: Trace | None = field(default=None, repr=False)
     end_ns: float = inf
     """When the run stops, whatever is left."""

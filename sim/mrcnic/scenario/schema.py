@@ -25,6 +25,7 @@ from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES, QUEUEING
 from mrcnic_hw.abi.transports import TRANSPORTS
+from mrcnic_hw.abi.uet import UetOptions
 from mrcnic_hw.abi.units import TICK_NS
 
 FORMAT = 1
@@ -166,6 +167,7 @@ RC_KEYS = {
     "retry_count": QpOptions.declared["retry_linear"],
     "retry_exponential": QpOptions.declared["retry_exponential"],
 } | keys_in("rc", QpOptions, "nic")
+UET_KEYS = keys_in("uet", UetOptions)
 
 
 SHAPE_KEYS = (
@@ -255,6 +257,10 @@ class NsccTable(_of_controller("nscc", CONTROLLERS["nscc"])):  # type: ignore[mi
 
 
 class RcTable(_declared("rc", RC_KEYS)):  # type: ignore[misc]
+    pass
+
+
+class UetTable(_declared("uet", UET_KEYS)):  # type: ignore[misc]
     pass
 
 
@@ -378,6 +384,7 @@ class Scenario(Table):
     nic: NicTable = NicTable()
     nscc: NsccTable = NsccTable()
     rc: RcTable = RcTable()
+    uet: UetTable = UetTable()
     dcqcn: DcqcnTable = DcqcnTable()
     host: HostTable = HostTable()
     workload: WorkloadTable = WorkloadTable()

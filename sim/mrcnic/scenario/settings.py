@@ -10,9 +10,9 @@ from mrcnic.network import Network
 from mrcnic.scenario.frames import Frames
 from mrcnic.scenario.paths import Paths, one_way_ns
 from mrcnic.scenario.plan import QpSettings, RoceSettings, TrafficClass
-from mrcnic.scenario.schema import NIC_KEYS, QP_KEYS, RC_KEYS, BadKeyError, Scenario, keys_in
+from mrcnic.scenario.schema import NIC_KEYS, QP_KEYS, RC_KEYS, UET_KEYS, BadKeyError, Scenario, keys_in
 from mrcnic.scenario.sizing import FULL_WIDTH_MHZ, power_of_two_above
-from mrcnic_firmware import Fabric, Pfc, QpOptions
+from mrcnic_firmware import Fabric, Pfc, QpOptions, UetOptions
 from mrcnic_firmware.controller import encapsulation_bytes
 from mrcnic_firmware.defaults import default_min_active_evs, path_of, with_defaults
 from mrcnic_firmware.options import own_context
@@ -36,7 +36,8 @@ class Settings:
     ) -> None:
         self._scenario, self._network, self._config = scenario, network, config
         outer_bytes = encapsulation_bytes(scenario.fabric.routing, scenario.fabric.srh)
-        self.frames = frames = Frames(scenario.nic.ip, scenario.nic.pmtu or config.pmtu, outer_bytes)
+        pmtu, transports = scenario.nic.pmtu or config.pmtu, frozenset(config.transports)
+        self.frames = frames = Frames(scenario.nic.ip, pmtu, outer_bytes, transports, scenario.uet.native)
 
         longest = paths.longest()
         pipelines_ns = 2 * (len(longest) + 1) * PIPELINE_NS * max(1, FULL_WIDTH_MHZ / clock_mhz)
@@ -123,6 +124,15 @@ class Settings:
             pfc=Pfc(link_gbps=link.gbps, sent=lossless) if lossless else None,
             crowded_bytes=max(lane_bytes - headroom_bytes, min(3 * qp.pmtu, lane_bytes // 2)),
         )
+
+    def uet(self, qp: QpSettings) -> UetOptions:
+        """What `[nic]` says of a responder holds for the targets too."""
+        nic = self._scenario.nic
+        given = {"pmtu": qp.pmtu, "mpr": qp.options.mpr, "flow_control": nic.flow_control}
+        if "sack_bytes" in nic.model_fields_set:
+            given["sack_bytes"] = nic.sack_bytes
+        given |= self._scenario.uet.chosen(UET_KEYS)
+        return UetOptions.derived(Path(self._sizes, self._fabric, qp.pmtu), **given)
 
     def _evs(self) -> int:
         """Each port has a power of two of them."""

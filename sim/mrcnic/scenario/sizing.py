@@ -9,7 +9,7 @@ from mrcnic.network import Network
 from mrcnic.scenario.plan import Connection, Flow
 from mrcnic.scenario.schema import BadKeyError, NicTable, Scenario
 from mrcnic_firmware.planner import SOURCE_ROUTINGS
-from mrcnic_hw.abi.config import MAX_EV_ROWS, PROFILES, NicConfig
+from mrcnic_hw.abi.config import MAX_EV_ROWS, MOST_CONTEXTS, PROFILES, NicConfig
 from mrcnic_hw.abi.controllers import CONTROLLERS
 from mrcnic_hw.abi.transports import TRANSPORTS
 
@@ -34,8 +34,38 @@ def _busiest(connections: Sequence[Connection]) -> tuple[int, int]:
     return Counter(host for each in connections for host in (each.a, each.b)).most_common(1)[0]
 
 
+def _uet_flows(flows: Sequence[Flow]) -> Counter[tuple[int, int, int]]:
+    """How many each QP may send, by its connection, its host and its peer."""
+    return Counter(
+        (connection, flow.src, flow.dst)
+        for flow in flows
+        if not TRANSPORTS[flow.transport].connects
+        for connection in flow.pool or (flow.connection, *flow.further_connections)
+    )
+
+
+def _most_qps(connections: Sequence[Connection], uet: Counter[tuple[int, int, int]]) -> tuple[int, int]:
+    """The host with the most, and how many. Under UET a receiver has one for all its senders."""
+    connected = (each for each in connections if TRANSPORTS[each.transport].connects)
+    qps = Counter(host for each in connected for host in (each.a, each.b))
+    qps.update([*(src for _, src, _ in uet), *{dst for _, _, dst in uet}])
+    return qps.most_common(1)[0]
+
+
+def _most_contexts(uet: Counter[tuple[int, int, int]]) -> int:
+    """A sender of several flows may open a new context while the one that it has closed still lingers."""
+    contexts: Counter[int] = Counter()
+    for (_, _, dst), flows in uet.items():
+        contexts[dst] += min(flows, 2)
+    return min(max(contexts.values(), default=0), MOST_CONTEXTS)
+
+
 def nic_config(
-    table: NicTable, network: Network, connections: Sequence[Connection], memory_latency_ns: float
+    table: NicTable,
+    network: Network,
+    flows: Sequence[Flow],
+    connections: Sequence[Connection],
+    memory_latency_ns: float,
 ) -> NicConfig:
     """The profile, with each size grown to a power of two if it must be. `nic.config` has the last word."""
     profile, given = PROFILES[table.profile], table.config.given()  # type: ignore[attr-defined]
@@ -44,11 +74,12 @@ def nic_config(
         raise BadKeyError(
             "nic.config.ports", f"a NIC has one port for each of {planes} planes; set fabric.planes"
         )
-    host, qps = _busiest(connections)
+    uet = _uet_flows(flows)
+    host, qps = _most_qps(connections, uet)
     pmtu = given.get("pmtu", max(profile.pmtu, table.pmtu or 0))
     needs = {
         "qps": (qps, f"the {qps} QPs of host {host}"),
-        "cqs": (1 + 2 * ceil(qps / QPS_OF_A_CQ), "sends, receives and events"),
+        "cqs": (1 + bool(uet) + 2 * ceil(qps / QPS_OF_A_CQ), "sends, receives and events"),
         "pmtu": (table.pmtu or 0, "nic.pmtu"),
         "mpr": (table.mpr or 0, "nic.mpr"),
         "evs": ((table.evs or 0) // planes * power_of_two_above(planes), "nic.evs"),
@@ -60,6 +91,8 @@ def nic_config(
                 f"nic.config.{name}", f"must be at least {need} for {reason}; raise or remove it"
             )
 
+    # With fewer contexts than senders a run still ends: some are refused until others have closed.
+    sizes["qps"] = max(sizes["qps"], power_of_two_above(_most_contexts(uet)))
     sizes["psn_records"] = max(profile.psn_records, 4 * given.get("mpr", sizes["mpr"]))
     sizes["wqe_pool"] = max(profile.wqe_pool, 4 * given.get("wqes", 0))
 

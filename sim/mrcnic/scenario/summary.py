@@ -7,7 +7,7 @@ from zlib import crc32
 
 from mrcnic.scenario.collectives import chunk_bytes_of
 from mrcnic.scenario.kinds import KIND_KEYS, MATRIX_KEYS, keys_of_other_faults, keys_of_other_kinds
-from mrcnic.scenario.schema import SHAPE_KEYS, PatternTable, Scenario
+from mrcnic.scenario.schema import SHAPE_KEYS, UET_KEYS, PatternTable, Scenario
 from mrcnic_hw.abi.transports import TRANSPORTS
 
 MOST_TABLES = 16
@@ -24,6 +24,7 @@ def settings_of(scenario: Scenario, transports: set[str]) -> dict[str, Any]:
         "fabric": set(SHAPE_KEYS) - fabric.model_fields_set if fabric.topo else set(),
         "workload": True,
         "dcqcn": set(type(scenario.dcqcn).model_fields) - scenario.dcqcn.model_fields_set,
+        "uet": set() if "uet" in transports else set(UET_KEYS) - scenario.uet.model_fields_set,
         "job": dict(enumerate(map(_unused, scenario.job))),
         "fault": {index: keys_of_other_faults(fault.kind) for index, fault in enumerate(scenario.fault)},
     }

@@ -12,6 +12,7 @@ import numpy
 from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
 from mrcnic_hw.abi.commands import TICK_NS
+from mrcnic_hw.abi.uet import UET_UDP_PORT, PdsType
 from mrcnic_model import wire
 from mrcnic_model.congestion.core import Congestion
 from mrcnic_model.engine.path_state import Health
@@ -27,7 +28,9 @@ from .wires import Receiver
 
 MOST_INSIDE = 1 << 16
 _CONTROL, _TRIMMED = 48, wire.envelope.TRIMMED_DSCPS
-_RTX = 0x20
+_RTX, _UET_RETX = 0x20, 0x10
+_UDP, _UET_PORT = 17, UET_UDP_PORT.to_bytes(2)
+_IPV6_END = 14 + 40
 _SACK_BYTES = 60
 """From the UDP header on."""
 _STAMP_SPAN_NS = TICK_NS << 16
@@ -141,6 +144,10 @@ class Recorder:
 
     def _is_resend(self, frame: bytes, udp: int) -> bool:
         bth = udp + 8
+        is_native = frame[udp - (11 if udp < _IPV6_END else 34)] != _UDP
+        if is_native or frame[udp + 2 : udp + 4] == _UET_PORT:
+            pds = bth - 4 * is_native
+            return frame[pds] >> 3 == PdsType.RUD_REQUEST and bool(frame[pds + 1] & _UET_RETX)
         if frame[bth] not in RC_WRITE_OPCODES:
             return frame[bth] in WRITE_OPCODES and bool(frame[bth + 8] & _RTX)
         peer, psn = frame[udp - 4 : udp] + frame[bth + 5 : bth + 8], int.from_bytes(frame[bth + 9 : bth + 12])

@@ -76,7 +76,8 @@ class Adapter:
         self._tell_settings(0)
 
     def see(self, event: Any) -> None:
-        self._handlers.get(type(event), self._tell)(event)
+        if not self._config.uet:
+            self._handlers.get(type(event), self._tell)(event)
 
     def _access(self, of_ring: Callable[[Any], None], access: Any) -> None:
         (of_ring if access.bus == RING_BUS else self._tell)(access)

@@ -113,7 +113,7 @@ public:
         if (!headers) {
             if (length >= 14 && frame[12] == 0x88 && frame[13] == 0x08) count(Measure::PAUSES, port, time);
         } else if (is_host_) {
-            if (is_resend(frame + headers->udp)) count(Measure::RETRANSMITS, 0, time);
+            if (is_resend(frame, *headers)) count(Measure::RETRANSMITS, 0, time);
         } else if (!headers->control()) {
             depart(port, time, *headers, identity(frame, length, *headers), length);
         }
@@ -173,8 +173,13 @@ private:
         return key;
     }
 
-    bool is_resend(const uint8_t* udp) {
-        const uint8_t* bth = udp + 8;
+    bool is_resend(const uint8_t* frame, const Headers& headers) {
+        const uint8_t *udp = frame + headers.udp, *bth = udp + 8;
+        bool is_native = frame[headers.inner_ip + (headers.udp - headers.inner_ip == 20 ? 9 : 6)] != 17;
+        if (is_native || (udp[2] << 8 | udp[3]) == 4793) {  // UET: a RUD request with retx.
+            const uint8_t* pds = is_native ? udp + 4 : bth;
+            return pds[0] >> 3 == 2 && pds[1] & 0x10;
+        }
         if (bth[0] >= 0xC6 && bth[0] <= 0xCB) return bth[8] & 0x20;
         if (bth[0] < 0x06 || bth[0] > 0x0B) return false;
         uint32_t psn = bth[9] << 16 | bth[10] << 8 | bth[11];
