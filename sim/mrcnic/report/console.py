@@ -176,5 +176,5 @@ def _stuck_table(qp: StuckQp) -> Table:
     flows = ", ".join(map(str, qp.flows[:SHOWN_FLOWS])) + ", ..." * (len(qp.flows) > SHOWN_FLOWS)
     table = Table("", "sender", "receiver", title=f"Stuck: flow {flows}", title_justify="left", box=None)
     for name in qp.sender:
-        table.add_row(name, str(qp.sender[name]), str(qp.receiver[name]))
+        table.add_row(name, str(qp.sender[name]), str(qp.receiver.get(name, "")))
     return table

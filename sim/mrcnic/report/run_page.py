@@ -186,9 +186,10 @@ def _stuck(results: Results) -> Iterator[Html]:
     ends = [
         (f"flow {qp.flows[0]}: {side}", getattr(qp, side)) for qp in qps for side in ("sender", "receiver")
     ]
+    keys = dict.fromkeys(key for qp in qps for key in qp.sender)
     yield tag("h2", "Stuck QPs")
     yield table(
-        ["", *(title for title, _ in ends)], ([key, *(end[key] for _, end in ends)] for key in qps[0].sender)
+        ["", *(title for title, _ in ends)], ([key, *(end.get(key, "") for _, end in ends)] for key in keys)
     )
     if len(results.stuck) > len(qps):
         yield note(f"The first {len(qps)} of {len(results.stuck):,}; results.json has them all.")

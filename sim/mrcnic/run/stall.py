@@ -21,7 +21,7 @@ LOOK_NS_PER_FLOW = 20
 
 @dataclass(frozen=True)
 class StuckQp:
-    """The two ends of a connection on which `flows` (by id) are unfinished."""
+    """The two ends of a connection on which `flows` (by id) are unfinished. A UET receiver has no QP."""
 
     flows: list[int]
     sender: dict[str, int | str]
