@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.congestion import SignalKind
@@ -20,6 +20,13 @@ _WRITE_OVERHEAD_BYTES = NOMINAL_HEADER_BYTES + 8 + 12 + 4 + 4 + 16 + 4
 _IMMEDIATE_BYTES = 4
 MAX_PAUSE_TICKS = (1 << 15) - 1
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    APacket = typing_extensions.TypeVar("APacket", default=Packet)
+else:
+    APacket = TypeVar("APacket")
+
 
 @dataclass(slots=True)
 class Command:
@@ -36,6 +43,7 @@ class Wqe:
     msn: int
     pd: int
     fields: Fields
+    raw: bytes
     takes_own_slot: bool
     ends_burst: bool
     status: Status
@@ -47,13 +55,18 @@ class Wqe:
     rqmsn: int = 0
     first_psn: int = 0
     last_psn: int = 0
+    overhead: int = _WRITE_OVERHEAD_BYTES
+    exact: bool = False
+    """Its last packet has no pad, and no more bytes for an immediate."""
 
     def packet_size(self, psn: int) -> int:
         """What congestion control counts of one of its packets."""
         if psn != self.last_psn:
-            return _WRITE_OVERHEAD_BYTES + self.pmtu
+            return self.overhead + self.pmtu
         payload = self.length - (psn - self.first_psn & PSN_MASK) * self.pmtu
-        return _WRITE_OVERHEAD_BYTES + payload + -payload % 4 + _IMMEDIATE_BYTES * self.has_immediate
+        if self.exact:
+            return self.overhead + payload
+        return self.overhead + payload + -payload % 4 + _IMMEDIATE_BYTES * self.has_immediate
 
 
 @dataclass(slots=True)
@@ -80,6 +93,10 @@ class Request:
     """Fetches its payload, if it has any."""
     lap: int = 0
     phase: int = 0
+    ends: bool = False
+    """It is new, and the last of its message."""
+    band: Any = None
+    """What the initiator of a context that opens in band adds, for its own format."""
 
     @property
     def payload(self) -> bytes:
@@ -147,12 +164,12 @@ class Role(Enum):
 
 
 @dataclass(slots=True)
-class Arrival:
+class Arrival(Generic[APacket]):
     """A packet that a receive lane has passed. The dispatch fills in the fields from `qp` on."""
 
     port: int
     transport: int
-    packet: Packet
+    packet: APacket
     entropy: int
     marked: bool
     arrived: int
@@ -165,9 +182,15 @@ class Arrival:
     trim_reason: int = 0
     """The reason for a NACK if the packet was trimmed, otherwise 0."""
     no_buffer: bool = False
+    context: int = 0
+    """In band: the number of the context that a reply is for."""
+    message: tuple[int, int, int] | None = None
+    """In band: the key, address and length of a write's whole message."""
     qp: int = 0
     bus_address: int | None = None
-    """Where a write's payload belongs; None if it is not permitted."""
+    """Where a write's payload belongs; None if it is not permitted. In band, where its message does."""
+    pd: int | None = None
+    """In band: that of the region, if the key is one that peers may use."""
 
     def echo(self, service_time: int) -> tuple[int, bool]:
         """The timestamp for a reply, and whether the lane adds the time of sending to it (MRC 7.5.5.8)."""
@@ -193,6 +216,36 @@ class Reply:
 
 
 @dataclass(slots=True)
+class Addressed:
+    """A reply of a context that was opened in band. No QP knows the way, so it has its request's headers."""
+
+    context: int
+    port: int
+    entropy: int
+    to: Envelope
+    body: Any
+    """For its own format."""
+    spoiled: bool = False
+    """The memory has refused a payload of that context, so this must leave as a refusal."""
+
+
+@dataclass(slots=True)
+class Recalled:
+    """A reply to a context that was opened in band, in the terms of the multipath requester.
+
+    With `recalls` it echoes neither a time nor an MSN, and its timestamp holds only the service time.
+    """
+
+    qp: int
+    psn: int
+    body: Ack | Sack | Nack
+    rtx: int = 0
+    recalls: bool = True
+    rebases: bool = False
+    """It is the first of its context, whose count of bytes starts from 0."""
+
+
+@dataclass(slots=True)
 class EndpointPacket:
     """An endpoint request or response on its way to a lane."""
 
@@ -215,13 +268,14 @@ class Notice:
 
 
 class Retirement(NamedTuple):
-    """The send WQEs from `first` up to `end`. If the first has failed, the others are flushed."""
+    """The send WQEs from `first` up to `end`. If the first has failed, but not `alone`, it flushes all."""
 
     qp: int
     cq: int
     first: int
     end: int
     status: Status
+    alone: bool = False
 
 
 @dataclass(slots=True)
@@ -233,6 +287,8 @@ class Completion:
     receive: bool = False
     length: int = 0
     immediate: int = 0
+    context: int | None = None
+    """In band: the target's context that received it."""
 
 
 @dataclass(slots=True)
@@ -240,12 +296,13 @@ class Placed:
     """A ledger entry that waits for a payload to reach memory."""
 
     write: Access
-    nak: Reply
-    """Sent if the memory refuses."""
+    nak: Reply | int
+    """Sent if the memory refuses. In band it is the context, which is then spoiled."""
 
 
 @dataclass(slots=True)
 class Reset:
-    """The ledger entry of a QP that starts afresh."""
+    """The ledger entry of a QP that starts afresh, or of a target's context."""
 
     qp: int
+    in_band: bool = False

@@ -19,7 +19,7 @@ class RunningNic(Nic):
         super().__init__(config)
         self.waiting_bytes = [0] * config.ports
         """For each lane, the received payload that waits for the memory. The user keeps it up to date."""
-        self._senders = list(self.engine.transports)
+        self._senders = list(self.engine.senders)
         """The one that has waited longest is first."""
         self.fetcher.take_own_turns()
         gated = {("ledger", "entry"), ("fetcher", "turn")}.union(*(each.gated for each in self._senders))

@@ -1,6 +1,7 @@
 """The engine: the owners that all transports share, and the junctions that join any number to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.assembly import Assembly, receive_side
@@ -13,7 +14,7 @@ from .dispatch import Dispatch
 from .ledger import Ledger
 from .replies import Replies
 from .segmenter import Segmenter
-from .transport import Transport
+from .transport import Sender, Transport
 
 _SINKS = {
     "packets": ("segmenter", "packet"),
@@ -32,14 +33,24 @@ class Engine(Assembly):
         super().__init__()
         self._shared = shared
         self.add(Dispatch(shared, [kind.headers.has_nacks for kind in kinds]), receive_side(Op.SET_REGION))
-        outputs: dict[Callable[..., Transport], dict[str, Queue]] = {kind: {} for kind in kinds}
+        parts = list(dict.fromkeys(part for kind in kinds for part in (kind.core, kind) if part))
+        outputs: dict[type[Sender], dict[str, Queue]] = {part: {} for part in parts}
         for name, sink in _SINKS.items():
-            users = [kind for kind in kinds if name in kind.outputs]
+            users = [part for part in parts if name in part.outputs]
             merge = self.add(Merge(shared, f"merged_{name}", shared.queues[sink], len(users)))
-            for kind, queue in zip(users, merge.queues, strict=True):
-                outputs[kind][name] = queue
-        self.transports = [make(shared, **queues) for make, queues in outputs.items()]
-        for owner in (owner for transport in self.transports for owner in transport.owners.values()):
+            for part, queue in zip(users, merge.queues, strict=True):
+                outputs[part][name] = queue
+        made: dict[type[Sender], Any] = {}
+        for part in parts:
+            make: Callable[..., Sender] = part
+            if not issubclass(part, Transport):
+                made[part] = make(shared, sum(kind.core is part for kind in kinds), **outputs[part])
+            else:
+                made[part] = make(shared, *([made[part.core]] if part.core else []), **outputs[part])
+        self._parts: dict[type[Sender], Sender] = made
+        self.transports: list[Transport] = [made[kind] for kind in kinds]
+        self.senders = list(dict.fromkeys(self._parts[kind.core or kind] for kind in kinds))
+        for owner in (owner for each in self._parts.values() for owner in each.owners.values()):
             self.add(owner)
         shared.transports = self.transports
         shared.serving = [self.transports[0]] * shared.config.qps
@@ -55,7 +66,9 @@ class Engine(Assembly):
             shared.serving[command.index] = self.transports[shared.transport_of(command.argument)]
         elif op is Op.QUERY_QP:
             shared.report.clear()
-        for_one = enables or op in (Op.FAIL_QP, Op.QUERY_QP)
-        for transport in self.transports:
-            if not for_one or transport is shared.serving[command.index]:
-                transport.deliver(command)
+        told: Iterable[type[Sender] | None] = self._parts
+        if enables or op in (Op.FAIL_QP, Op.QUERY_QP):
+            kind = next(type(each) for each in self.transports if each is shared.serving[command.index])
+            told = kind.core, kind
+        for part in filter(None, told):
+            self._parts[part].deliver(command)

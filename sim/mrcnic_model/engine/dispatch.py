@@ -4,22 +4,17 @@ from collections.abc import Sequence
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
+from mrcnic_model.lib.serial import no_round_trip
 from mrcnic_model.lib.settings import UNUSED_QP, Fields, peer_address
 from mrcnic_model.messages import Arrival, Command, Reply, Role
 from mrcnic_model.wire import Nack, NackReason, Probe, Sack, Write
 
 _FULL_MEMBER = 0x8000
 _HALF_MASK = 0xFFFF
-_STAMP_QUARTER = 1 << 14
 
 
 def _pkeys_match(ours: int, theirs: int) -> bool:
     return (ours ^ theirs) & ~_FULL_MEMBER == 0 and (ours | theirs) & _FULL_MEMBER != 0
-
-
-def _no_round_trip(now: int) -> int:
-    """A timestamp that is 2 to 4 ms ahead, from which a sender takes no sample."""
-    return (now // _STAMP_QUARTER + 2) % 4 * _STAMP_QUARTER
 
 
 class Dispatch(Owner):
@@ -27,7 +22,7 @@ class Dispatch(Owner):
 
     def __init__(self, shared: Shared, nacking: Sequence[bool]) -> None:
         super().__init__(shared)
-        self._nacking = nacking
+        self._nacking, self._in_band = nacking, shared.config.in_band
         self._contexts: dict[int, Fields] = {}
 
     def on_command(self, command: Command, _: Sampled) -> None:
@@ -37,6 +32,9 @@ class Dispatch(Owner):
             self._shared.regions.load(command.index, command.argument)
 
     def on_lane(self, arrival: Arrival, sampled: Sampled) -> None:
+        if arrival.transport == self._in_band:
+            self._pass_in_band(arrival, sampled)
+            return
         bth, body = arrival.packet.bth, arrival.packet.body
         arrival.qp = bth.dest_qp % self._config.qps
         context = self._contexts.get(arrival.qp, UNUSED_QP)
@@ -49,18 +47,40 @@ class Dispatch(Owner):
         if fault := self._fault(arrival, context):
             self._counters[fault] += 1
             return
-        transport = self._shared.transports[arrival.transport]
+        doors = self._shared.transports[arrival.transport].doors
         if isinstance(body, Nack) and not body.tx_timestamp:
-            body.tx_timestamp = _no_round_trip(arrival.arrived)
+            body.tx_timestamp = no_round_trip(arrival.arrived)
         if arrival.role is Role.REPLY:
-            transport.requester.put("reply", arrival)
+            doors["reply"].append(arrival)
             return
         if isinstance(body, Write) and body.payload:
             length = len(body.payload)
             arrival.bus_address = self._shared.regions.translate(
                 body.r_key, context.pd, body.va, length, remote=True
             )
-        transport.responder.put("request", arrival)
+        doors["request"].append(arrival)
+
+    def _pass_in_band(self, arrival: Arrival, sampled: Sampled) -> None:
+        """Only a reply has a QP. A write's region is checked for its whole message, in any domain."""
+        shared, doors = self._shared, self._shared.transports[arrival.transport].doors
+        if sampled.overrun:
+            self._counters["rx_overrun"] += 1
+        elif arrival.role is Role.REPLY:
+            arrival.qp = arrival.context % self._config.qps
+            context = self._contexts.get(arrival.qp, UNUSED_QP)
+            if not context.enabled or context.transport not in shared.banded:
+                self._counters["rx_unknown_qp"] += 1
+            elif arrival.packet.envelope.ip.src != peer_address(context):
+                self._counters["rx_wrong_source"] += 1
+            else:
+                doors["reply"].append(arrival)
+        else:
+            if arrival.message:
+                key, address, length = arrival.message
+                pd = arrival.pd = shared.regions.domain(key)
+                if pd is not None:
+                    arrival.bus_address = shared.regions.translate(key, pd, address, length, remote=True)
+            doors["request"].append(arrival)
 
     def _fault(self, arrival: Arrival, context: Fields) -> str | None:
         """The counter for a packet that is not known."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
-from mrcnic_model.messages import Completion, Notice, Placed, Reply, Reset
+from mrcnic_model.messages import Addressed, Completion, Notice, Placed, Reply, Reset
 from mrcnic_model.wire import Ack, Syndrome
 
 _FATAL = (Syndrome.INVALID_REQUEST, Syndrome.REMOTE_ACCESS, Syndrome.REMOTE_OPERATION)
@@ -19,6 +19,9 @@ class Repeat:
     entropy: int
 
 
+Entry = Placed | Reply | Addressed | Repeat | Completion | Notice | Reset
+
+
 class Ledger(Owner):
     KIND = "ledger"
 
@@ -28,6 +31,8 @@ class Ledger(Owner):
         self._replies = shared.queues["replies", "ledger"]
         self._naks: dict[int, Reply] = {}
         """For each QP that has sent one, the NAK that failed it."""
+        self._spoiled: set[int] = set()
+        """The contexts, opened in band, of which the memory has refused a payload."""
 
     @property
     def ready(self) -> bool:
@@ -35,20 +40,28 @@ class Ledger(Owner):
         entries = self._entries
         return bool(entries) and (not isinstance(entries[0], Placed) or entries[0].write.answered)
 
-    def on_entry(self, entry: Placed | Reply | Repeat | Completion | Notice | Reset, _: Sampled) -> None:
+    def on_entry(self, entry: Entry, _: Sampled) -> None:
         if isinstance(entry, Placed):
             self._placed(entry)
         elif isinstance(entry, Reply):
             self._answer(entry)
+        elif isinstance(entry, Addressed):
+            entry.spoiled = entry.context in self._spoiled
+            self._replies.append(entry)
         elif isinstance(entry, Repeat):
             if nak := self._naks.get(entry.qp):
                 self._replies.append(replace(nak, port=entry.port, entropy=entry.entropy))
         elif isinstance(entry, Completion | Notice):
-            if entry.qp in self._naks and isinstance(entry, Completion):
+            if isinstance(entry, Completion) and self._is_flushed(entry):
                 entry.status, entry.length, entry.immediate = Status.FLUSHED, 0, 0
             self._shared.queues["completions", "receive"].append(entry)
+        elif entry.in_band:
+            self._spoiled.discard(entry.qp)
         else:
             self._naks.pop(entry.qp, None)
+
+    def _is_flushed(self, entry: Completion) -> bool:
+        return entry.qp in self._naks if entry.context is None else entry.context in self._spoiled
 
     def _answer(self, reply: Reply) -> None:
         if reply.qp not in self._naks:
@@ -62,6 +75,8 @@ class Ledger(Owner):
             raise NotPending("waiting for the memory's write response")
         if write.error:
             self._counters["write_errors"] += 1
-            if write.qp not in self._naks:
+            if isinstance(entry.nak, int):
+                self._spoiled.add(entry.nak)
+            elif write.qp not in self._naks:
                 self._answer(entry.nak)
-                self._shared.serving[write.qp].responder.put("unplaced", write.qp)
+                self._shared.serving[write.qp].doors["unplaced"].append(write.qp)

@@ -1,16 +1,17 @@
-"""A transport that sprays its packets: the requester and the paths, and how they run by themselves."""
+"""What the transports that spray share: the requester and the paths, and how they run by themselves."""
 
 from collections.abc import Sequence
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.assembly import send_side
 from mrcnic_model.lanes.transmit import Transmitter
+from mrcnic_model.lib.junctions import Merge
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 
 from .paths import Paths
 from .reach import Reach
 from .requester import Requester
-from .transport import Transport
+from .transport import Sender
 
 _EV_COMMANDS = (Op.SET_EV, Op.SET_ROUTE, Op.DENY_EV, Op.QUERY_EV)
 _PACKETS_AHEAD = 2
@@ -21,19 +22,28 @@ def _room(lanes: Sequence[Transmitter]) -> int:
     return sum(lane.has_room << port for port, lane in enumerate(lanes))
 
 
-class Multipath(Transport):
-    """A subclass adds a responder and congestion control."""
+class Multipath(Sender):
+    """One for all such transports. Each of its `users` must `join` it. A subclass adds the controllers."""
 
-    outputs = (*Transport.outputs, "replies", "events")
+    outputs = ("retirements", "events")
     requester: Requester
 
-    def __init__(self, shared: Shared, *, packets: Queue, retirements: Queue, events: Queue) -> None:
+    def __init__(self, shared: Shared, users: int, *, retirements: Queue, events: Queue) -> None:
         super().__init__()
         self.requester = self.add(Requester(shared, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP))
-        self.paths = self.add(Paths(shared, packets, events), send_side(*_EV_COMMANDS))
+        self._routed: list[Queue] = []
+        self.paths = self.add(Paths(shared, self._routed, events), send_side(*_EV_COMMANDS))
+        self._heard = self.add(Merge(shared, "merged_heard", shared.queues["requester", "reply"], users))
+        self._failed = self.add(Merge(shared, "merged_failed", shared.queues["requester", "failed"], users))
         self.gated = {("requester", "turn"), ("paths", "packet")}
         self._turns, self._packets = shared.queues["requester", "turn"], shared.queues["paths", "packet"]
         self._reach = Reach()
+
+    def join(self, packets: Queue) -> tuple[Queue, Queue]:
+        """The next transport takes its QPs' packets there. Return where it puts replies, and failed QPs."""
+        number = len(self._routed)
+        self._routed.append(packets)
+        return self._heard.queues[number], self._failed.queues[number]
 
     def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
         if self.paths.refused:

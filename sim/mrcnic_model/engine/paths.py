@@ -1,7 +1,7 @@
 """Chooses each packet's port and entropy value, and judges each path by what it carries (MRC 9.3)."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mrcnic_hw.abi.commands import Balancer, Op
@@ -26,7 +26,8 @@ _AGE_LOG, _AGE_MASK = 10, 15
 class Paths(Owner):
     KIND = "paths"
 
-    def __init__(self, shared: Shared, packets: Queue, events: Queue) -> None:
+    def __init__(self, shared: Shared, packets: Sequence[Queue], events: Queue) -> None:
+        """A packet goes to the first of `packets`, or to the last if its QP's contexts open in band."""
         super().__init__(shared)
         self.qps = QpTable(partial(PathState, config=shared.config))
         self.written: deque[tuple[int, int, Health]] = deque(maxlen=2)
@@ -44,7 +45,7 @@ class Paths(Owner):
         self._routed_ports: dict[int, int] = {}
         self._used: dict[tuple[int, int], int] = {}
         """The EV last used for each QP and PSN, modulo 2 x MPR."""
-        self._to_segmenter, self._events = packets, events
+        self._packets, self._events, self._banded = packets, events, shared.banded
 
     def on_command(self, command: Command, _: Sampled) -> PathState:
         argument = command.argument
@@ -272,4 +273,4 @@ class Paths(Owner):
             if context.explicit_evs
             else context.entropy ^ ev
         )
-        self._to_segmenter.append(request)
+        self._packets[-(context.transport in self._banded)].append(request)

@@ -1,7 +1,7 @@
 """What every transport's requester does alike: the send ring, retries and failing."""
 
 from collections.abc import Callable
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, Op, QpState
 from mrcnic_hw.abi.rings import Status
@@ -13,7 +13,7 @@ from mrcnic_model.wire import Syndrome
 TIMEOUT_UNIT_TICKS = 8
 _MOST_RETRIES = 63
 _REPORTED = ("retries", "listed", "acked_msn", "send_msn", "posted_msn")
-_NAK_STATUS: dict[int, Status] = {
+NAK_STATUS: dict[int, Status] = {
     Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
     Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
     Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
@@ -53,9 +53,6 @@ State = TypeVar("State", bound=RequesterState)
 
 class Requesting(Owner, Generic[State]):
     """A subclass adds `wake` and its other inputs."""
-
-    RESPONDER: ClassVar[str]
-    """The owner that is told when a QP fails."""
 
     def __init__(self, shared: Shared, start: Callable[[int, Fields], State], retirements: Queue) -> None:
         super().__init__(shared)
@@ -100,9 +97,9 @@ class Requesting(Owner, Generic[State]):
         state.retries = min(state.retries + 1, _MOST_RETRIES)
         return True
 
-    def retire(self, state: State, end: int, status: Status) -> None:
+    def retire(self, state: State, end: int, status: Status, *, alone: bool = False) -> None:
         if end != (first := state.acked_msn):
-            self._retirements.append(Retirement(state.row, state.context.send_cq, first, end, status))
+            self._retirements.append(Retirement(state.row, state.context.send_cq, first, end, status, alone))
             state.acked_msn = end
 
     def fail(self, state: State, status: Status) -> State:
@@ -110,11 +107,11 @@ class Requesting(Owner, Generic[State]):
             state.status = QpState.ERROR
             self._flush(state, status)
             state.abandon()
-            self._shared.queues[self.RESPONDER, "failed"].append(state.row)
+            self._shared.serving[state.row].doors["failed"].append(state.row)
         return state
 
     def fail_for_nak(self, state: State, syndrome: int) -> None:
-        self.fail(state, _NAK_STATUS.get(syndrome, Status.BAD_RESPONSE))
+        self.fail(state, NAK_STATUS.get(syndrome, Status.BAD_RESPONSE))
 
     def _flush(self, state: State, status: Status) -> None:
         self.retire(state, state.posted_msn, status)

@@ -1,7 +1,7 @@
 """What every transport's responder does alike: the receive ring, and failing."""
 
 from collections.abc import Callable
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from mrcnic_hw.abi.commands import Op, QpState
 from mrcnic_hw.abi.rings import Event, Status
@@ -29,13 +29,13 @@ State = TypeVar("State", bound=ResponderState)
 class Responding(Owner, Generic[State]):
     """A subclass adds `on_request`, and `obey` for its other commands."""
 
-    REQUESTER: ClassVar[str]
-    """The owner that is told when a QP fails."""
-
-    def __init__(self, shared: Shared, start: Callable[[int, Fields], State], entries: Queue) -> None:
+    def __init__(
+        self, shared: Shared, start: Callable[[int, Fields], State], entries: Queue, failures: Queue
+    ) -> None:
+        """The requester learns from `failures` that a QP has failed."""
         super().__init__(shared)
         self.qps = QpTable(start)
-        self._ledger = entries
+        self._ledger, self._failures = entries, failures
 
     def obey(self, state: State, command: Command) -> None:
         raise NotImplementedError
@@ -79,7 +79,7 @@ class Responding(Owner, Generic[State]):
     def _fail(self, state: State, nak_syndrome: int) -> State:
         if state.status == QpState.READY:
             state.status, state.refused = QpState.ERROR, nak_syndrome != 0
-            self._shared.queues[self.REQUESTER, "failed"].append(state.row)
+            self._failures.append(state.row)
             self.release(state.row)
             self._flush(state)
             self._ledger.append(Notice(Event.QP_FAILED, state.row, nak_syndrome))

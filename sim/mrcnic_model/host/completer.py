@@ -12,7 +12,7 @@ class Completer(Owner):
     KIND = "completer"
 
     def on_retire(self, retired: Retirement, _: Sampled) -> None:
-        shared, (qp, cq, msn, end, status) = self._shared, retired
+        shared, (qp, cq, msn, end, status, alone) = self._shared, retired
         count = end - msn & MSN_MASK
         while msn != end:
             wqe = shared.wqes.release(qp, msn)
@@ -20,5 +20,5 @@ class Completer(Owner):
                 shared.queues["completions", "send"].append(
                     Completion(cq % self._config.cqs, qp, msn, status)
                 )
-            msn, status = msn + 1 & MSN_MASK, Status.OK if status == Status.OK else Status.FLUSHED
+            msn, status = msn + 1 & MSN_MASK, Status.OK if alone or status == Status.OK else Status.FLUSHED
         shared.queues["fetcher", "freed"].append((qp, count))

@@ -56,7 +56,7 @@ class Completions(Owner):
         )
         if not written:
             if sampled.room:
-                self._shared.serving[completion.qp].responder.put("overflow", completion.qp)
+                self._shared.serving[completion.qp].doors["overflow"].append(completion.qp)
             if not state.broken:
                 state.broken = True
                 self._shared.queues[self.name, "overflow"].append(Notice(Event.CQ_OVERFLOW, 0, state.row))

@@ -124,11 +124,13 @@ class Fetcher(Owner):
     def _pass_on(self, first_msn: int, pd: int, alone: bool, read: Access) -> None:
         size, data = SEND_WQE.size_bytes, read.data or b""
         for start in range(0, read.length, size):
+            raw = data[start : start + size]
             wqe = Wqe(
                 qp=read.qp,
                 msn=first_msn + start // size & MSN_MASK,
                 pd=pd,
-                fields=Fields(**SEND_WQE.from_bytes(data[start : start + size])),
+                fields=Fields(**SEND_WQE.from_bytes(raw)),
+                raw=raw,
                 takes_own_slot=alone and start == 0,
                 ends_burst=start + size == read.length,
                 status=Status.LOCAL_ACCESS_ERROR if read.error else Status.OK,

@@ -44,6 +44,8 @@ class Intake(Owner):
         wqe.last_psn = state.next_psn + max(wqe.length - 1, 0) // wqe.pmtu & PSN_MASK
         state.next_psn = wqe.last_psn + 1 & PSN_MASK
         state.rqmsn = state.rqmsn + wqe.has_immediate & MSN_MASK
+        if state.context.transport in self._shared.banded:
+            self._shared.serving[wqe.qp].complete(wqe)
 
         self._shared.wqes.store(wqe)
         if wqe.ends_burst:

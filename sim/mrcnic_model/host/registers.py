@@ -68,6 +68,9 @@ class Registers:
             }
             reported = {name: value for name, value in shared.report.items() if name in register.fields}
             fields = shown.get(register.name, reported)
+            if register.name.endswith("_sizes"):
+                sizes = {name: getattr(shared.config, name.removesuffix("_log")) for name in register.fields}
+                fields = {name: size.bit_length() - 1 for name, size in sizes.items()}
         elif register.access is Access.CONSTANT:
             fields = {}
         else:
@@ -85,7 +88,7 @@ class Registers:
         elif name == "send_doorbell":
             queues["fetcher", "doorbell"].append((queue, fields.index))
         else:
-            self._shared.serving[queue].responder.put("doorbell", (queue, fields.index))
+            self._shared.serving[queue].doors["doorbell"].append((queue, fields.index))
 
     def _command(self, index: int, op: int) -> None:
         if op == Op.SET_CC_PROFILE and (profile := self._profiles.get(index // CC_PROFILES)):

@@ -1,14 +1,15 @@
 """What a transport tells the lanes. docs/design/lanes.md says how to write one."""
 
 from abc import ABC, abstractmethod
+from typing import Generic
 
 from mrcnic_model.lib.owner import Shared
 from mrcnic_model.lib.settings import Fields
-from mrcnic_model.messages import Arrival, EndpointPacket, Reply, Request
-from mrcnic_model.wire import Envelope, Packet
+from mrcnic_model.messages import Addressed, APacket, Arrival, EndpointPacket, Reply, Request
+from mrcnic_model.wire import Envelope
 
 
-class Format(ABC):
+class Format(ABC, Generic[APacket]):
     """To send, it is given a frame's `Envelope`, in which it sets the DSCP and ECN, and the QP's context."""
 
     takes_back = False
@@ -24,26 +25,38 @@ class Format(ABC):
     @abstractmethod
     def udp_port(self) -> int: ...
 
+    @property
+    def protocol(self) -> int | None:
+        """The IP protocol of its packets that have an entropy header in the place of UDP's, if any do."""
+        return None
+
     @abstractmethod
     def admits(self, payload: bytes) -> bool:
         """Whether the start of a UDP payload is that of one of its packets."""
 
     @abstractmethod
-    def parse(self, frame: bytes) -> Packet | str:
+    def parse(self, frame: bytes) -> APacket | str:
         """The packet in a frame that it admits, or the name of the counter for its drop."""
 
     @abstractmethod
-    def describe(self, arrival: Arrival) -> None:
+    def encode(self, packet: APacket) -> bytes: ...
+
+    @abstractmethod
+    def describe(self, arrival: Arrival[APacket]) -> None:
         """Fill in what its own headers say."""
 
     @abstractmethod
-    def request(self, request: Request, envelope: Envelope, context: Fields, time: int) -> Packet: ...
+    def request(self, request: Request, envelope: Envelope, context: Fields, time: int) -> APacket: ...
 
-    @abstractmethod
-    def reply(self, reply: Reply, envelope: Envelope, context: Fields, time: int) -> Packet: ...
+    def reply(self, reply: Reply, envelope: Envelope, context: Fields, time: int) -> APacket:
+        """That of a QP. A format has either this or `answer`."""
+        raise NotImplementedError
+
+    def answer(self, reply: Addressed, envelope: Envelope, time: int) -> APacket:
+        raise NotImplementedError
 
     def endpoint(
         self, packet: EndpointPacket, envelope: Envelope, context: Fields | None, time: int
-    ) -> Packet:
+    ) -> APacket:
         """A stranger has no context."""
         raise NotImplementedError

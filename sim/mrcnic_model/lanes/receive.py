@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from struct import Struct
+from typing import Any
 
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.messages import Arrival
-from mrcnic_model.wire import BadFrame, Ecn, NackReason, Packet
+from mrcnic_model.wire import BadFrame, Ecn, NackReason
 from mrcnic_model.wire.envelope import (
+    ENTROPY_HEADER_BYTES,
     ETHERNET_BYTES,
     ETHERTYPE_IPV4,
     ETHERTYPE_IPV6,
@@ -18,6 +20,7 @@ from mrcnic_model.wire.envelope import (
     PROTOCOL_ROUTING,
     PROTOCOL_UDP,
     SRH_ROUTING_TYPE,
+    UDP_BYTES,
     VLAN_BYTES,
 )
 
@@ -54,7 +57,7 @@ class Receiver(Owner):
 
     KIND, sources = "receive", ("frame",)
 
-    def __init__(self, shared: Shared, formats: Sequence[Format], port: int) -> None:
+    def __init__(self, shared: Shared, formats: Sequence[Format[Any]], port: int) -> None:
         super().__init__(shared, port)
         self._formats = formats
         self.frames = shared.queues[self.name, "frame"]
@@ -86,11 +89,11 @@ class Receiver(Owner):
         listens = self._registers.control.enabled and (tag is None or not (tag ^ vlan) & _VLAN_ID_BITS)
         if not (listens and (found := self._addressed_here(frame, ethertype))):
             return "rx_foreign"
-        (dscp, port, length_at, payload_at), fault = found, "rx_foreign"
+        (dscp, protocol, port, length_at, payload_at), fault = found, "rx_foreign"
         if trim_reason := self._trim_reason(dscp):  # Its length is not to be believed: its end delimits it.
             frame = frame[:length_at] + b"\xff\xff" + frame[length_at + 2 :]
         for transport, own in enumerate(self._formats):
-            if port == own.udp_port:
+            if port == own.udp_port if protocol == PROTOCOL_UDP else protocol == own.protocol:
                 fault = "rx_malformed"
                 if own.admits(frame[payload_at:]):
                     if isinstance(packet := own.parse(frame), str):
@@ -104,11 +107,12 @@ class Receiver(Owner):
             return NackReason.TRIMMED_LAST_HOP
         return NackReason.TRIMMED if dscp == self._registers.dscp.trimmed else 0
 
-    def _addressed_here(self, frame: bytes, ethertype: int) -> tuple[int, int, int, int] | None:
-        """Of UDP to this NIC: the DSCP, the port, and where the IP length and the UDP payload are."""
+    def _addressed_here(self, frame: bytes, ethertype: int) -> tuple[int, int, int, int, int] | None:
+        """Of IP to this NIC: the DSCP, protocol and UDP port, and where the IP length and payload are."""
         own, layout = self._registers.address, _IPV4 if ethertype == ETHERTYPE_IPV4 else _IPV6
-        if len(frame) < layout.size or int.from_bytes(frame[:6]) != own.mac:
+        if int.from_bytes(frame[:6]) != own.mac:
             return None
+        size, frame = len(frame), frame.ljust(layout.size)
         if ethertype == ETHERTYPE_IPV4:
             first, traffic_class, flags, protocol, address, port = layout.unpack_from(frame)
             ours = first == 0x45 and not flags & _FRAGMENT_MASK and address == own.ipv4
@@ -117,10 +121,14 @@ class Receiver(Owner):
             first, protocol, address, port = layout.unpack_from(frame)
             ours = ethertype == ETHERTYPE_IPV6 and first >> 12 == 6 and int.from_bytes(address) == own.ipv6
             traffic_class, length_at = first >> 4 & 0xFF, ETHERNET_BYTES + 4
-        ours = ours and protocol == PROTOCOL_UDP
-        return (traffic_class >> 2, port, length_at, layout.size) if ours else None
+        payload_at = layout.size - (0 if protocol == PROTOCOL_UDP else UDP_BYTES - ENTROPY_HEADER_BYTES)
+        return (
+            (traffic_class >> 2, protocol, port, length_at, payload_at)
+            if ours and size >= payload_at
+            else None
+        )
 
-    def _arrival(self, transport: int, packet: Packet, trim_reason: int, sampled: Sampled) -> Arrival:
+    def _arrival(self, transport: int, packet: Any, trim_reason: int, sampled: Sampled) -> Arrival:
         ip, arrived = packet.envelope.ip, sampled.time & STAMP_MASK
         entropy, marked = (ip.flow_label & 0xFFFF) << 16 | packet.envelope.udp_sport, ip.ecn == Ecn.CE
         arrival = Arrival(self._port, transport, packet, entropy, marked, arrived, bool(sampled.crowded))

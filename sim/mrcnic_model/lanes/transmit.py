@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from mrcnic_hw.abi.commands import Encapsulation, Op
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
 from mrcnic_model.lib.routes import Routes
 from mrcnic_model.lib.settings import UNUSED_QP, Fields, peer_address
-from mrcnic_model.messages import Command, EndpointPacket, Reply, Request, Returned
-from mrcnic_model.wire import Envelope, Ip, Packet, Srh, encode
+from mrcnic_model.messages import Addressed, Command, EndpointPacket, Reply, Request, Returned
+from mrcnic_model.wire import Envelope, Ip, Srh
 
 _LOCATOR_BYTES, _USIDS_BYTES = 4, 12
 _REPLIES_PER_REQUEST, _BYTES_PER_REPLY, _MOST_OWED = 2, 512, 8
@@ -20,9 +21,9 @@ class Transmitter(Owner):
 
     KIND = "transmit"
 
-    def __init__(self, shared: Shared, formats: Sequence[Format], port: int) -> None:
+    def __init__(self, shared: Shared, formats: Sequence[Format[Any]], port: int) -> None:
         super().__init__(shared, port)
-        self._formats = formats
+        self._formats, self._in_band = formats, shared.config.in_band or 0
         self.frames: deque[tuple[int | None, bytes]] = deque()
         self.requests = shared.queues[self.name, "request"]
         self.backlog_bytes = 0
@@ -78,21 +79,25 @@ class Transmitter(Owner):
         else:
             self._routes.store(command.op, command.index, command.argument)
 
-    def on_reply(self, reply: Reply, sampled: Sampled) -> None:
+    def on_reply(self, reply: Reply | Addressed, sampled: Sampled) -> None:
         self._allowance = max(self._allowance - 1, -_MOST_OWED) if self._replies else self._reply_run
-        if not self._drop_if_stale(reply):
+        if isinstance(reply, Addressed):
+            own = self._formats[self._in_band]
+            envelope = self._envelope(own, reply.to.eth_src, reply.to.ip.src, reply.entropy)
+            self._start(own, None, own.answer(reply, envelope, sampled.time))
+        elif not self._drop_if_stale(reply):
             context, own = self._contexts[reply.qp], self._format(reply.qp)
             envelope = self._to_peer(own, reply.qp, reply.entropy)
-            self._start(reply.qp, own.reply(reply, envelope, context, sampled.time))
+            self._start(own, reply.qp, own.reply(reply, envelope, context, sampled.time))
 
     def on_endpoint(self, packet: EndpointPacket, sampled: Sampled) -> None:
         to, own = packet.to, next(each for each in self._formats if each.has_endpoint)
         if isinstance(to, Envelope):
             envelope = self._envelope(own, to.eth_src, to.ip.src, packet.entropy)
-            self._start(None, own.endpoint(packet, envelope, None, sampled.time))
+            self._start(own, None, own.endpoint(packet, envelope, None, sampled.time))
         else:
             envelope, context = self._to_peer(own, to, packet.entropy), self._contexts.get(to, UNUSED_QP)
-            self._start(to, own.endpoint(packet, envelope, context, sampled.time))
+            self._start(own, to, own.endpoint(packet, envelope, context, sampled.time))
 
     def on_request(self, request: Request, sampled: Sampled) -> None:
         if self._must_wait(request):
@@ -123,9 +128,9 @@ class Transmitter(Owner):
             packet = own.request(request, envelope, context, sampled.time)
             if context.own_dscp and self._config.has_pfc:
                 packet.envelope.ip.dscp = context.dscp
-            self._start(request.qp, packet)
+            self._start(own, request.qp, packet)
 
-    def _format(self, qp: int) -> Format:
+    def _format(self, qp: int) -> Format[Any]:
         return self._formats[self._shared.transport_of(self._contexts[qp])]
 
     def _is_stale(self, descriptor: Reply | Request) -> bool:
@@ -144,7 +149,7 @@ class Transmitter(Owner):
         context = self._contexts[request.qp]
         return not self._format(request.qp).takes_back and self._shared.is_paused(context, self._port)
 
-    def _to_peer(self, own: Format, qp: int, entropy: int) -> Envelope:
+    def _to_peer(self, own: Format[Any], qp: int, entropy: int) -> Envelope:
         context = self._contexts.get(qp, UNUSED_QP)
         envelope = self._envelope(own, context.remote_mac.to_bytes(6), peer_address(context), entropy)
         if context.encapsulation != Encapsulation.NONE:
@@ -161,7 +166,7 @@ class Transmitter(Owner):
         locator: int = self._registers.fabric.srv6_locator
         return locator.to_bytes(_LOCATOR_BYTES) + usids.to_bytes(_USIDS_BYTES)
 
-    def _envelope(self, own: Format, mac: bytes, destination: bytes, entropy: int) -> Envelope:
+    def _envelope(self, own: Format[Any], mac: bytes, destination: bytes, entropy: int) -> Envelope:
         address, control = self._registers.address, self._registers.control
         source = (address.ipv4 if len(destination) == 4 else address.ipv6).to_bytes(len(destination))
         ip, own_mac = Ip(source, destination, 0, 0, control.hop_limit, entropy >> 16), address.mac.to_bytes(6)
@@ -169,9 +174,9 @@ class Transmitter(Owner):
         envelope.vlan = self._shared.tag
         return envelope
 
-    def _start(self, qp: int | None, packet: Packet) -> None:
+    def _start(self, own: Format[Any], qp: int | None, packet: Any) -> None:
         ip, outer = packet.envelope.ip, packet.envelope.outer
         if outer:
             outer.dscp, outer.ecn = ip.dscp, ip.ecn
         self._counters["tx_frames"] += 1
-        self.frames.append((qp, encode(packet)))
+        self.frames.append((qp, own.encode(packet)))

@@ -1,10 +1,11 @@
 """What all state owners have in common."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.controllers import serving
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
@@ -17,6 +18,7 @@ from mrcnic_model.lib.timers import Timers
 from mrcnic_model.lib.wqes import Wqes
 
 Queue = deque[Any]
+_TRANSPORT_CODES = 1 << QP_CONTEXT.fields["transport"].bits
 
 
 @dataclass(slots=True)
@@ -62,7 +64,9 @@ class Ends(Protocol):
     def requester(self) -> "Owner": ...
 
     @property
-    def responder(self) -> "Owner": ...
+    def doors(self) -> Mapping[str, Queue]: ...
+
+    def complete(self, wqe: Any) -> None: ...
 
 
 class Shared:
@@ -75,6 +79,11 @@ class Shared:
         self.transports: Sequence[Ends] = ()
         """By number."""
         self._numbers = {code: number for number, code in enumerate(config.transport_codes)}
+        last = len(self._numbers) - 1
+        self.banded = frozenset(
+            code for code in range(_TRANSPORT_CODES) if self._numbers.get(code, last) == config.in_band
+        )
+        """The values of a QP's `transport` with which its contexts open in band."""
         self.serving: list[Ends] = []
         """For each QP, the transport with which it was last enabled."""
         self.regions = RegionTable(config.regions)

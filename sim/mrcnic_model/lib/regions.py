@@ -14,6 +14,11 @@ class RegionTable:
         else:
             self._enabled.pop(index, None)
 
+    def domain(self, key: int) -> int | None:
+        """The protection domain of the region that peers may write to with that key, if there is one."""
+        region = self._enabled.get(key % self._regions)
+        return region.pd if region and region.key == key and region.remote_write else None
+
     def translate(self, key: int, pd: int, address: int, length: int, *, remote: bool) -> int | None:
         """The bus address of a buffer, or None if the region check fails."""
         region = self._enabled.get(key % self._regions)

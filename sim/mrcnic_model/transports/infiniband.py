@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.messages import Wqe
-from mrcnic_model.wire import Invalid, Packet, RcOpcode, RcWrite, Reject, Trimmed, Write, decode
+from mrcnic_model.wire import Invalid, Packet, RcOpcode, RcWrite, Reject, Trimmed, Write, decode, encode
 from mrcnic_model.wire.bodies import CONTROL_BODIES
 from mrcnic_model.wire.codec import BTH_BYTES
 from mrcnic_model.wire.envelope import IPV4_BYTES
@@ -29,6 +29,9 @@ class BthFormat(Format):
     """Those that are its own, known or not."""
     writes: Container[int]
     trimmable: Container[int] = ()
+
+    def encode(self, packet: Packet) -> bytes:
+        return encode(packet)
 
     def admits(self, payload: bytes) -> bool:
         return len(payload) >= BTH_BYTES and payload[0] in self.opcodes and not payload[1] & 0xF

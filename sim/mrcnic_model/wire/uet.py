@@ -1,7 +1,7 @@
 """Ultra Ethernet's frames, without their FCS, to packets and back."""
 
 import struct
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -67,10 +67,12 @@ def decode(
     trimmed_dscps: Container[int] = TRIMMED_DSCPS,
     protocols: Container[int] = (UET_PROTOCOL,),
     crc_order: ByteOrder = "big",
+    read: Callable[[Headers], Iterable[Part]] = ses_parts,
 ) -> UetPacket | Reject:
     """The packet in a frame, delimited by its IP length, or the reason why there is none.
 
     It must hold its PDS header. A wrong CRC, and a SES header that does not fit, are reported in the packet.
+    `read` gives the parts of that header, for a reader who knows fewer of them.
     """
     try:
         envelope, start, end = unpack_envelope(frame, udp_ports, trimmed_dscps, protocols)
@@ -91,7 +93,7 @@ def decode(
     crc = frame[end - CRC_BYTES : end]
     crc_ok = crc == _crc(envelope, frame[start:body_start], body, crc_order)
     both = Headers(**vars(headers))
-    if (ses_end := _unpack(ses_parts(both), body, pds_end, both)) is None:
+    if (ses_end := _unpack(read(both), body, pds_end, both)) is None:
         return UetPacket(envelope, headers, body[pds_end:], False, False, crc, crc_ok)
     return UetPacket(envelope, both, body[ses_end:], True, False, crc, crc_ok)
 

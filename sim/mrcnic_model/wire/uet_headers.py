@@ -8,6 +8,8 @@ from mrcnic_hw.abi.uet import NextHeader, PdsType
 RUD_REQUESTS = (PdsType.RUD_REQUEST, PdsType.RUD_CC_REQUEST)
 ROD_REQUESTS = (PdsType.ROD_REQUEST, PdsType.ROD_CC_REQUEST)
 REQUESTS = frozenset((*RUD_REQUESTS, *ROD_REQUESTS, PdsType.RUDI_REQUEST, PdsType.UUD_REQUEST))
+DELIVERED = frozenset((*RUD_REQUESTS, *ROD_REQUESTS))
+"""The requests that belong to a context."""
 ACKS = frozenset((PdsType.ACK, PdsType.ACK_CC, PdsType.ACK_CCX))
 NACKS = frozenset((PdsType.NACK, PdsType.NACK_CCX))
 WRITE = 0x01
@@ -145,6 +147,15 @@ def pds_parts(h: Headers) -> Iterator[Part]:
         yield _RUDI
     else:
         yield _UUD if kind == PdsType.UUD_REQUEST else _UNKNOWN
+
+
+def write_parts(h: Headers) -> Iterator[Part]:
+    """As `ses_parts`, but only what a write and its response have."""
+    if h.next_hdr == NextHeader.REQUEST and h.pds_type in DELIVERED:
+        yield _SES[NextHeader.REQUEST]
+        yield _EXTENT[h.som]
+    elif h.next_hdr in (NextHeader.RESPONSE, NextHeader.RESPONSE_WITH_DATA) and h.pds_type in ACKS:
+        yield _SES[NextHeader.RESPONSE]
 
 
 def ses_parts(h: Headers) -> Iterator[Part]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from mrcnic.backends.base import Setup
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.switch import MIN_FRAME_BYTES
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.running import RunningNic
 
@@ -131,7 +132,7 @@ class TimedHost(Memory):
             if not self._sending[port] and transmitter.ready:
                 taken = True
                 if frame := self.nic.transmit(port, tick):
-                    self._send(port, frame)
+                    self._send(port, frame.ljust(MIN_FRAME_BYTES, b"\0"))
         return taken
 
     def _send(self, port: int, frame: bytes) -> None:

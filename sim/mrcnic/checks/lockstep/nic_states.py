@@ -20,6 +20,8 @@ PROTOCOL_STATE = frozenset(
         # A responder's (MRC table 7-5).
         *("cack_psn", "expected_psn", "span", "unsacked", "ooo_count", "rcvd_bytes", "unsacked_bytes"),
         *("prev_ar", "msn", "rqmsn"),
+        # Of the two ends of a UET context.
+        *("clear", "newest", "phase", "tries", "held", "open"),
         # A CQ's.
         *("produced", "consumed"),
     )

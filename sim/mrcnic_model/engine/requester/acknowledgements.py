@@ -4,9 +4,10 @@ from mrcnic_hw.abi.commands import UNIT_BYTES, Balancer
 from mrcnic_hw.abi.config import MPR_UNIT
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
+from mrcnic_model.engine.requesting import NAK_STATUS
 from mrcnic_model.lib.owner import Sampled, Shared
-from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, STAMP_MASK, before
-from mrcnic_model.messages import Arrival, Feedback
+from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, STAMP_MASK, before, no_round_trip
+from mrcnic_model.messages import Arrival, Feedback, Recalled
 from mrcnic_model.wire import Ack, Nack, NackReason, Sack
 
 from .state import ALARM_MASK, SendState, Sweep
@@ -25,6 +26,24 @@ _FILLED_PSNS = 32
 _LEAST_RECYCLED_BYTES = 1024
 
 
+def _recall(state: SendState, reply: Recalled, time: int) -> None:
+    """Fill in from the records what the reply does not echo."""
+    body = reply.body
+    if reply.rebases:
+        state.rcvd_units = 0
+    if isinstance(body, Ack):
+        following = reply.psn + 1 & PSN_MASK
+        msn = state.send_msn if state.position(following) is None else state.record(following).msn
+        body.aeth_msn = msn - 1 & MSN_MASK
+    elif reply.recalls:
+        cause = reply.psn + (body.ack_psn_offset if isinstance(body, Sack) else 0) & PSN_MASK
+        record = None if state.position(cause) is None else state.record(cause)
+        if record and record.resent == reply.rtx and not record.unsure:
+            body.tx_timestamp = record.sent + body.tx_timestamp & STAMP_MASK
+        else:
+            body.tx_timestamp = no_round_trip(time)
+
+
 class Acknowledgements:
     def __init__(self, shared: Shared, steps: Steps) -> None:
         self._steps = steps
@@ -32,19 +51,23 @@ class Acknowledgements:
         self._arrived = shared.queues["paths", "arrived"]
         self._largest_mpr = shared.config.mpr // MPR_UNIT
 
-    def take(self, state: SendState, arrival: Arrival, sampled: Sampled) -> None:
-        bth, body = arrival.packet.bth, arrival.packet.body
-        psn = (
-            body.cack_psn if isinstance(body, Sack) else body.nack_psn if isinstance(body, Nack) else bth.psn
-        )
+    def take(self, state: SendState, reply: Arrival | Recalled, sampled: Sampled) -> None:
+        body: object
+        if isinstance(reply, Recalled):
+            _recall(state, reply, sampled.time)
+            psn, rtx, body, alone = reply.psn, reply.rtx, reply.body, True
+        else:
+            bth, body, alone = reply.packet.bth, reply.packet.body, False
+            psn, rtx = bth.psn, bth.rtx
+        psn = body.cack_psn if isinstance(body, Sack) else body.nack_psn if isinstance(body, Nack) else psn
         if not before(psn, state.next_psn, PSN_MASK):
             self._counters["ghost_replies"] += 1
         elif isinstance(body, Sack):
-            self._sack(state, body, bth.rtx, sampled)
+            self._sack(state, body, rtx, sampled)
         elif isinstance(body, Nack):
-            self._nack(state, body, bth.rtx, sampled.time)
+            self._nack(state, body, rtx, sampled.time)
         elif isinstance(body, Ack):
-            self._ack(state, body, psn, sampled.time)
+            self._ack(state, body, psn, sampled.time, alone=alone)
 
     def _sack(self, state: SendState, sack: Sack, rtx: int, sampled: Sampled) -> None:
         time, cause = sampled.time, sack.cack_psn + sack.ack_psn_offset & PSN_MASK
@@ -134,7 +157,8 @@ class Acknowledgements:
             self._steps.tell_paths(state, psn, Feedback.TRIMMED)
         self._steps.signal(state, _TRIM_SIGNALS.get(reason, SignalKind.NACK), record.units, nack.tx_timestamp)
 
-    def _ack(self, state: SendState, ack: Ack, cack_psn: int, time: int) -> None:
+    def _ack(self, state: SendState, ack: Ack, cack_psn: int, time: int, *, alone: bool) -> None:
+        """With `alone` a NAK fails the next message, and not the QP."""
         end = ack.aeth_msn + 1 & MSN_MASK
         if before(end, state.acked_msn, MSN_MASK):
             return
@@ -144,9 +168,16 @@ class Acknowledgements:
         wakes = state.has_packets
         if state.advance(cack_psn) or end != state.acked_msn:
             self._steps.progress(state, time)
-        self._steps.retire(state, end, Status.OK)
+        if end != state.acked_msn:
+            self._steps.retire(state, end, state.doomed, alone=alone)
+            state.doomed = Status.OK
         self._steps.records.release(state)
-        if ack.syndrome >= _FIRST_NAK_SYNDROME:
+        refuses = ack.syndrome >= _FIRST_NAK_SYNDROME
+        if alone and refuses and state.doomed == Status.OK:
+            state.doomed = NAK_STATUS[ack.syndrome]
+        if alone and not (state.outstanding or state.resends):
+            state.inflight = 0  # Its peer need not count bytes at all.
+        if refuses and not alone:
             self._steps.fail_for_nak(state, ack.syndrome)
         elif wakes:
             self._steps.wake(state)

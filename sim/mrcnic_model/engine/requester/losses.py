@@ -55,6 +55,7 @@ class Losses:
         counts = position == 0 and record.resent and sweep in (Sweep.PROBE, Sweep.CARRIER)
         if counts and not self._steps.retry_oldest(state, time, excused=sweep == Sweep.CARRIER):
             return 0
+        record.unsure |= record.resent
         state.requeue(psn)
         self._counters["losses"] += 1
         if sweep == Sweep.CARRIER:

@@ -7,7 +7,7 @@ from mrcnic_hw.abi.config import RUN_PACKETS
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import NotPending, Queue, Sampled, Shared
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Answer, Arrival, Command, Returned
+from mrcnic_model.messages import Answer, Arrival, Command, Recalled, Returned
 
 from .acknowledgements import Acknowledgements
 from .losses import Losses
@@ -105,7 +105,7 @@ class Requester(Steps):
             self._sending.take_turn(state, sampled)
         return state
 
-    def on_reply(self, arrival: Arrival, sampled: Sampled) -> SendState:
+    def on_reply(self, arrival: Arrival | Recalled, sampled: Sampled) -> SendState:
         state = self.qps[arrival.qp]
         if state.status == QpState.READY:
             self._acknowledgements.take(state, arrival, sampled)

@@ -83,7 +83,7 @@ class Sending:
             # What else counts as in flight may then have arrived long ago, and draw no more SACKs.
             exempt = state.force or state.outstanding == 0
             self._steps.records.cover_next_psn(state, sampled.free_records)
-            state.add_packet(SentPacket(wqe.slot, wqe.packet_size(psn), time & STAMP_MASK))
+            state.add_packet(SentPacket(wqe.slot, wqe.packet_size(psn), time & STAMP_MASK, msn))
             if psn == wqe.last_psn:
                 state.send_msn = msn + 1 & MSN_MASK
             if state.outstanding == 1:
@@ -93,7 +93,8 @@ class Sending:
             pausing = state.send_msn == state.posted_msn or fills or state.outstanding == mpr or state.spilled
             state.streaming = not pausing and not state.retries and state.unscanned == state.outstanding
             self._counters["data_packets"] += 1
-            self._send(state, psn, rtx=False, ack_request=self._asks(state, wqe, psn, pausing, sampled.again))
+            asks = self._asks(state, wqe, psn, pausing, sampled.again)
+            self._send(state, psn, rtx=False, ack_request=asks, ends=psn == wqe.last_psn)
             self.ran = bool(sampled.again)
             goes_on = (
                 self._runs and not pausing and psn == wqe.last_psn and state.record(psn).size < _SMALL_BYTES
@@ -111,9 +112,10 @@ class Sending:
         state.unasked = 0 if asks else state.unasked + bool((owed or awaited) and not overdue)
         return asks
 
-    def _send(self, state: SendState, psn: int, *, rtx: bool, ack_request: bool) -> None:
+    def _send(self, state: SendState, psn: int, *, rtx: bool, ack_request: bool, ends: bool = False) -> None:
         slot = state.record(psn).slot
         request = Request(state.row, state.context.epoch, psn, slot, rtx, ack_request, paced=state.paced)
+        request.ends = ends
         self._packets.append(request)
         state.force = self.ran = False
         if state.context.cc in self._told:

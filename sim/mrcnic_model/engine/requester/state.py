@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
+from mrcnic_hw.abi.rings import Status
 from mrcnic_model.engine.requesting import RequesterState
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, before, signed
 from mrcnic_model.lib.settings import Fields
@@ -37,8 +38,11 @@ class SentPacket:
     slot: int
     size: int
     sent: int
+    msn: int
     resent: bool = False
     queued: bool = False
+    unsure: bool = False
+    """A resend was taken for lost, so a reply that echoes no time may be to that or to a later one."""
 
     @property
     def units(self) -> int:
@@ -62,6 +66,7 @@ class SendState(RequesterState):
     - `unasked`: packets sent since a signaled message ended without asking for an ACK.
     - `streaming`: no answer is due, so the timer rests until the next turn.
     - `force`, `needs_ack`: send one packet despite the window; resend the newest to draw an ACK.
+    - `doomed`: in band, the status with which the oldest message will end.
     """
 
     __slots__ = (
@@ -77,6 +82,7 @@ class SendState(RequesterState):
             "blocks",
             "spilled",
             "heard",
+            "doomed",
             "_places",
             "_records",
         ),
@@ -98,6 +104,7 @@ class SendState(RequesterState):
         self.probing = self.answered = self.ripening = self.holding = self.deciding = False
         self.streaming = self.force = self.needs_ack = self.scanning = self.silent = False
         self.asleep = self.spilled = self.heard = False
+        self.doomed = Status.OK
         self._places = places
         self._records: dict[int, SentPacket] = {}
 

@@ -18,7 +18,7 @@ _RINGING_DRAWS = 1 << 10
 
 
 class Steps(Requesting[SendState]):
-    KIND, RESPONDER = "requester", "responder"
+    KIND = "requester"
     rearmed: set[int]
 
     def __init__(self, shared: Shared, retirements: Queue) -> None:

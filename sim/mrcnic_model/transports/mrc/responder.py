@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from mrcnic_hw.abi.commands import UNIT_BYTES, Op, QpState
-from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, WORD_PSNS
+from mrcnic_hw.abi.commands import Op, QpState
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status
 from mrcnic_model.congestion.controller import Advice, Arrived
 from mrcnic_model.congestion.core import receivers
 from mrcnic_model.engine.ledger import Repeat
+from mrcnic_model.engine.responder import Blocks
 from mrcnic_model.engine.responding import Responding
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
-from mrcnic_model.lib.pool import Pool
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
 from mrcnic_model.messages import (
     NOMINAL_HEADER_BYTES,
@@ -24,7 +24,6 @@ from mrcnic_model.wire.bodies import WRITE_OPCODES
 
 from .receive_state import Immediate, ReceiveState
 
-_OLDEST_DUPLICATE_OFFSET = (1 << 23) + 2
 _HALF_MASK = 0xFFFF
 _FULL_OPCODES = (Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE)
 _TRIM_REASONS = (NackReason.TRIMMED, NackReason.TRIMMED_LAST_HOP)
@@ -48,12 +47,12 @@ def _nak(state: ReceiveState, request: Arrival, syndrome: Syndrome) -> Reply:
 
 
 class Responder(Responding[ReceiveState]):
-    KIND, REQUESTER = "responder", "requester"
+    KIND = "responder"
 
-    def __init__(self, shared: Shared, entries: Queue, replies: Queue) -> None:
-        super().__init__(shared, ReceiveState, entries)
+    def __init__(self, shared: Shared, entries: Queue, replies: Queue, failures: Queue) -> None:
+        super().__init__(shared, ReceiveState, entries, failures)
         self._replies, self._receivers, self._advice = replies, receivers(shared.config), Advice()
-        self.pool = Pool(shared.config.receive_blocks)
+        self.pool = Blocks(shared)
 
     def release(self, qp: int) -> None:
         self.pool.hold(qp, 0)
@@ -87,7 +86,7 @@ class Responder(Responding[ReceiveState]):
         elif isinstance(request.packet.body, Probe):
             self._sack(state, request)
             self._ack(state, request)
-        elif window < offset < _OLDEST_DUPLICATE_OFFSET:
+        elif state.is_beyond(offset, window):
             self._counters["rx_out_of_window"] += 1
             if state.context.window_nacks:
                 self._nack(state, request, NackReason.PSN_OUT_OF_WINDOW)
@@ -95,7 +94,7 @@ class Responder(Responding[ReceiveState]):
             self._counters["rx_trimmed"] += 1
             if state.context.trim_nacks:
                 self._nack(state, request, request.trim_reason)
-        elif offset > window or state.received >> offset & 1:
+        elif state.has(offset, window):
             self._counters["rx_duplicates"] += 1
             self._sack(state, request)
             self._ack(state, request)
@@ -111,24 +110,14 @@ class Responder(Responding[ReceiveState]):
             self._refuse(state, _nak(state, request, Syndrome.REMOTE_ACCESS))
         elif write.imm is not None and write.rqmsn - state.rqmsn & MSN_MASK >= context.immediates:
             self._refuse(state, _nak(state, request, Syndrome.INVALID_REQUEST))
-        elif offset > MPR_UNIT * state.mpr or (
-            (offset > WORD_PSNS or write.imm is not None) and self._lacks_blocks(state, request, write)
-        ):
-            self._counters["rx_no_bitmap"] += 1
-            self._nack(state, request, NackReason.NO_BITMAP)
-        elif request.no_buffer:
-            self._counters["rx_no_buffer"] += 1
-            self._nack(state, request, NackReason.NO_PACKET_BUFFER)
-        elif not sampled.room:
-            self._counters["rx_no_resource"] += 1
-            self._nack(state, request, NackReason.NO_RESOURCE)
+        elif offset > MPR_UNIT * state.mpr:
+            self._nack(state, request, self.pool.no_bitmap())
         else:
-            self._accept(state, request, write, offset)
-
-    def _lacks_blocks(self, state: ReceiveState, request: Arrival, write: Write) -> bool:
-        """A QP may take blocks only if it then holds fewer than were free."""
-        needed = state.blocks_for(request.packet.bth.psn, None if write.imm is None else write.rqmsn)
-        return needed > 0 and state.blocks + needed >= self.pool.free
+            keeps = write.imm is not None and (offset != 1 or write.rqmsn != state.rqmsn)
+            if reason := self.pool.shortage(state, request, sampled, offset, keeps=keeps):
+                self._nack(state, request, reason)
+            else:
+                self._accept(state, request, write, offset)
 
     def _accept(self, state: ReceiveState, request: Arrival, write: Write, offset: int) -> None:
         bth, length = request.packet.bth, len(write.payload)
@@ -139,12 +128,13 @@ class Responder(Responding[ReceiveState]):
         if write.imm is not None:
             state.immediates[write.rqmsn] = Immediate(bth.psn, write.imm, write.dma_len)
         size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
-        state.accept(offset, size=size, length=length, ends_message=bth.opcode not in _FULL_OPCODES)
+        state.ends |= (bth.opcode not in _FULL_OPCODES) << offset
+        if passed := state.accept(offset, size, length):
+            state.count_messages(passed)
         if stranded := self._deliver(state):
             self._refuse(state, replace(nak, psn=stranded.psn))
             return
-        if state.words or state.immediates or state.row in self.pool.held:
-            self.pool.hold(state.row, state.blocks)
+        self.pool.follow(state)
         self._acknowledge(state, request, offset)
 
     def _deliver(self, state: ReceiveState) -> Immediate | None:
@@ -161,24 +151,19 @@ class Responder(Responding[ReceiveState]):
     def _acknowledge(self, state: ReceiveState, request: Arrival, offset: int) -> None:
         bth = request.packet.bth
         closed = state.prev_ar and state.span == 0
-        state.prev_ar = bool(state.prev_ar or bth.ack_req) and state.span > 0
-        enough = state.unsacked_bytes > state.context.sack_bytes
-        if bth.ack_req or request.marked or bth.rtx or enough or closed:
+        if state.draws_sack(offset, bth.ack_req, request.marked or bth.rtx, state.context.sack_bytes):
             self._sack(state, request)
             if (bth.ack_req and offset == 1) or closed or state.ack_due:
                 self._ack(state, request)
-        elif offset > 1:
-            state.unsacked = min(state.unsacked, offset)
 
     def _sack(self, state: ReceiveState, request: Arrival) -> None:
         bth, body = request.packet.bth, request.packet.body
         sack_offset, bitmap = state.report()
-        ahead = bth.psn - state.cack_psn | 0x8000 * before(bth.psn, state.cack_psn, PSN_MASK)
-        cause = body.probe_id if isinstance(body, Probe) else ahead
+        cause = signed(body.probe_id, _HALF_MASK) if isinstance(body, Probe) else state.cause(bth.psn)
         sack = Sack(
             m=request.marked,
             pr=isinstance(body, Probe),
-            ack_psn_offset=signed(cause, _HALF_MASK),
+            ack_psn_offset=cause,
             entropy=request.entropy,
             spdcid=state.context.remote_qpn & _HALF_MASK,
             dpdcid=state.context.local_qpn & _HALF_MASK,
@@ -187,7 +172,7 @@ class Responder(Responding[ReceiveState]):
             sack_offset=sack_offset,
             sack_bitmap=bitmap,
             ooo_count=state.ooo_count,
-            rcvd_bytes=-(-state.rcvd_bytes // UNIT_BYTES) & PSN_MASK,
+            rcvd_bytes=state.rcvd_units,
         )
         if state.flow_control:
             sack.restore_cwnd = state.context.restore_cwnd

@@ -22,7 +22,7 @@ _TIMER_MASK = 0x1F
 class RcRequester(Requesting[SendState]):
     """`turns` has a queue for each port."""
 
-    KIND, RESPONDER = "rc_requester", "rc_responder"
+    KIND = "rc_requester"
 
     def __init__(self, shared: Shared, turns: list[Queue], packets: Queue, retirements: Queue) -> None:
         super().__init__(shared, SendState, retirements)

@@ -55,10 +55,10 @@ class ReceiveState(ResponderState):
 
 
 class RcResponder(Responding[ReceiveState]):
-    KIND, REQUESTER = "rc_responder", "rc_requester"
+    KIND = "rc_responder"
 
     def __init__(self, shared: Shared, entries: Queue) -> None:
-        super().__init__(shared, ReceiveState, entries)
+        super().__init__(shared, ReceiveState, entries, shared.queues["rc_requester", "failed"])
 
     def obey(self, state: ReceiveState, command: Command) -> None:
         self._shared.report.update(cack_psn=state.expected_psn - 1 & PSN_MASK, receive_state=state.status)

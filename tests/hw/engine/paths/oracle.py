@@ -20,7 +20,7 @@ class Oracle:
     def __init__(self, rig):
         self.rig, self.bench, self.random, self.config = rig, rig.bench, rig.bench.random, parameters()
         self.shared, self.packets, self.events = Shared(self.config), deque(), deque()
-        self.model = Paths(self.shared, self.packets, self.events)
+        self.model = Paths(self.shared, [self.packets], self.events)
         self.taken, self.healths = self.bench.tap("paths"), self.bench.tap("health")
         self.free = self.bench.tap("paths_pool")
         self.sent, self.seen, self.time = Counter(), Counter(), 0

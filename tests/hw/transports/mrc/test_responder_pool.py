@@ -41,7 +41,7 @@ class Pair:
     def __init__(self, bench):
         self.bench, self.random, self.config = bench, bench.random, parameters()
         self.entries, self.replies = deque(), deque()
-        self.model = Model(Shared(self.config), self.entries, self.replies)
+        self.model = Model(Shared(self.config), self.entries, self.replies, deque())
         self.commands, self.requests = bench.source("command"), bench.source("requests")
         self.taken, self.states, self.followed = bench.tap("responder"), [], 0
 

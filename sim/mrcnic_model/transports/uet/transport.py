@@ -1,0 +1,45 @@
+"""UET as the engine sees it."""
+
+from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.uet import UET_CONTEXT, UET_WQE, WRITE_OVERHEAD_BYTES
+from mrcnic_model.assembly import receive_side, send_side
+from mrcnic_model.engine.transport import Transport
+from mrcnic_model.lib.owner import Queue, Shared
+from mrcnic_model.lib.settings import Fields
+from mrcnic_model.messages import Wqe
+from mrcnic_model.transports.spraying import Spraying
+from mrcnic_model.wire.envelope import ENTROPY_HEADER_BYTES, UDP_BYTES
+
+from .contexts import Contexts
+from .headers import UetFormat
+from .initiator import Initiator
+from .resources import Resources
+from .target import Target
+
+
+class Uet(Transport):
+    """An initiator stands between the multipath requester and the wire. The target has no QPs."""
+
+    headers, context, core = UetFormat, UET_CONTEXT, Spraying
+    outputs = ("packets", "entries", "replies", "events")
+
+    def __init__(
+        self, shared: Shared, core: Spraying, *, packets: Queue, entries: Queue, replies: Queue, events: Queue
+    ) -> None:
+        super().__init__()
+        self._registers, self.requester = shared.registers, core.requester
+        heard, failures = core.join(shared.queues[Initiator.KIND, "packet"])
+        self._initiator = self.add(
+            Initiator(shared, packets, heard, failures, events), send_side(Op.TUNE_QP, Op.QUERY_QP)
+        )
+        resources = Resources(shared.config)
+        self._contexts = self.add(Contexts(shared, resources, shared.queues[Target.KIND, "request"]))
+        self.responder = self.add(Target(shared, resources, entries, replies), receive_side())
+
+    def own_doors(self) -> dict[str, Queue]:
+        doors = {name: self._initiator.inputs[name][0] for name in ("reply", "failed", "overflow")}
+        return doors | {"request": self._contexts.inputs["request"][0]}
+
+    def complete(self, wqe: Wqe) -> None:
+        wqe.fields, wqe.exact = Fields(**UET_WQE.from_bytes(wqe.raw)), True
+        wqe.overhead = WRITE_OVERHEAD_BYTES - (UDP_BYTES - ENTROPY_HEADER_BYTES) * self._registers.uet.native
