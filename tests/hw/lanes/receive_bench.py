@@ -161,6 +161,9 @@ class ReceiveRig:
         self.accepted.append(wire.describe(wire.decode(bytes(frame))))
         self.send(frame)
 
+    def descriptor_of(self, fields):
+        return descriptor_of(fields, self.config.pmtu)
+
     async def arrived(self):
         await self.bench.until(lambda: len(self.tap.items) == self._sent)
         await self.bench.cycles(2)
@@ -184,12 +187,12 @@ class ReceiveRig:
             ]
         contents, reports = {}, []
         for number, (packet, fields) in enumerate(zip(self.packets.items, self.accepted, strict=True)):
-            expected = descriptor_of(fields, self.config.pmtu)
+            expected = self.descriptor_of(fields)
             if number in unbuffered:
                 expected |= {"held": 0, "no_buffer": 1}
             assert_described(packet, expected, f"packet {number}")
-            if expected["held"] and fields["r_key"] != UNWANTED_KEY:
-                start = fields["va"] % (1 << self.config.address_bits)
+            if expected["held"] and expected["body.write.r_key"] != UNWANTED_KEY:
+                start = expected["body.write.va"] % (1 << self.config.address_bits)
                 placed = dict(enumerate(bytes.fromhex(fields["payload"]), start))
                 contents |= placed
                 reports.append(int(not self.memory.refused.isdisjoint(placed)))

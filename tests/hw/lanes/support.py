@@ -114,6 +114,12 @@ class ReadMemory(_Memory):
             skip : skip + length
         ]
 
+    def write(self, address, octets):
+        for at, octet in enumerate(octets, address):
+            beat = bytearray(self._beat(at - at % self._size))
+            beat[at % self._size] = octet
+            self._beats[at - at % self._size] = bytes(beat)
+
     def _beat(self, address):
         if address not in self._beats:
             self._beats[address] = self._bench.random.randbytes(self._size)

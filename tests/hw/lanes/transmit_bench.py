@@ -152,18 +152,21 @@ class TransmitRig:
             cycle for cycle, beat in zip(self.frames.cycles, self.frames.items, strict=True) if beat["last"]
         ]
 
-    async def check(self):
-        """Wait until the lane is idle, and compare everything that it sent, in the order of its tap."""
+    async def idle(self):
         inputs = (self.command, self.requests, self.replies, self.endpoint)
         await self.bench.until(lambda: all(source.idle for source in inputs))
         await self.bench.cycles(1)
         await self.bench.until(lambda: not self.bench.get("busy"))
+
+    async def check(self):
+        """Wait until the lane is idle, and compare everything that it sent, in the order of its tap."""
+        await self.idle()
         tables, unread, frames, stale = {}, [], [], 0
         for source, record in zip(self.sources(), self.tap.items, strict=True):
             item = self.sent[source].popleft()
             if source == "command":
                 tables[item[0]] = item[1]
-            elif source != "endpoint" and (not tables[item["qp"]]["enabled"] or item["epoch"] != 1):
+            elif source != "endpoint" and self._is_stale(item, tables):
                 stale += 1
             elif source == "request" and self._is_refused(item):
                 unread.append((item["qp"], item["psn"], 1))
@@ -176,6 +179,9 @@ class TransmitRig:
         assert [(item["qp"], item["psn"], item["unreadable"]) for item in self.returned.items] == unread
         assert self.counters["read_errors"] == len(unread)
         assert self.counters["tx_stale"] == stale
+
+    def _is_stale(self, item, tables):
+        return not tables[item["qp"]]["enabled"] or item["epoch"] != 1
 
     def _is_refused(self, request):
         start = request["address"]
