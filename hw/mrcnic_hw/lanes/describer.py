@@ -10,6 +10,7 @@ from mrcnic_hw.lanes.format import Format
 from mrcnic_hw.lanes.wire.fields import Fields, parsed_beat
 from mrcnic_hw.lanes.wire.forms import Forms
 from mrcnic_hw.lib.layout import copy_fields
+from mrcnic_hw.protocol import Operation
 
 
 class Describer(wiring.Component):
@@ -42,8 +43,11 @@ class Describer(wiring.Component):
             m.d.sync += [field.eq(0) for field in optional]
 
         # The source comes before the opcode, so an endpoint's is kept until another kind of body replaces it.
-        fields.capture(body.endpoint.source.mac, "ethernet", "source")
-        for source in (packet.source, body.endpoint.source):
+        sources = [packet.source]
+        if any(Operation.ENDPOINT_REQUEST in each.operations for each in self._formats):
+            fields.capture(body.endpoint.source.mac, "ethernet", "source")
+            sources.append(body.endpoint.source)
+        for source in sources:
             with m.If(first):
                 m.d.sync += source.ipv6.eq(1)
             fields.capture(source.ip, "ipv6", "source")

@@ -9,7 +9,7 @@ import cocotb
 import pytest
 
 from mrcnic_hw.abi.roce import ROCE_UDP_PORT
-from mrcnic_hw.abi.uet import NextHeader, PdsType
+from mrcnic_hw.abi.uet import UET_PROTOCOL, NextHeader, PdsType
 from mrcnic_hw.lanes.receive import ReceiveLane
 from mrcnic_hw.lanes.transmit import TransmitLane
 from mrcnic_hw.transports.mrc.headers import MrcFormat
@@ -142,6 +142,7 @@ async def drops_what_is_malformed_or_foreign(dut):
     malformed, foreign = [], []
     for version, native in CARRIERS:
         form, udp = {"version": version, "native": native}, UDP_START[version]
+        protocol = 23 if version == 4 else 20
         malformed += [rig.encode(rig.uet(60, pds_type=kind, next_hdr=0, **form)) for kind in UNKNOWN_TYPES]
         replies = product((PdsType.ACK, PdsType.ACK_CC), (NextHeader.NONE, NextHeader.RESPONSE))
         shapes = [
@@ -160,14 +161,14 @@ async def drops_what_is_malformed_or_foreign(dut):
                 packet.envelope.ip.length, packet.envelope.ip.dscp = None, DSCP["trimmed"]
                 malformed.append(rig.encode(packet))
         frame = rig.encode(rig.uet_write(0, 6, **form))
-        foreign += [patched(frame, 23 if version == 4 else 20, 2), patched(frame, udp - 1, 1)]
+        foreign += [patched(frame, protocol, 2), patched(frame, udp - 1, 1)]
         if not native:
             foreign.append(patched(frame, udp + 3, 1))
             malformed += [patched(frame, udp + 5, bit) for bit in (1, 2, 4)]
         if "mrc" in rig.config.transports:
             packet = rig.write(0, 8, version=version)
-            rig.carry(packet.envelope, native)
-            malformed.append(wire.encode(packet))
+            rig.carry(packet.envelope, native=False)
+            malformed.append(patched(wire.encode(packet), protocol, native * (PROTOCOL_UDP ^ UET_PROTOCOL)))
             malformed.append(wire.encode(rig.packet(wire.Opcode.ACK, wire.Invalid(bytes(5)), version)))
     for frame in (*malformed, *foreign):
         rig.send(frame)

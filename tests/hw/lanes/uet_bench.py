@@ -254,7 +254,6 @@ class UetTransmitRig(_Settings, TransmitRig):
         self.contexts, self._free = {}, 0
 
     def set_qp(self, qp, **given):
-        """Without MRC, every QP is UET's."""
         if given.get("transport", 0) == self.config.in_band:
             given["encapsulation"] = 0
         super().set_qp(qp, **given)
