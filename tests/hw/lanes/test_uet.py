@@ -249,6 +249,10 @@ def test_a_lane_receives_it():
     simulate(lane(ReceiveLane, ALONE), __name__, tests=RECEIVING[:2], parameters=(ALONE, []))
 
 
+def test_a_lane_sends_it():
+    simulate(lane(TransmitLane, ALONE), __name__, tests=SENDING, parameters=ALONE)
+
+
 @pytest.mark.parametrize("config", SLOW)
 def test_receive_lane(config):
     tests = ["parses_the_vectors", *RECEIVING]
@@ -257,5 +261,5 @@ def test_receive_lane(config):
 
 @pytest.mark.parametrize("config", SLOW)
 def test_transmit_lane(config):
-    vectors("uet")
+    vectors("uet")  # Skips the test where there are none.
     simulate(lane(TransmitLane, config), __name__, tests=["builds_the_vectors", *SENDING], parameters=config)
