@@ -13,6 +13,7 @@ from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.records import QUEUE_STRIDE_LOG, VERSION, Doorbell, Record, Register
 from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import EVERY_OPTION, SWITCH_COUNTERS, port_register, register_summary
+from mrcnic_hw.abi.uet import UET_WQE, UetOptions
 from mrcnic_hw.export.docstrings import attribute_docs, table
 
 _INTRODUCTION = f"""\
@@ -136,7 +137,7 @@ def _paragraphs() -> Iterator[str]:
         f"modulo 2^{rings.INDEX_BITS}, and entry `index % size` holds `index`. A send ring's index is the "
         "message's MSN, a receive\nring's is its RQMSN, and a completion ring's starts at 0."
     )
-    yield from _records((rings.SEND_WQE, rings.RECEIVE_WQE, rings.CQE))
+    yield from _records((rings.SEND_WQE, UET_WQE, rings.RECEIVE_WQE, rings.CQE))
     yield from _values(rings.WorkOpcode, rings.Status, rings.Event)
 
     switch, stride = register_summary(EVERY_OPTION), port_register(1).offset - port_register(0).offset
@@ -177,5 +178,6 @@ def _settings(home: str, settings: type[Settings]) -> Iterator[str]:
 
 
 def settings_reference() -> str:
-    classes = [("nic", QpOptions), ("nic", NicOptions), ("pfc", Pfc), *CONTROLLERS.items()]
+    classes = [("nic", QpOptions), ("nic", NicOptions), ("pfc", Pfc), ("uet", UetOptions)]
+    classes += CONTROLLERS.items()
     return "\n\n".join([_SETTINGS, *(part for each in classes for part in _settings(*each))]) + "\n"
