@@ -9,6 +9,7 @@ from amaranth.lib import data, wiring
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.units import PRIORITIES
+from mrcnic_hw.in_band import OVERHEAD_BITS
 from mrcnic_hw.messages import argument
 
 Concern = Callable[[data.View], Value]
@@ -46,6 +47,8 @@ class Surroundings:
         self.room = Signal(config.ports, name="room")
         """The port's lane would take a request."""
         self.paused = Signal(data.ArrayLayout(PRIORITIES, config.ports), name="paused")
+        self.overhead = Signal(OVERHEAD_BITS, name="overhead")
+        """What a window counts of a write in band, beside its payload. That transport drives it."""
 
 
 class Assembly:

@@ -84,14 +84,16 @@ ReceivedPacket = data.StructLayout(
 )
 
 
+Source = data.StructLayout({"ip": 128, "ipv6": 1})
+
+
 def received_packet(config: NicConfig) -> data.StructLayout:
     return data.StructLayout(ReceivedPacket.members | in_band.only(config, band=in_band.Received))
 
 
 def parsed_packet(config: NicConfig) -> data.StructLayout:
     """As a lane offers it. The source, of the inner IP header, goes no further than the dispatch."""
-    source = data.StructLayout({"ip": 128, "ipv6": 1})
-    return data.StructLayout({**received_packet(config).members, "source": source})
+    return data.StructLayout({**received_packet(config).members, "source": Source})
 
 
 def is_from(source: data.View, qp: data.View) -> Value:

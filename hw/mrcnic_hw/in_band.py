@@ -7,17 +7,20 @@ In any other NIC no descriptor has these fields.
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data
 
+from mrcnic_hw.abi.commands import REGION
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.uet import UET_WQE
-from mrcnic_hw.lib.layout import subset
+from mrcnic_hw.lib.layout import layout_of, subset
 
 WIRE_PSN_BITS = 32
+OVERHEAD_BITS = 8
 OFFSET_BITS = 31
 """Of a packet's place in its message."""
 
 Address = data.StructLayout({"ip": 128, "mac": 48, "ipv6": 1})
 """An IPv4 address has zeros above it."""
 
+Wqe = layout_of(UET_WQE)
 Destination = data.StructLayout(subset(UET_WQE, "pid", "index", "generation", "immediate_high", "key_high"))
 """What a WQE has besides."""
 
@@ -70,6 +73,17 @@ Received = data.StructLayout(
         **Destination.members,
     }
 )
+
+
+Heard = data.StructLayout(
+    {
+        name: Received.members[name]
+        for name in ("kind", "next_header", "flags", "offset", *_NUMBERS, "detail", "cc_type", "ooo_count")
+    }
+)
+"""As much of that as a reply has."""
+Region = data.StructLayout({"known": 1, **subset(REGION, "pd")})
+"""What a request's key names. The transport says which domain the request may reach."""
 
 
 def only(config: NicConfig, **fields: ShapeLike) -> dict[str, ShapeLike]:

@@ -1,10 +1,11 @@
 """What the engine's state owners say to each other."""
 
 from enum import Enum
+from functools import partial
 
 from amaranth.lib import data, wiring
 
-from mrcnic_hw import descriptors
+from mrcnic_hw import descriptors, in_band
 from mrcnic_hw.abi.commands import ARGUMENTS, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
@@ -76,8 +77,10 @@ class Messages:
             return data.StructLayout({"qp": range(config.qps), **fields})
 
         port, cq, slot = range(config.ports), range(config.cqs), range(config.wqe_slots)
+        besides = partial(in_band.only, config)
 
         self.qp = about_qp()
+        self.failure = about_qp(**besides(in_band=1))
         self.index = about_qp(index=INDEX_BITS)
         """The ring index of a doorbell."""
         self.freed = about_qp(count=range(config.wqes + 1))
@@ -95,10 +98,15 @@ class Messages:
             with_immediate=1,
             address=config.address_bits,
             write=descriptors.WriteFields,
+            **besides(destination=in_band.Destination),
         )
         """A fetched WQE, for the segmenter's table. `write` describes the whole message."""
-        self.retire = about_qp(cq=cq, first=INDEX_BITS, end=INDEX_BITS, status=STATUS, anchored=1, slot=slot)
-        """If `anchored`, the first WQE is in `slot`. Otherwise it is linked to the last that was retired."""
+        self.retire = about_qp(
+            cq=cq, first=INDEX_BITS, end=INDEX_BITS, status=STATUS, anchored=1, slot=slot, **besides(alone=1)
+        )
+        """If `anchored`, the first WQE is in `slot`. Otherwise it is linked to the last that was retired.
+
+        If the first has failed the others are flushed, unless it fails `alone`."""
         self.completion = about_qp(
             cq=cq, index=INDEX_BITS, status=STATUS, length=32, immediate=32, event=EVENT_BITS
         )
@@ -108,11 +116,13 @@ class Messages:
         """The ports that a QP's packets take while all have carrier."""
         record = range(config.record_rows)
         packet = {"epoch": descriptors.EPOCH_BITS, "slot": slot, "psn": PSN_BITS}
-        packet |= dict.fromkeys(("probe", "ack_request", "rtx"), 1)
+        packet |= dict.fromkeys(("probe", "ack_request", "rtx"), 1) | besides(in_band=1, ends=1)
         self.packet = about_qp(**packet, paced=1, record=record)
         """`record` is the row in which the requester keeps that PSN."""
         route = {"port": port, "entropy": 32, "lap": descriptors.LAP_BITS, "phase": 1}
         self.routed_packet = about_qp(**packet, **route)
+        self.addressed_packet = about_qp(**packet, **route, **besides(band=in_band.Sent))
+        """As the segmenter takes it. A `routed_packet` is one whose `band` is all zeros."""
         self.feedback = about_qp(psn=PSN_BITS, news=Named(PathNews), record=record)
         """For an answer to a probe, the low bits of `psn` are the EV's number."""
         self.arrived = about_qp(epoch=descriptors.EPOCH_BITS, psn=range(2 * config.mpr), record=record)
@@ -124,9 +134,16 @@ class Messages:
             rtx=1,
             timestamp=TIMESTAMP_BITS,
             body=descriptors.ReplyBody,
+            **besides(recalls=1, rebases=1),
         )
+        """One that `recalls` echoes no time and names no MSN. One that `rebases` counts bytes from 0 again."""
+        self.dispatched_reply = data.StructLayout(self.received_reply.members | besides(band=in_band.Heard))
         self.received_request = about_qp(
-            port=port, permitted=1, address=config.address_bits, packet=descriptors.ReceivedPacket
+            port=port,
+            permitted=1,
+            address=config.address_bits,
+            packet=descriptors.received_packet(config),
+            **besides(source=descriptors.Source, region=in_band.Region),
         )
         stamps = {"timestamp": TIMESTAMP_BITS, "tsr": 1, "arrived": TIMESTAMP_BITS}
         self.received_endpoint = data.StructLayout(
@@ -163,8 +180,8 @@ class Messages:
         )
         received = data.StructLayout(
             {"immediate": 32, "length": 32, "index": INDEX_BITS, "flushed": 1, "cq": cq}
+            | besides(qp=range(config.qps))
         )
-        self.entry = about_qp(
-            kind=Named(EntryKind), body=data.UnionLayout({"answer": answer, "completion": received})
-        )
-        """What waits in the ledger."""
+        bodies = {"answer": answer, "completion": received, **besides(routed=self.routed_reply)}
+        self.entry = about_qp(kind=Named(EntryKind), body=data.UnionLayout(bodies), **besides(in_band=1))
+        """What waits in the ledger. If it is `in_band`, `qp` is a target's context and an answer is `routed`."""

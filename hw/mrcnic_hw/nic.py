@@ -19,14 +19,14 @@ from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.registers import RegisterFile
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS
-from mrcnic_hw.transports.table import TRANSPORT_CLASSES
+from mrcnic_hw.transports.table import transports_of
 
 QUIET_CYCLES = 15
 """Longer than any message spends in a queue between two blocks that are not busy."""
 
 
 class Nic(wiring.Component):
-    """A transport engine for MRC 1.0, RoCEv2 RC or both. docs/design/architecture.md has the picture.
+    """A transport engine for any of MRC 1.0, RoCEv2 RC and UET. docs/design/architecture.md has the picture.
 
     Members
     -------
@@ -60,7 +60,7 @@ class Nic(wiring.Component):
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         self._host = Host(config)
-        transports = [TRANSPORT_CLASSES[name](config) for name in config.transports]
+        transports = transports_of(config)
         self._engine, formats = Engine(config, transports), [each.headers for each in transports]
         self._lanes = [Lane(config, formats, number) for number in range(len(config.lanes))]
         whole = Assembly(config)

@@ -11,6 +11,8 @@ NOMINAL_HEADER_BYTES = 40
 WRITE_OVERHEAD_BYTES = 48
 """What the UDP length of a write is taken to count besides its payload and any immediate."""
 IMMEDIATE_BYTES = 4
+MIN_ACK_PACKET_BYTES = 1024
+"""A smaller packet counts as this much towards the next SACK."""
 
 
 class Operation(IntEnum):

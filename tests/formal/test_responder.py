@@ -8,7 +8,7 @@ from amaranth.hdl import Cat, Const, Fragment, Module, Mux
 from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.config import MPR_UNIT, OWN_WORDS
 from mrcnic_hw.engine.responding import VERDICT_DEPTH
-from mrcnic_hw.engine.tracking import WORD_LOG
+from mrcnic_hw.engine.responder.tracking import WORD_LOG
 from mrcnic_hw.lib.bits import count_ones
 from mrcnic_hw.lib.block_map import BlockMap
 from mrcnic_hw.lib.serial import between, distance

@@ -9,8 +9,7 @@ from mrcnic_hw.abi.config import MPR_UNIT, WORD_PSNS, NicConfig
 from mrcnic_hw.alone.starter import Starter
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.messages import argument
-from mrcnic_hw.protocol import PSN_BITS, SACK_BITMAP_BITS, Operation
-from mrcnic_hw.transports.mrc.headers import MIN_ACK_PACKET_BYTES
+from mrcnic_hw.protocol import MIN_ACK_PACKET_BYTES, PSN_BITS, SACK_BITMAP_BITS, Operation
 from mrcnic_hw.transports.mrc.responder.core import Responder
 
 _MOST_BLOCKS = 1 << 16

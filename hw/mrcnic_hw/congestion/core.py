@@ -57,11 +57,11 @@ class Congestion:
             ]
         connect(m, self._answers.o, answers)
 
-    def advise(self, m: Module, responder: wiring.PureInterface) -> None:
+    def advise(self, m: Module, responder: wiring.PureInterface, kind: str = "receiver") -> None:
         """Join the controllers' receiver sides to a responder's `advising`."""
         arrivals, chosen = responder.arrivals, decode(responder.arrivals.p.cc, list(self._slots.values()))
         for name, own in zip(self._slots, chosen, strict=True):
-            m.submodules[f"cc_{name}_receiver"] = receiver = CLASSES[name].RECEIVER(self._config)
+            m.submodules[f"cc_{name}_{kind}"] = receiver = CLASSES[name].RECEIVER(self._config)
             m.d.comb += [receiver.arrivals.valid.eq(arrivals.valid & own), receiver.arrivals.p.eq(arrivals.p)]
             with m.If(own):
                 m.d.comb += responder.advice.eq(receiver.advice)

@@ -1,9 +1,11 @@
 """The engine: the blocks that all transports share, and the junctions that join any number to them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, ShapeLike, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, ShapeLike, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import connect
 from amaranth.utils import ceil_log2, exact_log2
@@ -36,24 +38,32 @@ class Engine(Assembly):
         self._number_bits = ceil_log2(len(transports))
         self._of_qp = Signal(self._number_bits * config.qps, name="transport_of_qp")
         """The transport with which each QP was last enabled."""
+        served: dict[Any, list[int]] = defaultdict(list)
+        self._senders: dict[wiring.Component, list[int]] = defaultdict(list)
+        """Each requester, and the transports that it serves."""
         for number, transport in enumerate(transports):
-            if shared := self.blocks.keys() & transport.blocks:
+            self._senders[transport.requester].append(number)
+            for part in filter(None, (transport.core, transport)):
+                served[part].append(number)
+        self._parts = list(served)
+        for part, numbers in served.items():
+            if shared := self.blocks.keys() & part.blocks:
                 raise ValueError(f"two transports have a block named {min(shared)}")
-            self.blocks |= transport.blocks
-            for name, takes in transport.concerns.items():
-                self.concerns[name] = partial(_own, number, takes)
+            self.blocks |= part.blocks
+            for name, takes in part.concerns.items():
+                self.concerns[name] = partial(_own, numbers, takes)
 
         messages = Messages(config)
         self._merges: list[tuple[Merge, list[stream.Interface]]] = []
-        self._packets = self._merge("packets", messages.routed_packet, [t.packets for t in transports])
+        self._packets = self._merge("packets", messages.addressed_packet, [t.packets for t in transports])
         self._retirements = self._merge(
-            "retirements", messages.retire, [t.requester.retirements for t in transports]
+            "retirements", messages.retire, [each.retirements for each in self._senders]
         )
         self._answers = self._merge("replies", messages.routed_reply, [t.replies for t in transports])
-        self._events = self._merge("events", messages.event, [t.events for t in transports])
+        self._events = self._merge("events", messages.event, [part.events for part in self._parts])
         self._region_ports = [t.regions for t in transports if t.regions]
         self.segmenter = self.add("segmenter", Segmenter(config))
-        nacking = [Operation.NACK in each.headers.operations for each in transports]
+        nacking = [Operation.NACK in each.headers.operations and number != config.in_band for number, each in enumerate(transports)]
         self.dispatch = self.add(
             "dispatch", Dispatch(config, nacking, len(self._region_ports)), receive_side(Op.SET_REGION)
         )
@@ -104,19 +114,19 @@ class Engine(Assembly):
         replies = self.dispatch.replies
         connect(m, self.dispatch.requests, self.sequencer.requests)
         m.d.comb += self.dispatch.ahead.eq(Cat(each.responder.ahead for each in self._transports).any())
-        of_qps = (host.intake.posted, host.receive_doorbell, host.completions.overflow, self.ledger.unplaced)
-        for transport, sequenced, own_replies, posted, doorbell, overflow, unplaced in zip(
+        for part in self._parts:
+            part.join(m, around)
+        self._join_requesters(m, host)
+        of_qps = (host.receive_doorbell, host.completions.overflow, self.ledger.unplaced)
+        for transport, sequenced, own_replies, doorbell, overflow, unplaced in zip(
             self._transports,
             self.sequencer.responders,
             steer(m, replies, replies.p.transport, self._numbers),
             *(steer(m, source, self._serving(source.p.qp), self._numbers) for source in of_qps),
             strict=True,
         ):
-            requester, responder = transport.requester, transport.responder
-            transport.join(m, around)
-            connect(m, host.intake.summary, requester.summaries)
-            connect(m, posted, requester.posted)
-            connect(m, own_replies, requester.replies)
+            responder = transport.responder
+            m.d.comb += forward(own_replies, transport.heard)
             connect(m, doorbell, responder.doorbell)
             connect(m, overflow, responder.overflow)
             connect(m, unplaced, responder.unplaced)
@@ -128,6 +138,20 @@ class Engine(Assembly):
                 connect(m, self.dispatch.endpoint, transport.endpoint.packets)
                 connect(m, transport.endpoint.addresses, self.dispatch.addresses)
                 connect(m, transport.endpoint.events, host.completions.endpoint)
+
+    def _to_requesters(self, m: Module, source: stream.Interface, transport: Value) -> list[stream.Interface]:
+        """One stream for each requester."""
+        groups = list(self._senders.values())
+        if len(groups) < len(self._numbers):
+            transport = sum(Mux(transport.matches(*group), place, 0) for place, group in enumerate(groups))
+        return steer(m, source, transport, range(len(groups)))
+
+    def _join_requesters(self, m: Module, host: Host) -> None:
+        posted = host.intake.posted
+        parts = self._to_requesters(m, posted, self._serving(posted.p.qp))
+        for requester, part in zip(self._senders, parts, strict=True):
+            connect(m, host.intake.summary, requester.summaries)
+            connect(m, part, requester.posted)
 
     def _join_shared_blocks(self, m: Module, host: Host) -> None:
         for port, guest in zip(self._region_ports, self.dispatch.guests, strict=True):
@@ -162,16 +186,16 @@ class Engine(Assembly):
                 m.d.comb += [judged.valid.eq(1), verdicts.ready.eq(judged.ready)]
             for endpoint in filter(None, (transport.endpoint for transport in self._transports)):
                 gather(m, endpoint.lanes[own], transmit.endpoint)
-            parts = steer(m, transmit.returned, transmit.returned.p.transport, self._numbers)
-            for transport, part in zip(self._transports, parts, strict=True):
-                scatter(m, part, part.p.port, transport.unsent[own])
+            parts = self._to_requesters(m, transmit.returned, transmit.returned.p.transport)
+            for (first, *_), part in zip(self._senders.values(), parts, strict=True):
+                scatter(m, part, part.p.port, self._transports[first].unsent[own])
 
 
 def _enables(command: data.View) -> Value:
     return (command.op == Op.SET_QP) & argument(command, QP_CONTEXT).enabled
 
 
-def _own(number: int, takes: Concern, command: data.View) -> Value:
+def _own(numbers: list[int], takes: Concern, command: data.View) -> Value:
     """A `SET_QP` that disables a QP goes to every transport, so that all their tables get filled."""
     for_one = _enables(command) | command.op.matches(Op.FAIL_QP, Op.QUERY_QP)
-    return takes(command) & (~for_one | (command.transport == number))
+    return takes(command) & (~for_one | command.transport.matches(*numbers))

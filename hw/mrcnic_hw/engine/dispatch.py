@@ -6,10 +6,11 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.trace import SOURCES
-from mrcnic_hw.descriptors import LENGTH_BITS, ParsedPacket, ReceivedPacket, is_from
+from mrcnic_hw.descriptors import LENGTH_BITS, Source, WriteFields, is_from, parsed_packet, received_packet
 from mrcnic_hw.engine.identities import AddressPort, Identities
 from mrcnic_hw.engine.overruns import make_room
 from mrcnic_hw.engine.turns import take_turns
@@ -18,6 +19,7 @@ from mrcnic_hw.lanes.discards import Fate
 from mrcnic_hw.lib.bits import count_ones
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields
+from mrcnic_hw.lib.serial import no_round_trip
 from mrcnic_hw.lib.stage import Stage
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import Command, Messages, counters, register_inputs
@@ -45,12 +47,14 @@ class Dispatch(wiring.Component):
     can send a NACK to (MRC 7.5.3), if its transport is `nacking`. A write goes as soon as its own lane is
     brimming. Once nothing has moved for 16 cycles, any packet goes while any lane is.
 
+    A request whose context opens in band has no QP. It goes on with the region of its whole message.
+
     Members
     -------
     fabric : In, the register
     command : In(stream.Signature(Command))
         `SET_QP` and `SET_REGION`. Every QP and region must be set before the first packet.
-    packets : In(stream.Signature(ParsedPacket)).array(config.ports)
+    packets : In(stream.Signature(parsed_packet(config))).array(config.ports)
     brimming : In, one bit per port
     ahead : In
         A request has left `requests`, and is yet to be taken by its responder.
@@ -61,7 +65,7 @@ class Dispatch(wiring.Component):
     fates : Out(stream.Signature(Fate, always_ready=True)).array(config.ports)
         One for each packet that is `held`; that of an unknown one is `dropped` too.
     nacks : Out(stream.Signature(Messages.overrun))
-    replies : Out(stream.Signature(Messages.received_reply))
+    replies : Out(stream.Signature(Messages.dispatched_reply))
     requests : Out(stream.Signature(Messages.received_request))
     endpoint : Out(stream.Signature(Messages.received_endpoint, always_ready=True))
     count : Out, one member per counter
@@ -76,14 +80,14 @@ class Dispatch(wiring.Component):
             {
                 **register_inputs("fabric"),
                 "command": In(stream.Signature(Command)),
-                "packets": In(stream.Signature(ParsedPacket)).array(config.ports),
+                "packets": In(stream.Signature(parsed_packet(config))).array(config.ports),
                 "brimming": In(config.ports),
                 "ahead": In(1),
                 "guests": In(RegionPort(config)).array(guests),
                 "addresses": In(AddressPort(config)),
                 "fates": Out(stream.Signature(Fate, always_ready=True)).array(config.ports),
                 "nacks": Out(stream.Signature(messages.overrun)),
-                "replies": Out(stream.Signature(messages.received_reply)),
+                "replies": Out(stream.Signature(messages.dispatched_reply)),
                 "requests": Out(stream.Signature(messages.received_request)),
                 "endpoint": Out(stream.Signature(messages.received_endpoint, always_ready=True)),
                 "count": counters("rx_unknown_qp", "rx_wrong_source", "rx_overrun"),
@@ -100,10 +104,12 @@ class Dispatch(wiring.Component):
             self._config.pipelined,
         )
         findings = dict.fromkeys(("addressed", "from_peer", "reply", "endpoint", "empty"), 1)
-        cargo = data.StructLayout({"port": range(config.ports), "packet": ReceivedPacket, **findings})
+        findings |= in_band.only(config, source=Source)
+        cargo = data.StructLayout({"port": range(config.ports), "packet": received_packet(config), **findings})
+        length_bits = LENGTH_BITS if config.in_band is None else WriteFields["dma_len"].width
         m.submodules.identities = identities = Identities(config, len(self._nacking))
         m.submodules.check = check = RegionCheck(
-            config, cargo, length_bits=LENGTH_BITS, remote=True, guests=len(self.guests), eager=eager
+            config, cargo, length_bits=length_bits, remote=True, guests=len(self.guests), eager=eager
         )
         for guest, port in zip(self.guests, check.guests, strict=True):
             wiring.connect(m, wiring.flipped(guest), port)
@@ -197,6 +203,17 @@ class Dispatch(wiring.Component):
             access.cargo.reply.eq(packet.operation.matches(*REPLIES)),
             access.cargo.empty.eq(packet.length == 0),
         ]
+        if (number := self._config.in_band) is not None:
+            found = access.cargo
+            m.d.comb += found.source.eq(packet.source)
+            with m.If(packet.transport == number):
+                m.d.comb += [
+                    access.any_pd.eq(1),
+                    access.length.eq(packet.body.write.dma_len),
+                    found.addressed.eq(~found.reply | qp.enabled & (qp.transport == number)),
+                    found.from_peer.eq(~found.reply | is_from(packet.source, qp)),
+                    found.empty.eq(0),
+                ]
 
     def _deliver(
         self, m: Module, results: stream.Interface, replies: stream.Interface, requests: stream.Interface
@@ -204,7 +221,7 @@ class Dispatch(wiring.Component):
         cargo, endpoint = results.p.cargo, self.endpoint
         known, leaving = cargo.addressed & cargo.from_peer, results.valid & results.ready & ~cargo.endpoint
         m.d.comb += [
-            *copy_fields(replies.p, cargo.packet),
+            *copy_fields(replies.p, cargo.packet, skip=["band"]),
             replies.p.qp.eq(cargo.packet.dest_qp),
             *copy_fields(requests.p, cargo),
             requests.p.qp.eq(cargo.packet.dest_qp),
@@ -218,10 +235,13 @@ class Dispatch(wiring.Component):
             self.count.rx_unknown_qp.eq(leaving & ~cargo.addressed),
             self.count.rx_wrong_source.eq(leaving & cargo.addressed & ~cargo.from_peer),
         ]
-        with m.If((cargo.packet.operation == Operation.NACK) & (cargo.packet.timestamp == 0)):
-            # It may have had none to echo. One that is 2 to 4 ms ahead gives no round trip.
-            arrived = cargo.packet.arrived
-            m.d.comb += replies.p.timestamp[-2:].eq(Cat(arrived[-2], ~arrived[-1]))
+        unstamped = (cargo.packet.operation == Operation.NACK) & (cargo.packet.timestamp == 0)
+        if (number := self._config.in_band) is not None:
+            m.d.comb += [*copy_fields(replies.p.band, cargo.packet.band), requests.p.region.eq(results.p.region)]
+            unstamped &= cargo.packet.transport != number
+        with m.If(unstamped):
+            # It may have had none to echo.
+            m.d.comb += replies.p.timestamp[-2:].eq(no_round_trip(cargo.packet.arrived)[-2:])
         with m.If(cargo.endpoint):
             m.d.comb += [endpoint.valid.eq(results.valid), results.ready.eq(1)]
         with m.Elif(~known):

@@ -11,7 +11,7 @@ from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import EntryKind, Messages, counters
-from mrcnic_hw.protocol import PSN_BITS, Operation, Syndrome
+from mrcnic_hw.protocol import PSN_BITS, NackReason, Operation, Syndrome
 
 _FATAL = (Syndrome.INVALID_REQUEST, Syndrome.REMOTE_ACCESS, Syndrome.REMOTE_OPERATION)
 _CODE_BITS = 2
@@ -25,6 +25,9 @@ class Ledger(wiring.Component):
     One cycle for a placed packet, and three or more for an ACK or a completion. It keeps the NAK that
     failed a QP, to send it again, and acknowledges nothing of that QP from there on. That row is written as
     one entry ends and read as the next begins.
+
+    Contexts that open in band have rows of their own. Once the memory has refused one's payload, each of its
+    ACKs leaves as the NACK that fails it.
 
     Members
     -------
@@ -55,19 +58,23 @@ class Ledger(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.naks = naks = Ram(_Nak, self._config.qps)
+        banded = self._config.in_band is not None
+        m.submodules.naks = naks = Ram(_Nak, self._config.qps << banded)
         m.submodules.unplaced = unplaced = Fifo(self.unplaced.payload.shape(), self._config.qps)
         head = self.entries.payload
         entry = Signal.like(head, reset_less=True)
         answer, nak, spoiled = entry.body.answer, naks.read_data, naks.read_data.code.any()
+        head_in_band, in_band = (each.in_band if banded else Const(0) for each in (head, entry))
         m.d.comb += [
-            *naks.read(head.qp, when=self.entries.ready),
-            naks.write_address.eq(entry.qp),
+            *naks.read(Cat(head.qp, head_in_band), when=self.entries.ready),
+            naks.write_address.eq(Cat(entry.qp, in_band)),
             *copy_fields(naks.write_data, answer),
             unplaced.i.p.qp.eq(entry.qp),
             *forward(unplaced.o, self.unplaced),
         ]
         self._drive_payloads(m, entry, spoiled)
+        if banded:
+            self._drive_in_band(m, entry, spoiled)
 
         with m.FSM() as machine:
             with m.State("IDLE"), m.If(self.entries.valid):
@@ -85,11 +92,13 @@ class Ledger(wiring.Component):
                 with m.Switch(entry.kind):
                     with m.Case(EntryKind.PLACED):
                         m.d.comb += self.count.write_errors.eq(1)
-                        with m.If(~spoiled):
+                        with m.If(in_band):
+                            m.d.comb += [naks.write_data.code.eq(-1), naks.write_enable.eq(1)]
+                        with m.Elif(~spoiled):
                             m.d.comb += unplaced.i.valid.eq(1)
                             m.d.sync += answer.syndrome.eq(Syndrome.REMOTE_OPERATION)
                             m.next = "ANSWER"
-                    with m.Case(EntryKind.ANSWER, EntryKind.CNP), m.If(~spoiled):
+                    with m.Case(EntryKind.ANSWER, EntryKind.CNP), m.If(~spoiled | in_band):
                         m.next = "ANSWER"
                     with m.Case(EntryKind.REPEAT), m.If(spoiled):
                         m.d.sync += copy_fields(answer, nak)
@@ -104,10 +113,18 @@ class Ledger(wiring.Component):
                     m.d.comb += output.valid.eq(1)
                     with m.If(output.ready):
                         m.next = "IDLE"
-        with m.If(self.replies.valid & answer.syndrome.matches(*_FATAL)):
+        with m.If(self.replies.valid & answer.syndrome.matches(*_FATAL) & ~in_band):
             m.d.comb += [naks.write_data.code.eq(answer.syndrome), naks.write_enable.eq(1)]
         m.d.comb += self.busy.eq(~machine.ongoing("IDLE"))
         return m
+
+    def _drive_in_band(self, m: Module, entry: Signal, spoiled: Value) -> None:
+        reply = self.replies.p.reply
+        with m.If(entry.in_band):
+            m.d.comb += [self.replies.p.eq(entry.body.routed), self.completions.p.qp.eq(entry.body.completion.qp)]
+            with m.If(spoiled):
+                m.d.comb += [reply.operation.eq(Operation.NACK), reply.band.responds.eq(0)]
+                m.d.comb += reply.body.nack.reason.eq(NackReason.UNEXPECTED_EVENT)
 
     def _drive_payloads(self, m: Module, entry: Signal, spoiled: Value) -> None:
         answer, reply = entry.body.answer, self.replies.p.reply

@@ -36,7 +36,7 @@ _STATE = {
     "faulty": 1,
 }
 _Summary = data.StructLayout({"last_psn": PSN_BITS, "last_size": SIZE_BITS, "status": STATUS, "signaled": 1})
-_NAK_STATUS = {
+NAK_STATUS = {
     Syndrome.INVALID_REQUEST: Status.REMOTE_INVALID_REQUEST,
     Syndrome.REMOTE_ACCESS: Status.REMOTE_ACCESS_ERROR,
     Syndrome.REMOTE_OPERATION: Status.REMOTE_OPERATION_ERROR,
@@ -73,7 +73,7 @@ def members(config: NicConfig, enforces: str) -> dict[str, wiring.Member]:
         "answers": In(stream.Signature(congestion.answer(config, enforces))),
         "signals": Out(stream.Signature(congestion.signal(config, enforces))),
         "retirements": Out(stream.Signature(messages.retire)),
-        "failures": Out(stream.Signature(messages.qp)),
+        "failures": Out(stream.Signature(messages.failure)),
         "report": Out(data.StructLayout(subset(NIC_REGISTERS["report"], *_REPORTED, *_MSNS))),
         "busy": Out(1),
     }
@@ -97,7 +97,7 @@ class Requesting:
         self._links = add_links(m, config, block.summaries)
         m.submodules.signals = self.signals = Fifo(block.signals.payload.shape(), QUEUE_DEPTH)
         m.submodules.retirements = self.retirements = Fifo(messages.retire, QUEUE_DEPTH)
-        m.submodules.failures = self._failures = Fifo(messages.qp, config.qps)
+        m.submodules.failures = self._failures = Fifo(messages.failure, config.qps)
 
         self.ready, self.summary = state.status == QpState.READY, self._summaries.read_data
         self.following = self._links.read_data
@@ -228,7 +228,7 @@ class Requesting:
 
     def fatal_naks(self) -> None:
         """The last cases of a `Switch` on an ACK's syndrome."""
-        for nak, status in _NAK_STATUS.items():
+        for nak, status in NAK_STATUS.items():
             with self.m.Case(nak):
                 self.fail(status)
         with self.m.Default():

@@ -53,32 +53,22 @@ def members(config: NicConfig) -> dict[str, wiring.Member]:
     }
 
 
-class Responding:
-    """The queues and steps of a `block` with those members, whose `owner` keeps `STATE` and `settings`.
+class Judging:
+    """The queues of a `block` that has `requests`, `verdicts`, `entries` and `busy`.
 
-    Each method is to be called inside a state of the block's machine, but for `shared_states`. A request is
-    taken only when there is room for its verdict. A state that enters anything waits for room.
+    Each method is to be called inside a state of the block's machine. A request is taken only when there is
+    room for its verdict. A state that enters anything waits for room.
     """
 
     def __init__(self, m: Module, config: NicConfig, owner: Owner, block: wiring.Component) -> None:
         self.m, self.config, self.count = m, config, block.count
         self.qp, self.state, self.settings = owner.row, owner.state, owner.settings
-        self.ready = self.state.status == QpState.READY
         messages, may_judge = Messages(config), Signal()
         m.submodules.entries = self.entries = Fifo(messages.entry, ledger_depth(config))
         self.ledger_has_room = self.entries.level < ledger_depth(config) - 1
         """For an entry in this cycle and one in a later."""
         m.submodules.verdicts = self.verdicts = Fifo(messages.routed_verdict, VERDICT_DEPTH)
-        m.submodules.failures = self.failures = Fifo(messages.qp, config.qps)
-
-        self.command = owner.offer_command(block.command)
-        self.context = argument(self.command, QP_CONTEXT)
-        for name in ("failed", "unplaced", "overflow"):
-            owner.offer(name, getattr(block, name), getattr(block, name).p.qp)
-        self._doorbell = owner.offer("doorbell", block.doorbell, block.doorbell.p.qp)
         self.request = owner.offer("request", block.requests, block.requests.p.qp, when=may_judge)
-        self.installed = owner.install(m, self.context, when=self.command.op == Op.SET_QP)
-        """The settings that a `SET_QP` brings. Those that `QP_CONTEXT` has are filled in."""
 
         self.answer = Signal(self.entries.i.p.body.answer.shape(), name="answer", reset_less=True)
         """What the next `PLACED`, ACK or NAK entry says."""
@@ -86,12 +76,9 @@ class Responding:
         m.d.comb += [
             *forward(self.entries.o, block.entries),
             *forward(self.verdicts.o, block.verdicts),
-            *forward(self.failures.o, block.failures),
             self.entries.i.p.qp.eq(self.qp),
             self.entries.i.p.body.answer.eq(self.answer),
-            self.entries.i.p.body.answer.epoch.eq(self.settings.epoch),
             self.verdicts.i.p.port.eq(self.request.port),
-            self.failures.i.p.qp.eq(self.qp),
             block.busy.eq(owner.busy | ~self.entries.empty),
         ]
 
@@ -99,6 +86,27 @@ class Responding:
         """Offer the ledger an entry, and return whether it is taken in this cycle."""
         self.m.d.comb += [self.entries.i.valid.eq(1), self.entries.i.p.kind.eq(kind)]
         return self.entries.i.ready
+
+
+class Responding(Judging):
+    """The steps of a `block` with all of those members, whose `owner` keeps `STATE` and `settings`."""
+
+    def __init__(self, m: Module, config: NicConfig, owner: Owner, block: wiring.Component) -> None:
+        super().__init__(m, config, owner, block)
+        self.ready = self.state.status == QpState.READY
+        m.submodules.failures = self.failures = Fifo(Messages(config).qp, config.qps)
+        self.command = owner.offer_command(block.command)
+        self.context = argument(self.command, QP_CONTEXT)
+        for name in ("failed", "unplaced", "overflow"):
+            owner.offer(name, getattr(block, name), getattr(block, name).p.qp)
+        self._doorbell = owner.offer("doorbell", block.doorbell, block.doorbell.p.qp)
+        self.installed = owner.install(m, self.context, when=self.command.op == Op.SET_QP)
+        """The settings that a `SET_QP` brings. Those that `QP_CONTEXT` has are filled in."""
+        m.d.comb += [
+            *forward(self.failures.o, block.failures),
+            self.entries.i.p.body.answer.epoch.eq(self.settings.epoch),
+            self.failures.i.p.qp.eq(self.qp),
+        ]
 
     def complete(self, **fields: ValueLike) -> Value:
         """Offer the completion of the next receive WQE, and return whether it is taken in this cycle."""

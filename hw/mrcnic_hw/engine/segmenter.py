@@ -38,7 +38,7 @@ class Segmenter(wiring.Component):
     Members
     -------
     store : In(stream.Signature(Messages.store, always_ready=True))
-    packets : In(stream.Signature(Messages.routed_packet))
+    packets : In(stream.Signature(Messages.addressed_packet))
         Probes, and packets of WQEs that have been stored.
     requests : Out(stream.Signature(request(config))).array(config.ports)
     ended : Out
@@ -56,7 +56,7 @@ class Segmenter(wiring.Component):
         super().__init__(
             {
                 "store": In(stream.Signature(messages.store, always_ready=True)),
-                "packets": In(stream.Signature(messages.routed_packet)),
+                "packets": In(stream.Signature(messages.addressed_packet)),
                 "requests": Out(stream.Signature(descriptors.request(config))).array(config.ports),
                 "ended": Out(1),
                 "count": counters("resends_cancelled"),
@@ -151,5 +151,10 @@ class Segmenter(wiring.Component):
             request.length.eq(Mux(short, remainder, pmtu.start_of(Const(1)))),
             self.ended.eq(last & ~packet.rtx & ~packet.probe),
         ]
+        if self._config.in_band is not None:
+            m.d.sync += [request[name].eq(wqe[name]) for name in ("destination", "with_immediate")]
+            m.d.sync += request.offset.eq(offset)
+            with m.If(packet.in_band):
+                m.d.sync += request.write.va.eq(wqe.write.va)
         with m.If(packet.probe):
             m.d.sync += [request.operation.eq(Operation.PROBE), request.length.eq(0)]

@@ -1,7 +1,7 @@
 """What the engine asks of a transport. docs/guide/transports.md says how to write one."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from amaranth.hdl import Module
 from amaranth.lib import stream, wiring
@@ -18,6 +18,11 @@ class Controllers(Protocol):
     ) -> None: ...
 
 
+def join_requester(m: Module, around: Surroundings, requester: wiring.Component, congestion: Controllers) -> None:
+    congestion.join(m, around, requester.signals, requester.answers)
+    m.d.comb += [requester.time.eq(around.time), requester.enabled.eq(around.registers.control.enabled)]
+
+
 class Transport(Assembly):
     """It adds its blocks and sets the attributes below as it is made, and joins its blocks in `join`.
 
@@ -27,12 +32,15 @@ class Transport(Assembly):
     headers: ClassVar[Format]
     """Its frames, for the lanes."""
     context: ClassVar[Register | None] = None
-    """What `SET_QP` takes for it besides `QP_CONTEXT`. Its requester and responder get that as `context`."""
+    """What `SET_QP` takes for it besides `QP_CONTEXT`."""
 
     requester: wiring.Component
     """With the members of `engine.requesting`."""
-    congestion: Controllers
-    responder: wiring.Component
+    core: Any = None
+    """An assembly that has its requester, if others may share that. It has `join` and `events`."""
+    heard: stream.Interface
+    """Where its replies go from the dispatch."""
+    responder: Any
     """With those of `engine.responding`."""
     packets: stream.Interface
     """Of `Messages.routed_packet`, for the segmenter."""
@@ -48,14 +56,8 @@ class Transport(Assembly):
     """For packets of no QP: `packets` in; `addresses`, `lanes` and `events` out. Only one may have one."""
 
     def join(self, m: Module, around: Surroundings) -> None:
-        requester, responder = self.requester, self.responder
-        wiring.connect(m, requester.failures, responder.failed)
-        wiring.connect(m, responder.failures, requester.failed)
-        self.congestion.join(m, around, requester.signals, requester.answers)
-        m.d.comb += [requester.time.eq(around.time), requester.enabled.eq(around.registers.control.enabled)]
-        if self.context:
-            given = getattr(around.registers, self.context.name)
-            m.d.comb += [requester.context.eq(given), responder.context.eq(given)]
+        """Its blocks to each other, and to the registers that they read."""
+        raise NotImplementedError
 
     def report(self, registers: wiring.PureInterface) -> list:
         """Statements that show the QP last queried, which apply if that was this transport's."""

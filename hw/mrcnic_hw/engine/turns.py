@@ -6,7 +6,7 @@ from amaranth.hdl import Const, Module, Signal, Value
 from amaranth.lib import data, stream
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.descriptors import ParsedPacket
+from mrcnic_hw.descriptors import parsed_packet
 
 _RUN_LOG = 4
 
@@ -19,10 +19,10 @@ def take_turns(
     In a `pipelined` NIC a port keeps its turn for up to 16 packets while its lane is `brimming`. Dropping
     those takes a cycle each, whereas another port's packet may wait for the responder.
     """
-    ports = config.ports
-    shape = data.StructLayout({"port": range(ports), "packet": ParsedPacket})
+    ports, parsed = config.ports, parsed_packet(config)
+    shape = data.StructLayout({"port": range(ports), "packet": parsed})
     offered = stream.Signature(shape).create(path=("offered",))
-    port, packet, run, keeping = Signal(range(ports)), Signal(ParsedPacket), Signal(_RUN_LOG), Const(0)
+    port, packet, run, keeping = Signal(range(ports)), Signal(parsed), Signal(_RUN_LOG), Const(0)
     m.d.comb += [offered.p.port.eq(port), offered.p.packet.eq(packet)]
     if config.pipelined and len(config.lanes) > 1:
         keeping = brimming.bit_select(port, 1) & ~run.all()

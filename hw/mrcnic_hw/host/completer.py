@@ -74,10 +74,13 @@ class Completer(wiring.Component):
         with m.If(retire.valid & ~walking):
             m.d.comb += self.taps["completer"].valid.eq(1)
             m.d.sync += [rest.eq(retire.p), walking.eq(1), at_head.eq(retire.p.qp != rest.qp)]
+        spares = rest.status == Status.OK
+        if config.in_band is not None:
+            spares |= rest.alone
         with m.If(walking & moving):
             m.d.sync += [
                 rest.first.eq(following),
-                rest.status.eq(Mux(rest.status == Status.OK, Status.OK, Status.FLUSHED)),
+                rest.status.eq(Mux(spares, Status.OK, Status.FLUSHED)),
                 rest.anchored.eq(0),
                 at_head.eq(0),
                 walking.eq(following != rest.end),

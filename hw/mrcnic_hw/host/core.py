@@ -50,6 +50,8 @@ class Host(Assembly):
             completions.doorbell.p.arm.eq(registers.cq_doorbell.p.arm),
             *forward(registers.acknowledge, completions.acknowledge),
         ]
+        if self.config.in_band is not None:
+            m.d.comb += self.intake.overhead.eq(around.overhead)
         for doorbell, sink, queue in (
             (registers.send_doorbell, fetcher.doorbell, "qp"),
             (registers.receive_doorbell, self.receive_doorbell, "qp"),

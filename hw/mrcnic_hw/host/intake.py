@@ -1,9 +1,10 @@
 """The owner that gives each WQE its slot and its PSNs."""
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import Status
@@ -42,7 +43,8 @@ class Intake(wiring.Component):
     def __init__(self, config: NicConfig) -> None:
         self._config = config
         messages, slot = Messages(config), range(config.wqe_slots)
-        self._row = data.StructLayout({"last_psn": PSN_BITS, "rqmsn": MSN_BITS, "faulty": 1, "tail": slot})
+        row = {"last_psn": PSN_BITS, "rqmsn": MSN_BITS, "faulty": 1, "tail": slot}
+        self._row = data.StructLayout(row | in_band.only(config, in_band=1))
         shown = data.StructLayout({"next_psn": PSN_BITS, "rqmsn": MSN_BITS})
         self.taps = {
             "intake_state": Tap.of({"row": range(config.qps), "state": shown}),
@@ -57,6 +59,7 @@ class Intake(wiring.Component):
                 "summary": Out(stream.Signature(messages.summary, always_ready=True)),
                 "posted": Out(stream.Signature(messages.posted)),
                 "busy": Out(1),
+                **in_band.only(config, overhead=In(in_band.OVERHEAD_BITS)),
             }
         )
 
@@ -106,6 +109,8 @@ class Intake(wiring.Component):
                 updated.rqmsn.eq(state.rqmsn + wqe.with_immediate),
                 updated.faulty.eq(state.faulty | (wqe.status != Status.OK)),
             ]
+        if config.in_band is not None:
+            m.d.comb += updated.in_band.eq(Mux(commanding, command.p.transport == config.in_band, state.in_band))
         m.d.comb += [updated.tail.eq(slot), states.write_address.eq(qp), states.write_enable.eq(storing)]
         with m.If(storing):
             m.d.sync += state.eq(updated)
@@ -178,6 +183,12 @@ class Intake(wiring.Component):
             store.write.dma_len.eq(wqe.length),
             store.write.immediate.eq(wqe.immediate),
         ]
+        if self._config.in_band is not None:
+            within_word = Signal(2, reset_less=True)
+            m.d.sync += within_word.eq(last_byte)
+            with m.If(state.in_band):
+                exact = add_with_carry(Cat(within_word, last_word, 0, 0), self.overhead, ~wqe.empty)
+                m.d.comb += summary.last_size.eq(exact)
 
     def _post(self, m: Module, wqe: data.View, first_slot: Value, faulty: Value) -> None:
         posted = self.posted

@@ -5,6 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import MIN_RING_ENTRIES, SEND_WQE
@@ -33,7 +34,8 @@ def burst(config: NicConfig) -> data.StructLayout:
 
 def fetched_wqe(config: NicConfig) -> data.StructLayout:
     """A send WQE. It is `unreadable` if the memory refused any of it, and `last` if it ends its burst."""
-    return data.StructLayout({**_origin(config), "unreadable": 1, "last": 1, **_USED_FIELDS})
+    besides = in_band.only(config, destination=in_band.Destination)
+    return data.StructLayout({**_origin(config), "unreadable": 1, "last": 1, **_USED_FIELDS, **besides})
 
 
 class WqeReader(wiring.Component):
@@ -105,3 +107,5 @@ class WqeReader(wiring.Component):
                     m.d.comb += origin.ready.eq(1)
         m.d.comb += copy_fields(wqes.p, about)
         m.d.comb += copy_fields(wqes.p, data.View(layout_of(SEND_WQE), Cat(words)))
+        if self._config.in_band is not None:
+            m.d.comb += copy_fields(wqes.p.destination, data.View(in_band.Wqe, Cat(words)))

@@ -6,6 +6,7 @@ from amaranth.hdl import Cat, Module, ShapeLike, Signal, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import REGION
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.lib.fifo import forward
@@ -59,6 +60,7 @@ class RegionCheck(wiring.Component):
         An access is about to be offered, and must see the table as it is now.
     accesses : In, a stream of `key`, `pd`, `va`, `length` and `cargo`
     results : Out, a stream of `passed`, the bus `address` if so, and `cargo`
+        Where contexts open in band, a peer's access may have `any_pd`, and its result has the `region`.
     """
 
     def __init__(
@@ -75,6 +77,9 @@ class RegionCheck(wiring.Component):
         self._config, self._remote, self._borrowed, self._eager = config, remote, borrowed, eager
         access = {**subset(REGION, "key", "pd"), "va": _VA_BITS, "length": length_bits, "cargo": cargo}
         result = {"passed": 1, "address": config.address_bits, "cargo": cargo}
+        self._telling = {"region": in_band.Region} if remote and not borrowed and config.in_band is not None else {}
+        if self._telling:
+            access, result = access | {"any_pd": 1}, result | self._telling
         own = {"command": In(stream.Signature(Command)), "guests": In(RegionPort(config)).array(guests)}
         super().__init__(
             {
@@ -115,7 +120,7 @@ class RegionCheck(wiring.Component):
             "last_offset": signed(max(bits, len(access.p.length)) + 1),
             "bus_address": bits,
         }
-        measured = stage("measured", data.StructLayout(measures))
+        measured = stage("measured", data.StructLayout(measures | self._telling))
         # Unless `eager`, the cargo waits in `access` while it is measured, which spares a copy of it.
         cargo = access.p.cargo
         if self._eager:
@@ -139,6 +144,11 @@ class RegionCheck(wiring.Component):
                 measured.p.last_offset.eq(region.size - access.p.length),
                 measured.p.bus_address.eq(region.bus_address),
             ]
+            if self._telling:
+                known = region.enabled & (region.key == access.p.key)
+                m.d.sync += [measured.p.region.known.eq(known), measured.p.region.pd.eq(region.pd)]
+                with m.If(access.p.any_pd):
+                    m.d.sync += measured.p.granted.eq(known)
 
         result = stage("result", self.results.payload.shape())
         offset, last_offset = measured.p.offset, measured.p.last_offset
@@ -148,6 +158,7 @@ class RegionCheck(wiring.Component):
                 result.p.passed.eq(measured.p.granted & inside),
                 result.p.address.eq(measured.p.bus_address + offset[:bits]),
                 result.p.cargo.eq(cargo),
+                *(result.p[name].eq(measured.p[name]) for name in self._telling),
             ]
         m.d.comb += [
             *forward(result, self.results),

@@ -4,6 +4,7 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, SEND_WQE, Status, WorkOpcode
@@ -33,6 +34,7 @@ def checked_wqe(config: NicConfig) -> data.StructLayout:
             "empty": 1,
             "address": config.address_bits,
             **subset(SEND_WQE, "signaled", "length", "remote_key", "remote_address", "immediate"),
+            **in_band.only(config, destination=in_band.Destination),
         }
     )
 

@@ -1,6 +1,6 @@
 """Numbers that wrap: PSNs, MSNs and times."""
 
-from amaranth.hdl import Cat, Value
+from amaranth.hdl import Cat, Const, Value
 
 
 def distance(later: Value, earlier: Value) -> Value:
@@ -16,6 +16,11 @@ def between(later: Value, earlier: Value) -> Value:
 def before(a: Value, b: Value) -> Value:
     """Whether `a` lies in the half of the number circle that precedes `b`."""
     return distance(a, b)[-1]
+
+
+def no_round_trip(now: Value) -> Value:
+    """A timestamp that is a quarter to a half of the circle ahead, from which a sender takes no sample."""
+    return Cat(Const(0, len(now) - 2), now[-2], ~now[-1])
 
 
 def follows(later: Value, earlier: Value) -> Value:

@@ -4,6 +4,7 @@ from amaranth.hdl import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import Op, QpState
 from mrcnic_hw.abi.config import RUN_PACKETS, NicConfig
 from mrcnic_hw.abi.rings import Status
@@ -86,6 +87,7 @@ class Requester(wiring.Component):
                 "feedback": Out(stream.Signature(messages.feedback)),
                 "arrived": Out(stream.Signature(messages.arrived)),
                 "count": counters(*_COUNTERS),
+                **in_band.only(config, overhead=In(in_band.OVERHEAD_BITS)),
             }
         )
 

@@ -7,7 +7,7 @@ from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
-from mrcnic_hw.abi.config import MPR_UNIT, RUN_PACKETS, NicConfig
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, RUN_PACKETS, NicConfig
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.engine.requester.records import Records
@@ -64,7 +64,13 @@ class Datapath(Requesting):
         self.located = self.state.next_psn - Mux(self._locating, self.behind, 0)
         """`next_psn`, but in the state `LOCATE`. One source for `psn` spares it a multiplexer."""
         self.purpose = register(Purpose, "purpose")
-        self.size = Cat(Const(0, 2), self.record.size_words)
+        self.banded = config.in_band is not None
+        self.size = Cat(self.record.size_bytes if self.banded else Const(0, 2), self.record.size_words)
+        if self.banded:
+            in_band_size = (MIN_PMTU << self.settings.pmtu_log) | block.overhead
+            self.full_size = Mux(self.settings.in_band, in_band_size, self.full_size)
+            m.d.comb += self.installed.in_band.eq(self.command.transport == config.in_band)
+            m.d.comb += [each.i.p.in_band.eq(self.settings.in_band) for each in (self.packets, self._failures)]
         self.newer = register(PSN_BITS, "newer")
         """How many PSNs were sent after the one in hand, a cycle later."""
         self.is_outstanding = register(1, "is_outstanding")
@@ -147,6 +153,10 @@ class Datapath(Requesting):
             m.d.sync += [state.timer_start.eq(self.time), state.probes.eq(0)]
             with m.If(~state.holding | self._releasing):
                 m.d.sync += state.alarm.eq(self.time + self.probe_delay)
+
+    def set_size(self, size: Value) -> None:
+        """Of the packet in hand."""
+        self.m.d.sync += self.size.eq(size) if self.banded else self.record.size_words.eq(size[2:])
 
     def newer_than(self, psn: Value) -> Value:
         """How many PSNs were sent after `psn`. The top bit is set if it was never sent."""

@@ -60,6 +60,6 @@ class Plan:
                 length.eq(Mux(self.again, length + 1, 2)),
                 d.psn.eq(psn),
                 d.record.slot.eq(self.following),
-                d.record.size_words.eq(summary.last_size[2:]),
             ]
+            d.set_size(summary.last_size)
         return may & ~pausing

@@ -73,6 +73,8 @@ def scan_states(m: Module, d: Datapath) -> None:
         with m.Else():
             pass_over(1)
             d.requeue(SignalKind.LOSS)
+            if d.banded:
+                d.records.store(unsure=record.unsure | record.resent)
             m.d.comb += d.count.losses.eq(1)
             with m.If(counts):
                 d.retry_oldest(excused=state.sweep == Sweep.CARRIER)

@@ -5,6 +5,7 @@ from amaranth.hdl import Module, Mux, Signal, Value
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.engine.requester.datapath import Datapath, Purpose
+from mrcnic_hw.engine.requester.recall import Recall
 from mrcnic_hw.engine.requester.sacks import SackHandler
 from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.serial import distance
@@ -18,6 +19,7 @@ class ReplyHandler:
     def __init__(self, m: Module, d: Datapath, room: Value) -> None:
         """`room` is the sampled room for a SACK's news."""
         self.m, self.d, self.reply, self.sacks = m, d, d.reply, SackHandler(m, d, room)
+        self._recall = Recall(m, d) if d.banded else None
         self._above_cack = Signal(PSN_BITS, name="above_cack", reset_less=True)
         self._ghost = self._above_cack[-1]
         self._advances = Signal(name="advances")
@@ -39,6 +41,8 @@ class ReplyHandler:
             ]
             self.sacks.measure()
             m.next = "SORT_REPLY"
+            if self._recall:
+                self._recall.begin()
             with m.If(~d.ready):
                 m.next = "IDLE"
 
@@ -64,6 +68,8 @@ class ReplyHandler:
                 d.records.find()
                 m.next = "FIND_RECORD"
 
+        if self._recall:
+            self._recall.states()
         self._ack_state()
         self.sacks.states(self._advance, self._advances)
         self._nack_state()
@@ -88,6 +94,8 @@ class ReplyHandler:
                     with m.If(d.has_packets):
                         d.wake()
                 d.fatal_naks()
+            if self._recall:
+                self._recall.retire(any_left=self._completes, advances=self._advances, left=self._above_cack)
 
     def _nack_state(self) -> None:
         m, d, reason = self.m, self.d, self.reply.body.nack.reason

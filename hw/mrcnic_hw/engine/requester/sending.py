@@ -55,8 +55,8 @@ def turn_states(m: Module, d: Datapath, plan: Plan, room: Value, free_blocks: Va
             d.record.slot.eq(state.send_slot),
             plan.following.eq(d.following),
             d.record.sent.eq(d.now),
-            d.record.size_words.eq(Mux(is_last, summary.last_size, d.full_size)[2:]),
         ]
+        d.set_size(Mux(is_last, summary.last_size, d.full_size))
         d.records.choose_block(free_blocks)
         if d.config.pipelined:
             d.read_summary(d.following)
@@ -98,6 +98,9 @@ def _new_packet_state(m: Module, d: Datapath, plan: Plan) -> None:
             asks = pausing | plan.must_ask
             _transmit(m, d, ack_request=asks, rtx=0)
             _take_off(d, resent=0)
+            if d.banded:
+                d.records.store(msn=state.send_msn, unsure=0)
+                m.d.comb += d.packets.i.p.ends.eq(plan.ends_message)
             d.records.claim_block()
             m.d.comb += d.packets.i.p.opens.eq(d.records.opens)
             m.d.sync += [

@@ -6,13 +6,14 @@ from amaranth.hdl import Cat, Mux, Value, signed
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import BLOCK_LOG, BLOCK_PSNS, NicConfig
 from mrcnic_hw.engine.requester.round_trip import RoundTrip
 from mrcnic_hw.engine.requesting import settings_with, state_with
 from mrcnic_hw.lib.layout import Named, subset
-from mrcnic_hw.messages import CWND_BITS, SIZE_BITS
-from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
+from mrcnic_hw.messages import CWND_BITS, SIZE_BITS, STATUS
+from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
 
 INFLIGHT_BITS = 26
 RECYCLED_SIZE_LOG = 10
@@ -35,13 +36,17 @@ def settings_of(config: NicConfig) -> data.StructLayout:
     sending = subset(QP_CONTEXT, "dynamic_mpr", "balancer", "asking_units")
     recovery = subset(QP_CONTEXT, "reorder_ticks", "probe_ticks", "learn_reorder", "learn_probe")
     recovery |= subset(QP_CONTEXT, "probe_gap_ticks")
-    return settings_with(config, "window", sending | recovery)
+    return settings_with(config, "window", sending | recovery | in_band.only(config, in_band=1))
 
 
 def packet_record(config: NicConfig) -> data.StructLayout:
-    """Sizes are multiples of 4, so they are stored in words."""
+    """Sizes are multiples of 4, and have no `size_bytes`, unless contexts open in band.
+
+    Replies in band name no `msn`. A packet is `unsure` once two of its resends may be on their way.
+    """
     sized = {"slot": range(config.wqe_slots), "size_words": SIZE_BITS - 2, "sent": TIMESTAMP_BITS}
-    return data.StructLayout({**sized, "resent": 1, "queued": 1})
+    besides = in_band.only(config, size_bytes=2, msn=MSN_BITS, unsure=1)
+    return data.StructLayout({**sized, "resent": 1, "queued": 1, **besides})
 
 
 def block_of(config: NicConfig) -> data.StructLayout:
@@ -101,5 +106,6 @@ def state(config: NicConfig) -> data.StructLayout:
             "needs_ack": 1,
             "scanning": 1,
             "asleep": 1,
+            **in_band.only(config, doomed=STATUS),
         },
     )

@@ -12,7 +12,6 @@ from mrcnic_hw.lanes.wire.headers import ECN_ECT0, header
 from mrcnic_hw.protocol import WITH_IMMEDIATE, WRITES, NackReason, Operation
 from mrcnic_hw.transports.infiniband import HEADERS, OPCODES, BthFormat
 
-MIN_ACK_PACKET_BYTES = 1024
 ENDPOINT_QP = 2
 _STRANGER_PKEY = 0xFFFF
 _FTYPE_TIMESTAMP = 1

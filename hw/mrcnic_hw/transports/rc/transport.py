@@ -8,7 +8,8 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_hw.assembly import Surroundings, receive_side, send_side
 from mrcnic_hw.congestion.core import Congestion
-from mrcnic_hw.engine.transport import Transport
+from mrcnic_hw.engine.transport import Transport, join_requester
+from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.transports.rc.headers import RcFormat
 from mrcnic_hw.transports.rc.requester import RcRequester
 from mrcnic_hw.transports.rc.responder import RcResponder
@@ -25,12 +26,15 @@ class Rc(Transport):
         self.congestion = Congestion(self, "rate")
         self.responder = self.add("rc_responder", RcResponder(config), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.packets, self.unsent = self.requester.packets, self.requester.returned
-        self.regions = self.responder.regions
+        self.heard, self.regions = self.requester.replies, self.responder.regions
 
     def join(self, m: Module, around: Surroundings) -> None:
-        super().join(m, around)
         registers, requester, responder = around.registers, self.requester, self.responder
+        join_requester(m, around, requester, self.congestion)
         m.d.comb += [
+            *forward(requester.failures, responder.failed),
+            *forward(responder.failures, requester.failed),
+            *(half.context.eq(getattr(registers, QP_TRANSPORT.name)) for half in (requester, responder)),
             requester.room.eq(around.room),
             requester.paused.eq(around.paused),
             responder.time.eq(around.time),

@@ -6,7 +6,7 @@ from amaranth.hdl import Array, Module, Signal, Value
 from amaranth.lib import data
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.engine.tracking import WORD_LOG, Word, word_number
+from mrcnic_hw.engine.responder.tracking import WORD_LOG, Word, word_number
 from mrcnic_hw.lib.block_map import BlockMap
 from mrcnic_hw.protocol import PSN_BITS
 

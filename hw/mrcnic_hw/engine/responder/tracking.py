@@ -1,34 +1,48 @@
 """Where a responder keeps what has arrived above the cumulative ACK (MRC 6.3.3, 7.5)."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import data
 from amaranth.utils import exact_log2
 
+from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import OWN_WORDS, WORD_PSNS, NicConfig
 from mrcnic_hw.lib.block_map import BlockMap
-from mrcnic_hw.protocol import PSN_BITS
+from mrcnic_hw.protocol import PSN_BITS, SACK_BITMAP_BITS
 
 WORD_LOG = exact_log2(WORD_PSNS)
 OWN_LOG = exact_log2(OWN_WORDS * WORD_PSNS)
 
 Word = data.StructLayout({"arrived": WORD_PSNS, "ends": WORD_PSNS})
-"""Two bits for each PSN: that it arrived, and that it ends a message."""
-Immediate = data.StructLayout({"immediate": 32, "length": 32})
-Block = data.StructLayout({"body": data.UnionLayout({"word": Word, "kept": Immediate}), "psn": PSN_BITS})
+"""Two bits for each PSN: that it arrived, and a mark of the transport's own, such as that it ends a message."""
 
 
-def fields(config: NicConfig) -> dict[str, Any]:
+class Kept(NamedTuple):
+    """The immediates that wait for the cumulative ACK: what is kept of each, and a QP's most."""
+
+    shape: data.StructLayout
+    most: int
+
+
+def fields(config: NicConfig, kept: Kept) -> dict[str, Any]:
     """Of a QP's row.
 
     `own` has the word of the next PSN and the one after, each in the place that its parity gives. They are
     all zeros while the QP has no holes. Each later word with an arrival takes one of the QP's `blocks`, as
-    does each immediate that is kept. In a `pipelined` NIC none is an immediate's unless `keeping` is set.
+    does each immediate that is kept. If the row has `keeping` too, none is an immediate's unless that is set.
     """
-    most = config.mpr // WORD_PSNS + config.immediates
-    keeping = {"keeping": 1} if config.pipelined else {}
-    return {"own": data.ArrayLayout(Word, OWN_WORDS), "blocks": range(most + 1), **keeping}
+    return {
+        "cack_psn": PSN_BITS,
+        "span": range(config.mpr + 1),
+        "unsacked": range(config.mpr + SACK_BITMAP_BITS + 1),
+        "ooo_count": range(config.mpr + 1),
+        "rcvd_bytes": 32,
+        "unsacked_bytes": QP_CONTEXT.fields["sack_bytes"].bits + 1,
+        "prev_ar": 1,
+        "own": data.ArrayLayout(Word, OWN_WORDS),
+        "blocks": range(config.mpr // WORD_PSNS + kept.most + 1),
+    }
 
 
 def word_number(config: NicConfig, psn: Value, later: int = 0) -> Value:
@@ -36,13 +50,14 @@ def word_number(config: NicConfig, psn: Value, later: int = 0) -> Value:
     return (psn[WORD_LOG:] + later)[: exact_log2(config.mpr // WORD_PSNS)]
 
 
-def _number_bits(config: NicConfig) -> int:
-    return exact_log2(max(config.mpr // WORD_PSNS, config.immediates))
+def _number_bits(config: NicConfig, kept: Kept) -> int:
+    return exact_log2(max(config.mpr // WORD_PSNS, kept.most))
 
 
-def block_map(config: NicConfig) -> BlockMap:
-    key_bits = _number_bits(config) + 1 + exact_log2(config.qps)
-    return BlockMap(config.receive_blocks, key_bits, Block, rewritable=config.pipelined)
+def block_map(config: NicConfig, rows: int, kept: Kept) -> BlockMap:
+    key_bits = _number_bits(config, kept) + 1 + exact_log2(rows)
+    block = data.StructLayout({"body": data.UnionLayout({"word": Word, "kept": kept.shape}), "psn": PSN_BITS})
+    return BlockMap(config.receive_blocks, key_bits, block, rewritable=config.pipelined)
 
 
 class Blocks:
@@ -52,14 +67,15 @@ class Blocks:
     one is always left for an immediate that is delivered as it arrives.
     """
 
-    def __init__(self, m: Module, config: NicConfig, table: BlockMap, qp: Value, state: data.View) -> None:
+    def __init__(self, m: Module, config: NicConfig, table: BlockMap, kept: Kept, qp: Value, state: data.View) -> None:
         m.submodules.blocks = self._table = table
         self._m, self._config, self._count = m, config, state.blocks
         self.done, self.found, self.value = table.done, table.found, table.value
         self.new_value, self.any = table.new_value, state.blocks.any()
-        self.keeping = state.keeping if config.pipelined else self.any
+        self._most_kept, self._notes_keeping = kept.most, "keeping" in state.shape().members
+        self.keeping = state.keeping if self._notes_keeping else self.any
         """It may have an immediate among them."""
-        self._key = Signal(data.StructLayout({"number": _number_bits(config), "kept": 1}), name="key")
+        self._key = Signal(data.StructLayout({"number": _number_bits(config, kept), "kept": 1}), name="key")
         self._margin = Signal((table.free - state.blocks).shape(), name="margin", reset_less=True)
         self._next_key = Signal(len(self._key.as_value()) + 1, name="next_key")
         m.d.comb += table.key.eq(Cat(self._key, qp))
@@ -76,12 +92,12 @@ class Blocks:
         self.name_word(psn, later=later)
         self._m.d.comb += self._table.find.eq(1)
 
-    def find_immediate(self, rqmsn: Value) -> None:
-        number = rqmsn[: exact_log2(self._config.immediates)]
+    def find_immediate(self, name: Value) -> None:
+        number = name[: exact_log2(self._most_kept)]
         self._m.d.comb += [self._table.find.eq(1), self._key.number.eq(number), self._key.kept.eq(1)]
 
     def note_keeping(self, value: int) -> None:
-        if self._config.pipelined:
+        if self._notes_keeping:
             self._m.d.sync += self.keeping.eq(value)
 
     def store(self) -> None:

@@ -1,22 +1,21 @@
-"""Building SACKs, NACKs and transport ACKs (MRC 7.5.2, 7.5.3)."""
+"""Building SACKs and NACKs (MRC 7.5.2, 7.5.3)."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import stream
 
 from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.abi.config import OWN_WORDS, WORD_PSNS
-from mrcnic_hw.engine.tracking import OWN_LOG, WORD_LOG
+from mrcnic_hw.engine.responder.datapath import Datapath
+from mrcnic_hw.engine.responder.findings import Findings
+from mrcnic_hw.engine.responder.tracking import OWN_LOG, WORD_LOG
 from mrcnic_hw.lib.bits import floor_at_zero, ones_below, slice_at
 from mrcnic_hw.lib.serial import distance
-from mrcnic_hw.messages import EntryKind
 from mrcnic_hw.protocol import SACK_BITMAP_BITS, Operation
-from mrcnic_hw.transports.mrc.responder.datapath import Datapath
-from mrcnic_hw.transports.mrc.responder.findings import Findings
 
 
-def sack_offset(unsacked: Value, span: Value) -> Value:
+def sack_offset(unsacked: Value, span: Value, depth: int = SACK_BITMAP_BITS) -> Value:
     """Where the bitmap starts, less `cack_psn`: at the lowest PSN not reported, pulled back near the top."""
-    top = floor_at_zero(span - SACK_BITMAP_BITS)
+    top = floor_at_zero(span - depth)
     return Mux(unsacked < top, unsacked, top)
 
 
@@ -28,12 +27,15 @@ class Answers:
     only while the QP has blocks, and does not search for a recent word.
     """
 
-    def __init__(
-        self, m: Module, d: Datapath, findings: Findings, penalty: Value, out: stream.Interface
-    ) -> None:
+    depth = covered = SACK_BITMAP_BITS
+    """A SACK starts at least this far below the highest PSN, and the next one this much later."""
+    gathered = "REPLY"
+    """The state that follows once the bitmap is whole."""
+
+    def __init__(self, m: Module, d: Datapath, findings: Findings, out: stream.Interface) -> None:
+        """A subclass drives the rest of the reply, and that of a NACK."""
         self.m, self.d, self.f, self.packet, self.out = m, d, findings, d.request.packet, out
         self._bits = Signal(SACK_BITMAP_BITS, name="sack_bits", reset_less=True)
-        self._with_ack = Signal(name="with_ack", reset_less=True)
         self._nacking = Signal(name="nacking", reset_less=True)
         self._reason = Signal(8, name="reason", reset_less=True)
         self._offset = Signal.like(d.state.span, name="sack_offset", reset_less=True)
@@ -47,14 +49,10 @@ class Answers:
             turned = slice_at(arrived.replicate(2), d.state.cack_psn[:OWN_LOG], SACK_BITMAP_BITS)
             spanned = Cat(0, ones_below(d.state.span[: OWN_LOG + 1], SACK_BITMAP_BITS - 1))
             m.d.comb += self._own_bits.eq(turned & spanned)
-            self._gathers &= d.blocks.any
+            self._gathers &= d.blocks.any | (self.depth < SACK_BITMAP_BITS and d.state.span > self.depth)
 
         packet, reply = self.packet, out.p.reply
-        sack, nack = reply.body.sack, reply.body.nack
-        # The lane adds the time of departure, which leaves the time spent here (MRC 7.5.5.8).
-        compensated = d.settings.service_time & ~packet.tsr
-        timestamp = Signal.like(packet.timestamp, reset_less=True)
-        m.d.sync += timestamp.eq(packet.timestamp - Mux(compensated, packet.arrived, 0))
+        sack = reply.body.sack
         m.d.comb += [
             out.p.port.eq(d.request.port),
             reply.qp.eq(d.qp),
@@ -62,9 +60,6 @@ class Answers:
             reply.psn.eq(d.state.cack_psn),
             reply.rtx.eq(packet.rtx),
             reply.entropy.eq(packet.entropy),
-            reply.epoch.eq(d.settings.epoch),
-            reply.timestamp.eq(timestamp),
-            reply.add_time.eq(compensated),
             sack.m.eq(packet.marked),
             sack.pr.eq(self._is_probe),
             sack.ack_psn_offset.eq(self._ack_psn_offset),
@@ -72,20 +67,22 @@ class Answers:
             sack.bitmap.eq(self._bits | (self._offset == 0)),
             sack.ooo_count.eq(d.state.ooo_count),
             sack.rcvd_bytes.eq(self._rcvd_units),
-            sack.mpr.eq(Mux(d.settings.dynamic_mpr, d.state.mpr, 0)),
-            sack.restore_cwnd.eq(d.state.flow_control & d.settings.restore_cwnd),
-            sack.rcv_cwnd_pen.eq(Mux(d.state.flow_control, penalty, 0)),
+
         ]
-        with m.If(self._nacking):
-            m.d.comb += [reply.operation.eq(Operation.NACK), reply.psn.eq(packet.psn)]
-            m.d.comb += [nack.reason.eq(self._reason), nack.udp_length.eq(packet.udp_length)]
+
+    @property
+    def _probe_id(self) -> Value:
+        raise NotImplementedError
+
+    def _after_reply(self) -> None:
+        """In the cycle in which a reply is taken."""
 
     def repeat(self) -> None:
-        """Send a SACK and an ACK for a request that changes nothing."""
+        """Send a SACK for a request that changes nothing."""
         self.m.next = "PLAN_SACK"
 
     def nack(self, reason: ValueLike) -> None:
-        self.m.d.sync += [self._with_ack.eq(0), self._nacking.eq(1), self._reason.eq(reason)]
+        self.m.d.sync += [self._nacking.eq(1), self._reason.eq(reason)]
         self.m.next = "REPLY"
 
     def states(self) -> None:
@@ -94,48 +91,36 @@ class Answers:
         with m.State("CONCLUDE"):
             closed = state.prev_ar & ~holes
             m.d.sync += state.prev_ar.eq((state.prev_ar | packet.ack_request) & holes)
-            self._plan_sack(ack=packet.ack_request & self.f.in_order | closed | state.ack_due)
+            self._plan_sack(closed=closed)
             with m.If(~self.f.draws_sack & ~closed):
                 m.next = "IDLE"
         with m.State("PLAN_SACK"):
-            self._plan_sack(ack=1)
+            self._plan_sack()
         self._gathering_states()
         with m.State("REPLY"):
             m.d.comb += self.out.valid.eq(1)
             with m.If(self.out.ready):
                 with m.If(~self._nacking):
                     m.d.sync += [
-                        state.unsacked.eq(self._offset + SACK_BITMAP_BITS),
+                        state.unsacked.eq(self._offset + self.covered),
                         state.unsacked_bytes.eq(0),
                     ]
                 m.next = "IDLE"
-                with m.If(self._with_ack):
-                    self._ack()
-        with m.State("ACK"):
-            self._ack()
+                self._after_reply()
 
-    def _ack(self) -> None:
-        m = self.m
-        m.d.sync += self.d.state.ack_due.eq(0)
-        m.next = "ACK"
-        with m.If(self.d.enter(EntryKind.ANSWER)):
-            m.next = "IDLE"
-
-    def _plan_sack(self, *, ack: ValueLike) -> None:
-        m, d, state, packet = self.m, self.d, self.d.state, self.packet
+    def _plan_sack(self, *, closed: Value | None = None) -> None:
+        """For a request that was accepted, `closed` says whether it ended the holes behind an ack request."""
+        m, state, packet = self.m, self.d.state, self.packet
         # The sign is kept, so that a very old duplicate is not taken for a packet in the window.
         ahead = distance(packet.psn, state.cack_psn)
         m.d.sync += [
-            d.answer.psn.eq(state.cack_psn),
-            d.answer.msn.eq(state.msn),
-            self._with_ack.eq(ack),
             self._nacking.eq(0),
             self._bits.eq(self._own_bits),
-            self._offset.eq(sack_offset(state.unsacked, state.span)),
-            self._ack_psn_offset.eq(Mux(self._is_probe, packet.body.probe.id, Cat(ahead[:15], ahead[-1]))),
+            self._offset.eq(sack_offset(state.unsacked, state.span, self.depth)),
+            self._ack_psn_offset.eq(Mux(self._is_probe, self._probe_id, Cat(ahead[:15], ahead[-1]))),
             self._rcvd_units.eq((state.rcvd_bytes + (UNIT_BYTES - 1))[UNIT_LOG:]),
         ]
-        m.next = "REPLY"
+        m.next = self.gathered
         with m.If(self._gathers):
             m.next = "START_SACK"
 
@@ -161,6 +146,6 @@ class Answers:
                 m.d.sync += [self._bits.eq(Cat(self._bits[WORD_PSNS:], aligned)), earlier.eq(word)]
                 m.d.sync += [number.eq(number + 1), left.eq(left - 1)]
                 with m.If(left == 0):
-                    m.next = "REPLY"
+                    m.next = self.gathered
             with m.Else():
                 blocks.find_word(d.place)

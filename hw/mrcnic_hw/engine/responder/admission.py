@@ -1,17 +1,16 @@
 """Judging a request, and accepting it (MRC 6.3.1 to 6.3.3)."""
 
-from amaranth.hdl import Const, Module, Mux, Value
+from amaranth.hdl import Const, Module, Value
 from amaranth.utils import exact_log2
 
-from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.config import MPR_UNIT, WORD_PSNS
-from mrcnic_hw.engine.tracking import WORD_LOG
+from mrcnic_hw.engine.responder.advance import Advance
+from mrcnic_hw.engine.responder.answers import Answers
+from mrcnic_hw.engine.responder.datapath import Datapath
+from mrcnic_hw.engine.responder.findings import Findings, flag
+from mrcnic_hw.engine.responder.tracking import WORD_LOG
 from mrcnic_hw.messages import EntryKind
-from mrcnic_hw.protocol import WRITES, NackReason, Operation, Syndrome
-from mrcnic_hw.transports.mrc.responder.advance import Advance
-from mrcnic_hw.transports.mrc.responder.answers import Answers
-from mrcnic_hw.transports.mrc.responder.datapath import Datapath
-from mrcnic_hw.transports.mrc.responder.findings import Findings, flag
+from mrcnic_hw.protocol import NackReason, Operation
 
 
 class Admission:
@@ -25,7 +24,7 @@ class Admission:
         self, m: Module, d: Datapath, room: Value, findings: Findings, advance: Advance, answers: Answers
     ) -> None:
         self.m, self.d, self.f, self.packet = m, d, findings, d.request.packet
-        self._room, self._advance, self._answers = room, advance, answers
+        self.room, self.advance, self.answers = room, advance, answers
         self._old, self._beyond, self._beyond_mpr = map(flag, ("old", "beyond", "beyond_mpr"))
         self._far, self._seen = flag("far"), flag("seen_anywhere")
         self._gap = findings.gap[: len(d.state.span)]
@@ -35,7 +34,21 @@ class Admission:
             d.blocks.new_value.body.word.eq(advance.word),
         ]
 
-    def sort(self) -> None:
+    def _judge(self) -> None:
+        """The state for any request that is not usual. Its last case is `_accept_if_there_is_room`."""
+        raise NotImplementedError
+
+    def _keep(self) -> None:
+        """The state for the immediate of a request that has been accepted. It ends with `_go_on`."""
+        raise NotImplementedError
+
+    @property
+    def _places(self) -> Value:
+        """Whether the payload of the request, if that is accepted, goes to memory."""
+        return Const(1)
+
+    def _measure(self) -> Value:
+        """Note where the request lies, and return whether that is beyond the QP's own words."""
         m, d, f, packet = self.m, self.d, self.f, self.packet
         # The window holds gaps below the MPR; the 2^23 - 1 gaps just below zero are duplicates.
         old, units = f.gap[-1] & f.gap[:-1].any(), f.gap[exact_log2(MPR_UNIT) :]
@@ -43,28 +56,32 @@ class Admission:
         m.d.sync += [
             self._old.eq(old),
             self._beyond.eq(~old & (units >= d.settings.receive_mpr)),
-            self._beyond_mpr.eq(units[: len(d.state.mpr)] >= d.state.mpr),
+            self._beyond_mpr.eq(units[: len(d.mpr)] >= d.mpr),
             self._far.eq(far),
             self._seen.eq(f.seen),
         ]
+        return far
+
+    def sort(self) -> None:
+        m, d, f, packet, far = self.m, self.d, self.f, self.packet, self._measure()
         recent = f.usual & f.recent if d.recent else Const(0)
         with m.If(far & ~recent):
             d.blocks.find_word(packet.psn)
             d.go("LOOK")
         with m.If(f.usual & f.in_order):
             self._accept()
-            self._advance.move(marked=False)
+            self.advance.move(marked=False)
         with m.Elif(f.usual & f.near & ~f.seen):
             self._accept()
             self._note()
-            self._advance.merge(packet.psn[WORD_LOG])
+            self.advance.merge(packet.psn[WORD_LOG])
             self._wait_for_the_holes()
         if d.recent:
             with m.Elif(recent):
                 self._accept()
                 self._note()
                 d.blocks.name_word(packet.psn)
-                d.recent.add(packet.psn, self._advance.word)
+                d.recent.add(packet.psn, self.advance.word)
                 self._wait_for_the_holes()
         with m.Elif(~far):
             d.go("JUDGE")
@@ -86,72 +103,36 @@ class Admission:
             self._accept()
             self._note()
             with m.If(self._far):
-                m.d.comb += self._advance.from_block.eq(1)
+                m.d.comb += self.advance.from_block.eq(1)
                 blocks.store()
                 self._copy_word()
             with m.Else():
-                self._advance.merge(packet.psn[WORD_LOG])
+                self.advance.merge(packet.psn[WORD_LOG])
             with m.If(f.with_immediate):
                 m.next = "KEEP"
             with m.Else():
                 self._go_on()
         with m.State("KEEP"):
-            kept, write = blocks.new_value.body.kept, packet.body.write
-            m.d.comb += [kept.immediate.eq(write.immediate), kept.length.eq(write.dma_len)]
-            blocks.find_immediate(write.rqmsn)
-            with m.If(blocks.done):
-                blocks.store()
-                blocks.note_keeping(1)
-                self._go_on()
+            self._keep()
 
     def _copy_word(self) -> None:
         if recent := self.d.recent:
             units = (self._gap + WORD_PSNS - 1)[exact_log2(MPR_UNIT) :]
-            within_window = (units < self.d.settings.receive_mpr) & (units < self.d.state.mpr)
+            within_window = (units < self.d.settings.receive_mpr) & (units < self.d.mpr)
             recent.note(self.packet.psn, when=within_window)
 
-    def _judge(self) -> None:
-        m, d, f, packet, answers = self.m, self.d, self.f, self.packet, self._answers
-        needs_word = self._far & ~d.blocks.found
-        must_keep = f.with_immediate & ~(f.in_order & f.next_immediate)
-        dry = (needs_word | must_keep) & ~d.blocks.may_take(1) | needs_word & must_keep & ~d.blocks.may_take(
-            2
-        )
-        m.d.comb += d.verdicts.i.valid.eq(packet.held)
-        m.next = "IDLE"
-        with m.If(~d.ready):
-            m.d.comb += d.count.rx_not_ready.eq(1)
-            with m.If(d.state.refused):
-                m.next = "REPEAT"
-            with m.Elif((d.state.status == QpState.ERROR) & packet.operation.matches(*WRITES)):
-                answers.nack(NackReason.UNEXPECTED_EVENT)
-        with m.Elif(packet.operation == Operation.PROBE):
-            answers.repeat()
-        with m.Elif(self._beyond):
-            m.d.comb += d.count.rx_out_of_window.eq(1)
-            with m.If(d.settings.window_nacks):
-                answers.nack(NackReason.PSN_OUT_OF_WINDOW)
-        with m.Elif(packet.trimmed):
-            m.d.comb += d.count.rx_trimmed.eq(1)
-            with m.If(d.settings.trim_nacks):
-                answers.nack(Mux(packet.last_hop, NackReason.TRIMMED_LAST_HOP, NackReason.TRIMMED))
-        with m.Elif(self._old | self._seen):
-            m.d.comb += d.count.rx_duplicates.eq(1)
-            answers.repeat()
-        with m.Elif(~f.fits):
-            d.refuse(Syndrome.INVALID_REQUEST)
-        with m.Elif(~d.request.permitted):
-            d.refuse(Syndrome.REMOTE_ACCESS)
-        with m.Elif(f.with_immediate & f.too_many):
-            d.refuse(Syndrome.INVALID_REQUEST)
+    def _accept_if_there_is_room(self, *, must_keep: Value) -> None:
+        m, d, needs_word = self.m, self.d, self._far & ~self.d.blocks.found
+        dry = (needs_word | must_keep) & ~d.blocks.may_take(1)
+        dry |= needs_word & must_keep & ~d.blocks.may_take(2)
         for lacking, counter, reason in (
             (self._beyond_mpr | dry, d.count.rx_no_bitmap, NackReason.NO_BITMAP),
-            (packet.no_buffer, d.count.rx_no_buffer, NackReason.NO_PACKET_BUFFER),
-            (~self._room, d.count.rx_no_resource, NackReason.NO_RESOURCE),
+            (self.packet.no_buffer, d.count.rx_no_buffer, NackReason.NO_PACKET_BUFFER),
+            (~self.room, d.count.rx_no_resource, NackReason.NO_RESOURCE),
         ):
             with m.Elif(lacking):
                 m.d.comb += counter.eq(1)
-                answers.nack(reason)
+                self.answers.nack(reason)
         with m.Else():
             m.d.comb += d.verdicts.i.valid.eq(0)
             m.next = "ACCEPT"
@@ -159,8 +140,9 @@ class Admission:
     def _accept(self) -> None:
         m, d = self.m, self.d
         with m.If(self.packet.held):
-            m.d.comb += [d.verdicts.i.valid.eq(1), d.verdicts.i.p.verdict.place.eq(1)]
-            d.enter(EntryKind.PLACED)
+            m.d.comb += [d.verdicts.i.valid.eq(1), d.verdicts.i.p.verdict.place.eq(self._places)]
+            with m.If(self._places):
+                d.enter(EntryKind.PLACED)
         d.change(rcvd_bytes=d.state.rcvd_bytes + self.f.size, unsacked_bytes=self.f.unsacked_bytes)
 
     def _note(self) -> None:

@@ -1,24 +1,24 @@
-"""Moving the cumulative ACK, and delivering the immediates that it passes (MRC 6.3.2, 7.5)."""
+"""Moving the cumulative ACK (MRC 6.3.2, 7.5)."""
 
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 
 from mrcnic_hw.abi.config import MPR_UNIT, OWN_WORDS, WORD_PSNS
-from mrcnic_hw.engine.tracking import WORD_LOG, Word
+from mrcnic_hw.engine.responder.datapath import Datapath
+from mrcnic_hw.engine.responder.findings import Findings, flag, own_bit
+from mrcnic_hw.engine.responder.tracking import WORD_LOG, Word
 from mrcnic_hw.lib.bits import count_ones, floor_at_zero, ones_below, trailing_ones
-from mrcnic_hw.lib.serial import before
-from mrcnic_hw.protocol import Syndrome
-from mrcnic_hw.transports.mrc.responder.datapath import Datapath
-from mrcnic_hw.transports.mrc.responder.findings import Findings, flag, own_bit
 
 
 class Advance:
     """One cycle for the packets of each word that came early; in the smallest NICs, for each of them.
 
-    While the QP has blocks, it takes a search at each new word. If those may be immediates, it takes in the
-    end one for each that is delivered and one more.
+    While the QP has blocks, it takes a search at each new word. A subclass delivers the immediates.
     """
+
+    stops_at_marks = False
+    """A packet that has a mark is passed by itself."""
 
     def __init__(self, m: Module, d: Datapath, findings: Findings) -> None:
         self.m, self.d, self.f = m, d, findings
@@ -33,13 +33,23 @@ class Advance:
         bit = (~self._refilling << d.request.packet.psn[:WORD_LOG])[:WORD_PSNS]
         found = Mux(self.from_block & d.blocks.found, d.blocks.value.body.word.as_value(), 0)
         m.d.comb += self.word.eq(found | Cat(bit, bit & findings.ends.replicate(WORD_PSNS)))
-        self._step = (
-            self._next_run() if d.config.pipelined or d.config.mpr > MPR_UNIT else self._next_packet()
-        )
+        step = self._next_run() if d.config.pipelined or d.config.mpr > MPR_UNIT else self._next_packet()
+        self._step = [each.eq(value) for each, value in zip((d.packets, d.messages, d.place), step, strict=True)]
+
+    def _count(self, *, marked: bool) -> None:
+        """Take note of the marks that are passed, which `messages` counts."""
+        raise NotImplementedError
+
+    def _go_on(self, more: Value) -> None:
+        """Some cases of where a move goes. It must come to `PASS` if `more` have arrived."""
+        raise NotImplementedError
+
+    def _after_refill(self) -> None:
+        """Likewise, with `_more`."""
+        raise NotImplementedError
 
     def _next_packet(self) -> list[Any]:
-        d = self.d
-        return [d.packets.eq(1), d.messages.eq(own_bit(d.state, "ends", d.place)), d.place.eq(d.place + 1)]
+        return [1, own_bit(self.d.state, "ends", self.d.place), self.d.place + 1]
 
     def _next_run(self) -> list[Any]:
         """All that have arrived from `place` on, up to a hole or the end of its word."""
@@ -56,7 +66,10 @@ class Advance:
             messages.eq(count_ones(word.ends & ~passed & filled & ~(filled + 1)[:WORD_PSNS])),
         ]
         after = Cat(end[:WORD_LOG], d.place[WORD_LOG:] + end[WORD_LOG])
-        return [d.packets.eq(end - start), d.messages.eq(messages), d.place.eq(after)]
+        if not self.stops_at_marks:
+            return [end - start, messages, after]
+        steps = zip(self._next_packet(), (end - start, 0, after), strict=True)
+        return [Mux((word.ends & ~passed).any(), single, run) for single, run in steps]
 
     def merge(self, parity: Value) -> None:
         """Add `word` to one of the QP's own."""
@@ -82,28 +95,24 @@ class Advance:
         d.change(
             # The next request's gap is worked out from this within the cycle, so it cannot wait for a sum.
             cack_psn=d.request.packet.psn if d.is_quick else state.cack_psn + d.packets,
-            msn=state.msn + d.messages,
-            ack_due=state.ack_due | d.messages.any(),
             span=floor_at_zero(state.span - packets),
             unsacked=floor_at_zero(state.unsacked - packets),
         )
+        self._count(marked=marked)
         if marked:
             d.change(ooo_count=state.ooo_count - packets)
         self.clear(closed.replicate(OWN_WORDS) | ends_word << ~d.place[WORD_LOG])
         m.d.sync += [*self._step, self._more.eq(more)]
         with m.If(ends_word & d.blocks.any):
             d.go("REFILL")
-        with m.Elif(more):
-            d.go("PASS")
-        with m.Elif(d.blocks.keeping):
-            d.go("FIND_IMMEDIATE")
+        self._go_on(more)
         with m.Elif(self.f.draws_sack | state.prev_ar & closed):
             d.go("CONCLUDE")
         with m.Else():
             d.go("IDLE")
 
     def states(self) -> None:
-        m, d, state, blocks = self.m, self.d, self.d.state, self.d.blocks
+        m, state, blocks = self.m, self.d.state, self.d.blocks
         with m.State("PASS"):
             self.move(marked=True)
         with m.State("REFILL"):
@@ -113,30 +122,4 @@ class Advance:
                 self.merge(state.cack_psn[WORD_LOG])
                 with m.If(blocks.found):
                     blocks.remove()
-                m.next = "FIND_IMMEDIATE"
-                with m.If(self._more):
-                    m.next = "PASS"
-                if d.config.pipelined:
-                    with m.Elif(~blocks.keeping):
-                        m.next = "CONCLUDE"
-
-        due, unposted = flag("due"), flag("unposted")
-        with m.State("FIND_IMMEDIATE"):
-            m.d.sync += due.eq(blocks.found & ~before(state.cack_psn, blocks.value.psn))
-            m.d.sync += unposted.eq(state.rqmsn == state.rq_posted)
-            with m.If(blocks.any):
-                blocks.find_immediate(state.rqmsn)
-            with m.Else():
-                blocks.note_keeping(0)
-                m.next = "CONCLUDE"
-            with m.If(blocks.done):
-                m.next = "DELIVER"
-        with m.State("DELIVER"):
-            with m.If(~due):
-                m.next = "CONCLUDE"
-            with m.Elif(unposted):
-                m.d.sync += d.answer.psn.eq(blocks.value.psn)
-                d.refuse(Syndrome.REMOTE_OPERATION)
-            with m.Else(), m.If(d.complete()):
-                blocks.remove()
-                m.next = "FIND_IMMEDIATE"
+                self._after_refill()

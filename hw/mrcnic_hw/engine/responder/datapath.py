@@ -5,26 +5,27 @@ from contextlib import contextmanager
 from typing import Any
 
 from amaranth.hdl import Module, Signal, Value, ValueLike
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.config import WORD_PSNS, NicConfig
-from mrcnic_hw.engine.recent_words import RecentWords
-from mrcnic_hw.engine.responding import Responding
-from mrcnic_hw.engine.tracking import Blocks
+from mrcnic_hw.engine.responder.recent_words import RecentWords
+from mrcnic_hw.engine.responder.tracking import Blocks, Kept
+from mrcnic_hw.engine.responding import Judging
 from mrcnic_hw.lib.block_map import BlockMap
 from mrcnic_hw.lib.owner import Owner
 
 
-class Datapath(Responding):
+class Datapath(Judging):
     """A step that uses `change` and `go` can stand in a state of the machine, or in a quick handler."""
 
     def __init__(
-        self, m: Module, config: NicConfig, owner: Owner, block: wiring.Component, table: BlockMap
+        self, m: Module, config: NicConfig, owner: Owner, block: wiring.Component, table: BlockMap, kept: Kept
     ) -> None:
         super().__init__(m, config, owner, block)
         self._owner, self.is_quick = owner, False
-        self.blocks = Blocks(m, config, table, self.qp, self.state)
+        self.blocks = Blocks(m, config, table, kept, self.qp, self.state)
+        self.next_settings = owner.next_settings
         self.recent = RecentWords(m, config, table, self.qp) if config.pipelined else None
         self.packets, self.messages = (
             Signal(range(-1, WORD_PSNS + 1), name=name, reset_less=True)
@@ -33,6 +34,15 @@ class Datapath(Responding):
         """How far the cumulative ACK and the MSN move next, each through its one adder."""
         self.place = Signal(exact_log2(config.mpr) + 1, name="place", reset_less=True)
         """The low bits of the PSN that is looked at next: the one after those packets, or one for a SACK."""
+
+    @property
+    def mpr(self) -> Value:
+        """What it advertises. It is at most the setting `receive_mpr`."""
+        return self.settings.receive_mpr
+
+    def size_of(self, packet: data.View) -> Value:
+        """What congestion control counts of it."""
+        raise NotImplementedError
 
     @contextmanager
     def in_quick_handler(self) -> Iterator[None]:
@@ -55,8 +65,3 @@ class Datapath(Responding):
             self.m.next = state
         elif state != "IDLE":
             self._owner.divert(self.m, state)
-
-    def complete(self, **fields: ValueLike) -> Value:
-        """With the immediate last found, even for a flush, which spares a multiplexer."""
-        kept = self.blocks.value.body.kept
-        return super().complete(immediate=kept.immediate, length=kept.length, **fields)

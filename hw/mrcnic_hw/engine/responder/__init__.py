@@ -1,0 +1,1 @@
+"""What the responders of transports that spray do alike: the window, its holes and the SACKs."""
