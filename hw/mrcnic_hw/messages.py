@@ -136,7 +136,7 @@ class Messages:
             body=descriptors.ReplyBody,
             **besides(recalls=1, rebases=1),
         )
-        """One that `recalls` echoes no time and names no MSN. One that `rebases` counts bytes from 0 again."""
+        """One that `recalls` echoes no time and names no MSN. One that `rebases` counts bytes anew."""
         self.dispatched_reply = data.StructLayout(self.received_reply.members | besides(band=in_band.Heard))
         self.received_request = about_qp(
             port=port,
@@ -184,4 +184,4 @@ class Messages:
         )
         bodies = {"answer": answer, "completion": received, **besides(routed=self.routed_reply)}
         self.entry = about_qp(kind=Named(EntryKind), body=data.UnionLayout(bodies), **besides(in_band=1))
-        """What waits in the ledger. If it is `in_band`, `qp` is a target's context and an answer is `routed`."""
+        """What waits in the ledger. If it is `in_band`, `qp` is a context and an answer is `routed`."""

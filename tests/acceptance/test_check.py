@@ -29,7 +29,7 @@ max_delay_ns = 20000
 CHANGES = {
     "cc_nscc.delay": ("congestion/nscc.py", "FILTER_SHIFT = 4", "FILTER_SHIFT = 5"),
     "sack_offset": (
-        "transports/mrc/responder/answers.py",
+        "engine/responder/answers.py",
         "sack_offset.eq(self._offset)",
         "sack_offset.eq(self._offset - 1)",
     ),

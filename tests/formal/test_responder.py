@@ -7,15 +7,15 @@ from amaranth.hdl import Cat, Const, Fragment, Module, Mux
 
 from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.config import MPR_UNIT, OWN_WORDS
-from mrcnic_hw.engine.responding import VERDICT_DEPTH
+from mrcnic_hw.engine.responder.findings import Findings, own_bit
 from mrcnic_hw.engine.responder.tracking import WORD_LOG
+from mrcnic_hw.engine.responding import VERDICT_DEPTH
 from mrcnic_hw.lib.bits import count_ones
 from mrcnic_hw.lib.block_map import BlockMap
 from mrcnic_hw.lib.serial import between, distance
 from mrcnic_hw.protocol import PSN_BITS
-from mrcnic_hw.transports.mrc.responder.admission import Admission
 from mrcnic_hw.transports.mrc.responder.core import Responder
-from mrcnic_hw.transports.mrc.responder.findings import Findings, own_bit
+from mrcnic_hw.transports.mrc.responder.rules import MrcAdmission
 from tests.formal.harness import SMALLEST, Harness, mutated
 from tests.formal.maps import answers_rightly, contents, used_rightly
 from tests.formal.owners import FollowedQp
@@ -201,7 +201,7 @@ def test_responder_is_covered(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "method", "old", "new", "claim"),
     [
-        (Admission, "_judge", "self._old | self._seen", "self._old", "placed_once"),
+        (MrcAdmission, "_judge", "self._old | self._seen", "self._old", "placed_once"),
         (Findings, "work_out", "follows(packet.psn,", "follows(packet.psn & ~1,", "no_hole_passed"),
     ],
 )

@@ -11,6 +11,7 @@ from amaranth.lib.wiring import In
 
 from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.engine.core import Engine
+from mrcnic_hw.engine.multipath import Core
 from mrcnic_hw.nic import Nic
 from mrcnic_hw.transports.mrc.transport import Mrc
 from mrcnic_hw.transports.table import TRANSPORT_CLASSES
@@ -76,7 +77,7 @@ def test_the_model_has_an_owner_for_each_tap_and_none_of_a_transport_left_out(tr
 @pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 def test_transports_whose_blocks_have_the_same_names_are_refused():
     with pytest.raises(ValueError, match="two transports have a block named"):
-        Engine(NARROW, [Mrc(NARROW), Mrc(NARROW)])
+        Engine(NARROW, [Mrc(NARROW, Core(NARROW)), Mrc(NARROW, Core(NARROW))])
     gc.collect()
 
 
@@ -84,8 +85,8 @@ def test_transports_whose_blocks_have_the_same_names_are_refused():
 @pytest.mark.parametrize("name", ["ledger", "completer"])
 def test_a_transports_block_may_not_be_named_as_the_engines_or_the_hosts(monkeypatch, name):
     class Clashing(Mrc):
-        def __init__(self, config):
-            super().__init__(config)
+        def __init__(self, config, core):
+            super().__init__(config, core)
             self.add(name, self.blocks.pop("endpoint"))
 
     monkeypatch.setitem(TRANSPORT_CLASSES, "mrc", Clashing)

@@ -63,7 +63,10 @@ class Engine(Assembly):
         self._events = self._merge("events", messages.event, [part.events for part in self._parts])
         self._region_ports = [t.regions for t in transports if t.regions]
         self.segmenter = self.add("segmenter", Segmenter(config))
-        nacking = [Operation.NACK in each.headers.operations and number != config.in_band for number, each in enumerate(transports)]
+        nacking = [
+            Operation.NACK in each.headers.operations and number != config.in_band
+            for number, each in enumerate(transports)
+        ]
         self.dispatch = self.add(
             "dispatch", Dispatch(config, nacking, len(self._region_ports)), receive_side(Op.SET_REGION)
         )

@@ -105,7 +105,9 @@ class Dispatch(wiring.Component):
         )
         findings = dict.fromkeys(("addressed", "from_peer", "reply", "endpoint", "empty"), 1)
         findings |= in_band.only(config, source=Source)
-        cargo = data.StructLayout({"port": range(config.ports), "packet": received_packet(config), **findings})
+        cargo = data.StructLayout(
+            {"port": range(config.ports), "packet": received_packet(config), **findings}
+        )
         length_bits = LENGTH_BITS if config.in_band is None else WriteFields["dma_len"].width
         m.submodules.identities = identities = Identities(config, len(self._nacking))
         m.submodules.check = check = RegionCheck(
@@ -237,7 +239,10 @@ class Dispatch(wiring.Component):
         ]
         unstamped = (cargo.packet.operation == Operation.NACK) & (cargo.packet.timestamp == 0)
         if (number := self._config.in_band) is not None:
-            m.d.comb += [*copy_fields(replies.p.band, cargo.packet.band), requests.p.region.eq(results.p.region)]
+            m.d.comb += [
+                *copy_fields(replies.p.band, cargo.packet.band),
+                requests.p.region.eq(results.p.region),
+            ]
             unstamped &= cargo.packet.transport != number
         with m.If(unstamped):
             # It may have had none to echo.

@@ -121,7 +121,10 @@ class Ledger(wiring.Component):
     def _drive_in_band(self, m: Module, entry: Signal, spoiled: Value) -> None:
         reply = self.replies.p.reply
         with m.If(entry.in_band):
-            m.d.comb += [self.replies.p.eq(entry.body.routed), self.completions.p.qp.eq(entry.body.completion.qp)]
+            m.d.comb += [
+                self.replies.p.eq(entry.body.routed),
+                self.completions.p.qp.eq(entry.body.completion.qp),
+            ]
             with m.If(spoiled):
                 m.d.comb += [reply.operation.eq(Operation.NACK), reply.band.responds.eq(0)]
                 m.d.comb += reply.body.nack.reason.eq(NackReason.UNEXPECTED_EVENT)

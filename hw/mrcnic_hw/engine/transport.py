@@ -18,7 +18,9 @@ class Controllers(Protocol):
     ) -> None: ...
 
 
-def join_requester(m: Module, around: Surroundings, requester: wiring.Component, congestion: Controllers) -> None:
+def join_requester(
+    m: Module, around: Surroundings, requester: wiring.Component, congestion: Controllers
+) -> None:
     congestion.join(m, around, requester.signals, requester.answers)
     m.d.comb += [requester.time.eq(around.time), requester.enabled.eq(around.registers.control.enabled)]
 

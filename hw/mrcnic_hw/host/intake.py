@@ -110,7 +110,9 @@ class Intake(wiring.Component):
                 updated.faulty.eq(state.faulty | (wqe.status != Status.OK)),
             ]
         if config.in_band is not None:
-            m.d.comb += updated.in_band.eq(Mux(commanding, command.p.transport == config.in_band, state.in_band))
+            m.d.comb += updated.in_band.eq(
+                Mux(commanding, command.p.transport == config.in_band, state.in_band)
+            )
         m.d.comb += [updated.tail.eq(slot), states.write_address.eq(qp), states.write_enable.eq(storing)]
         with m.If(storing):
             m.d.sync += state.eq(updated)

@@ -77,7 +77,9 @@ class RegionCheck(wiring.Component):
         self._config, self._remote, self._borrowed, self._eager = config, remote, borrowed, eager
         access = {**subset(REGION, "key", "pd"), "va": _VA_BITS, "length": length_bits, "cargo": cargo}
         result = {"passed": 1, "address": config.address_bits, "cargo": cargo}
-        self._telling = {"region": in_band.Region} if remote and not borrowed and config.in_band is not None else {}
+        self._telling = (
+            {"region": in_band.Region} if remote and not borrowed and config.in_band is not None else {}
+        )
         if self._telling:
             access, result = access | {"any_pd": 1}, result | self._telling
         own = {"command": In(stream.Signature(Command)), "guests": In(RegionPort(config)).array(guests)}

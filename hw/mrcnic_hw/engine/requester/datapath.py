@@ -70,7 +70,9 @@ class Datapath(Requesting):
             in_band_size = (MIN_PMTU << self.settings.pmtu_log) | block.overhead
             self.full_size = Mux(self.settings.in_band, in_band_size, self.full_size)
             m.d.comb += self.installed.in_band.eq(self.command.transport == config.in_band)
-            m.d.comb += [each.i.p.in_band.eq(self.settings.in_band) for each in (self.packets, self._failures)]
+            m.d.comb += [
+                each.i.p.in_band.eq(self.settings.in_band) for each in (self.packets, self._failures)
+            ]
         self.newer = register(PSN_BITS, "newer")
         """How many PSNs were sent after the one in hand, a cycle later."""
         self.is_outstanding = register(1, "is_outstanding")

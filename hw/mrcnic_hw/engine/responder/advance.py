@@ -34,7 +34,9 @@ class Advance:
         found = Mux(self.from_block & d.blocks.found, d.blocks.value.body.word.as_value(), 0)
         m.d.comb += self.word.eq(found | Cat(bit, bit & findings.ends.replicate(WORD_PSNS)))
         step = self._next_run() if d.config.pipelined or d.config.mpr > MPR_UNIT else self._next_packet()
-        self._step = [each.eq(value) for each, value in zip((d.packets, d.messages, d.place), step, strict=True)]
+        self._step = [
+            each.eq(value) for each, value in zip((d.packets, d.messages, d.place), step, strict=True)
+        ]
 
     def _count(self, *, marked: bool) -> None:
         """Take note of the marks that are passed, which `messages` counts."""

@@ -67,7 +67,6 @@ class Answers:
             sack.bitmap.eq(self._bits | (self._offset == 0)),
             sack.ooo_count.eq(d.state.ooo_count),
             sack.rcvd_bytes.eq(self._rcvd_units),
-
         ]
 
     @property

@@ -15,7 +15,7 @@ WORD_LOG = exact_log2(WORD_PSNS)
 OWN_LOG = exact_log2(OWN_WORDS * WORD_PSNS)
 
 Word = data.StructLayout({"arrived": WORD_PSNS, "ends": WORD_PSNS})
-"""Two bits for each PSN: that it arrived, and a mark of the transport's own, such as that it ends a message."""
+"""Two bits for each PSN: that it arrived, and a mark of the transport's own. MRC's ends a message."""
 
 
 class Kept(NamedTuple):
@@ -67,7 +67,9 @@ class Blocks:
     one is always left for an immediate that is delivered as it arrives.
     """
 
-    def __init__(self, m: Module, config: NicConfig, table: BlockMap, kept: Kept, qp: Value, state: data.View) -> None:
+    def __init__(
+        self, m: Module, config: NicConfig, table: BlockMap, kept: Kept, qp: Value, state: data.View
+    ) -> None:
         m.submodules.blocks = self._table = table
         self._m, self._config, self._count = m, config, state.blocks
         self.done, self.found, self.value = table.done, table.found, table.value

@@ -87,7 +87,7 @@ FAULTS = {
         Rule.CLAIM,
         ("mrc",),
         receive_out_of_order,
-        [("transports/mrc/responder/answers.py", "self._bits | (", "self._bits | ON << 1 | (")],
+        [("engine/responder/answers.py", "self._bits | (", "self._bits | ON << 1 | (")],
         [("transports/mrc/responder.py", "sack_bitmap=bitmap", "{} | ON << 1")],
     ),
     "every packet has its message's address": Fault(
@@ -149,7 +149,7 @@ FAULTS = {
         Rule.ROOM,
         ("mrc",),
         receive_far_ahead,
-        [("transports/mrc/responder/admission.py", ">= d.state.mpr", "{} - ON")],
+        [("engine/responder/admission.py", ">= d.mpr", "{} - ON")],
         [("transports/mrc/responder.py", "MPR_UNIT * state.mpr", "MPR_UNIT * (state.mpr - ON)")],
     ),
     "the last receive is never used": Fault(

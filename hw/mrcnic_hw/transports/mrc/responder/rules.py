@@ -183,7 +183,9 @@ class MrcAdvance(Advance):
 class MrcAnswers(Answers):
     """SACKs and NACKs go straight out. A transport ACK may follow a SACK, through the ledger."""
 
-    def __init__(self, m: Module, d: Datapath, findings: Findings, penalty: Value, out: stream.Interface) -> None:
+    def __init__(
+        self, m: Module, d: Datapath, findings: Findings, penalty: Value, out: stream.Interface
+    ) -> None:
         super().__init__(m, d, findings, out)
         self._with_ack = Signal(name="with_ack", reset_less=True)
         packet, reply, sack = self.packet, out.p.reply, out.p.reply.body.sack
@@ -201,7 +203,10 @@ class MrcAnswers(Answers):
         ]
         with m.If(self._nacking):
             m.d.comb += [reply.operation.eq(Operation.NACK), reply.psn.eq(packet.psn)]
-            m.d.comb += [reply.body.nack.reason.eq(self._reason), reply.body.nack.udp_length.eq(packet.udp_length)]
+            m.d.comb += [
+                reply.body.nack.reason.eq(self._reason),
+                reply.body.nack.udp_length.eq(packet.udp_length),
+            ]
 
     @property
     def _probe_id(self) -> Value:

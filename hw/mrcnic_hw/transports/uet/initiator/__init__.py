@@ -1,0 +1,1 @@
+"""The contexts that this NIC opens."""

@@ -1,0 +1,1 @@
+"""The contexts that peers open, and the writes that come through them."""
