@@ -62,6 +62,7 @@ class Uet(Multipath):
             target.alone.eq(~contexts.busy),
             target.penalty.eq(registers.flow_control.penalty),
             registers.uet_sizes.resources_log.eq(exact_log2(self.config.resources)),
+            registers.uet_sizes.receive_blocks_log.eq(exact_log2(self.config.receive_blocks)),
             around.overhead.eq(WRITE_OVERHEAD_BYTES - Cat(0, 0, registers.uet.native)),
         ]
 

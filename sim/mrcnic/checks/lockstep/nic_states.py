@@ -21,7 +21,7 @@ PROTOCOL_STATE = frozenset(
         *("cack_psn", "expected_psn", "span", "unsacked", "ooo_count", "rcvd_bytes", "unsacked_bytes"),
         *("prev_ar", "msn", "rqmsn"),
         # Of the two ends of a UET context.
-        *("clear", "newest", "phase", "tries", "held", "open"),
+        *("clear", "newest", "phase", "tries", "open"),
         # A CQ's.
         *("produced", "consumed"),
     )
