@@ -130,6 +130,10 @@ def _received(fields, pmtu):
         if not fields["trimmed"]:
             length = len(fields["payload"]) // 2
             expected |= _received_request(fields) | {"length": min(length, 8191), "held": 0 < length <= pmtu}
+    elif kind in REQUESTS:
+        expected |= dict.fromkeys(
+            ("band.job", "band.generation", "body.write.rqmsn", "body.write.dma_len"), 0
+        )
     elif kind == PdsType.CONTROL:
         operation = Operation.OTHER_REPLY if fields["ctl_type"] in _FOR_AN_INITIATOR else Operation.PROBE
         expected |= {"operation": operation, "band.word": fields["ctl_payload"]}

@@ -122,6 +122,13 @@ class UetFormat(Format):
         fields.capture(parsed.psn, "pds", "psn")
         for flags in map(RequestFlags, fields.passing("pds", "flags")):
             m.d.sync += [parsed.rtx.eq(flags.retx), parsed.ack_request.eq(flags.ar)]
+        # A refusal echoes these, so a request that lacks them must not have those of the frame before.
+        echoed = (parsed.band.job, parsed.band.generation, parsed.body.write.rqmsn, parsed.body.write.dma_len)
+        for kind, following in zip(
+            *(fields.pieces("pds", name) for name in ("kind", "next_header")), strict=True
+        ):
+            with m.If(kind.there & kind.value.matches(*REQUESTS) & (following.value != NextHeader.REQUEST)):
+                m.d.sync += [field.eq(0) for field in echoed]
 
     def compose(self, lane: wiring.Component) -> ByHeader:
         dscp, request, answer, replying = lane.dscp, lane.request, lane.reply.band, lane.choice.reply
