@@ -195,4 +195,7 @@ class Replies:
                 ]
                 m.d.comb += service_time.eq(self._reply.timestamp)
         with m.Else():
-            m.d.comb += [sack.mpr.eq(self.d.block.uet.mpr), sack.ooo_count.eq(band.offset.as_signed() > 0)]
+            m.d.comb += [
+                sack.mpr.eq(self.d.block.uet.mpr),
+                sack.ooo_count.eq(~flags.p & (band.offset.as_signed() > 0)),
+            ]
