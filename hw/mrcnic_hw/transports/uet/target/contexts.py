@@ -133,8 +133,8 @@ class Contexts(wiring.Component):
 
         settled = self._search(m, held, may_read)
         with out.load(m, held, when=settled):
-            meaning.decide(held.p, out.p.meaning, out.p.address)
             self._conclude(m, held.p, out.p)
+            meaning.decide(held.p, out.p.meaning, out.p.address)
             m.d.comb += self.taps["uet_contexts"].report(time=self._now)
         m.d.comb += [*forward(out, self.judged), self.busy.eq(arrival.valid | held.valid | out.valid)]
         return m
@@ -308,11 +308,6 @@ class Contexts(wiring.Component):
             out.job.eq(band.job),
             out.generation.eq(band.generation),
         ]
-        with m.If(packet.operation == Operation.OTHER_REQUEST):
-            # The lane shows those of an earlier packet, which may be another job's.
-            m.d.sync += [
-                each.eq(0) for each in (out.name, out.job, out.generation, out.meaning.header.length)
-            ]
 
         def refuse(code: NackCode, counter: Value) -> None:
             m.d.sync += out.refusal.eq(code)
