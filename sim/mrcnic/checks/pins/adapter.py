@@ -14,12 +14,14 @@ from mrcnic_hw.abi.transports import TRANSPORTS
 from . import events
 from .monitor import Monitor
 from .rings import Cq, Rings, WorkRing
+from .uet.transport import number_of
 
 RING_BUS = -1
 """The `bus` of an access to a ring."""
 _WORD_MASK = (1 << 32) - 1
 _TIMEOUT_UNIT_NS = 1024
-_SETTINGS = ("control", "dscp", "pfc")
+_CONTEXTS = ("qp_context", "qp_transport", "uet_context")
+_SETTINGS = ("control", "dscp", "pfc", "uet")
 
 
 class RegisterWrite(NamedTuple):
@@ -50,6 +52,8 @@ def described(name: str, config: NicConfig, cycle_ns: float) -> events.Nic:
         receive_blocks=config.receive_blocks,
         word_psns=WORD_PSNS,
         own_words=OWN_WORDS,
+        contexts=config.contexts,
+        pdcid_qps=config.qps,
     )
 
 
@@ -76,8 +80,7 @@ class Adapter:
         self._tell_settings(0)
 
     def see(self, event: Any) -> None:
-        if not self._config.uet:
-            self._handlers.get(type(event), self._tell)(event)
+        self._handlers.get(type(event), self._tell)(event)
 
     def _access(self, of_ring: Callable[[Any], None], access: Any) -> None:
         (of_ring if access.bus == RING_BUS else self._tell)(access)
@@ -110,15 +113,25 @@ class Adapter:
             self._tell(self._on_answer.pop()._replace(cycle=answer.cycle))
 
     def _tell_settings(self, cycle: int) -> None:
-        control, dscp, pfc = map(self._fields, _SETTINGS)
+        control, dscp, pfc, uet = map(self._fields, _SETTINGS)
         quantum_ns = (TICK_NS << QUANTUM_FRACTION_BITS) / max(pfc["quanta_per_tick"], 1) * bool(pfc["obeyed"])
         trimmed = dscp["trimmed"], dscp["trimmed_last_hop"]
-        self._tell(events.Settings(cycle, bool(control["enabled"]), control["udp_port"], trimmed, quantum_ns))
+        of_uet = events.UetSettings(
+            udp_port=uet["udp_port"],
+            protocol=uet["protocol"],
+            crc_low_first=bool(uet["crc_low_first"]),
+            pmtu=MIN_PMTU << uet["pmtu_log"],
+            mpr=MPR_UNIT * uet["mpr"],
+            linger_ns=TICK_NS << uet["linger_log"],
+            abandon_ns=TICK_NS << uet["abandon_log"],
+        )
+        rest = trimmed, quantum_ns, of_uet if self._config.uet else None
+        self._tell(events.Settings(cycle, bool(control["enabled"]), control["udp_port"], *rest))
 
     def _command(self, cycle: int, op: int, index: int) -> None:
         qp = index % self._config.qps
         if op == Op.SET_QP:
-            self._set_qp(cycle, qp, self._fields("qp_context") | self._fields("qp_transport"))
+            self._set_qp(cycle, qp, {name: v for each in _CONTEXTS for name, v in self._fields(each).items()})
         elif op == Op.TUNE_QP:
             self._tell(events.MprChanged(cycle, qp, MPR_UNIT * self._fields("qp_tuning")["mpr"]))
         elif op == Op.SET_REGION:
@@ -153,14 +166,17 @@ class Adapter:
         return built.get(context["transport"], self._config.transports[-1])
 
     def _open_receive_side(self, cycle: int, qp: int, context: dict[str, int]) -> None:
-        cq = context["receive_cq"] % self._config.cqs
-        ring = self._rings.receives[qp] = WorkRing(cq, context["receive_rqmsn"])
+        cq, is_uet = context["receive_cq"] % self._config.cqs, self._transport(context) == "uet"
+        ring = self._rings.receives[qp] = WorkRing(cq, context["receive_rqmsn"], is_uet=is_uet)
+        numbers = (
+            [number_of(qp, self._config.qps)] * 2 if is_uet else (context["local_qpn"], context["remote_qpn"])
+        )
         ready = events.ReadyToReceive(
             cycle,
             qp,
             transport=self._transport(context),
-            number=context["local_qpn"],
-            peer_number=context["remote_qpn"],
+            number=numbers[0],
+            peer_number=numbers[1],
             peer_address=context["remote_ip"].to_bytes(16)[0 if context["ipv6"] else -4 :],
             pd=context["pd"],
             psn=context["receive_psn"],
@@ -170,10 +186,14 @@ class Adapter:
         )
         self._tell(ready)
         self._tell(events.ReceivesPosted(cycle, qp, ring.total(context["receives_posted"])))
+        if is_uet and context["listens"]:
+            address = context["job"], context["pid"], context["index"], context["generation"]
+            self._tell(events.Listening(cycle, qp, address, context["pd"]))
 
     def _open_send_side(self, cycle: int, qp: int, context: dict[str, int]) -> None:
         cq, ports = context["send_cq"] % self._config.cqs, range(self._config.ports)
         ring = WorkRing(cq, context["send_msn"], context["sq_address"], 1 << context["sq_log"])
+        ring.is_uet = self._transport(context) == "uet"
         self._rings.start_sending(qp, ring)
         mask = context["ports"] if TRANSPORTS[self._transport(context)].sprays else 1 << context["port"]
         ready = events.ReadyToSend(
@@ -183,12 +203,14 @@ class Adapter:
             timeout_ns=_TIMEOUT_UNIT_NS << context["timeout"],
             retry_linear=context["retry_linear"],
             retry_exponential=context["retry_exponential"],
-            psn=context["send_psn"],
+            psn=context["psn_high"] * ring.is_uet << 24 | context["send_psn"],
             msn=ring.first,
             rqmsn=context["send_rqmsn"],
             mpr=MPR_UNIT * context["send_mpr"],
             dynamic_mpr=bool(context["dynamic_mpr"]),
             ports=tuple(port for port in ports if mask >> port & 1) or tuple(ports),
             paced=context["cc"] >= len(BUILT_IN),  # A plug-in may hold a QP back for reasons of its own.
+            job=context["job"],
+            initiator=context["initiator"],
         )
         self._tell(ready)

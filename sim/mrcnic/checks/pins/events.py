@@ -5,6 +5,7 @@ tells its QPs apart. Work requests are counted from 0 in each queue, without wra
 """
 
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 
@@ -32,6 +33,10 @@ class Nic:
     word_psns: int = 1
     own_words: int = 1 << 23
     """From that of the next PSN on. By default a QP has its whole bitmap."""
+    contexts: int = 0
+    """UET: those that peers may open."""
+    pdcid_qps: int = 1
+    """UET: an initiator's PDCID, modulo this, is its `qp`."""
 
 
 # What the pins show.
@@ -86,6 +91,18 @@ class Clock(NamedTuple):
 # What software has asked for and been told. An adapter works these out.
 
 
+class UetSettings(NamedTuple):
+    udp_port: int = 4793
+    protocol: int = 253
+    crc_low_first: bool = False
+    pmtu: int = 4096
+    mpr: int = 128
+    linger_ns: float = 0
+    """For so long a closed context is not opened again."""
+    abandon_ns: float = inf
+    """A context that is silent for so long may be given up."""
+
+
 class Settings(NamedTuple):
     cycle: int
     enabled: bool = True
@@ -93,6 +110,7 @@ class Settings(NamedTuple):
     trimmed_dscps: tuple[int, ...] = (49, 51)
     quantum_ns: float = 0
     """Of a PFC pause."""
+    uet: UetSettings | None = None
 
 
 class RegionAdded(NamedTuple):
@@ -115,7 +133,10 @@ class RegionRemoved(NamedTuple):
 
 
 class ReadyToReceive(NamedTuple):
-    """A QP begins a new life. The sequence numbers are the peer's first."""
+    """A QP begins a new life. The sequence numbers are the peer's first.
+
+    One of UET only sends, and both its numbers are `number_of` its `qp`.
+    """
 
     cycle: int
     qp: int
@@ -147,6 +168,17 @@ class ReadyToSend(NamedTuple):
     ports: tuple[int, ...] = (0,)
     paced: bool = False
     """Its congestion control may hold it back with no sign of congestion on the wire."""
+    job: int = 0
+    initiator: int = 0
+
+
+class Listening(NamedTuple):
+    """Until its `QpReset`, UET's writes to that JobID, PIDonFEP, resource index and generation reach `pd`."""
+
+    cycle: int
+    qp: int
+    address: tuple[int, int, int, int]
+    pd: int
 
 
 class MprChanged(NamedTuple):
@@ -186,6 +218,8 @@ class WorkRequest(NamedTuple):
     remote_address: int
     immediate: int | None = None
     signaled: bool = True
+    resource: tuple[int, ...] = ()
+    """UET: the PIDonFEP, resource index and generation."""
 
 
 class Completion(NamedTuple):
@@ -197,6 +231,18 @@ class Completion(NamedTuple):
     ok: bool = True
     length: int = 0
     immediate: int = 0
+
+
+class Delivery(NamedTuple):
+    """A listener is told of a write with header data."""
+
+    cycle: int
+    qp: int
+    number: int
+    ok: bool
+    length: int
+    header_data: int
+    initiator: int
 
 
 class CompletionsLost(NamedTuple):

@@ -1,6 +1,6 @@
 """Reading frames as the most forgiving NIC might, and their numbers that wrap."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mrcnic_model import wire
 from mrcnic_model.wire.bodies import CONTROL_BODIES
@@ -18,7 +18,7 @@ class Arrival(NamedTuple):
     """A packet that the NIC may have taken. No pin shows whether it has."""
 
     event: FrameIn
-    packet: wire.Packet
+    packet: Any
     place: int
     """In the `Backlog` of its port."""
 
@@ -34,7 +34,7 @@ def read(frame: bytes, settings: Settings) -> wire.Packet | None:
     udp_ports = settings.udp_port, ROCE_UDP_PORT
     packet = wire.decode(frame, udp_ports, settings.trimmed_dscps)
     if not isinstance(packet, wire.Packet):
-        packet = wire.decode(_without_outer_header(frame), udp_ports, ())
+        packet = wire.decode(without_outer_header(frame), udp_ports, ())
     if not isinstance(packet, wire.Packet) or packet.icrc_ok is False:
         return None
     if isinstance(packet.body, wire.Invalid):
@@ -44,7 +44,7 @@ def read(frame: bytes, settings: Settings) -> wire.Packet | None:
     return packet
 
 
-def _without_outer_header(frame: bytes) -> bytes:
+def without_outer_header(frame: bytes) -> bytes:
     """Empty if it has none."""
     start = _ETHERTYPE_AT + 4 * frame.startswith(_VLAN, _ETHERTYPE_AT) + len(_IPV6)
     inner = start + _IPV6_BYTES

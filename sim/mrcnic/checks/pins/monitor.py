@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from math import inf
 from typing import Any
 
 from mrcnic_model import wire
+from mrcnic_model.wire.uet import UetPacket
 
 from . import events
 from .deadlines import Timeline
@@ -15,10 +17,14 @@ from .mrc import MRC
 from .qps import Life, Qps
 from .rc import RC
 from .transport import Transport
+from .uet import packets as uet
+from .uet.target import Target
+from .uet.transport import UET, number_of
 from .violation import Breach, Rule, Violation
 
-TRANSPORTS = {"mrc": MRC, "rc": RC}
+TRANSPORTS = {"mrc": MRC, "rc": RC, "uet": UET}
 _KEPT_INPUTS = 64
+_NO_QP = -1
 
 
 class Monitor:
@@ -32,7 +38,7 @@ class Monitor:
         self._nic, self._transports = nic, transports
         self._memory, self._timeline = Memory(nic), Timeline(nic)
         self._settings = events.Settings(0)
-        self._qps = Qps()
+        self._qps, self._target = Qps(), Target(self._memory, self._timeline)
         self._early: deque[Arrival] = deque(maxlen=2 * nic.ports * nic.buffer_packets)
         """Packets for no QP. They may still be inside the NIC when it gets one."""
         self._recent: deque[tuple[int, Any]] = deque(maxlen=_KEPT_INPUTS)
@@ -48,7 +54,9 @@ class Monitor:
             events.RegionAdded: self._memory.add_region,
             events.RegionRemoved: lambda event: self._memory.regions.pop(event.key, None),
             events.ReadyToReceive: self._open,
-            events.QpReset: lambda event: self._qps.close(event.qp),
+            events.QpReset: self._reset,
+            events.Listening: self._target.listen,
+            events.Delivery: partial(self._judge_target, self._target.deliver),
             events.Completion: self._complete,
         }
 
@@ -63,14 +71,16 @@ class Monitor:
         """The NIC has come to rest: nothing moves, and no timer runs."""
         for life in self._qps.lives.values():
             try:
-                life.responder.review(inf)
+                if life.responder:
+                    life.responder.review(inf)
                 if (requester := life.awaited) and self._settings.enabled:
                     raise Breach(Rule.PROGRESS, "the NIC has come to rest", requester.deadlines.last_event)
             except Breach as breach:
                 raise self._violation(breach, life) from None
 
-    def _violation(self, breach: Breach, life: Life | None) -> Violation:
-        transports = [life.transport] if life else self._transports.values()
+    def _violation(self, breach: Breach, life: Life | None, *transports: Transport) -> Violation:
+        in_use = (each for each in self._transports.values() if each is not UET or self._settings.uet)
+        transports = (life.transport,) if life else transports or tuple(in_use)
         clause = "; ".join(transport.clauses[breach.rule] for transport in transports)
         qp = life.qp.qp if life else None
         return Violation(self._nic.name, self._cycle, qp, breach.rule, clause, str(breach)).explained(
@@ -81,10 +91,16 @@ class Monitor:
         if not self._settings.enabled:
             self._timeline.excuse(event.cycle)
         self._settings = event
+        self._target.settings = event.uet or self._target.settings
+
+    def _reset(self, event: events.QpReset) -> None:
+        self._qps.close(event.qp)
+        self._target.stop(event.qp)
 
     def _open(self, event: events.ReadyToReceive) -> None:
         transport = self._transports[event.transport]
-        life = Life(event, transport, transport.responder(event, self._memory, self._timeline))
+        responder = transport.responder(event, self._memory, self._timeline) if transport.responder else None
+        life = Life(event, transport, responder)
         self._qps.open(life)
         for arrival in self._early:
             if arrival.packet.bth.dest_qp == event.number:
@@ -99,11 +115,11 @@ class Monitor:
                 life.requester.fetch(event)
             case events.SendsPosted() if life.requester:
                 life.requester.post(event)
-            case events.ReceivesPosted():
+            case events.ReceivesPosted() if life.responder:
                 life.responder.receives = event.total
             case events.ReadyToSend():
                 life.requester = life.transport.requester(event, self._memory, self._timeline)
-            case events.MprChanged():
+            case events.MprChanged() if life.responder:
                 life.responder.least_mpr = min(life.responder.least_mpr, event.mpr)
             case events.CompletionsLost():
                 life.timed = False
@@ -113,7 +129,9 @@ class Monitor:
         self._received_at = self._timeline.free(event.cycle)
         if isinstance(event.frame, wire.BadFrame):
             return
-        if not (packet := read(event.frame, self._settings)):
+        if of_uet := uet.read(event.frame, self._settings):
+            self._take_uet(Arrival(event, of_uet, place))
+        elif not (packet := read(event.frame, self._settings)):
             if pause := wire.Pause.unpack(event.frame):
                 self._timeline.excuse(event.cycle, max(pause.quanta) * self._settings.quantum_ns)
         elif life := self._qps.by_number.get(packet.bth.dest_qp):
@@ -129,19 +147,46 @@ class Monitor:
         self._recent.append((life.qp.qp, arrival.event))
         if packet.envelope.ip.src != life.qp.peer_address:
             return
-        if packet.bth.opcode in life.transport.requests:
+        if packet.bth.opcode in life.transport.requests and life.responder:
             life.responder.take(arrival)
         elif packet.bth.opcode in life.transport.replies and life.requester:
             life.requester.hear(arrival.event, packet)
 
+    def _take_uet(self, arrival: Arrival) -> None:
+        packet = arrival.packet
+        if not uet.is_reply(packet.headers):
+            self._recent.append((_NO_QP, arrival.event))
+            self._target.take(arrival)
+        elif life := self._qps.by_number.get(number_of(packet.headers.dpdcid, self._nic.pdcid_qps)):
+            self._recent.append((life.qp.qp, arrival.event))
+            if life.requester and packet.envelope.ip.src == life.qp.peer_address and not packet.trimmed:
+                life.requester.hear(arrival.event, packet)
+
+    def _uet_out(self, event: events.FrameOut, packet: UetPacket) -> None:
+        if uet.is_reply(headers := packet.headers):
+            return self._judge_target(self._target.answer, event, packet)
+        self._timeline.writes_sent[event.port] += headers.pds_type != uet.CONTROL
+        peer = packet.envelope.ip.dst, number_of(headers.spdcid, self._nic.pdcid_qps)
+        if not (lives := [life for life in self._qps.sending_to(peer) if life.requester]):
+            raise self._violation(Breach(Rule.SEGMENT, "no QP is bound to that address", event), None, UET)
+        self._judge(lambda life: life.requester and life.requester.send(event, packet), lives)
+
+    def _judge_target(self, judge: Callable[..., None], *arguments: Any) -> None:
+        try:
+            judge(*arguments)
+        except Breach as breach:
+            raise self._violation(breach, None, UET) from None
+
     def _frame_out(self, event: events.FrameOut) -> None:
+        if of_uet := uet.read(event.frame, self._settings):
+            return self._uet_out(event, of_uet)
         if not (packet := read(event.frame, self._settings)):
             return
         opcode, peer = packet.bth.opcode, (packet.envelope.ip.dst, packet.bth.dest_qp)
         self._timeline.writes_sent[event.port] += isinstance(packet.body, wire.Write | wire.RcWrite)
 
         def judge(life: Life) -> None:
-            if opcode in life.transport.replies:
+            if life.responder and opcode in life.transport.replies:
                 life.responder.answer(event, packet)
             elif life.requester and opcode in life.transport.requests:
                 life.requester.send(event, packet)
@@ -159,12 +204,13 @@ class Monitor:
         self._memory.writes += 1
         self._judge(judge, self._qps.known_as(event.qp))
 
-    def _judge(self, judge: Callable[[Life], None], lives: Iterable[Life]) -> None:
+    def _judge(self, judge: Callable[[Life], object], lives: Iterable[Life]) -> None:
         """An output is sound if it is so for any of these."""
         violation = None
         for life in lives:
             try:
-                return judge(life)
+                judge(life)
+                return
             except Breach as breach:
                 violation = violation or self._violation(breach, life)
         if violation:
@@ -188,7 +234,8 @@ class Monitor:
         round_writes = 4 * (len(requesters) + nic.ports * nic.buffer_packets)
         for life in self._qps.lives.values():
             try:
-                life.responder.review(self._cycle)
+                if life.responder:
+                    life.responder.review(self._cycle)
                 if requester := life.awaited:
                     requester.review(self._cycle, slack_cycles, round_writes)
             except Breach as breach:

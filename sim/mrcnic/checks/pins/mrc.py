@@ -9,57 +9,31 @@ from .deadlines import Timeline
 from .events import Completion, FrameIn, FrameOut, ReadyToReceive, ReadyToSend
 from .frames import MSN_MASK, PSN_MASK, Arrival, nearest
 from .memory import Memory
-from .requester import ADDRESS_MASK, Mark, Requester, Work
+from .requester import ADDRESS_MASK, Mark, Sent, Work
 from .responder import Content, Immediate, Responder, Slot
 from .transport import Transport
 from .violation import Breach, Rule
+from .window import MPR_UNIT, WindowRequester
 
-_MPR_UNIT = 128
-_WIDE_PACKETS = 4
 _REPLIES = frozenset({Opcode.ACK, Opcode.SACK, Opcode.NACK})
 _OPENERS = (Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE)
 
 
-class MrcRequester(Requester):
+class MrcRequester(WindowRequester):
     def __init__(self, qp: ReadyToSend, memory: Memory, timeline: Timeline) -> None:
         super().__init__(qp, memory, timeline)
         self._acked_work = Mark(-1)
-        self._mpr, self._edge_psn = qp.mpr, qp.psn - 1 + qp.mpr
-        """The largest MPR so far, and the highest PSN that any reply has allowed."""
-        self._answered_psn = qp.psn - 1
-        self._news: dict[int, tuple[int, int]] = {}
-        self._pipeline = timeline.nic.ports * timeline.nic.buffer_packets
-        self._troubled_psn = qp.psn - 1
-        self._wide = self._holes = False
-
-    @property
-    def paced(self) -> bool:
-        """A window below one packet is paced. Only replies and losses change it, and a flight shows it."""
-        unchanged = not self._last_reply and not self.deadlines.retries
-        return self.qp.paced or self._holes or not (self._wide or unchanged)
 
     def send(self, event: FrameOut, packet: wire.Packet) -> None:
-        if not isinstance(packet.body, wire.Write):
-            return
-        psn, rtx = self._psn_of(packet.bth.psn), packet.bth.rtx
-        if psn > self._edge_psn:
-            what = f"the peer has allowed no PSN above {self._edge_psn & PSN_MASK}"
-            raise Breach(Rule.MPR, what, self._last_reply, event)
-        # A resend may overtake its original on another port, so either may come first.
-        if not rtx and (original := self._originals.get(psn)) and not original[1].bth.rtx:
-            raise Breach(Rule.RESEND, "it lacks the rtx flag", original[0], event)
-        self._send_write(event, packet, psn, packet.body.payload)
-        if rtx:
-            self.deadlines.retries += 1
-            self._trouble()
-        elif len(packet.body.payload) == self.qp.pmtu and packet.bth.opcode == Opcode.WRITE_MIDDLE:
-            self._wide |= psn - max(self._answered_psn, self._troubled_psn) >= _WIDE_PACKETS
+        if isinstance(packet.body, wire.Write):
+            sent = Sent(event, self._header_of(packet), packet.body.payload, bool(packet.bth.rtx))
+            self._send_data(sent, self._psn_of(packet.bth.psn), packet.bth.opcode == Opcode.WRITE_MIDDLE)
 
     def hear(self, event: FrameIn, packet: wire.Packet) -> None:
         body, news = packet.body, None
         if isinstance(body, wire.Sack):
             cack = self._psn_of(body.cack_psn)
-            self._allow(cack, _MPR_UNIT * body.mpr * self.qp.dynamic_mpr)
+            self._allow(cack, MPR_UNIT * body.mpr * self.qp.dynamic_mpr)
             self._holes = body.ooo_count > 0
             if body.m or body.rcv_cwnd_pen:
                 self._trouble()
@@ -69,27 +43,8 @@ class MrcRequester(Requester):
             self._acked_work.offer(nearest(body.aeth_msn - self.qp.msn, self._fetched, MSN_MASK))
             news = packet.bth.psn, body.aeth_msn
         else:
-            self.deadlines.retries += 1
-            self._trouble()
-        self._last_reply, self._answered_psn = event, self.highest_psn
-        # A peer that answers every probe alike must not keep a QP waiting for ever.
-        if news and self._news.get(packet.bth.opcode) == news:
-            self.deadlines.stir(event)
-        else:
-            self.deadlines.move(event)
-        if news:
-            self._news[packet.bth.opcode] = news
-
-    def _allow(self, cack: int, mpr: int) -> None:
-        """MRC 7.4.4 and 7.5.4. Without an MPR of its own, a reply may meet any that went before."""
-        if cack < self._edge_psn + self._mpr:
-            self._mpr = max(self._mpr, mpr)
-            self._edge_psn = max(self._edge_psn, cack + (mpr or self._mpr))
-        self._acknowledge(cack)
-
-    def _trouble(self) -> None:
-        """The window may have shrunk. The packets that are already inside the NIC do not show by how much."""
-        self._wide, self._troubled_psn = False, self.highest_psn + self._pipeline
+            self._retry()
+        self._heard(event, packet.bth.opcode, news)
 
     def _is_acked(self, work: Work) -> bool:
         """Only a transport ACK gives the outcome (MRC 7.2.1)."""

@@ -21,7 +21,7 @@ class Life:
 
     qp: ReadyToReceive
     transport: Transport
-    responder: Responder
+    responder: Responder | None
     requester: Requester | None = None
     timed: bool = True
     """Otherwise its work may rightly end unseen, or its frames cannot be told from another QP's."""
@@ -55,7 +55,8 @@ class Qps:
 
     def close(self, qp: int) -> None:
         if life := self.lives.pop(qp, None):
-            life.responder.holdings.close()
+            if life.responder:
+                life.responder.holdings.close()
             self.by_number.pop(life.qp.number, None)
             self._by_peer[life.peer].remove(life)
             if not self._by_peer[life.peer]:

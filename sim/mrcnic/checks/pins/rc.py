@@ -12,7 +12,7 @@ from .deadlines import Timeline
 from .events import Completion, FrameIn, FrameOut, ReadyToReceive, ReadyToSend
 from .frames import Arrival
 from .memory import Memory
-from .requester import Requester, Work
+from .requester import Requester, Sent, Work
 from .responder import Content, Immediate, Responder
 from .transport import Transport
 from .violation import Rule
@@ -49,7 +49,7 @@ class RcRequester(Requester):
     def send(self, event: FrameOut, packet: wire.Packet) -> None:
         if isinstance(packet.body, wire.RcWrite):
             psn = self._psn_of(packet.bth.psn)
-            self._send_write(event, packet, psn, packet.body.payload)
+            self._send_write(Sent(event, self._header_of(packet), packet.body.payload, again=False), psn)
             self.deadlines.retries += psn <= self._previous_psn
             self._previous_psn = psn
 

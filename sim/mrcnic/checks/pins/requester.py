@@ -4,9 +4,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from heapq import heappop, heappush
 from operator import attrgetter
-from typing import NamedTuple
-
-from mrcnic_model import wire
+from typing import Any, NamedTuple
 
 from .deadlines import Deadlines, Timeline
 from .events import Completion, FrameIn, FrameOut, ReadyToSend, SendsPosted, WorkRequest
@@ -25,6 +23,17 @@ class Work(NamedTuple):
     """The requests before it that have one."""
     first_psn: int
     last_psn: int
+
+
+class Sent(NamedTuple):
+    """A packet of a write."""
+
+    event: FrameOut
+    header: tuple[object, ...]
+    """The fields that it takes from its work request."""
+    payload: bytes
+    again: bool
+    """It says that it is a resend."""
 
 
 class Mark:
@@ -54,17 +63,17 @@ class Requester(ABC):
         """The highest that has been sent; and the last of the work so far."""
         self._acked_psn = Mark(qp.psn - 1)
         self._works: list[Work] = []
-        self._originals: dict[int, tuple[FrameOut, wire.Packet]] = {}
+        self._originals: dict[int, Sent] = {}
         self._posted = self._fetched = self._completed = self._signaled = self._immediates = 0
         self._failure: Completion | None = None
         self._last_reply: FrameIn | None = None
 
     @abstractmethod
-    def send(self, event: FrameOut, packet: wire.Packet) -> None:
+    def send(self, event: FrameOut, packet: Any) -> None:
         """Judge a request, with the help of `_send_write`."""
 
     @abstractmethod
-    def hear(self, event: FrameIn, packet: wire.Packet) -> None:
+    def hear(self, event: FrameIn, packet: Any) -> None:
         """Note a reply."""
 
     @property
@@ -76,12 +85,8 @@ class Requester(ABC):
     def _is_acked(self, work: Work) -> bool: ...
 
     @abstractmethod
-    def _header_of(self, packet: wire.Packet) -> tuple[object, ...]:
-        """The fields that a write takes from its work request."""
-
-    @abstractmethod
     def _header_for(self, work: Work, psn: int) -> tuple[object, ...]:
-        """What they must be."""
+        """What that packet's `Sent.header` must be."""
 
     @property
     def has_work(self) -> bool:
@@ -96,7 +101,7 @@ class Requester(ABC):
         """Judge the deadlines of a QP that has work."""
         oldest = None if self._failure else self._originals.get(self._forgotten_psn + 1)
         pacing_ns = self.deadlines.timeline.nic.pacing_ns * self.paced
-        self.deadlines.judge(cycle, oldest and oldest[0], pacing_ns, slack_cycles, round_writes)
+        self.deadlines.judge(cycle, oldest and oldest.event, pacing_ns, slack_cycles, round_writes)
 
     def post(self, event: SendsPosted) -> None:
         if self._completed >= self._posted:
@@ -142,25 +147,25 @@ class Requester(ABC):
     def _length_of(self, work: Work, psn: int) -> int:
         return min(work.request.length - (psn - work.first_psn) * self.qp.pmtu, self.qp.pmtu)
 
-    def _send_write(self, event: FrameOut, packet: wire.Packet, psn: int, payload: bytes) -> None:
+    def _send_write(self, sent: Sent, psn: int) -> None:
+        event, header, payload, again = sent
         place = bisect_right(self._works, psn, key=_FIRST_PSN)
         work = self._works[place - 1] if place else None
         if not self.qp.psn <= psn <= self._last_psn:
             raise Breach(Rule.SEGMENT, f"no work request has PSN {psn & PSN_MASK}", event)
-        header = self._header_of(packet)
         if original := self._originals.get(psn):
-            earlier, first = original
-            if header != self._header_of(first):
+            earlier = original.event
+            if header != original.header:
                 raise Breach(Rule.RESEND, "their headers differ", earlier, event)
-            if work and payload != getattr(first.body, "payload", None):
+            if work and payload != original.payload:
                 source = work.request.local_address + (psn - work.first_psn) * self.qp.pmtu
                 if not self._memory.gave(work.request.local_key, source, payload):
                     raise Breach(Rule.RESEND, "their payloads differ, and not by software", earlier, event)
         elif work and header != self._header_for(work, psn):
             what = f"it is not packet {psn - work.first_psn} of request {work.number}"
             raise Breach(Rule.SEGMENT, what, work.request, event)
-        if psn > self._forgotten_psn and not (original and packet.bth.rtx):
-            self._originals[psn] = event, packet
+        if psn > self._forgotten_psn and not (original and again):
+            self._originals[psn] = sent
         self.highest_psn = max(self.highest_psn, psn)
         self.deadlines.move(event)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mrcnic_hw.abi.rings import CQE, INDEX_BITS, SEND_WQE, Event, Status, WorkOpcode
+from mrcnic_hw.abi.uet import UET_WQE
 
 from . import events
 from .frames import nearest
@@ -22,6 +23,9 @@ class WorkRing:
     entries: int = 1
     fetched: int = 0
     completed: int = 0
+    is_uet: bool = False
+    first_half: dict[str, int] | None = None
+    """A listener has two entries for each message."""
 
     def total(self, index: int) -> int:
         """How many have been posted, by a doorbell with this index."""
@@ -73,13 +77,18 @@ class Rings:
         for at in range(0, len(read.data), SEND_WQE.size_bytes):
             if (qp := self._fetching.pop(read.address + at, None)) is None:
                 return
-            wqe, ring = SEND_WQE.from_bytes(read.data[at : at + SEND_WQE.size_bytes]), self.sends[qp]
+            ring, resource = self.sends[qp], tuple[int, ...]()
+            wqe = (UET_WQE if ring.is_uet else SEND_WQE).from_bytes(read.data[at : at + SEND_WQE.size_bytes])
+            if ring.is_uet:
+                wqe["remote_key"] |= wqe["key_high"] << 32
+                wqe["immediate"] |= wqe["immediate_high"] << 32
+                resource = wqe["pid"], wqe["index"], wqe["generation"]
             ring.fetched += 1
             self._fetching[ring.next_address] = qp
             places = wqe["local_key"], wqe["local_address"], wqe["remote_key"], wqe["remote_address"]
             immediate = wqe["immediate"] if wqe["opcode"] == WorkOpcode.WRITE_IMMEDIATE else None
-            signaled = bool(wqe["signaled"])
-            self._tell(events.WorkRequest(read.cycle, qp, wqe["length"], *places, immediate, signaled))
+            rest = immediate, bool(wqe["signaled"]), resource
+            self._tell(events.WorkRequest(read.cycle, qp, wqe["length"], *places, *rest))
 
     def write(self, write: events.MemoryWrite) -> None:
         """One that is not at the end of a CQ is passed on as payload, and so found to be astray."""
@@ -106,7 +115,14 @@ class Rings:
         if ring := (self.receives if receive else self.sends).get(qp):
             number = nearest(entry["index"] - ring.first, ring.completed, _INDEX_MASK)
             ring.completed, ok = number + 1, entry["status"] == Status.OK
-            self._tell(events.Completion(cycle, qp, receive, number, ok, entry["length"], entry["immediate"]))
+            length, immediate = entry["length"], entry["immediate"]
+            if not (receive and ring.is_uet):
+                self._tell(events.Completion(cycle, qp, receive, number, ok, length, immediate))
+            elif first := ring.first_half:
+                ring.first_half, header_data = None, immediate << 32 | first["immediate"]
+                self._tell(events.Delivery(cycle, qp, number, ok, first["length"], header_data, length))
+            else:
+                ring.first_half = entry
 
     def _overflow(self, cycle: int, cq: Cq) -> None:
         if not cq.overflowed:

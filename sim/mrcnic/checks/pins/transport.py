@@ -10,7 +10,8 @@ from .violation import Rule
 
 class Transport(NamedTuple):
     requester: type[Requester]
-    responder: type[Responder]
+    responder: type[Responder] | None
+    """None if its QPs only send."""
     requests: Container[int]
     """The opcodes that go from a requester to a responder."""
     replies: Container[int]

@@ -25,6 +25,7 @@ class Rule(Enum):
     TIMEOUT = "no timeout is late"
     ROOM = "a refusal for lack of room is true"
     PROGRESS = "every QP with work makes progress"
+    CONTEXT = "a context opens and closes in order"
 
 
 class Breach(Exception):

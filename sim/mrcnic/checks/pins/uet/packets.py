@@ -1,0 +1,37 @@
+"""Reading UET's frames, and which side of a context each is for."""
+
+from mrcnic_model import wire
+from mrcnic_model.wire import uet
+
+from ..events import Settings
+from ..frames import without_outer_header
+
+PSN_MASK = (1 << 32) - 1
+REQUESTS, ACK, ACK_CC, NACK, CONTROL = (2, 13), 7, 8, 10, 11
+NO_OP, ACK_REQUEST, CLEAR, CLOSE, PROBE, NEGOTIATION = 0, 1, 2, 4, 6, 9
+STANDARD_REQUEST, RESPONSE = 3, 4
+WRITE = 1
+_FOR_INITIATOR = (3, 5, 7)
+"""The control types clear request, close request and credit."""
+_SUCCESS = (0, 1)
+
+
+def read(frame: bytes, settings: Settings) -> uet.UetPacket | None:
+    """None if there is no packet, or a damaged one. The CRC vouches for no outer header."""
+    if not (own := settings.uet):
+        return None
+    order: uet.ByteOrder = "little" if own.crc_low_first else "big"
+    packet = uet.decode(frame, (own.udp_port,), settings.trimmed_dscps, (own.protocol,), order)
+    if isinstance(packet, wire.Reject):
+        packet = uet.decode(without_outer_header(frame), (own.udp_port,), (), (own.protocol,), order)
+    return None if isinstance(packet, wire.Reject) or packet.crc_ok is False else packet
+
+
+def is_reply(h: uet.Headers) -> bool:
+    return h.pds_type in (ACK, ACK_CC, NACK) or (h.pds_type == CONTROL and h.ctl_type in _FOR_INITIATOR)
+
+
+def is_refusal(packet: uet.UetPacket) -> bool:
+    """Of an ACK: it carries the error of the packet that it names."""
+    h = packet.headers
+    return not h.p and packet.has_ses and h.next_hdr >= RESPONSE and h.return_code not in _SUCCESS
