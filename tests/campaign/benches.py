@@ -66,6 +66,11 @@ _DRY_POOLS = {"wqe_pool": 32, "psn_records": 128, "receive_blocks": 2, "path_blo
 """With less for the senders, too little would be in flight to dry the responder's."""
 DRY = Bench("dry", replace(FULL.nic, **_DRY_POOLS, vlan=0, passthrough_bytes=0), dry=True)
 
+UET = Bench(
+    "uet", replace(FULL.nic, uet=1, cqs=16, resources=4, receive_blocks=8, vlan=0, passthrough_bytes=0)
+)
+"""Its cases are those of `uet_case.py`."""
+
 _SHARING = {"lane_ports": 2, "passthrough_bytes": 0}
 BENCHES = {
     bench.name: bench
@@ -73,6 +78,7 @@ BENCHES = {
         *QUICK,
         FULL,
         DRY,
+        UET,
         Bench(
             "64", NicConfig(**_SMALL, **_SHARING, ports=3, data_bits=64, address_bits=32, pmtu=512, wqes=8)
         ),

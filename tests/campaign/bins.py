@@ -12,6 +12,7 @@ from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import BALANCERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.switch import SWITCH_COUNTERS
+from mrcnic_hw.abi.uet import UET_BLOCK
 from mrcnic_model.wire import NackReason, Opcode, RcOpcode
 
 from .states import PATHS_BINS, REQUESTER_BINS
@@ -66,6 +67,8 @@ DIRECTED = {
     "test_a_transfer_ends_on_the_other_port_and_the_dead_one_can_come_back",
     ("NIC counter", "rx_mac_errors"): "tests/conformance/test_mac_errors.py::"
     "test_a_bad_write_places_nothing_and_draws_no_reply",
+    ("NIC counter", "contexts_abandoned"): "tests/robustness/test_uet.py::"
+    "test_a_full_pool_refuses_until_a_silent_context_is_abandoned",
     ("NIC counter", "pass_sent"): "tests/hw/link/test_passthrough.py::merges_whole_frames",
     ("NIC counter", "pass_too_long"): "tests/hw/link/test_passthrough.py::merges_whole_frames",
 }
@@ -74,6 +77,9 @@ DIRECTED = {
 DIRECTED_IF_QUICK = {
     each: test
     for test, bins in {
+        "tests/campaign/test_uet.py::test_the_rtl_keeps_every_promise_and_moves_every_counter": [
+            ("NIC counter", name) for name in UET_BLOCK.counters
+        ],
         "tests/robustness/test_vlans.py::test_a_nic_tags_its_frames_and_takes_only_those_of_its_vlan": [
             ("header", "VLAN")
         ],

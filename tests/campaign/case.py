@@ -28,6 +28,7 @@ from .lone_switch import LoneSwitchCase
 from .mix import SHORT_CASES, draw_mix, draw_setup, network_for
 from .registers import compare_registers, scramble_registers
 from .settings import coin, draw_congestion, draw_nic_settings, set_up_switch
+from .uet_case import UetCase
 from .watch import Watch
 from .wires import Intruder, Meddler
 
@@ -48,7 +49,8 @@ def run_case(bench, number, *, builder=None, start=RtlSimulation):
     random = Random(f"{bench.name}/{number}")
     any_random.seed(random.getrandbits(64))  # The switch's test frames take their payload from there.
     mix = draw_mix(random, bench, number)
-    case = (LoneSwitchCase if mix.layout == "switch" else _Case)(random, mix, number)
+    kind = UetCase if bench.nic.uet else LoneSwitchCase if mix.layout == "switch" else _Case
+    case = kind(random, mix, number)
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000)
     try:

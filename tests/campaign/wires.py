@@ -84,10 +84,13 @@ class Meddler:
                 elif self._victims and draw > 1 - _FORGED_SHARE:
                     self._forge(to, frame)
                 else:
-                    self._plugs[to].send(frame)
+                    self._pass_on(to, frame)
         if "pfc" in mix and active and coin(random, 0.1):
             random.choice(self._plugs).send(hostile.pause(random, round(mix.rtt_ns * mix.gbps / 512) + 2))
         return moved
+
+    def _pass_on(self, to, frame):
+        self._plugs[to].send(frame)
 
     def _flood(self, to, frame):
         if packet := _decoded(frame):

@@ -104,6 +104,8 @@ def gather(
     interval_us = grid.interval_ns / 1000
     # A part of an interval would look like a fall in every rate.
     kept = None if end_ns < plan.end_ns else max(1, int(end_ns // grid.interval_ns))
+    if plan.uet and not kept:  # Its contexts close long after the last flow.
+        kept = 2 + int(end_ns // grid.interval_ns)
     return {
         name: Series(of.names, interval_us, values[:, :kept])
         for name, (of, values) in arrays.items()

@@ -80,6 +80,8 @@ class Initiator(WindowRequester):
             self._retry()
             self.deadlines.move(event)
         if context not in self._contexts:
+            if self._contexts:
+                self._contexts[0].end = context.start
             self._contexts.appendleft(context)
 
     def hear(self, event: FrameIn, packet: UetPacket) -> None:
@@ -97,8 +99,8 @@ class Initiator(WindowRequester):
                 return
             self._cack.offer(cack)
             self._allow(cack, (MPR_UNIT * h.mpr or _UNLIMITED_MPR) * (h.pds_type == ACK_CC))
-            if is_refusal(packet) and self._forgotten_psn - 1 <= (cause := cack + h.ack_psn_offset):
-                self._refusals[cause] = event
+            if is_refusal(packet):
+                self._refusals[cause := cack + h.ack_psn_offset] = event
                 if cause == cack + 1:
                     self._allow(cause, 0)
             self._holes = h.ooo_count > 0 or h.ack_psn_offset > 0
@@ -141,7 +143,7 @@ class Initiator(WindowRequester):
             return _Context(h.spdcid, first, first)
         if known and abs(nearest(first - known[0].first, 0, PSN_MASK)) < _LEAST_JUMP:
             raise Breach(Rule.CONTEXT, "its first PSN is within 2^16 of that PDCID's last", event)
-        # The close itself may have been lost inside the NIC.
+        # The close may have been discarded, or may yet leave on another port.
         start = self._contexts[0].end or self.highest_psn + 1
         self._judge_close(event, start)
         return _Context(h.spdcid, first, start)

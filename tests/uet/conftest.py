@@ -1,0 +1,1 @@
+from .hosts import hosts, make_hosts  # noqa: F401
