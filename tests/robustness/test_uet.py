@@ -123,6 +123,15 @@ def test_a_bad_uet_request_is_refused_until_cleared_and_fails_alone(target):
     assert target.sink.read() == (data(0) + bytes(PMTU) + data(n + 1)).ljust(SINK_BYTES, b"\0")
 
 
+def test_a_trimmed_packet_clears_no_error(target):
+    """No CRC vouches for its CLEAR_PSN."""
+    pdcid = target.open()
+    target.put(bad := write(1, 0))
+    assert target.put(write(2, target.key, syn=0, dpdcid=pdcid, clear_psn_offset=-1), 49)[1] == {"rx_trimmed"}
+    (reply,), _ = target.put(bad)
+    assert reply.return_code == ReturnCode.BAD_KEY
+
+
 def test_a_repeated_or_late_syn_delivers_nothing_again(target):
     pdcid = target.open(header_data=1)
     target.sink.write(bytes(PMTU))

@@ -62,7 +62,7 @@ class Target(Owner):
         crowding = self._registers.flow_control.penalty if arrival.crowded else 0
         arrived = Arrived(row, _size(found), arrival.marked, arrival.trim_reason != 0, crowding)
         self._advice = self._receivers[settings.cc].advise(arrived)
-        if state.held and found.control in (None, Control.CLEAR):
+        if state.held and not arrival.trim_reason and found.control in (None, Control.CLEAR):
             self._clear(
                 state, request.ctl_payload if found.control else request.psn + request.clear_psn_offset
             )

@@ -189,7 +189,7 @@ class UetAdmission(Admission):
                 m.next = "START"
                 with m.If(request.reused):
                     m.next = "RELEASE"
-            with m.Elif(clears):
+            with m.Elif(clears & ~self.packet.trimmed):  # No CRC vouches for what a trimmed packet says.
                 m.d.sync += [d.state.held.eq(0), advance.clearing.eq(1)]
                 m.d.sync += [d.messages.eq(0), d.place.eq(d.state.cack_psn + 2)]
                 m.next = "PASS_HOLE"
