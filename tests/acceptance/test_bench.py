@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mrcnic.bench.rig import Rig
-from mrcnic.bench.suite import measure
+from mrcnic.bench.suite import NEED_HTSIM, measure
 from mrcnic.run import run_plan
 from tests.bench.launch import require_verilator
 from tests.shared import shared_path
@@ -29,6 +29,9 @@ SLOW = [
     "tail-latency",
     "untuned",
     "wide-incast",
+    "uet-800g",
+    "uet-loss",
+    "uet-htsim",
 ]
 
 
@@ -37,7 +40,7 @@ def test_a_benchmark_meets_its_targets(name, record_property):
     require_verilator()
     backend = "model" if name == "wide-incast" else "rtl"
     reading = measure(
-        name, Rig(backend=backend, htsim=shared_path("htsim") if name in ("srv6", "htsim") else Path())
+        name, Rig(backend=backend, htsim=shared_path("htsim") if name in NEED_HTSIM else Path())
     )
     record_property("reading", json.dumps(reading.as_json()))
     assert reading.ok, (reading.problem, reading.missed)

@@ -21,7 +21,7 @@ from tests.uet.packets import (
     write,
 )
 
-LINGER_US, ABANDON_US = 65, 1000
+LINGER_US, ABANDON_US = 500, 4000
 SINK_BYTES = 8 * PMTU
 
 

@@ -1,10 +1,12 @@
 """The driver's endpoints."""
 
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 
 import pytest
 
+from mrcnic.checks.pins.violation import Violation
 from mrcnic_firmware import (
     DriverError,
     Encapsulation,
@@ -18,7 +20,8 @@ from mrcnic_firmware import (
     UetAddress,
     UetOptions,
 )
-from mrcnic_hw.abi.uet import Control, PdsType
+from mrcnic_hw.abi.uet import Control, PdsType, Phase
+from mrcnic_model.transports.uet.initiator_state import InitiatorState
 
 from .hosts import PMTU
 
@@ -185,3 +188,22 @@ def test_a_new_owner_takes_over_a_nic_whose_endpoints_are_busy(hosts):
     a.write(b.address, source, key=sink.key)
     assert hosts.poll(old_job, 1) == [Sent(0, REFUSED)]
     assert hosts.poll(a, 1) == [Sent(0, OK)] and sink.read() == DATA
+
+
+def test_the_guides_example_works(hosts):
+    page = (Path(__file__).parents[2] / "docs/guide/uet.md").read_text(encoding="utf-8")
+    exec(page.split("```python")[1].split("```")[0], names := {})
+    assert names["write_greeting"](hosts.simulation.hosts, lambda: hosts.run(2)) == (42, b"hello")
+
+
+@pytest.mark.parametrize("make_hosts", ["model"], indirect=True)
+def test_the_monitor_finds_a_nic_that_closes_a_busy_context(make_hosts, monkeypatch):
+    def due_even_if_busy(state, time):
+        return 0 if state.phase == Phase.OPEN and not state.tries else None
+
+    monkeypatch.setattr(InitiatorState, "ticks_until_visit", due_even_if_busy)
+    a, source, b, sink = endpoints(hosts := make_hosts(sack_bytes=0))
+    hosts.fate = lambda packet: not packet.headers.eom
+    a.write(b.address, source, key=sink.key)
+    with pytest.raises(Violation, match="a context opens and closes in order"):
+        hosts.poll(a, 1)

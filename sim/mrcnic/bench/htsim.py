@@ -35,8 +35,8 @@ class Case(BaseModel):
     spines_at_25_gbps: int = Field(ge=0, le=1)
     htsim: Outcomes
 
-    def plan(self, folder: Path, *, routing: str = "ecmp", seed: int = 1) -> Plan:
-        overrides = ["host.latency_ns=0", f"fabric.routing={routing}"]
+    def plan(self, folder: Path, *, routing: str = "ecmp", seed: int = 1, transport: str = "mrc") -> Plan:
+        overrides = ["host.latency_ns=0", f"fabric.routing={routing}", f"nic.transport={transport}"]
         overrides += ['fault=[{kind="slow", at="spine0", gbps=25}]'] * self.spines_at_25_gbps
         return load_plan(folder / self.cm, topo=folder / self.topo, overrides=overrides, seed=seed)
 
@@ -60,15 +60,16 @@ def read_cases(folder: Path) -> dict[str, Case]:
 
 
 def _runs(rig: Rig, case: Case, routing: str) -> list[Results]:
-    return [rig.run(case.plan(rig.htsim, routing=routing, seed=seed)) for seed in rig.seeds]
+    plans = (case.plan(rig.htsim, routing=routing, seed=seed, transport=rig.transport) for seed in rig.seeds)
+    return list(map(rig.run, plans))
 
 
-def against_htsim(rig: Rig) -> Findings:
+def against_htsim(rig: Rig, wire_ratio: float = WIRE_RATIO) -> Findings:
     """The htsim cases under ECMP, no memory delay, mean of 10 seeds"""
     ratios, our_resends, its_resends = [], 0.0, 0.0
     for name, case in read_cases(rig.htsim).items():
         runs, theirs = _runs(rig, case, "ecmp"), case.htsim.mixed
-        reference = Reference(f"{WIRE_RATIO} x htsim", WIRE_RATIO * theirs.completion_us)
+        reference = Reference(f"{wire_ratio} x htsim", wire_ratio * theirs.completion_us)
         times_us, resent = map(completion_us, runs), mean(map(resends, runs))
         yield (
             time := Figure.of_seeds(

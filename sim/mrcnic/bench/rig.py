@@ -36,6 +36,7 @@ class Rig:
     backend: str
     htsim: Path
     scale: float = 1
+    transport: str = "mrc"
     announce: Callable[[str], None] = lambda message: None
     clock_mhz: float | None = None
     cycles: int = 0
@@ -53,7 +54,9 @@ class Rig:
         return [self.run(self.plan(**tables, seed=seed)) for seed in self.seeds]
 
     def plan(self, **tables: Any) -> Plan:
-        return plan_from(tables, "benchmark")
+        return plan_from(
+            tables | {"nic": {"transport": self.transport, **tables.get("nic", {})}}, "benchmark"
+        )
 
     def long_bytes(self, gbps: float) -> int:
         """Enough for a long flow at this rate."""
@@ -109,7 +112,8 @@ def resends(results: Results) -> int:
 
 def wire_limit_gbps(plan: Plan, *, both_ways: bool = False) -> float:
     """The payload rate at which writes like the first flow's fill a host's links, in one direction."""
-    frames = Frames(plan.qp.ip, plan.qp.pmtu, encapsulation_bytes(plan.routing, plan.srh))
+    outer_bytes, transports = encapsulation_bytes(plan.routing, plan.srh), frozenset(plan.nic.transports)
+    frames = Frames(plan.qp.ip, plan.qp.pmtu, outer_bytes, transports)
     payload_bytes = min(plan.flows[0].message_bytes, frames.pmtu)
     wire_bytes = frames.full_wire_bytes - frames.pmtu + payload_bytes
     sack_bytes = both_ways * frames.sack_wire_bytes * payload_bytes / BYTES_PER_SACK

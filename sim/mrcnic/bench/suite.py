@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from mrcnic.bench import chip, fabrics, htsim, messages, rates, simulator
+from mrcnic.bench import chip, fabrics, htsim, messages, rates, simulator, uet
 from mrcnic.bench.figures import Curve, Figure, Findings, Reading, shown
 from mrcnic.bench.rig import Rig, RunFailed
 from mrcnic.errors import InputError
@@ -34,11 +34,14 @@ BENCHMARKS: dict[str, Callable[[Rig], Findings]] = {
     "untuned": fabrics.untuned,
     "wide-incast": fabrics.wide_incast,
     "htsim": htsim.against_htsim,
+    "uet-800g": uet.eight_ports,
+    "uet-loss": uet.loss,
+    "uet-htsim": uet.against_htsim,
     "simulator": simulator.simulator,
     "simulator-large": simulator.large_fabrics,
 }
 """Roughly the cheapest first. Each one's docstring is its heading."""
-NEED_HTSIM = ("srv6", "htsim")
+NEED_HTSIM = ("srv6", "htsim", "uet-htsim")
 DEFAULT_HTSIM = Path("../shared/htsim")
 
 

@@ -182,8 +182,8 @@ def bench(
             metavar="NAME",
             help="latency, both-ways, small-writes, ram, message-cycles, message-rate, message-size, 800g, "
             "many-qps, 1600g, most-qps, srv6, tail-latency, "
-            "dead-spine, balancers, loss, incast, untuned, wide-incast, htsim, simulator or simulator-large. "
-            "Without one, all of them run.",
+            "dead-spine, balancers, loss, incast, untuned, wide-incast, htsim, uet-800g, uet-loss, "
+            "uet-htsim, simulator or simulator-large. Without one, all of them run.",
         ),
     ] = None,
     out: Annotated[Path, folder("Where NAME.json and the plots go.")] = OUT,

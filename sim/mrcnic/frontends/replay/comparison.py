@@ -72,7 +72,7 @@ def differences(
     """`msns_before` is how many messages theirs has counted that ours has not."""
 
     def psns(distances: Collection[int]) -> str:
-        return _some([first_psn + distance & PSN_MASK for distance in sorted(distances)])
+        return some([first_psn + distance & PSN_MASK for distance in sorted(distances)])
 
     ours = _Claims([reply for outcome in outcomes for reply in replies_of(outcome)], first_psn)
     theirs = _Claims([reply for reply in captured if reply.icrc_ok], first_psn)
@@ -90,10 +90,7 @@ def differences(
     if theirs.cumulative < (due := _Claims(asked, first_psn).cumulative):
         yield f"ours acknowledges up to PSN {psns([due])} when asked to, and theirs never does"
 
-    for kind in sorted({*ours.notices, *theirs.notices}):
-        for who, one, other in (("ours", ours, theirs), ("theirs", theirs, ours)):
-            if only := one.notices[kind] - other.notices[kind]:
-                yield f"only {who} sends {kind} {_some(sorted(only))}"
+    yield from only_one_sends(ours.notices, theirs.notices)
     both = ours.msns.keys() & theirs.msns.keys()
     if unlike := [at for at in both if ours.msns[at] + msns_before & HALF_MASK != theirs.msns[at]]:
         yield f"the ACK of PSN {psns(unlike)} has another MSN"
@@ -104,6 +101,13 @@ def differences(
     for what, (our, their) in echoes.items():
         if unlike := [at for at in our.keys() & their.keys() if not our[at] & their[at]]:
             yield f"the SACK that PSN {psns(unlike)} draws echoes another {what}"
+
+
+def only_one_sends(ours: defaultdict[str, set[int]], theirs: defaultdict[str, set[int]]) -> Iterator[str]:
+    for kind in sorted({*ours, *theirs}):
+        for who, one, other in (("ours", ours, theirs), ("theirs", theirs, ours)):
+            if only := one[kind] - other[kind]:
+                yield f"only {who} sends {kind} {some(sorted(only))}"
 
 
 def replies_of(outcome: Outcome) -> list[Packet]:
@@ -123,6 +127,6 @@ def name_of(kind: type[IntEnum], value: int) -> str:
     return next((each.name.lower() for each in kind if each == value), hex(value))
 
 
-def _some(numbers: Sequence[int]) -> str:
+def some(numbers: Sequence[int]) -> str:
     more = f" and {len(numbers) - _SHOWN} more" * (len(numbers) > _SHOWN)
     return ", ".join(map(str, numbers[:_SHOWN])) + more

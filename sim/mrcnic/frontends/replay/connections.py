@@ -1,7 +1,7 @@
 """A captured connection, and what it says of its responder's set-up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
@@ -82,15 +82,20 @@ class Connection(ABC):
         return common | self._own_settings(writes, pkey)
 
     def regions(self) -> dict[int, Region]:
-        """For each key, from the first to the last byte that is written with it."""
-        spans: dict[int, tuple[int, int]] = {}
-        for target in filter(None, map(target_of, self.sound)):
-            start, stop = spans.get(target.r_key, (target.va, target.va))
-            spans[target.r_key] = min(start, target.va), max(stop, target.va + target.dma_len)
-        return {
-            key: Region(start, min(min(stop, 1 << 64) - start, MAX_REGION_BYTES))
-            for key, (start, stop) in spans.items()
-        }
+        targets = filter(None, map(target_of, self.sound))
+        return spanning((target.r_key, target.va, target.dma_len) for target in targets)
+
+
+def spanning(writes: Iterable[tuple[int, int, int]]) -> dict[int, Region]:
+    """For each key, from the first to the last byte that is written with it."""
+    spans: dict[int, tuple[int, int]] = {}
+    for key, address, length in writes:
+        start, stop = spans.get(key, (address, address))
+        spans[key] = min(start, address), max(stop, address + length)
+    return {
+        key: Region(start, min(min(stop, 1 << 64) - start, MAX_REGION_BYTES))
+        for key, (start, stop) in spans.items()
+    }
 
 
 def target_of(packet: Packet) -> Reth | None:

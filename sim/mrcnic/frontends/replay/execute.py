@@ -11,10 +11,12 @@ from mrcnic.capture.pcap import PcapWriter
 from mrcnic.errors import InputError
 from mrcnic.files import drafting, prepare_folder
 from mrcnic.frontends.lone import DEFAULT_MPR, lone_nic
+from mrcnic.frontends.replay import uet_summary
 from mrcnic.frontends.replay.connections import MAX_REGION_BYTES, Region
 from mrcnic.frontends.replay.reading import read_connections
 from mrcnic.frontends.replay.responder import Responder
 from mrcnic.frontends.replay.summary import lines, summarize
+from mrcnic.frontends.replay.uet import Context, Target
 from mrcnic.scenario.text import suggest
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import MPR_UNIT
@@ -23,8 +25,9 @@ from mrcnic_model.wire.envelope import MRC_UDP_PORT, ROCE_UDP_PORT, Reject
 
 REPLIES = "replies.pcap"
 _MAX_MPR = 4096
+_QP_PSN_BITS = 24
 _BITS = {
-    **{"peer_qp": 24, "psn": 24, "msn": 24, "rqmsn": 16, "pmtu": 16, "pkey": 16, "control_pkey": 16},
+    **{"peer_qp": 24, "psn": 32, "msn": 24, "rqmsn": 16, "pmtu": 16, "pkey": 16, "control_pkey": 16},
     **{"dynamic_mpr": 1, "mpr": 16, "sack_bytes": QP_CONTEXT.fields["sack_bytes"].bits},
 }
 
@@ -49,7 +52,7 @@ def replay(
     found, passed_over = read_connections(captures, [udp_port] if udp_port else [MRC_UDP_PORT, ROCE_UDP_PORT])
     connections = [each for each in found if address in (None, each.responder) and qp in (None, each.qp)]
     if not connections:
-        raise InputError(f"{captures[0]} has no MRC or RC request{_why_none(bool(found), passed_over)}")
+        raise InputError(f"{captures[0]} has no MRC, RC or UET request{_why_none(bool(found), passed_over)}")
     prepare_folder(out, REPLIES)
 
     summaries, replies = [], []
@@ -60,8 +63,14 @@ def replay(
             settings = connection.settings()
             settings |= {name: value for name, value in given.items() if name in settings}
             offered = given_regions or connection.regions()
-            outcomes = ours.replay(connection, settings, offered)
-            summaries.append(summarize(connection, settings, offered, outcomes))
+            if isinstance(connection, Context):
+                outcomes = Target(ours).replay(connection, settings, offered)
+                summaries.append(uet_summary.summarize(connection, settings, offered, outcomes))
+            else:
+                if settings["psn"] >> _QP_PSN_BITS:
+                    raise InputError(f"--set psn must be below 2^{_QP_PSN_BITS} for a QP of MRC or RC")
+                outcomes = ours.replay(connection, settings, offered)
+                summaries.append(summarize(connection, settings, offered, outcomes))
             replies += [reply for outcome in outcomes for reply in outcome.replies]
     with drafting(out) as draft, closing(PcapWriter(draft / REPLIES)) as writer:
         for reply in sorted(replies, key=lambda reply: reply.time_ns):
@@ -104,7 +113,7 @@ def _settings(overrides: Sequence[str]) -> dict[str, int]:
 def _region(text: str) -> tuple[int, Region]:
     if len(parts := text.split(":")) != 3:
         raise InputError(f"--region must be KEY:ADDRESS:BYTES, as in 0x100:0x10000:4096, not {text!r}")
-    widths = {"key": 32, "address": 64, "size": MAX_REGION_BYTES.bit_length()}
+    widths = {"key": 64, "address": 64, "size": MAX_REGION_BYTES.bit_length()}
     key, address, size = (
         parse_whole(f"--region: the {name}", part, bits)
         for part, (name, bits) in zip(parts, widths.items(), strict=True)

@@ -1,16 +1,17 @@
 """What became of one connection's requests, as data and as text."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mrcnic.frontends.replay.comparison import differences, nak_name, replies_of
 from mrcnic.frontends.replay.connections import Connection, Region, target_of
 from mrcnic.frontends.replay.reading import KINDS
 from mrcnic.frontends.replay.responder import Outcome
+from mrcnic.frontends.replay.uet import Context
 from mrcnic_model.wire import Ack, Packet, RcWrite, Syndrome, Write, describe
 
-_REASONS = {
+REASONS = {
     "rx_foreign": "dropped: not a frame that the NIC takes for its own",
     "rx_malformed": "dropped: the lengths, the version or the opcode are wrong",
     "rx_bad_icrc": "dropped: the iCRC is wrong",
@@ -22,7 +23,7 @@ _REASONS = {
     "rx_duplicates": "a duplicate",
     "endpoint_dropped": "dropped: an unknown endpoint operation",
 }
-_HARMLESS = ("rx_trimmed", "rx_duplicates")
+HARMLESS = ("rx_trimmed", "rx_duplicates")
 
 
 def summarize(
@@ -31,34 +32,61 @@ def summarize(
     regions: Mapping[int, Region],
     outcomes: Sequence[Outcome],
 ) -> dict[str, Any]:
-    not_taken: dict[str, dict[str, Any]] = {}
-    for outcome in outcomes:
-        if outcome.verdict:
-            first = {"first_frame": outcome.request.number, "first_psn": outcome.request.packet.bth.psn}
-            why = _REASONS.get(outcome.verdict) or _refusal(outcome, settings, regions)
-            entry = {"counter": outcome.verdict, "why": why, "count": 0, **first}
-            not_taken.setdefault(outcome.verdict, entry)["count"] += 1
+    def explain(outcome: Outcome) -> tuple[int, str]:
+        why = REASONS.get(outcome.verdict or "") or _refusal(outcome, settings, regions)
+        return outcome.request.packet.bth.psn, why
+
     unlike = None
     if connection.replies:
         unlike = list(
             differences(outcomes, connection.replies, settings["psn"], connection.msns_before(settings))
         )
-    replies = Counter(_kind(reply) for each in outcomes for reply in replies_of(each))
+    return summary_of(
+        connection,
+        settings,
+        outcomes,
+        explain=explain,
+        is_harmless=_all_harmless(outcomes),
+        pieces=_pieces(outcomes),
+        replies=Counter(_kind(reply) for each in outcomes for reply in replies_of(each)),
+        differences=unlike,
+    )
+
+
+def summary_of(
+    connection: Connection | Context,
+    settings: Mapping[str, int],
+    outcomes: Sequence[Outcome],
+    *,
+    explain: Callable[[Outcome], tuple[int, str]],
+    is_harmless: bool,
+    pieces: Iterable[tuple[int, int, int]],
+    replies: Mapping[str, int],
+    differences: list[str] | None,
+) -> dict[str, Any]:
+    """`explain` gives the PSN of a request that was not taken, and why."""
+    not_taken: dict[str, dict[str, Any]] = {}
+    for outcome in outcomes:
+        if outcome.verdict:
+            psn, why = explain(outcome)
+            first = {"first_frame": outcome.request.number, "first_psn": psn}
+            entry = {"counter": outcome.verdict, "why": why, "count": 0, **first}
+            not_taken.setdefault(outcome.verdict, entry)["count"] += 1
     return {
         "requester": str(connection.requester),
         "responder": str(connection.responder),
         "qp": connection.qp,
         "transport": connection.transport,
-        "ok": not unlike and _all_harmless(outcomes),
+        "ok": not differences and is_harmless,
         "settings": dict(settings),
         "requests": len(outcomes),
         "taken": sum(outcome.verdict is None for outcome in outcomes),
         "placed_bytes": sum(outcome.placed_bytes for outcome in outcomes),
-        "placed": _extents(outcomes),
+        "placed": _extents(pieces),
         "immediates": sum(outcome.immediates for outcome in outcomes),
         "not_taken": list(not_taken.values()),
         "replies": dict(replies),
-        "differences": unlike,
+        "differences": differences,
     }
 
 
@@ -71,7 +99,7 @@ def _all_harmless(outcomes: Sequence[Outcome]) -> bool:
     """An RC packet that follows a loss is dropped, which is no fault if it is taken when it comes again."""
     taken = {each.request.packet.bth.psn for each in outcomes if each.verdict is None}
     return all(
-        each.verdict in _HARMLESS
+        each.verdict in HARMLESS
         or (each.verdict == "rx_out_of_sequence" and each.request.packet.bth.psn in taken)
         for each in outcomes
         if each.verdict
@@ -98,15 +126,19 @@ def _refusal(outcome: Outcome, settings: Mapping[str, int], regions: Mapping[int
     )
 
 
-def _extents(outcomes: Sequence[Outcome]) -> list[dict[str, int]]:
-    """The unbroken stretches that were written. An RC packet that names no place follows the one before."""
-    pieces, key, address = [], 0, 0
+def _pieces(outcomes: Sequence[Outcome]) -> Iterator[tuple[int, int, int]]:
+    """Each key, address and length written. An RC packet that names no place follows the one before."""
+    key, address = 0, 0
     for outcome in outcomes:
         if outcome.placed_bytes:
             if target := target_of(outcome.request.packet):
                 key, address = target.r_key, target.va
-            pieces.append((key, address, outcome.placed_bytes))
+            yield key, address, outcome.placed_bytes
             address += outcome.placed_bytes
+
+
+def _extents(pieces: Iterable[tuple[int, int, int]]) -> list[dict[str, int]]:
+    """The unbroken stretches that were written."""
     extents: list[dict[str, int]] = []
     for key, address, length in sorted(pieces):
         if extents and (last := extents[-1])["key"] == key and address <= last["address"] + last["bytes"]:
@@ -117,7 +149,7 @@ def _extents(outcomes: Sequence[Outcome]) -> list[dict[str, int]]:
 
 
 def lines(summary: Mapping[str, Any], most_extents: int = 4) -> Iterator[str]:
-    kind = KINDS[summary["transport"]]
+    kind = Context if summary["transport"] == Context.transport else KINDS[summary["transport"]]
     is_endpoint = summary["qp"] == kind.endpoint_qp
     what = "endpoint requests" if is_endpoint else f"{kind.title} {summary['qp']}"
     yield f"{summary['requester']} > {summary['responder']}, {what}: {'OK' if summary['ok'] else 'FAILED'}"

@@ -35,4 +35,5 @@ def test_only_the_monitor_finds_it(outcomes, name, transport):
 
 
 def test_every_rule_has_a_fault():
-    assert {fault.rule for fault in planted.FAULTS.values()} == set(Rule)
+    """That of UET's contexts is planted in the model alone, by tests/uet/test_endpoint.py."""
+    assert {fault.rule for fault in planted.FAULTS.values()} == set(Rule) - {Rule.CONTEXT}
