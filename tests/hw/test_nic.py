@@ -11,10 +11,9 @@ from amaranth.lib.wiring import In
 
 from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.engine.core import Engine
-from mrcnic_hw.engine.multipath import Core
 from mrcnic_hw.nic import Nic
 from mrcnic_hw.transports.mrc.transport import Mrc
-from mrcnic_hw.transports.table import TRANSPORT_CLASSES
+from mrcnic_hw.transports.table import TRANSPORT_CLASSES, transports_of
 from mrcnic_model.nic import Nic as ModelNic
 from mrcnic_model.transports.table import TRANSPORT_CLASSES as MODEL_CLASSES
 
@@ -23,12 +22,15 @@ CONFIGS = {
     "mrc": NARROW,
     "both": replace(NARROW, roce=1, lane_ports=1, vlan=1, passthrough_bytes=2048),
     "rc": replace(NARROW, roce=1, mrc=0),
+    "uet": replace(NARROW, uet=1, mrc=0),
 }
 UNSHARED = {"transmit.backed_up", "receive.ended"}
+OF_THE_ENDPOINT = {"transmit.endpoint", "completions.endpoint", "dispatch.addresses"}
 LEFT_OPEN = {
     "mrc": set(),
     "both": UNSHARED,
-    "rc": {"transmit.endpoint", "completions.endpoint", "dispatch.addresses"},
+    "rc": OF_THE_ENDPOINT,
+    "uet": OF_THE_ENDPOINT | {"requester.returned", "paths.peers"},
 }
 
 
@@ -65,19 +67,21 @@ def test_the_model_has_an_owner_for_each_tap_and_none_of_a_transport_left_out(tr
         "health",
     } <= set(owners)
     of_transport = {
-        "mrc": {"requester", "paths", "responder", "endpoint"},
+        "mrc": {"responder", "endpoint"},
+        "uet": {"uet_initiator", "uet_contexts", "uet_target"},
         "rc": {"rc_requester", "rc_responder"},
     }
     for name, own in of_transport.items():
         expected = own if name in CONFIGS[transports].transports else set()
         assert own & set(owners) == own & set(nic.taps) == expected
-    assert any(tap.startswith("merged") for tap in nic.taps) == (transports == "both")
+    assert any(tap.startswith("merged") for tap in nic.taps) == (transports in ("both", "uet"))
+    assert ("requester" in nic.taps) == ("paths" in owners) == (transports != "rc")
 
 
 @pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 def test_transports_whose_blocks_have_the_same_names_are_refused():
     with pytest.raises(ValueError, match="two transports have a block named"):
-        Engine(NARROW, [Mrc(NARROW, Core(NARROW)), Mrc(NARROW, Core(NARROW))])
+        Engine(NARROW, transports_of(NARROW) + transports_of(NARROW))
     gc.collect()
 
 

@@ -1,5 +1,8 @@
 """Transports that spray their packets, and the one reliability core and choice of paths that they share."""
 
+from collections.abc import Callable
+from typing import Any
+
 from amaranth.hdl import Module, Value
 from amaranth.lib import stream
 from amaranth.lib.wiring import connect
@@ -8,7 +11,6 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.assembly import Assembly, Surroundings, send_side
-from mrcnic_hw.congestion.core import Congestion
 from mrcnic_hw.engine.paths.core import Paths
 from mrcnic_hw.engine.requester.core import Requester
 from mrcnic_hw.engine.transport import Transport, join_requester
@@ -23,13 +25,13 @@ _EV_COMMANDS = (Op.SET_EV, Op.SET_ROUTE, Op.DENY_EV, Op.QUERY_EV)
 class Core(Assembly):
     """The requester, the paths and the controllers of a window, for each of the `users`."""
 
-    def __init__(self, config: NicConfig) -> None:
+    def __init__(self, config: NicConfig, controllers: Callable[[Assembly, str], Any]) -> None:
         super().__init__(config)
         self.users: list[Multipath] = []
         messages, count = Messages(config), sum(TRANSPORTS[name].sprays for name in config.transports)
         self.requester = self.add("requester", Requester(config), send_side(Op.FAIL_QP, Op.QUERY_QP))
         self.paths = self.add("paths", Paths(config), send_side(*_EV_COMMANDS))
-        self.congestion = Congestion(self, "window")
+        self.congestion = controllers(self, "window")
         self.heard = self.add("merged_heard", Merge("merged_heard", messages.received_reply, count))
         self.failed = self.add("merged_failed", Merge("merged_failed", messages.qp, count))
         self.events = self.paths.events
