@@ -23,6 +23,7 @@ from mrcnic.cli.common import (
     setting,
 )
 from mrcnic.errors import DesignError
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 
 def serve(
@@ -68,11 +69,15 @@ def live(
     mac: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="By default 02:00 and the IP's last four bytes.")
     ] = None,
+    transport: Annotated[str, typer.Option(metavar="|".join(TRANSPORTS), help="The peer's too.")] = "mrc",
     timeout: Annotated[float, typer.Option(metavar="S", help="The ACK timeout, by the wall clock.")] = 2,
+    late: Annotated[
+        float, typer.Option(metavar="S", help="Post no receive until this long after connecting.")
+    ] = 0,
     udp_port: Annotated[int, typer.Option(metavar="N", min=1, max=65535, help="MRC's port.")] = 4971,
     backend: Backend = "auto",
 ) -> None:
-    """Put a simulated NIC on a Linux interface, and exchange a file with an MRC peer there."""
+    """Put a simulated NIC on a Linux interface, and exchange a file with a peer there."""
     from mrcnic.frontends.live.request import Request
     from mrcnic.frontends.live.transfer import run_live
 
@@ -85,7 +90,9 @@ def live(
         send=send,
         receive=receive,
         size=size,
+        transport=transport,
         timeout_s=timeout,
+        late_s=late,
         udp_port=udp_port,
         backend=backend,
     )

@@ -26,20 +26,22 @@ class Card:
 
     def write(self, path: Path) -> None:
         own = self.attributes
-        fields: dict[str, Any] = {"format": 1, "mac": own.mac.to_bytes(6).hex(":"), "ip": str(own.ip)}
+        fields: dict[str, Any] = {"format": 1, "transport": own.transport}
+        fields |= {"mac": own.mac.to_bytes(6).hex(":"), "ip": str(own.ip)}
         fields |= {name: getattr(own, "number" if name == "qp" else name) for name in _BITS}
         fields |= {name: getattr(self, name) for name in _REGION_BITS}
         write_whole(path, json.dumps(fields, indent=2) + "\n")
 
 
-def read_card(path: Path) -> Card:
+def read_card(path: Path, transport: str = QpAttributes.transport) -> Card:
+    """A card that names no transport is taken to be of that one."""
     try:
         given = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not JSON ({error}); give the peer's card") from None
     if not isinstance(given, dict) or given.get("format", 1) != 1:
         raise InputError(f"{path}: not a card of format 1; give the peer's card")
-    known = dict.fromkeys([*_REQUIRED, *_DEFAULTS, *_REGION_BITS])
+    known = dict.fromkeys([*_REQUIRED, "transport", *_DEFAULTS, *_REGION_BITS])
     for name in given:
         if name not in known:
             raise InputError(f"{path}: a card has no key {name!r}; {suggest(name, known)}")
@@ -55,6 +57,7 @@ def read_card(path: Path) -> Card:
         "number": own.pop("qp"),
         "mac": parse_mac(f"{path}: mac", texts["mac"]),
         "ip": parse_ip(f"{path}: ip", texts["ip"]),
+        "transport": texts.get("transport", transport),
         **own,
     }
     return Card(QpAttributes(**fields), **region)

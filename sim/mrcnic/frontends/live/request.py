@@ -9,6 +9,7 @@ from mrcnic.errors import InputError
 from mrcnic.frontends.live.card import read_card
 from mrcnic.run.devices import MAC_BASE
 from mrcnic.scenario.text import parse_size
+from mrcnic_hw.abi.transports import TRANSPORTS
 
 MAX_BYTES = 1 << 30
 _LEAST_TIMEOUT_S, _MOST_TIMEOUT_S = 0.1, 3600
@@ -26,7 +27,9 @@ class Request:
     send: Path | None
     receive: Path | None
     size: str
+    transport: str
     timeout_s: float
+    late_s: float
     udp_port: int
     backend: str
 
@@ -38,6 +41,10 @@ class Request:
             raise InputError(
                 f"--timeout must be {_LEAST_TIMEOUT_S} to {_MOST_TIMEOUT_S} seconds, not {self.timeout_s}"
             )
+        if self.transport not in TRANSPORTS:
+            raise InputError(f"--transport must be {' or '.join(TRANSPORTS)}, not {self.transport!r}")
+        if not 0 <= self.late_s <= _MOST_TIMEOUT_S:
+            raise InputError(f"--late must be 0 to {_MOST_TIMEOUT_S} seconds, not {self.late_s}")
         _check_files(self.card, self.peer, self.send, self.receive)
         self.own_mac = parse_mac("--mac", self.mac) if self.mac else MAC_BASE | int(self.ip) & 0xFFFF_FFFF
         self.region_bytes = region_bytes

@@ -1,7 +1,9 @@
 """The course of `mrcnic live`: one QP, which writes a file to its peer, takes one from it, or both."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
+from math import inf
 from select import select
 
 from mrcnic.backends.base import Simulation
@@ -13,17 +15,29 @@ from mrcnic.frontends.live.port import LivePort
 from mrcnic.frontends.live.request import MAX_BYTES, Request, has_contents
 from mrcnic.frontends.lone import lone_nic
 from mrcnic.frontends.serve.server import stop_signal
-from mrcnic_firmware import Congestion, Fabric, Nic, QpOptions, Status, Write
+from mrcnic_firmware import Completion, Congestion, Fabric, Nic, QpFailed, QpOptions, State, Status, Write
 from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU
+from mrcnic_hw.abi.transports import TRANSPORTS
+from mrcnic_model.wire import Syndrome
 
 TIMEOUT_EXPONENT = 10
 """About 1 ms: far more than the NIC can spend on the frames of one window."""
 WINDOW_BYTES = 32768
 _TIMEOUT_NS = 1024 << TIMEOUT_EXPONENT
 _RETRY_EXPONENTIAL = 3
-_HEADER_BYTES = 92
-"""From the IPv6 header to the iCRC, of a WriteIMM."""
+_COMMON_HEADER_BYTES = 68
+"""IPv6, UDP, the BTH, an immediate and the iCRC."""
 _REGION_ADDRESS = 0x10000
+_WRITES_IN_FLIGHT = 2
+_REFUSALS = {
+    Syndrome.INVALID_REQUEST: "as an invalid request",
+    Syndrome.REMOTE_ACCESS: "for its key or address",
+    Syndrome.REMOTE_OPERATION: "as one that could not be carried out",
+}
+
+
+def _header_bytes(transport: str) -> int:
+    return _COMMON_HEADER_BYTES + sum(TRANSPORTS[transport].header_bytes)
 
 
 class _Buffers:
@@ -58,14 +72,18 @@ class _End:
             udp_port=request.udp_port,
             fabric=Fabric(base_rtt_ns=_TIMEOUT_NS / 4),
         )
-        # A round trip says nothing here about congestion, so the window is fixed.
+        self._traits = TRANSPORTS[request.transport]
+        self._has_window = self._traits.enforces == "window"
+        # A round trip says nothing here about congestion, so the window is fixed and the rate has no limit.
         options = QpOptions(
+            transport=request.transport,
             ip=address.version,
-            pmtu=min(1 << (interface.mtu - _HEADER_BYTES).bit_length() - 1, MAX_PMTU),
+            pmtu=min(1 << (interface.mtu - _header_bytes(request.transport)).bit_length() - 1, MAX_PMTU),
             timeout=TIMEOUT_EXPONENT,
             retry_exponential=_RETRY_EXPONENTIAL,
             balancer="single",
-            congestion=Congestion(max_cwnd_bytes=WINDOW_BYTES),
+            congestion=Congestion(max_cwnd_bytes=WINDOW_BYTES) if self._has_window else None,
+            dcqcn=False,
         )
         self._cq = nic.create_cq()
         self._qp = nic.create_qp(self._cq, options)
@@ -80,12 +98,18 @@ class _End:
         self.port = LivePort(simulation, interface, request.own_mac.to_bytes(6), address.packed, ns_per_s)
         self.sending, self.receiving = bool(request.send), bool(request.receive)
         self.problem: str | None = None
+        self._writes: Iterator[Write] = iter(())
+        self._in_flight, self._receive_at = 0, inf
 
     @property
     def is_done(self) -> bool:
-        """A receiver's last ACK may be lost, and the peer's probe must then find somebody here."""
+        """A receiver's last ACK may be lost, and the peer must then find somebody here.
+
+        One that sprays sends a probe well within its timeout. Any other waits for all of it, or longer.
+        """
         request = self._request
-        lingers = request.receive and time.monotonic() - self.port.heard_at < request.timeout_s
+        linger_s = request.timeout_s * (1 if self._traits.sprays else 3)
+        lingers = request.receive and time.monotonic() - self.port.heard_at < linger_s
         return bool(self.problem) or not (self.sending or self.receiving or lingers)
 
     def _connect(self, peer: Card) -> None:
@@ -98,43 +122,79 @@ class _End:
                 f"{peer.region_bytes:,}; have the peer offer more"
             )
         try:
-            qp.initialize()
-            qp.post_receives(*range(qp.receive_room))
             qp.connect(peer.attributes)
         except ValueError as error:
             raise InputError(f"{request.peer}: {error}") from None
+        self._receive_at = time.monotonic() + request.late_s
         if self.sending:
-            source = self.nic.register(self.buffers.source_start, length)
-            local = {"local_address": source.address, "local_key": source.key}
-            remote = {"remote_address": peer.region_address, "remote_key": peer.region_key}
-            immediate = length if qp.immediate_room else None
-            qp.post(Write(length=length, immediate=immediate, signaled=True, **local, **remote))
-        qp.query()  # The QP is loaded once this returns.
+            self._writes = self._cut_file(peer)
+            self._post(_WRITES_IN_FLIGHT)
+
+    def _cut_file(self, peer: Card) -> Iterator[Write]:
+        """A transport with no window is held to one by the size of its writes."""
+        length = len(self.buffers.source)
+        source = self.nic.register(self.buffers.source_start, length)
+        step = MAX_BYTES if self._has_window else WINDOW_BYTES // _WRITES_IN_FLIGHT
+        for offset in range(0, max(length, 1), step):
+            yield Write(
+                length=min(step, length - offset),
+                local_address=source.address + offset,
+                local_key=source.key,
+                remote_address=peer.region_address + offset,
+                remote_key=peer.region_key,
+                immediate=length if offset + step >= length and self._qp.immediate_room else None,
+            )
+
+    def _post(self, count: int) -> None:
+        writes = list(islice(self._writes, count))
+        self._qp.post(*writes)
+        self._in_flight += len(writes)
+        self.sending = bool(self._in_flight)
         self.port.wake()
 
     def step(self, say: Callable[[str], None]) -> None:
         self.port.listen()
         # A peer writes its card before its first frame, so in this order no frame finds the QP unready.
-        if not self._qp.peer and has_contents(self._request.peer):
-            self._connect(read_card(self._request.peer))
+        if connecting := not self._qp.peer and has_contents(self._request.peer):
+            self._connect(read_card(self._request.peer, self._request.transport))
+        if receives_due := time.monotonic() >= self._receive_at:
+            self._receive_at = inf
+            self._qp.post_receives(*range(self._qp.receive_room))
+        if connecting or receives_due:
+            self._qp.query()  # The NIC has taken them once this returns.
+            self.port.wake()
+        if connecting:
             say("Connected.")
         self.port.run()
-        for done in self._cq.poll():
-            if done.status is Status.OK:
-                self.receiving &= not done.receive
-                self.sending &= done.receive
-            elif not done.receive and done.status is not Status.FLUSHED:
-                self.problem = f"the write ended with {done.status.name.lower()}"
-            elif not self.problem:
-                self.problem = "the QP has failed; `mrcnic replay` of a capture says why"
+        completions = self._cq.poll()
+        for done in completions:
+            if done.status is Status.OK and done.receive:
+                self.receiving = False
+            elif done.status is Status.OK:
+                self._in_flight -= 1
+                self._post(1)
+        if self._qp.state is State.ERROR:
+            self.problem = self._why_failed(completions)
+
+    def _why_failed(self, completions: list[Completion]) -> str:
+        """A failure's completions and its event come in any order, and its NAK must still leave."""
+        self.port.wake()
+        self.port.run()
+        for done in completions + self._cq.poll():
+            if not done.receive and done.status not in (Status.OK, Status.FLUSHED):
+                return f"the write ended with {done.status.name.lower()}"
+        for event in self.nic.poll_events():
+            if isinstance(event, QpFailed) and event.syndrome in _REFUSALS:
+                return f"the peer's write was refused {_REFUSALS[Syndrome(event.syndrome)]}"
+        return "the QP has failed; `mrcnic replay` of a capture says why"
 
 
 def run_live(request: Request, say: Callable[[str], None]) -> str | None:
     """Return what went wrong with the transfer, if anything did."""
     with open_interface(request.interface) as interface:
-        if interface.mtu < MIN_PMTU + _HEADER_BYTES:
-            raise InputError(f"{interface.name}: raise its MTU to at least {MIN_PMTU + _HEADER_BYTES}")
-        with lone_nic(request.backend, say) as simulation, stop_signal() as stop:
+        if interface.mtu < (least := MIN_PMTU + _header_bytes(request.transport)):
+            raise InputError(f"{interface.name}: raise its MTU to at least {least}")
+        with lone_nic(request.backend, say, [request.transport]) as simulation, stop_signal() as stop:
             end = _End(request, simulation, interface)
             end.card.write(request.card)
             try:

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from contextlib import ExitStack
@@ -18,34 +17,8 @@ from mrcnic.cli import main
 from mrcnic.errors import InputError
 from mrcnic.frontends.live.card import read_card
 from tests.bench.launch import missing, require_verilator
+from tests.sim.frontends.live.namespace import Namespace
 from tests.sim.frontends.serve.conftest import PATIENCE_S, until
-
-
-class Namespace:
-    """It has no name, and ends with the process that holds it, even if the test is killed."""
-
-    def __init__(self, stack):
-        self._stack = stack
-        holder = self._start("unshare", "--net", "sh", "-c", "echo; exec cat", stdin=subprocess.PIPE)
-        if not holder.stdout.readline():
-            missing(f"The right to make network namespaces ({holder.stderr.read().strip()})")
-        self.pid = holder.pid
-        assert os.readlink(f"/proc/{self.pid}/ns/net") != os.readlink("/proc/self/ns/net")
-
-    def _start(self, *command, **options):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        process = self._stack.enter_context(subprocess.Popen(list(map(str, command)), **pipes, **options))
-        self._stack.callback(process.kill)
-        return process
-
-    def spawn(self, *command, **options):
-        return self._start("nsenter", f"--net=/proc/{self.pid}/ns/net", *command, **options)
-
-    def ip(self, *lines):
-        process = self.spawn("ip", "-batch", "-", stdin=subprocess.PIPE)
-        out, err = process.communicate("\n".join(lines))
-        assert process.returncode == 0, err
-        return out
 
 
 class Desk:
@@ -96,8 +69,7 @@ def finish(end, status=0):
 
 @pytest.fixture
 def desk(tmp_path):
-    for tool in ("ip", "unshare", "nsenter", "setpriv"):
-        shutil.which(tool) or missing(tool)
+    shutil.which("setpriv") or missing("setpriv")
     if not os.access("/dev/net/tun", os.R_OK | os.W_OK):
         missing("/dev/net/tun")
     for name, size in (("a", 300_001), ("b", 200_003)):
@@ -151,8 +123,21 @@ def test_lost_frames_are_sent_again_and_a_wrong_key_is_reported(desk, tmp_path):
     introduce(sender)
     assert receiver.stderr.readline() == "Connected.\n"
     introduce(receiver, region_key="0x999")
-    assert "remote_access_error" in finish(sender, 1) and "the QP has failed" in finish(receiver, 1)
+    assert "remote_access_error" in finish(sender, 1) and "refused for its key" in finish(receiver, 1)
     assert (tmp_path / "got").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_rc_waits_for_a_late_receive_and_refuses_a_peer_of_another_transport(desk, tmp_path):
+    (tmp_path / "short").write_bytes(sent := (tmp_path / "a").read_bytes()[:40_001])
+    rc = ("--transport", "rc", "--timeout", 0.2)
+    sender = desk.start("tap0", "10.0.0.1", "--send", "short", *rc)
+    receiver = desk.start("eth0", "10.0.0.2", "--receive", "got", "--late", 2, *rc)
+    desk.await_up(sender, receiver)
+    introduce(sender)
+    introduce(receiver)
+    assert "rnr_naks" in finish(sender) and "rx_no_receive" in finish(receiver)
+    assert (tmp_path / "got").read_bytes() == sent
+    assert "is mrc and its peer's rc" in finish(desk.start("tap0", "10.0.0.1", "--send", "short"), 2)
 
 
 def received_packets(desk):
@@ -197,6 +182,8 @@ def test_an_interface_that_cannot_be_used_gets_one_message(desk):
         (["--receive", "got", "--card", "mine"], "would be lost"),
         (["--receive", "got", "--size", "2 GiB"], "--size must be"),
         (["--receive", "got", "--timeout", "nan"], "--timeout must be"),
+        (["--receive", "got", "--late", "-1"], "--late must be"),
+        (["--receive", "got", "--transport", "roce"], "--transport must be mrc or rc"),
         (["--receive", "got", "--mac", "ff:ff:ff:ff:ff:ff"], "unicast MAC"),
         (["--receive", "got", "--address", "host0"], "must be an address"),
     ],
