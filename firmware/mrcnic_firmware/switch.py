@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 from mrcnic_firmware.device import RegisterBus, check_identity
 from mrcnic_firmware.pfc import Lossless
+from mrcnic_firmware.rules import Rule, rule_writes
 from mrcnic_hw.abi.classes import (
     ALWAYS,
     CLASS_SETTINGS,
@@ -242,6 +243,11 @@ class SwitchDriver:
         if not self._config.lossless:
             raise ValueError("this switch was built without lossless classes")
         self._write(PFC, storm_cycles=storm_cycles, recovery_cycles=recovery_cycles, source_mac=source_mac)
+
+    def set_rules(self, rules: Sequence[Rule | None]) -> None:
+        """Replace the match stage's rules. A frame gets the first that it matches. Do it while idle."""
+        for register, fields in rule_writes(self._config, rules):
+            self._write(register, **fields)
 
     def counter(self, name: str) -> int:
         """One of the switch's counters. Each wraps at 32 bits."""

@@ -58,6 +58,7 @@ FULL = Bench(
         classes=3,
         lossless_classes=1,
         class_queue_bytes=32768,
+        rules=4,
     ),
 )
 """Every option of both designs, but for shared lanes, which exclude the pass-through port."""

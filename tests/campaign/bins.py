@@ -1,6 +1,6 @@
 """Functional coverage: everything that a campaign must see the RTL do."""
 
-from itertools import groupby, permutations
+from itertools import chain, groupby, permutations
 
 from mrcnic.network import FaultKind
 from mrcnic_firmware import Status
@@ -18,6 +18,11 @@ from .states import PATHS_BINS, REQUESTER_BINS
 
 _EV_STATES = ("GOOD", "SKIP", "ASSUMED_BAD", "DENIED")
 _SYNDROMES = (0x1F, 0x61, 0x62, 0x63)
+
+_OF_SWITCH_OPTIONS = {
+    "tests/hw/switch/test_rules.py::equals_the_model_under_random_rules": ["dropped_by_rule", "rule0_hits"],
+}
+"""Counters that no bench of the quick campaign has, by the test that moves them."""
 
 _GROUPS = {
     "opcode": [*Opcode.__members__, *(f"RC {name}" for name in RcOpcode.__members__), "PFC"],
@@ -44,7 +49,7 @@ _GROUPS = {
     "event": [event.name for event in Event if event],
     "command": Op.__members__,
     "NIC counter": NIC_REGISTERS.counters,
-    "switch counter": SWITCH_COUNTERS | class_counters(2),
+    "switch counter": [*SWITCH_COUNTERS, *class_counters(2), *chain(*_OF_SWITCH_OPTIONS.values())],
     "wrap": [
         *("PSN", "RC PSN", "MSN and send ring", "24-bit MSN", "RQMSN and receive ring"),
         *("16-bit time", "32-bit time", "CQ index", "rcvd_bytes"),
@@ -105,7 +110,7 @@ DIRECTED_IF_QUICK = {
         ],
     }.items()
     for each in bins
-}
+} | {("switch counter", name): test for test, names in _OF_SWITCH_OPTIONS.items() for name in names}
 """The long campaign must reach these. The quick one lacks the build, or the time to be sure of them."""
 
 

@@ -28,6 +28,7 @@ from .lone_switch import LoneSwitchCase
 from .mix import SHORT_CASES, draw_mix, draw_setup, network_for
 from .registers import compare_registers, scramble_registers
 from .settings import coin, draw_congestion, draw_nic_settings, set_up_switch
+from .switch_options import set_options
 from .watch import Watch
 from .wires import Intruder, Meddler
 
@@ -101,6 +102,7 @@ class _Case:
         for index, driver in enumerate(self._switches):
             controller.set_up(index, driver)
             set_up_switch(random, mix, driver)
+            set_options(random, mix, driver)
         settings = draw_nic_settings(random, mix)
         self._hosts = [
             Host(random, number, device, self._checkers[number], settings)

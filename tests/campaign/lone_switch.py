@@ -5,12 +5,14 @@ from collections import Counter
 from mrcnic.backends.rtl.trace import checker_for
 from mrcnic_firmware.switch import SwitchDriver
 from mrcnic_hw.abi.classes import PFC_OUTCOME_COUNTERS
+from mrcnic_hw.abi.rules import RULE_OUTCOME_COUNTERS
 from mrcnic_hw.abi.switch import OUTCOME_COUNTERS, switch_registers
 
 from . import chores
 from .failure import BrokenPromise
 from .registers import compare_registers, scramble_registers
 from .settings import coin, set_up_switch
+from .switch_options import set_options
 from .wires import Intruder
 
 _HOSTS = 6
@@ -44,6 +46,7 @@ class LoneSwitchCase:
             driver.set_adaptive(
                 enable=config.adaptive and coin(random, 0.7), slack_bytes=random.randrange(999)
             )
+            set_options(random, mix, driver)
             bus.read_register(0)
             for _ in range(round(mix.duration_ns / mix.step_ns / 4)):
                 for intruder in intruders:
@@ -59,7 +62,8 @@ class LoneSwitchCase:
         scramble_registers(random, bus, registers)
         simulation.settle(_PATIENCE_STEPS * mix.step_ns)
         counters = compare_registers(bus, self._checker.model, self._checker, registers)
-        fates = sum(counters.get(name, 0) for name in OUTCOME_COUNTERS | PFC_OUTCOME_COUNTERS)
+        outcomes = OUTCOME_COUNTERS | PFC_OUTCOME_COUNTERS | RULE_OUTCOME_COUNTERS
+        fates = sum(counters.get(name, 0) for name in outcomes)
         if fates != sum(intruder.frames for intruder in intruders):
             raise BrokenPromise(f"the switch accounts for {fates} frames, and was sent more or fewer")
         self.bins.update({("switch counter", name): count for name, count in counters.items()})

@@ -24,13 +24,20 @@ OPTIONS = dict(zip(("mrc", "rc", "uet", "vlan", "pfc", "llr", "cbfc"), OPTION_BL
 class Block:
     """The registers of one transport, controller or option. Its last quarter holds its counters.
 
-    Its first word reads as `id`, which does not depend on its place, and as 0 in a NIC that lacks it.
+    Its first word reads as `id`, which does not depend on its place, and as 0 in a device that lacks it.
+    A switch's block gives its own `size` in bytes.
     """
 
     def __init__(
-        self, name: str, offset: int, *registers: Register, counters: Mapping[str, str] | None = None
+        self,
+        name: str,
+        offset: int,
+        *registers: Register,
+        counters: Mapping[str, str] | None = None,
+        size: int | None = None,
     ) -> None:
-        size = (CONTROLLER_BLOCKS if offset in CONTROLLER_BLOCKS else OPTION_BLOCKS).step
+        holder = "NIC" if size is None else "switch"
+        size = size or (CONTROLLER_BLOCKS if offset in CONTROLLER_BLOCKS else OPTION_BLOCKS).step
         self.name, self.offset, self.counters = name, offset, dict(counters or {})
         self.counter_base = offset + size * 3 // 4
         room = range(offset + WORD_BYTES, self.counter_base)
@@ -41,7 +48,8 @@ class Block:
             )
         self.id = checksum(registers, [name, *self.counters], offset)
         field = Field("id", 16, "A checksum of the block's name and layout.", self.id)
-        first = Register(f"{name}_block", offset, Access.CONSTANT, f"A NIC without `{name}` reads 0.", field)
+        doc = f"A {holder} without `{name}` reads 0."
+        first = Register(f"{name}_block", offset, Access.CONSTANT, doc, field)
         self.registers = (first, *registers)
 
 

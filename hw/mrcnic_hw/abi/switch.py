@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
-from mrcnic_hw.abi.blocks import RegisterMap
+from mrcnic_hw.abi.blocks import Block, RegisterMap
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC, SET_CLASS, class_counters
 from mrcnic_hw.abi.records import Access, Field, Register, checksum, identity_fields, reserved
+from mrcnic_hw.abi.rules import MAX_EXTRACTORS, MAX_RULES, rules_block
 from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
 
 SWITCH_MAGIC = 0x4D52533
@@ -49,6 +50,8 @@ class SwitchConfig(Sizes):
     classes: int = size(1, range(1, MAX_CLASSES + 1), "Traffic classes: the data queues of each output.")
     lossless_classes: int = size(0, range(MAX_CLASSES), "How many of the last classes can use PFC.")
     class_queue_bytes: int = size(131072, _QUEUE_SIZES, "The largest limit of each class but the first.")
+    rules: int = size(0, range(MAX_RULES + 1), "Rules of the match stage. 0 leaves it out.")
+    extractors: int = size(4, range(1, MAX_EXTRACTORS + 1), "The 16-bit words that the rules can read.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -214,8 +217,17 @@ DETOUR_MASKS = {kind: DETOUR.offsets[f"{kind}0"] for kind in ("withdrawn", "rati
 SHARED_REGISTERS = (ROUTE_ROWS, HASH, DSCP, QUEUEING, HOP_FIELD, SRV6, DETOUR)
 
 
+def option_blocks(config: SwitchConfig) -> tuple[Block, ...]:
+    """Each has its own checksum, so none changes the switch's `layout`."""
+    return (rules_block(config.rules, config.extractors),) if config.rules else ()
+
+
 def shared_registers(config: SwitchConfig) -> tuple[Register, ...]:
     """Those whose values every port of this switch sees."""
+    return *_own_shared(config), *(each for block in option_blocks(config) for each in block.registers[1:])
+
+
+def _own_shared(config: SwitchConfig) -> tuple[Register, ...]:
     of_classes = (DSCP_CLASSES,) * (config.classes > 1) + (PFC,) * (config.lossless_classes > 0)
     return SHARED_REGISTERS + (ADAPTIVE,) * config.adaptive + of_classes
 
@@ -275,15 +287,20 @@ IDENTITY = Register(
 @cache
 def switch_registers(config: SwitchConfig) -> RegisterMap:
     """The register map. A register or counter has the same address in every switch that has it."""
-    outputs = [port_register(port) for port in range(config.ports)]
-    registers, counters = [IDENTITY, ROUTE, *shared_registers(config)], SWITCH_COUNTERS
+    return _register_map(config, config.ports)
+
+
+def _register_map(config: SwitchConfig, ports: int) -> RegisterMap:
+    registers, counters = [IDENTITY, ROUTE, *_own_shared(config)], SWITCH_COUNTERS
     if config.classes > 1:
         registers += [CLASS_SETTINGS, SET_CLASS]
         counters = counters | class_counters(config.classes)
-    return RegisterMap("switch", sorted(registers, key=lambda register: register.offset) + outputs, counters)
+    registers.sort(key=lambda register: register.offset)
+    return RegisterMap(
+        "switch", [*registers, *map(port_register, range(ports))], counters, option_blocks(config)
+    )
 
 
 def register_summary(config: SwitchConfig) -> RegisterMap:
     """The map for a reader: port 0 stands for every port."""
-    registers = switch_registers(config)
-    return RegisterMap("switch", list(registers)[: 1 - config.ports], registers.counters)
+    return _register_map(config, 1)

@@ -5,6 +5,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.classes import PFC_OUTCOME_COUNTERS
+from mrcnic_hw.abi.rules import RULE_OUTCOME_COUNTERS
 from mrcnic_hw.abi.switch import OUTCOME_COUNTERS, SwitchConfig
 from mrcnic_hw.switch import words
 from mrcnic_hw.switch.account import Balance
@@ -23,6 +24,7 @@ class Outcome(data.StructLayout):
 
     def __init__(self, config: SwitchConfig) -> None:
         names = OUTCOME_COUNTERS | (PFC_OUTCOME_COUNTERS if config.lossless else {})
+        names |= RULE_OUTCOME_COUNTERS if config.rules else {}
         super().__init__(dict.fromkeys(names, 1))
 
 
@@ -40,6 +42,7 @@ class Admission(wiring.Component):
     overflows : Out, only with classes
         With `outcome`: the bit of the class that the frame did not fit.
     is_pause, balances : In, only with lossless classes
+    refused : In, only with rules
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -62,6 +65,7 @@ class Admission(wiring.Component):
                 "rewrite": Out(REWRITE),
                 **({"overflows": Out(config.classes)} if config.classes > 1 else {}),
                 **(lossless if config.lossless else {}),
+                **({"refused": In(1)} if config.rules else {}),
             }
         )
 
@@ -99,6 +103,9 @@ class Admission(wiring.Component):
                     ]
             with m.Elif(frame.giant):
                 self._drop(m, outcome.dropped_giant)
+            if config.rules:
+                with m.Elif(self.refused):
+                    self._drop(m, outcome.dropped_by_rule)
             with m.Elif(~self.routable & self.srv6):
                 self._drop(m, outcome.dropped_unknown_usid)
             with m.Elif(~self.routable):

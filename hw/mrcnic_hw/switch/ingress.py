@@ -1,6 +1,6 @@
 """The input half of a port."""
 
-from amaranth.hdl import Module
+from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -8,12 +8,13 @@ from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.lib.axi import MacBeat
 from mrcnic_hw.switch.account import Balance
 from mrcnic_hw.switch.admission import Admission, Outcome
-from mrcnic_hw.switch.backlog import Backlog
+from mrcnic_hw.switch.backlog import ADMISSION_CYCLES, Backlog
 from mrcnic_hw.switch.classifier import Classifier
 from mrcnic_hw.switch.mesh import Load, Offer, Room, Settings, each, port_number
 from mrcnic_hw.switch.parser import Parser
 from mrcnic_hw.switch.pauses import PAUSES, PauseReader
 from mrcnic_hw.switch.router import Router
+from mrcnic_hw.switch.rules.matcher import ACTIONS, Matcher
 from mrcnic_hw.switch.usids import UsidPopper
 from mrcnic_hw.switch.writer import Writer
 
@@ -26,6 +27,8 @@ class Ingress(wiring.Component):
                |           +-> UsidPopper ---+     |
                +-> Backlog ------------------+-> Writer -> offer
 
+    With rules, the beats first pass a `Matcher`.
+
     Members
     -------
     number, settings, link_up, rooms, beats : In
@@ -37,6 +40,7 @@ class Ingress(wiring.Component):
     overflows : Out, only with classes
     balances : In, and pauses : Out, only with lossless classes
         A pause comes with `admitting`.
+    hits : Out, only with rules
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -56,6 +60,7 @@ class Ingress(wiring.Component):
                 **({"loads": In(Load(config)).array(config.ports)} if config.adaptive else {}),
                 **({"overflows": Out(config.classes)} if config.classes > 1 else {}),
                 **(lossless if config.lossless else {}),
+                **({"hits": Out(config.rules)} if config.rules else {}),
             }
         )
 
@@ -71,8 +76,13 @@ class Ingress(wiring.Component):
         m.submodules.writer = writer = Writer(config)
         for block in (router, classifier, admission):
             wiring.connect(m, wiring.flipped(self.settings), block.settings)
+        beat, valid = self.beats.payload, self.beats.valid
+        if config.rules:
+            m.submodules.matcher = matcher = Matcher(config)
+            m.d.comb += [matcher.beat.eq(beat), matcher.beat_valid.eq(valid)]
+            beat, valid = matcher.passed, matcher.passed_valid
         for taker in (parser, backlog):
-            m.d.comb += [taker.beat.eq(self.beats.payload), taker.beat_valid.eq(self.beats.valid)]
+            m.d.comb += [taker.beat.eq(beat), taker.beat_valid.eq(valid)]
         wiring.connect(m, parser.parsed, router.parsed, classifier.parsed, popper.parsed)
         wiring.connect(m, writer.offer, wiring.flipped(self.offer))
 
@@ -114,4 +124,24 @@ class Ingress(wiring.Component):
             wiring.connect(m, pause_reader.pauses, wiring.flipped(self.pauses))
             wiring.connect(m, parser.parsed, pause_reader.parsed)
             m.d.comb += [admission.is_pause.eq(self.pauses.valid), *each(admission.balances, self.balances)]
+        if config.rules:
+            self._apply_rules(m, matcher, router, admission)
         return m
+
+    def _apply_rules(self, m: Module, matcher: Matcher, router: Router, admission: Admission) -> None:
+        wiring.connect(m, wiring.flipped(self.settings), matcher.settings)
+        actions = matcher.verdict.actions
+        for cycle in range(ADMISSION_CYCLES):
+            earlier, actions = actions, Signal(ACTIONS, name=f"actions{cycle}")
+            m.d.sync += actions.eq(earlier)
+        m.d.comb += [
+            router.hashing.eq(matcher.verdict.hashing),
+            router.key.eq(matcher.verdict.key),
+            admission.refused.eq(actions.drop),
+            self.hits.eq(matcher.hits),
+        ]
+        with m.If(actions.classed):
+            number = actions.traffic_class
+            m.d.comb += admission.candidate.traffic_class.eq(Mux(number < self._config.classes, number, 0))
+        with m.If(matcher.busy):
+            m.d.comb += self.busy.eq(1)

@@ -5,6 +5,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.classes import TIMER_COUNTERS, class_counter
+from mrcnic_hw.abi.rules import hits_counter
 from mrcnic_hw.abi.switch import SwitchConfig, switch_registers
 from mrcnic_hw.lib.axi import Beat, MacBeat
 from mrcnic_hw.lib.layout import copy_fields
@@ -126,6 +127,9 @@ class SwitchPort(wiring.Component):
             m.d.comb += each(ingress.loads, self.loads)
         if config.classes > 1:
             self._count_classes(m, ingress, egress)
+        m.d.comb += [
+            self.steps[hits_counter(number)].eq(ingress.hits[number]) for number in range(config.rules)
+        ]
         if config.lossless:
             with m.If(add_flow_control(m, config, self, ingress, egress)):
                 m.d.comb += self.idle.eq(0)

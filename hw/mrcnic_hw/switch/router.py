@@ -41,6 +41,8 @@ class Router(wiring.Component):
     srv6 : Out
         A uSID named the port, or failed to.
     number, loads : In, only with `adaptive`
+    hashing, key : In, only with rules
+        With `preview`: hash that in place of the ports and the flow label.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -52,6 +54,7 @@ class Router(wiring.Component):
         super().__init__(
             {
                 **(adaptive if config.adaptive else {}),
+                **({"hashing": In(1), "key": In(16)} if config.rules else {}),
                 "settings": In(Settings(config)),
                 "link_up": In(config.ports),
                 "previewing": In(1),
@@ -141,12 +144,10 @@ class Router(wiring.Component):
     def _hash(self, m: Module, header: Header) -> tuple[Value, Value]:
         """Two unrelated fractions of 16 bits."""
         low, high = self.settings.hash.salt[:16], self.settings.hash.salt[16:]
-        terms = (
-            header.folded_source ^ low,
-            header.folded_destination ^ high,
-            header.source_port ^ high,
-            header.label[:16] ^ header.label[16:] ^ header.destination_port ^ low,
-        )
+        port, rest = header.source_port, header.label[:16] ^ header.label[16:] ^ header.destination_port
+        if self._config.rules:
+            port, rest = Mux(self.hashing, self.key, port), Mux(self.hashing, 0, rest)
+        terms = (header.folded_source ^ low, header.folded_destination ^ high, port ^ high, rest ^ low)
         keys, lanes = (
             [Signal(16, name=f"{name}{index}", reset_less=True) for index in range(len(terms))]
             for name in ("key", "lane")

@@ -20,6 +20,8 @@ class Experiment(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     backend: Literal["rtl", "model"]
+    check: bool = False
+    """As `--check`. A mismatch ends the experiment."""
     scenarios: list[str]
     """Patterns of paths from the top of the checkout."""
     common: list[str] = []
@@ -48,7 +50,9 @@ class Experiment(BaseModel):
 
     def _run(self, path: Path, variant: list[str], seed: int | None) -> dict[str, Any]:
         plan = load_plan(path, overrides=[*self.common, *variant], seed=seed)
-        results = run_plan(plan, backend=self.backend)
+        results = run_plan(plan, backend=self.backend, check=self.check)
+        if results.mismatch:
+            raise results.mismatch
         return results.as_json() | {"failed_flows": sum(flow.status != "ok" for flow in results.flows)}
 
 

@@ -12,7 +12,14 @@ from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.records import QUEUE_STRIDE_LOG, VERSION, Doorbell, Record, Register
 from mrcnic_hw.abi.settings import Setting, Settings
-from mrcnic_hw.abi.switch import EVERY_OPTION, SWITCH_COUNTERS, port_register, register_summary
+from mrcnic_hw.abi.switch import (
+    EVERY_OPTION,
+    SWITCH_COUNTERS,
+    SwitchConfig,
+    option_blocks,
+    port_register,
+    register_summary,
+)
 from mrcnic_hw.export.docstrings import attribute_docs, table
 
 _INTRODUCTION = f"""\
@@ -51,6 +58,9 @@ and 20 for `100g`. A switch's has 12.
 The first word of a block reads 0 if the NIC lacks it, which is how a driver finds what a NIC has. The last \
 quarter holds its counters.
 A process that is given the pages of its own queues can ring no other's and give no command."""
+
+_ONE_OF_EACH = SwitchConfig(rules=1, extractors=1)
+"""Every option of a switch, with one of all that repeats."""
 
 _COMMANDS = f"""\
 Write a command's argument, then `command`. An argument keeps its value, so only the words that
@@ -106,11 +116,15 @@ def _values(*enumerations: type[IntEnum]) -> Iterator[str]:
 def _counters(device: str, registers: RegisterMap) -> Iterator[str]:
     yield f"## {device} counters"
     yield "Each is read only, counts from reset, and wraps at 32 bits."
+    yield _counter_table(registers)
+
+
+def _counter_table(registers: RegisterMap) -> str:
     rows = (
         (f"{registers.counter_address(name):#05x}", f"`{name}`", doc)
         for name, doc in registers.counters.items()
     )
-    yield table(("Address", "Counter", "Meaning"), rows)
+    return table(("Address", "Counter", "Meaning"), rows)
 
 
 def _paragraphs() -> Iterator[str]:
@@ -145,6 +159,11 @@ def _paragraphs() -> Iterator[str]:
     yield from _records(switch)
     yield from _counters("Switch", switch)
     yield f"Those after `{list(SWITCH_COUNTERS)[-1]}` are there only with [classes](../design/switch.md#pfc)."
+
+    for block in option_blocks(_ONE_OF_EACH):
+        yield f"## The switch's block `{block.name}`"
+        yield from _records(block.registers)
+        yield _counter_table(RegisterMap(block.name, (), {}, [block]))
 
     yield "## Board registers"
     yield "A board has these beside its core's. Only its [serial link](board-link.md) reaches them."

@@ -9,6 +9,7 @@ from rich import filesize, progress
 from rich.console import Console
 from rich.table import Table
 
+from mrcnic.report.switch_options import option_figures
 from mrcnic.report.text import count
 from mrcnic.run import FlowResult, JobResult, Progress, Results
 from mrcnic.run.slowdown import Tail, by_job
@@ -117,6 +118,7 @@ def _figures(results: Results) -> Iterator[tuple[str, str]]:
         yield "Totals", ", ".join(totals)
     if results.faults:
         yield "Faults", ", ".join(f"{f.kind} hit {count(f.hits, 'frame')}" for f in results.faults)
+    yield from option_figures(results)
     if results.event_counts:
         counts = results.event_counts.items()
         yield "Events", ", ".join(f"{kind.replace('_', ' ')} {total:,}" for kind, total in counts)

@@ -7,6 +7,7 @@ from math import inf
 
 import numpy
 
+from mrcnic.report.switch_options import option_figures
 from mrcnic.report.text import count, figure
 from mrcnic.report.view import View, badness, top
 from mrcnic.run.series import directions
@@ -22,7 +23,7 @@ LEAST_LOAD = 25
 def findings(view: View) -> list[str]:
     if not view.series:
         return []
-    every = (_faults, _silence, _evs, _queues, _pauses, _resends, _links, _tail)
+    every = (_faults, _options, _silence, _evs, _queues, _pauses, _resends, _links, _tail)
     return [sentence for finder in every for sentence in finder(view)]
 
 
@@ -50,6 +51,10 @@ def _faults(view: View) -> Iterator[str]:
         yield words
     if hidden := faults[SHOWN_FAULTS:]:
         yield f"{count(len(hidden), 'more fault')} hit fewer frames: see results.json."
+
+
+def _options(view: View) -> Iterator[str]:
+    return (f"{label}: {words}." for label, words in option_figures(view.results))
 
 
 def _silence(view: View) -> Iterator[str]:

@@ -67,6 +67,8 @@ class Switches:
             controller.set_up(index, driver, hosts)
             driver.set_queueing(trim_bytes=plan.trim_bytes)
             set_classes(plan, plan.switches[index], driver)
+            if rules := plan.switches[index].rules:
+                driver.set_rules(rules)
             driver.set_salt(f"{plan.seed}/{switch.plane}/{switch.name}")
         slow = [fault for fault in plan.network.faults if fault.kind is FaultKind.SLOW]
         self._ports = FaultWatch(slow, 0, self._set_ports)

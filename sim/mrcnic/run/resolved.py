@@ -47,6 +47,11 @@ def _switches(plan: Plan) -> list[dict[str, Any]]:
     )
     return [
         {"names": list(dict.fromkeys(alike)), "config": asdict(own.config), "ports": _ports(own)}
+        | {
+            name: value
+            for name, value in asdict(replace(own, ports=())).items()
+            if value and name != "config"
+        }
         for own, alike in names.items()
     ]
 

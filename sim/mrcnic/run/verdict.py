@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from math import inf
 
 from mrcnic.backends.base import Simulation, SinkReport
@@ -18,6 +19,7 @@ from mrcnic.scenario.ideal import flow_ideal_us, ideal_us
 from mrcnic.scenario.plan import Flow, Job
 from mrcnic_firmware import Status
 from mrcnic_hw.abi.nic import nic_registers
+from mrcnic_hw.abi.rules import hits_counter
 from mrcnic_hw.abi.switch import SWITCH_COUNTERS, switch_registers
 
 _LEAST_ARRIVALS = 5
@@ -172,11 +174,16 @@ def record_counters(plan: Plan, simulation: Simulation, results: Results) -> Non
         SwitchResult(switch.name, switch.plane, counters["frames_in"])
         for switch, counters in zip(plan.network.switches, switches, strict=True)
     ]
-    of_switch = switches[0] if switches else SWITCH_COUNTERS
+    of_switch = dict.fromkeys(chain(SWITCH_COUNTERS, *switches))
     results.counters = {
         "nic": {name: sum(each[name] for each in nics) for name in of_nic.counters},
-        "switch": {name: sum(each[name] for each in switches) for name in of_switch},
+        "switch": {name: sum(each.get(name, 0) for each in switches) for name in of_switch},
     }
+    for number in range(max((len(each.rules) for each in plan.switches), default=0)):
+        if not results.counters["switch"][hits_counter(number)]:
+            results.warnings.append(
+                f"rule {number + 1} never got a frame: check its place, its fields and those above"
+            )
 
 
 def record_statistics(plan: Plan, simulation: Simulation, results: Results) -> None:

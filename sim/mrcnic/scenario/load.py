@@ -23,6 +23,7 @@ from mrcnic.scenario.plan import Plan
 from mrcnic.scenario.pruning import pruned
 from mrcnic.scenario.queues import switch_plans, trim_bytes
 from mrcnic.scenario.routing import controller_for
+from mrcnic.scenario.rules import with_rules
 from mrcnic.scenario.scaling import with_preset
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
 from mrcnic.scenario.settings import Settings
@@ -141,6 +142,7 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
     config = with_ev_rows(config, scenario, connections, qp.evs, served=served)
     switches = switch_plans(scenario.fabric, network, config.data_bits, settings.frames, settings.rtt_ns)
     switches = classes.build_into(switches, network, config, clock)
+    switches = with_rules(switches, scenario, network, classes.resolved)
     return Plan(
         name=name,
         seed=scenario.seed,

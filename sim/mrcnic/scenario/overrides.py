@@ -6,7 +6,7 @@ from typing import Any
 
 from mrcnic.errors import InputError
 
-LISTED_TABLES = ("flow", "fault", "job", "class")
+LISTED_TABLES = ("flow", "fault", "job", "class", "rule")
 """Those of which a scenario may have many."""
 
 

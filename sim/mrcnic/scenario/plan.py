@@ -10,6 +10,7 @@ from mrcnic.scenario.trace import Trace
 from mrcnic_firmware import Congestion, Dcqcn, Pfc, QpOptions
 from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
+from mrcnic_firmware.rules import Rule
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.settings import Settings
@@ -205,6 +206,8 @@ class SwitchPlan:
     config: SwitchConfig
     ports: tuple[PortSettings, ...]
     """One for each cabled port, while no link is slowed."""
+    rules: tuple[Rule | None, ...] = ()
+    """If it has any, a place for each of the scenario's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,8 @@ def pruned(plan: Plan) -> Plan:
     def switch(node: int, ports: int) -> SwitchPlan:
         ends = [origins[Endpoint(node, port)] for port in range(ports)]
         old = plan.switches[ends[0][0].node - whole.hosts]
-        return SwitchPlan(
+        return replace(
+            old,
             config=replace(old.config, ports=min(old.config.ports, ports + -ports % _PORTS_STEP)),
             ports=tuple(replace(old.ports[end.port], link=link) for end, link in ends),
         )

@@ -22,6 +22,7 @@ from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import MAX_PORTS, MAX_QPS, MPR_UNIT, PROFILES, NicConfig
 from mrcnic_hw.abi.controllers import CONTROLLERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
+from mrcnic_hw.abi.rules import MAX_RULES
 from mrcnic_hw.abi.settings import Setting, Settings
 from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES, QUEUEING
 from mrcnic_hw.abi.transports import TRANSPORTS
@@ -176,12 +177,16 @@ SHAPE_KEYS = (
 """Those of `[fabric]` that a topology file or a preset decides."""
 
 
-def _cables(value: Any) -> Any:
-    """A list of names, or text with commas between them."""
-    names = value.strip("[] ").split(",") if isinstance(value, str) else value
-    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
-        raise ValueError(f'must be a list of cables, such as ["leaf0-spine1"], not {value!r:.40}')
-    return names
+def _list_of(things: str, example: str) -> BeforeValidator:
+    """A list of texts, or one with commas between them."""
+
+    def split(value: Any) -> Any:
+        names = value.strip("[] ").split(",") if isinstance(value, str) else value
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            raise ValueError(f'must be a list of {things}, such as ["{example}"], not {value!r:.40}')
+        return names
+
+    return BeforeValidator(split)
 
 
 class FabricTable(Table):
@@ -196,7 +201,7 @@ class FabricTable(Table):
     rail_spines: bool = False
     oversubscription: Oversubscription | None = None
     core_oversubscription: Oversubscription | None = None
-    missing: Annotated[list[str], BeforeValidator(_cables), Field(max_length=limits.MAX_LINKS)] = []
+    missing: Annotated[list[str], _list_of("cables", "leaf0-spine1"), Field(max_length=limits.MAX_LINKS)] = []
     planes: Annotated[Whole, Field(ge=1, le=MAX_PORTS)] = 1
     link_gbps: Gbps = 100
     spine_gbps: Gbps | None = None
@@ -356,6 +361,15 @@ class ClassTable(Table):
     ecn_probability: Ratio | None = None
 
 
+class RuleTable(Table):
+    at: str = "all"
+    match: Annotated[list[str], _list_of("conditions", "psn=100")] = []
+    drop: bool = False
+    traffic_class: str | None = Field(default=None, alias="class")
+    hash: Annotated[list[str], _list_of("fields", "dest_qp")] | None = None
+    once: bool = False
+
+
 class FaultTable(Table):
     kind: Annotated[FaultKind, _one_of(*FaultKind)] = FaultKind.LOSS
     at: str = "all"
@@ -385,6 +399,7 @@ class Scenario(Table):
     job: Annotated[list[JobTable], Field(max_length=limits.MAX_JOBS)] = []
     flow: Annotated[list[FlowTable], Field(max_length=limits.MAX_FLOWS)] = []
     fault: Annotated[list[FaultTable], Field(max_length=limits.MAX_FAULTS)] = []
+    rule: Annotated[list[RuleTable], Field(max_length=MAX_RULES)] = []
 
     @property
     def end_ns(self) -> float:

@@ -1,6 +1,7 @@
 """A switch's decisions: admission at each input and departure at each output."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from math import inf
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from .classes import ClassOutput
 from .frames import Header, ecmp_hash, first_usid, marked, popped, read_header, trimmed
 from .pauses import Pause, read_pause
 from .ports import INPUT_CONSTANT, Output, Queue, Queued, draws
+from .rules import NO_RULE, RuleTable, Verdict
 
 _WORD_MASK = 0xFFFFFFFF
 _USID_MASK = 0xFFFF
@@ -61,6 +63,7 @@ class SwitchModel:
         self._dscp_entries = [(0, False)] * DSCPS
         self._draws = [draws(INPUT_CONSTANT + port) for port in range(config.ports)]
         self.balancer = Balancer(self.outputs)
+        self._rules = RuleTable(config, self.counters)
         self._adapting, self._detour = False, Detour()
         self.links_up = (1 << config.ports) - 1
         """A bit for each port that has carrier."""
@@ -129,6 +132,8 @@ class SwitchModel:
             for timer in self._timers:
                 timer.storm_cycles = fields["storm_cycles"] or inf
                 timer.recovery_cycles = max(fields["recovery_cycles"], 1)
+        elif name == "extractors" or "hashed" in fields:
+            self._rules.configure(name, fields)
         elif output := self._output_of.get(register):
             output.configure(fields)
 
@@ -136,7 +141,8 @@ class SwitchModel:
         """Route a frame from that input, and queue, trim or drop it."""
         if self.config.adaptive:
             self.balancer.step(port)
-        outcome, queued = self._decide(port, frame, next(self._draws[port]) >> 8)
+        verdict = self._rules.match(port, frame) if self.config.rules else NO_RULE
+        outcome, queued = self._decide(port, frame, next(self._draws[port]) >> 8, verdict)
         self.counters["frames_in"] += 1
         self.counters[outcome] += 1
         if isinstance(frame, BadFrame):
@@ -145,7 +151,9 @@ class SwitchModel:
                 queued.bad = True
         return queued
 
-    def _decide(self, source: int, frame: bytes, draw: int) -> tuple[str, Queued | Pause | None]:
+    def _decide(
+        self, source: int, frame: bytes, draw: int, verdict: Verdict
+    ) -> tuple[str, Queued | Pause | None]:
         if len(frame) < MIN_FRAME_BYTES:
             return "dropped_runt", None
         if (header := read_header(frame[:MIN_FRAME_BYTES])) is None:
@@ -155,20 +163,26 @@ class SwitchModel:
             return "dropped_not_ip", None
         if header.size > self.config.max_frame_bytes:
             return "dropped_giant", None
+        if verdict.drop:
+            return "dropped_by_rule", None
+        if verdict.key is not None:
+            header = replace(header, source_port=verdict.key, destination_port=0, label=0)
         if self._locator and (usid := first_usid(frame, self._locator)) is not None:
             named = usid - self._first_usid & _USID_MASK
             if named >= self.config.ports:
                 return "dropped_unknown_usid", None
-            return self._enqueue(source, popped(frame), header, named, draw)
+            return self._enqueue(source, popped(frame), header, named, draw, verdict)
         if (port := self._route(header)) is None:
             return "dropped_unroutable", None
-        return self._enqueue(source, frame, header, port, draw)
+        return self._enqueue(source, frame, header, port, draw, verdict)
 
     def _enqueue(
-        self, source: int, frame: bytes, header: Header, port: int, draw: int
+        self, source: int, frame: bytes, header: Header, port: int, draw: int, verdict: Verdict
     ) -> tuple[str, Queued | None]:
         output, size, charge = self.outputs[port], header.size, cells(header.size)
         number, trimmable = self._dscp_entries[header.dscp]
+        if verdict.traffic_class is not None:
+            number = verdict.traffic_class
         data, control = output.classes[number], output.control
         if header.dscp in self._control_dscps:
             if control.depth + charge > control.limit:

@@ -12,6 +12,8 @@ from .wires import Wire
 
 LATENCY_CYCLES = 9
 """From a frame's last byte in to its first byte out, as `docs/design/switch.md` gives it for a long frame."""
+MATCH_CYCLES = 2
+"""What a match stage adds to that."""
 
 
 class TimedSwitch:
@@ -23,6 +25,7 @@ class TimedSwitch:
         self._scheduler = scheduler
         self._cycle_ns = cycle_ns
         self._beat_bytes = config.data_bytes
+        self._latency_ns = (LATENCY_CYCLES + MATCH_CYCLES * bool(config.rules)) * cycle_ns
         self._free_ns = [0.0] * config.ports
         self._waiting = [False] * config.ports
 
@@ -51,12 +54,12 @@ class TimedSwitch:
         admitted, now_ns = self._model.admit(port, frame), self._scheduler.now_ns
         if isinstance(admitted, Queued):
             admitted.charge()
-            wait_ns = (len(frame) - MIN_FRAME_BYTES) * byte_ns + LATENCY_CYCLES * self._cycle_ns
+            wait_ns = (len(frame) - MIN_FRAME_BYTES) * byte_ns + self._latency_ns
             self._scheduler.at(now_ns + wait_ns, self._store, admitted)
             if admitted.account and admitted.account.due(self._cycle):
                 self._wake(port)
         elif admitted is not None:
-            self._scheduler.at(now_ns + LATENCY_CYCLES * self._cycle_ns, self._obey, port, admitted)
+            self._scheduler.at(now_ns + self._latency_ns, self._obey, port, admitted)
 
     def _store(self, queued: Queued) -> None:
         queued.store()

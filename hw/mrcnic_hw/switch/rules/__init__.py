@@ -1,0 +1,1 @@
+"""The match stage: extractors and ternary rules in front of an input."""

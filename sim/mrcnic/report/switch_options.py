@@ -1,0 +1,16 @@
+"""What the options of a run's switches did, from their counters."""
+
+from collections.abc import Iterator
+
+from mrcnic.report.text import count
+from mrcnic.run import Results
+from mrcnic_hw.abi.rules import MAX_RULES, hits_counter
+
+
+def option_figures(results: Results) -> Iterator[tuple[str, str]]:
+    """A label and some words for each that was built."""
+    counters = results.counters.get("switch", {})
+    if "dropped_by_rule" in counters:
+        numbers = [number for number in range(MAX_RULES) if f"rule.{number}.at" in results.settings]
+        hits = [f"rule {at + 1} took {count(counters.get(hits_counter(at), 0), 'frame')}" for at in numbers]
+        yield "Rules", f"{', '.join(hits)}; {counters['dropped_by_rule']:,} dropped"

@@ -1,0 +1,3 @@
+"""The match stage."""
+
+from .table import NO_RULE, RuleTable, Verdict
