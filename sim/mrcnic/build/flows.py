@@ -10,6 +10,7 @@ from pathlib import Path
 from amaranth.hdl import UnusedElaboratable
 from amaranth.lib import wiring
 
+from mrcnic.build.switch_blocks import SWITCH_BLOCKS
 from mrcnic.build.verilog import configure
 from mrcnic.errors import InputError
 from mrcnic.files import claim_folder, prepare_folder, write_whole
@@ -17,6 +18,7 @@ from mrcnic_boards import asic, sta, tools, xilinx
 from mrcnic_boards.report import REPORT_FILE, Report
 from mrcnic_boards.tools import SetupError
 from mrcnic_hw.abi.config import PROFILES, NicConfig
+from mrcnic_hw.abi.switch import SWITCH_PROFILES, SwitchConfig
 from mrcnic_hw.export import export
 from mrcnic_hw.export.standalone import standalone
 from mrcnic_hw.nic import Nic
@@ -54,9 +56,9 @@ Load = Callable[[], None]
 
 
 def _technology(request: Request) -> Flow:
-    """Measure the NIC that `mrcnic verilog` writes."""
+    """Measure the NIC that `mrcnic verilog` writes, one of its blocks, or one of a switch's."""
     profile = DEFAULT_PROFILE if request.profile is None else request.profile
-    config = configure(PROFILES, profile, request.overrides, request.plugins)
+    config = _configure(request, profile)
     measure = partial(xilinx.measure)
     if request.target == "asic":
         if not request.liberty:
@@ -67,7 +69,8 @@ def _technology(request: Request) -> Flow:
         measure = partial(asic.measure, library=asic.read_library(request.liberty), ram_ns=ram_ns)
         sta.find_sta()
     tools.find_yowasp("yosys")
-    part, title = _part(config, request.block), f"{request.block} in the NIC" if request.block else "the NIC"
+    whole = "the NIC" if isinstance(config, NicConfig) else "the switch"
+    part, title = _part(config, request.block), f"{request.block} in {whole}" if request.block else whole
 
     def flow() -> Report:
         design = standalone(export(part, "mrcnic_nic"))
@@ -86,14 +89,28 @@ def _technology(request: Request) -> Flow:
     return flow
 
 
-def _part(config: NicConfig, block: str | None) -> wiring.Component:
-    """The NIC, or one of its blocks."""
+def _configure(request: Request, profile: str) -> NicConfig | SwitchConfig:
+    if request.block not in SWITCH_BLOCKS:
+        return configure(PROFILES, profile, request.overrides, request.plugins)
+    sizes = [f"{name}={value}" for name, value in SWITCH_BLOCKS[request.block][1].items()]
+    return configure(SWITCH_PROFILES, profile, [*sizes, *request.overrides], request.plugins)
+
+
+def _part(config: NicConfig | SwitchConfig, block: str | None) -> wiring.Component:
+    """The NIC, or one block."""
+    if isinstance(config, SwitchConfig):
+        try:
+            return SWITCH_BLOCKS[str(block)][0](config)
+        except ValueError as error:
+            raise InputError(f"--block {block}: {error}") from None
     nic = Nic(config)
     if block is None:
         return nic
     warnings.simplefilter("ignore", UnusedElaboratable)
     if block not in nic.blocks:
-        raise InputError(f"this NIC has no block {block}; use one of {', '.join(nic.blocks)}")
+        raise InputError(
+            f"this NIC has no block {block}; use one of {', '.join([*nic.blocks, *SWITCH_BLOCKS])}"
+        )
     return nic.blocks[block]
 
 

@@ -45,7 +45,7 @@ class Experiment(BaseModel):
                 for heading, key in self.measures.items()
             }
             rows.append({"scenario": path.name, "set": variant, "clock_mhz": runs[0]["clock_mhz"], **cells})
-        about = self.model_dump(include={"backend", "common", "seeds", "measures"})
+        about = self.model_dump(include={"backend", "common", "seeds", "measures", *["check"] * self.check})
         return json.dumps({"format": FORMAT, **about, "rows": rows}, indent=1) + "\n"
 
     def _run(self, path: Path, variant: list[str], seed: int | None) -> dict[str, Any]:

@@ -56,7 +56,10 @@ def _experiment(stored: Stored) -> str:
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
     clocks = " or ".join(sorted({f"{row['clock_mhz']:g}" for row in stored["rows"]}))
     method = f"On the {_BACKENDS[stored['backend']]} at an assumed {clocks} MHz"
-    if seeds := stored["seeds"]:
+    method += " with `--check`" * stored.get("check", False)
+    if len(seeds := stored["seeds"]) == 1:
+        method += f", on seed {seeds[0]}"
+    elif seeds:
         method += f", as the mean and range of seeds {seeds[0]} to {seeds[-1]}"
     if stored["common"]:
         method += f", all with {keys(stored['common'])}"

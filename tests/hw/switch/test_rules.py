@@ -17,7 +17,7 @@ TO_PORT_1, TO_EITHER = 0, 1
 
 def with_fields(sent, **values):
     """Those of the BTH, or the byte `own` beyond it."""
-    edited, spans = bytearray(sent), FIELDS | {"own": Span.in_udp(40, 1)}
+    edited, spans = bytearray(sent), FIELDS | {"reserved": Span.in_udp(12, 1), "own": Span.in_udp(40, 1)}
     for name, value in values.items():
         span = spans[name]
         at = 14 + (span.ipv4_offset if sent[12] == 0x08 else span.ipv6_offset)
@@ -37,7 +37,7 @@ async def switch_with(dut, *rules):
 async def hashes_on_the_destination_qp_and_not_on_the_port(dut):
     rig = await switch_with(dut, Rule(hashed=(FIELDS["dest_qp"],)))
     sent = {
-        (qp, sport): with_fields(frame(TO_EITHER, 80, sport=sport), dest_qp=qp)
+        (qp, sport): with_fields(frame(TO_EITHER, 80, sport=sport), reserved=0, dest_qp=qp)
         for qp in range(12)
         for sport in range(2)
     }

@@ -42,6 +42,8 @@ class Matcher(wiring.Component):
     """
 
     def __init__(self, config: SwitchConfig) -> None:
+        if not config.rules:
+            raise ValueError("a match stage needs rules above 0")
         self._config = config
         self._window_beats = -(-WINDOW.stop // config.data_bytes)
         super().__init__(
