@@ -12,7 +12,7 @@ WINDOW = range(14, 14 + 128)
 RULE_STRIDE = WORD_BYTES * (1 + MAX_EXTRACTORS)
 RULE_OUTCOME_COUNTERS = {"dropped_by_rule": "Frames that a rule dropped."}
 
-_BLOCK = range(0xC00, 0x1000)
+_BLOCK = range(0xA00, 0xE00)
 
 
 @cache

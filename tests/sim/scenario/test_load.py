@@ -30,7 +30,7 @@ KIND_CONTEXTS = {
 
 
 def settable(key):
-    return re.sub(r"^(flow|fault|job|class)\.", r"\1.0.", key)
+    return re.sub(r"^(flow|fault|job|class|rule)\.", r"\1.0.", key)
 
 
 def test_the_manual_lists_every_key():
@@ -46,6 +46,7 @@ def test_the_manuals_defaults_are_the_real_ones(key):
     context = {
         "flow": ["flow=[{}]"],
         "class": ["class=[{}]"],
+        "rule": ["rule=[{}]"],
         "fault": [f"fault.0.kind={FAULT_CONTEXTS.get(key, 'loss')}"],
         "workload": KIND_CONTEXTS.get(key.partition(".")[2], []),
     }.get(key.partition(".")[0], [])
