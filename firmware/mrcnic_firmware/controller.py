@@ -145,7 +145,7 @@ class Controller:
             choices = [len(self.uplinks[hop.node]) for hop in some[: len(some) // 2]]
             count = prod(choices)
             first = random.randrange(count)
-            every = (_spread(number % count, choices) for number in range(first, first + count))
+            every = (spread(number % count, choices) for number in range(first, first + count))
             whole = (uplinks for uplinks in every if self._is_whole(src, dst, plane, uplinks))
             routes.append(list(islice(whole, evs_per_port)))
         return self.explicit_paths(src, dst, routes)
@@ -223,7 +223,7 @@ class Controller:
         return Ev(usids=usids[:in_address], srh_usids=usids[in_address:], port=plane)
 
 
-def _spread(number: int, choices: Sequence[int]) -> list[int]:
+def spread(number: int, choices: Sequence[int]) -> list[int]:
     """Consecutive numbers differ in every upward choice, so any run of them is spread over each tier."""
     uplinks, turn = [], 0
     for count in choices:

@@ -79,15 +79,14 @@ static void *serve_interrupts(void *argument)
     return NULL;
 }
 
-/* The program's signals are not for this thread. */
-static int start_interrupt_thread(struct device *device)
+int start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
 {
     sigset_t all, before;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
 
-    int error = pthread_create(&device->interrupt_thread, NULL, serve_interrupts, device);
+    int error = pthread_create(thread, NULL, run, argument);
 
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
@@ -109,7 +108,7 @@ int device_claim(struct device *device)
     if (!error) {
         nic_start(&device->nic, events, generation);
         device->port_is_up = nic_ports_up(&device->nic) != 0;
-        error = start_interrupt_thread(device);
+        error = start_thread(&device->interrupt_thread, serve_interrupts, device);
     }
     if (error) { /* A claim cannot be made twice, so give the host back. */
         device_free_ring(device, &events);
@@ -152,6 +151,37 @@ void device_forget(struct device *device, struct subject *subject)
         pthread_cond_wait(&device->acknowledged, &device->lock);
 }
 
+static void stop_listening(void *argument)
+{
+    struct device *device = argument;
+    LOCK(device);
+
+    device->listeners--;
+    pthread_cond_broadcast(&device->acknowledged);
+}
+
+int device_next_event(struct device *device, bool general, struct notice *notice)
+{
+    int error;
+
+    pthread_cleanup_push(stop_listening, device);
+    pthread_mutex_lock(&device->lock);
+    device->listeners++;
+    error = notices_take(&device->async_events, &device->lock, general, notice);
+    pthread_mutex_unlock(&device->lock);
+    pthread_cleanup_pop(true);
+    return error;
+}
+
+static void dismiss_listeners(struct device *device)
+{
+    LOCK(device);
+
+    notices_end(&device->async_events);
+    while (device->listeners)
+        pthread_cond_wait(&device->acknowledged, &device->lock);
+}
+
 struct device *device_open(const struct ibv_device *description)
 {
     struct device *device = calloc(1, sizeof *device);
@@ -166,26 +196,24 @@ struct device *device_open(const struct ibv_device *description)
 
     enum nic_match match = nic_identify(&device->nic);
 
-    if (match == NIC_KNOWN) {
-        device->nic.ev_rows = calloc(1u << device->nic.identity.ev_rows_log, sizeof *device->nic.ev_rows);
-        error = device->nic.ev_rows ? notices_open(&device->async_events) : ENOMEM;
-    } else {
+    if (match != NIC_KNOWN)
         error = match == NIC_ABSENT ? ENODEV : EPROTONOSUPPORT;
-    }
+    else
+        error = notices_open(&device->async_events);
     if (error) {
-        free(device->nic.ev_rows);
         link_close(&device->link);
         free(device);
         return null_result(error);
     }
     device->description = *description;
-    device->verbs = (struct ibv_context){
+    device->verbs.sz = sizeof device->verbs;
+    device->verbs.context = (struct ibv_context){
         .device = &device->description,
         .cmd_fd = -1,
         .async_fd = device->async_events.fd,
         .num_comp_vectors = 1,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .abi_compat = &device->verbs,
+        .abi_compat = __VERBS_ABI_IS_EXTENDED,
     };
     pthread_mutex_init(&device->lock, NULL);
     pthread_cond_init(&device->acknowledged, NULL);
@@ -195,6 +223,7 @@ struct device *device_open(const struct ibv_device *description)
 /* The server ends the interrupt line once the NIC can reach nothing more of this process. */
 void device_close(struct device *device)
 {
+    dismiss_listeners(device);
     shutdown(device->link.socket, SHUT_WR);
     if (device->claimed) {
         pthread_join(device->interrupt_thread, NULL);
@@ -205,6 +234,5 @@ void device_close(struct device *device)
     notices_close(&device->async_events);
     pthread_cond_destroy(&device->acknowledged);
     pthread_mutex_destroy(&device->lock);
-    free(device->nic.ev_rows);
     free(device);
 }

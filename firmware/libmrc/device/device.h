@@ -7,7 +7,7 @@
 #include "link.h"
 #include "notices.h"
 
-#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
 /* All planes together are one port. Each entry of its GID table holds the host's one address. */
 #define PORT_NUMBER 1
@@ -17,7 +17,7 @@
 #define MAX_WORK_REQUESTS (MRCNIC_MAX_RING_ENTRIES - 1)
 
 struct device {
-    struct ibv_context verbs; /* Its `abi_compat` points to it, which tells it from another provider's. */
+    struct verbs_context verbs;
     struct ibv_device description;
     struct device *next;
     unsigned opened;
@@ -27,6 +27,7 @@ struct device {
     struct link link;
     struct nic nic;
     struct notices async_events;
+    unsigned listeners; /* The threads that wait for one of those. */
     struct domain *domains[DOMAINS];
     bool port_is_up;
     unsigned empty_polls;
@@ -54,11 +55,15 @@ struct device_qp {
     bool stopped; /* By the program, which then wants no event. */
 };
 
-/* These two take no lock. */
+/* These take no lock. The program's signals do not reach the new thread. */
+int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 struct device *device_open(const struct ibv_device *description);
 void device_close(struct device *device);
+/* Waits for an async event, or for a `general` one. A thread may be cancelled here, or its device closed. */
+int device_next_event(struct device *device, bool general, struct notice *notice);
 
 /* For the others the caller holds the lock. Those that return a number return 0 or an errno. */
+/* A host is claimed with the first ring or region. Until then any number of processes may have it open. */
 int device_claim(struct device *device);
 int device_make_ring(struct device *device, struct nic_ring *ring, uint32_t entries, size_t entry_size,
                      bool writable);
@@ -70,7 +75,12 @@ void device_forget(struct device *device, struct subject *subject);
 
 static inline struct device *device_of(struct ibv_context *context)
 {
-    return context && context->abi_compat == context ? CONTAINER_OF(context, struct device, verbs) : NULL;
+    uintptr_t start = (uintptr_t)context - offsetof(struct device, verbs.context);
+
+    /* Only a context of ours points to a description at that distance from itself. */
+    if (!context || (uintptr_t)context->device != start + offsetof(struct device, description))
+        return NULL;
+    return (struct device *)start;
 }
 
 static inline void device_unlock(struct device **device)

@@ -5,11 +5,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
-
-#include "protocol.h"
 
 /* Both are little-endian on the socket. */
 struct request {
@@ -78,16 +77,52 @@ static void receive(struct link *link, void *bytes, size_t length, int *file)
     }
 }
 
-/* Sends a request with `*file`, and takes the head of its reply with a new `*file`. That may be null. */
-static int ask(struct link *link, struct request question, struct reply *reply, int *file)
+/* Takes the head of a reply, and in `*file`, unless that is null, the descriptor that comes with it. */
+static int await(struct link *link, struct reply *reply, int *file)
 {
     *reply = (struct reply){0};
-    transmit(link, &question, sizeof question, file ? *file : -1);
     if (file)
         *file = -1;
     receive(link, reply, sizeof *reply, file);
     *reply = (struct reply){le32toh(reply->error), le32toh(reply->length), le64toh(reply->value)};
     return link->ended ? ENODEV : (int)reply->error;
+}
+
+/* Sends a request with `*file`, which may be null, and awaits its reply. */
+static int ask(struct link *link, struct request question, struct reply *reply, int *file)
+{
+    transmit(link, &question, sizeof question, file ? *file : -1);
+    return await(link, reply, file);
+}
+
+int link_call(struct link *link, struct call *call)
+{
+    size_t length = call->sent[0].iov_len + call->sent[1].iov_len;
+    struct request question = request(call->kind, (uint32_t)length, call->b, call->c);
+    struct reply reply;
+
+    if (length > MAX_PAYLOAD_BYTES)
+        return E2BIG;
+    transmit(link, &question, sizeof question, -1);
+    for (int part = 0; part < 2; part++)
+        transmit(link, call->sent[part].iov_base, call->sent[part].iov_len, -1);
+
+    int error = await(link, &reply, NULL);
+
+    call->unread = error ? 0 : reply.length;
+    return error;
+}
+
+void link_read(struct link *link, struct call *call, void *bytes, size_t length)
+{
+    char skipped[256];
+
+    length = MIN(length, call->unread);
+    call->unread -= length;
+    if (bytes)
+        receive(link, bytes, length, NULL);
+    for (; !bytes && length; length -= MIN(length, sizeof skipped))
+        receive(link, skipped, MIN(length, sizeof skipped), NULL);
 }
 
 static void receive_words(struct link *link, uint32_t *words, unsigned count)
@@ -176,6 +211,7 @@ int link_open(struct link *link, const char *path)
         link_close(link);
         return error;
     }
+    link->mbps = reply.value;
     receive(link, link->gid, GID_SIZE, NULL);
     receive_context(link, &link->defaults);
     return 0;
@@ -219,21 +255,26 @@ void link_unmap(struct link *link, uint64_t bus_address)
     ask(link, request(REQUEST_UNMAP, 0, bus_address, 0), &reply, NULL);
 }
 
-int link_route(struct link *link, const uint8_t gid[GID_SIZE], uint32_t seed, struct route *route)
+int link_route(struct link *link, uint32_t row, uint64_t ev_profile, struct peer peer,
+               struct mrcnic_qp_context *context)
 {
-    struct reply reply;
-    uint64_t halves[2];
+    struct call call = {.kind = REQUEST_ROUTE, .b = row, .c = ev_profile, .sent = {{&peer, sizeof peer}}};
+    int error = link_call(link, &call);
 
-    memcpy(halves, gid, GID_SIZE);
+    if (!error)
+        receive_context(link, context);
+    return link->ended ? ENODEV : error;
+}
 
-    int error = ask(link, request(REQUEST_ROUTE, seed, le64toh(halves[0]), le64toh(halves[1])), &reply, NULL);
+int link_congest(struct link *link, uint32_t row, uint64_t cc_profile, struct mrcnic_qp_context *context)
+{
+    struct call call = {.kind = REQUEST_CONGEST, .b = row, .c = cc_profile};
+    uint32_t chosen[] = {context->cc, context->cc_profile, context->initial_cwnd};
+    int error = link_call(link, &call);
 
-    if (error)
-        return error;
-    route->ev_count = (reply.length - MRCNIC_QP_CONTEXT_SIZE) / MRCNIC_EV_SIZE;
-    link->ended = reply.length - MRCNIC_QP_CONTEXT_SIZE > sizeof route->evs;
-    receive_context(link, &route->context);
-    for (unsigned i = 0; i < route->ev_count && !link->ended; i++)
-        receive_words(link, route->evs[i], MRCNIC_EV_WORDS);
-    return link->ended ? ENODEV : 0;
+    link_read(link, &call, chosen, sizeof chosen);
+    context->cc = (uint8_t)chosen[0];
+    context->cc_profile = (uint8_t)chosen[1];
+    context->initial_cwnd = chosen[2];
+    return link->ended ? ENODEV : error;
 }

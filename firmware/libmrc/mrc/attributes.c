@@ -80,7 +80,7 @@ static bool are_possible(const struct attributes *attributes, const struct mrc_c
     struct mrc_device_attr limits;
     int supported;
 
-    mrc_query_device(&device->verbs, &limits, &supported);
+    mrc_query_device(&device->verbs.context, &limits, &supported);
     return within(verbs->path_mtu, IBV_MTU_256, IBV_MTU_256 + device->link.defaults.pmtu_log) &&
            verbs->dest_qp_num <= HIGHEST(MRCNIC_QP_CONTEXT_REMOTE_QPN) && verbs->pkey_index == 0 &&
            verbs->ah_attr.grh.sgid_index < GID_ENTRIES && within(mrc->mpr.mpr, 1, limits.mpr_attr.max_mpr) &&
@@ -89,8 +89,7 @@ static bool are_possible(const struct attributes *attributes, const struct mrc_c
            mrc->wimm.max_wimm_dest <= limits.wimm_attr.max_wimm_dest &&
            mrc->timeout <= MRCNIC_MAX_TIMEOUT_EXPONENT &&
            mrc->retry.linear_cnt <= HIGHEST(MRCNIC_QP_CONTEXT_RETRY_LINEAR) &&
-           mrc->retry.exp_cnt <= MRCNIC_RETRY_FOR_EVER && mrc->profile.ev_profile_id == 0 &&
-           mrc->profile.cc_profile_id == 0 && !(mrc->cap & ~KNOWN_CAPS) &&
+           mrc->retry.exp_cnt <= MRCNIC_RETRY_FOR_EVER && !(mrc->cap & ~KNOWN_CAPS) &&
            (!mrc->qp_hint || mrc->qp_hint->context == context);
 }
 

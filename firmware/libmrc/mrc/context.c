@@ -61,12 +61,12 @@ struct mrc_context *mrc_create_context(struct ibv_context *verbs, struct mrc_con
                  is_newer(attr->mrc_vendor_api_version_used, MRC_VENDOR_API_CURRENT_VERSION)))
         return null_result(EOPNOTSUPP);
 
-    LOCK(device);
-    int error = device_claim(device);
-    struct mrc_context *context = error ? null_result(error) : calloc(1, sizeof *context);
+    struct mrc_context *context = calloc(1, sizeof *context);
 
-    if (context)
+    if (context) {
         context->device = device;
+        context->version_used = attr ? attr->mrc_api_version_used : 0;
+    }
     return context;
 }
 
@@ -82,10 +82,8 @@ int mrc_destroy_context(struct mrc_context *context)
 
 int mrc_get_async_event(struct mrc_context *context, struct mrc_async_event *event)
 {
-    struct device *device = context->device;
-    LOCK(device);
     struct notice notice;
-    int error = notices_take(&device->async_events, &device->lock, &notice);
+    int error = device_next_event(context->device, false, &notice);
 
     if (error)
         return minus_one_result(error);

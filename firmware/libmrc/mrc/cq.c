@@ -46,11 +46,31 @@ int mrc_destroy_comp_channel(struct mrc_comp_channel *channel)
     return 0;
 }
 
-struct mrc_cq *mrc_create_cq(struct mrc_context *context, int entries, void *cq_context,
-                             struct mrc_comp_channel *channel, int comp_vector)
+static int open_ring(struct mrc_cq *cq, int entries)
 {
-    struct device *device = context->device;
-    LOCK(device);
+    struct device *device = cq->context->device;
+    struct nic_ring *ring = &cq->base.nic.ring;
+    int error = device_claim(device);
+
+    if (!error)
+        error = device_make_ring(device, ring, ring_entries(entries + SPARE_ENTRIES), MRCNIC_CQE_SIZE, true);
+    if (!error && !nic_add_cq(&device->nic, &cq->base.nic)) {
+        device_free_ring(device, ring);
+        return ENOMEM;
+    }
+    return error;
+}
+
+static int open_ev_queue(struct mrc_cq *cq, int entries)
+{
+    return ev_queue_open(&cq->evs, cq->context->device, &cq->base, entries);
+}
+
+static struct mrc_cq *create(struct mrc_context *context, int entries, void *cq_context,
+                             struct mrc_comp_channel *channel, int comp_vector,
+                             int (*open)(struct mrc_cq *, int))
+{
+    LOCK(context->device);
 
     if (entries < 1 || entries > (int)MRCNIC_MAX_RING_ENTRIES || comp_vector ||
         (channel && channel->context != context))
@@ -62,13 +82,11 @@ struct mrc_cq *mrc_create_cq(struct mrc_context *context, int entries, void *cq_
         return NULL;
     *cq = (struct mrc_cq){.context = context, .channel = channel, .cq_context = cq_context};
 
-    struct nic_ring *ring = &cq->base.nic.ring;
-    int error = device_make_ring(device, ring, ring_entries(entries + SPARE_ENTRIES), MRCNIC_CQE_SIZE, true);
+    int error = open(cq, entries);
 
-    if (error || !nic_add_cq(&device->nic, &cq->base.nic)) {
-        device_free_ring(device, ring);
+    if (error) {
         free(cq);
-        return null_result(error ? error : ENOMEM);
+        return null_result(error);
     }
     if (channel) {
         cq->base.channel = &channel->events;
@@ -78,14 +96,31 @@ struct mrc_cq *mrc_create_cq(struct mrc_context *context, int entries, void *cq_
     return cq;
 }
 
+struct mrc_cq *mrc_create_cq(struct mrc_context *context, int entries, void *cq_context,
+                             struct mrc_comp_channel *channel, int comp_vector)
+{
+    return create(context, entries, cq_context, channel, comp_vector, open_ring);
+}
+
+struct mrc_cq *mrc_ctl_create_ev_event_cq(struct mrc_context *context, int entries, void *cq_context,
+                                          struct mrc_comp_channel *channel, int comp_vector)
+{
+    return create(context, entries, cq_context, channel, comp_vector, open_ev_queue);
+}
+
 int mrc_destroy_cq(struct mrc_cq *cq)
 {
     struct device *device = cq->context->device;
+
+    if (cq->evs)
+        ev_queue_close(cq->evs);
+
     LOCK(device);
 
     if (cq->users)
         return errno_result(EBUSY);
-    nic_remove_cq(&device->nic, &cq->base.nic);
+    if (!cq->evs)
+        nic_remove_cq(&device->nic, &cq->base.nic);
     if (cq->channel) {
         notices_withdraw(cq->base.channel, &cq->base.subject);
         cq->channel->users--;
@@ -95,6 +130,19 @@ int mrc_destroy_cq(struct mrc_cq *cq)
     cq->context->users--;
     free(cq);
     return 0;
+}
+
+int mrc_ctl_poll_ev_event(struct mrc_cq *cq, int most, struct mrc_ctl_ev_event *events)
+{
+    if (!cq || !cq->evs || most < 0 || (most && !events))
+        return -errno_result(EINVAL);
+
+    LOCK(cq->context->device);
+    uint32_t version = cq->context->version_used;
+    bool has_state = !version || version >= MRC_CTL_API_VER(1, 0, 1);
+
+    return ev_queue_take(cq->evs, most, events,
+                         has_state ? sizeof *events : offsetof(struct mrc_ctl_ev_event, state));
 }
 
 static struct ibv_wc as_verbs(const struct nic_completion *completion)
@@ -139,6 +187,9 @@ static int take_completions(struct mrc_cq *cq, int most, struct ibv_wc *completi
 
 int mrc_poll_cq(struct mrc_cq *cq, int most, struct ibv_wc *completions)
 {
+    if (cq->evs)
+        return minus_one_result(EINVAL);
+
     bool nap;
     int count = take_completions(cq, most, completions, &nap);
 
@@ -157,7 +208,10 @@ int mrc_req_notify_cq(struct mrc_cq *cq, int solicited_only)
     if (!cq->channel)
         return errno_result(EINVAL);
     cq->base.nic.armed = true;
-    nic_announce(&device->nic, &cq->base.nic);
+    if (cq->evs)
+        ev_queue_notify(cq->evs);
+    else
+        nic_announce(&device->nic, &cq->base.nic);
     return errno_result(device->link.ended ? ENODEV : 0);
 }
 
@@ -166,7 +220,7 @@ int mrc_get_cq_event(struct mrc_comp_channel *channel, struct mrc_cq **cq, void 
     struct device *device = channel->context->device;
     LOCK(device);
     struct notice notice;
-    int error = notices_take(&channel->events, &device->lock, &notice);
+    int error = notices_take(&channel->events, &device->lock, false, &notice);
 
     if (error)
         return minus_one_result(error);

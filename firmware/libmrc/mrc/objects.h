@@ -2,11 +2,13 @@
 #pragma once
 
 #include "device/device.h"
-#include "mrc.h"
+#include "ev_queue.h"
 
 struct mrc_context {
     struct device *device;
     unsigned users;
+    uint32_t version_used;
+    struct mrc_ctl_cc_nscc_cfg queried_cc; /* What the last query of a congestion profile points to. */
 };
 
 struct mrc_comp_channel {
@@ -21,6 +23,7 @@ struct mrc_cq {
     unsigned users;
     struct mrc_comp_channel *channel;
     void *cq_context;
+    struct ev_queue *evs; /* A CQ of EV events has this, and no ring. */
 };
 
 struct mrc_qp_hint {

@@ -5,10 +5,11 @@
 
 #define KNOWN_OPERATIONS (IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM)
 #define NEEDED_FOR_RTR (IBV_QP_AV | IBV_QP_DEST_QPN)
+#define ECN_BITS 2
 
 static int check_request(const struct mrc_context *context, const struct mrc_qp_init_attr *init)
 {
-    if (!init || !init->pd || !init->send_cq || !init->recv_cq)
+    if (!init || !init->pd || !init->send_cq || !init->recv_cq || init->send_cq->evs || init->recv_cq->evs)
         return EINVAL;
     if (device_of(init->pd->context) != context->device || init->send_cq->context != context ||
         init->recv_cq->context != context)
@@ -117,55 +118,44 @@ static bool may_pass(enum ibv_qp_state from, enum ibv_qp_state to)
     }
 }
 
-/* The EVs come port by port. */
-static bool set_routes(struct nic *nic, struct nic_qp *qp, const struct route *route)
-{
-    for (unsigned first = 0, end = 0; first < route->ev_count; first = end) {
-        unsigned port = (unsigned)MRCNIC_GET(route->evs[first], MRCNIC_EV_PORT);
-
-        while (end < route->ev_count && MRCNIC_GET(route->evs[end], MRCNIC_EV_PORT) == port)
-            end++;
-        if (!nic_set_route(nic, qp, port, &route->evs[first], end - first))
-            return false;
-    }
-    return true;
-}
-
 static int start_receiving(struct mrc_qp *qp, const struct attributes *attributes)
 {
     const struct ibv_qp_attr *verbs = &attributes->verbs;
     struct device *device = qp->context->device;
     struct nic_qp *rings = &qp->base.nic;
-    struct route route;
 
     if ((attributes->verbs_given & NEEDED_FOR_RTR) != NEEDED_FOR_RTR)
         return EINVAL;
 
+    struct peer peer = {.seed = rings->number + verbs->dest_qp_num,
+                        .dscp = verbs->ah_attr.grh.traffic_class >> ECN_BITS};
+
+    memcpy(peer.gid, verbs->ah_attr.grh.dgid.raw, GID_SIZE);
+
     int error =
-        link_route(&device->link, verbs->ah_attr.grh.dgid.raw, rings->number + verbs->dest_qp_num, &route);
+        link_route(&device->link, rings->index, attributes->mrc.profile.ev_profile_id, peer, &rings->context);
 
     if (error)
         return error;
-    rings->context = route.context;
-    if (!set_routes(&device->nic, rings, &route)) {
-        nic_release_routes(&device->nic, rings);
-        rings->context = device->link.defaults;
-        return ENOMEM;
-    }
     rings->context.pd = verbs->qp_access_flags & IBV_ACCESS_REMOTE_WRITE ? qp->init.pd->handle : DOMAINS;
     apply_attributes(rings, attributes, device);
     nic_start_receiving(&device->nic, rings);
     return 0;
 }
 
-static void start_sending(struct mrc_qp *qp, const struct attributes *attributes)
+static int start_sending(struct mrc_qp *qp, const struct attributes *attributes)
 {
     struct device *device = qp->context->device;
     struct nic_qp *rings = &qp->base.nic;
+    int error =
+        link_congest(&device->link, rings->index, attributes->mrc.profile.cc_profile_id, &rings->context);
 
+    if (error)
+        return error;
     rings->context.pd = qp->init.pd->handle;
     apply_attributes(rings, attributes, device);
     nic_start_sending(&device->nic, rings);
+    return 0;
 }
 
 static int enter(struct mrc_qp *qp, enum ibv_qp_state state, struct attributes *attributes)
@@ -178,8 +168,7 @@ static int enter(struct mrc_qp *qp, enum ibv_qp_state state, struct attributes *
     case IBV_QPS_RTR:
         return start_receiving(qp, attributes);
     case IBV_QPS_RTS:
-        start_sending(qp, attributes);
-        return 0;
+        return start_sending(qp, attributes);
     case IBV_QPS_ERR:
         qp->base.stopped = true;
         nic_fail_qp(&device->nic, rings);

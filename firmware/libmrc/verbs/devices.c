@@ -5,11 +5,13 @@
 #include <string.h>
 
 #include "device/device.h"
+#include "queues.h"
 
 #undef ibv_query_port
 
 #define PHYSICAL_STATE_DISABLED 3
 #define PHYSICAL_STATE_LINK_UP 5
+#define SYSFS_GID_TYPE_ROCE_V2 1
 #define LOCAL_GUID_BASE 0x0200000000000000u
 
 /* A host takes one program, so all who open it in this process share one context. */
@@ -82,13 +84,14 @@ struct ibv_context *ibv_open_device(struct ibv_device *description)
     while (device && strcmp(device->description.dev_path, description->dev_path))
         device = device->next;
     if (!device && (device = device_open(description))) {
+        offer_queues(&device->verbs);
         device->next = open_devices;
         open_devices = device;
     }
     if (device)
         device->opened++;
     pthread_mutex_unlock(&open_devices_lock);
-    return device ? &device->verbs : NULL;
+    return device ? &device->verbs.context : NULL;
 }
 
 int ibv_close_device(struct ibv_context *context)
@@ -131,6 +134,29 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
     return 0;
 }
 
+/* Verbs has codes for a number of lanes and for their speed. These take the pair that comes nearest. */
+static void describe_rate(struct ibv_port_attr *attr, uint64_t mbps)
+{
+    static const struct {
+        uint8_t code;
+        int64_t value;
+    } widths[] = {{2, 4}, {1, 1}, {16, 2}, {4, 8}, {8, 12}},
+      speeds[] = {{1, 2500}, {2, 5000}, {4, 10000}, {16, 14000}, {32, 25000}, {64, 50000}, {128, 100000}};
+    int64_t nearest = INT64_MAX;
+
+    for (size_t width = 0; width < sizeof widths / sizeof *widths; width++) {
+        for (size_t speed = 0; speed < sizeof speeds / sizeof *speeds; speed++) {
+            int64_t distance = llabs(widths[width].value * speeds[speed].value - (int64_t)mbps);
+
+            if (distance < nearest) {
+                nearest = distance;
+                attr->active_width = widths[width].code;
+                attr->active_speed = speeds[speed].code;
+            }
+        }
+    }
+}
+
 /* verbs.h calls this from an inline function, and promises only the members up to `link_layer`. */
 int ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat_ibv_port_attr *port_attr)
 {
@@ -151,6 +177,7 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat
 
     if (port_num != PORT_NUMBER || device->link.ended)
         return errno_result(device->link.ended ? ENODEV : EINVAL);
+    describe_rate(&attr, device->link.mbps);
     memcpy(port_attr, &attr, offsetof(struct ibv_port_attr, link_layer) + sizeof attr.link_layer);
     return 0;
 }
@@ -171,6 +198,12 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
     *entry = (struct ibv_gid_entry){.gid_index = gid_index, .port_num = port_num};
     entry->gid_type = IBV_GID_TYPE_ROCE_V2;
     return ibv_query_gid(context, PORT_NUMBER, (int)gid_index, &entry->gid);
+}
+
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index, int *type)
+{
+    *type = SYSFS_GID_TYPE_ROCE_V2;
+    return ibv_query_gid(context, port_num, (int)index, &(union ibv_gid){0});
 }
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)

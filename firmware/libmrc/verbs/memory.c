@@ -22,11 +22,10 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
     struct device *device = device_of(context);
     LOCK(device);
-    int error = device_claim(device);
     uint32_t number = 0;
 
-    if (error)
-        return null_result(error);
+    if (device->link.ended)
+        return null_result(ENODEV);
     while (number < DOMAINS && device->domains[number])
         number++;
 
@@ -91,7 +90,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     entry.pd = (uint8_t)pd->handle;
     entry.start = iova;
     entry.size = length;
-    if (error || (error = link_map(&device->link, addr, length, entry.remote_write, &entry.bus_address)))
+    if (error || (error = device_claim(device)) ||
+        (error = link_map(&device->link, addr, length, entry.remote_write, &entry.bus_address)))
         return null_result(error);
 
     struct region *region = malloc(sizeof *region);

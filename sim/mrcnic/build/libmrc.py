@@ -11,7 +11,14 @@ from pathlib import Path
 import mrcnic_firmware
 from mrcnic.errors import InputError
 from mrcnic.files import prepare_folder
-from mrcnic_firmware.socket_protocol import VERSION, Request
+from mrcnic_firmware.socket_protocol import (
+    MAX_PAYLOAD_BYTES,
+    MAX_PROBES,
+    VERSION,
+    Algorithm,
+    Request,
+    Subject,
+)
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.export.header import c_header
 
@@ -25,8 +32,9 @@ SHARED = ("core", "device")
 def write_headers(folder: Path) -> None:
     """The two that are generated: the NIC's host interface, and the numbers of the socket's protocol."""
     (folder / "mrcnic_nic.h").write_text(c_header("mrcnic_nic", NicConfig()))
-    numbers = {"PROTOCOL_VERSION": VERSION}
-    numbers |= {f"REQUEST_{request.name}": request.value for request in Request}
+    numbers = {"PROTOCOL_VERSION": VERSION, "MAX_PAYLOAD_BYTES": MAX_PAYLOAD_BYTES, "MAX_PROBES": MAX_PROBES}
+    for kind in (Request, Subject, Algorithm):
+        numbers |= {f"{kind.__name__.upper()}_{each.name}": each.value for each in kind}
     (folder / "protocol.h").write_text("".join(f"#define {name} {n}u\n" for name, n in numbers.items()))
 
 
@@ -37,7 +45,8 @@ def build_libmrc(out: Path) -> list[Path]:
     compiler = [*(_words("CC") or ["cc"]), *FLAGS, *_words("CFLAGS")]
     if not shutil.which(compiler[0]):
         raise InputError(f"the C compiler {compiler[0]} was not found: install gcc, or name another in CC")
-    names = [*LIBRARIES, "libibverbs.so", "mrc.h"]
+    headers = sorted((SOURCES / "include").glob("*.h"))
+    names = [*LIBRARIES, "libibverbs.so", *(header.name for header in headers)]
     prepare_folder(out, *names)
     with tempfile.TemporaryDirectory(dir=out, prefix=".build-") as temporary:
         work = Path(temporary).resolve()
@@ -63,7 +72,8 @@ def build_libmrc(out: Path) -> list[Path]:
             ]
             run("-shared", *sorted((SOURCES / folder).glob("*.c")), *shared, *linking, "-o", name)
         (work / "libibverbs.so").symlink_to("libibverbs.so.1")
-        shutil.copyfile(SOURCES / "mrc" / "mrc.h", work / "mrc.h")
+        for header in headers:
+            shutil.copyfile(header, work / header.name)
         return [(work / name).replace(out / name) for name in names]
 
 

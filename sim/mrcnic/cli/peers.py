@@ -49,7 +49,7 @@ def serve(
 
 
 def libmrc(out: Annotated[Path, folder("Where the libraries go.")]) -> None:
-    """Build lib_mrc.so and its libibverbs, with which MRC programs use a served host."""
+    """Build lib_mrc.so and its libibverbs, with which MRC programs and controllers use a served host."""
     from mrcnic.build.libmrc import build_libmrc
 
     for path in build_libmrc(out):

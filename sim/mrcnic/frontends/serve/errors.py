@@ -2,10 +2,10 @@
 
 
 class Refusal(Exception):
-    """The client is answered with the errno `code`, and may go on."""
+    """The client is answered with the errno `code`, and may go on. The server prints `reason`, if any."""
 
-    def __init__(self, code: int) -> None:
-        self.code = code
+    def __init__(self, code: int, reason: str = "") -> None:
+        self.code, self.reason = code, reason
 
 
 class Malformed(Exception):

@@ -36,14 +36,18 @@ class ServedFabric:
     def __init__(self, plan: Plan, simulation: Simulation, say: Callable[[str], None]) -> None:
         self._plan, self._simulation = plan, simulation
         self.say = say
-        self.routes = Routes(plan, simulation.hosts[plan.network.present_hosts[0]])
+        self.routes = Routes(plan)
         self._switches = Switches(plan, simulation)
-        self.hosts = [ServedHost(plan, simulation, host) for host in plan.network.present_hosts]
+        self.hosts = [ServedHost(plan, simulation, self.routes, host) for host in plan.network.present_hosts]
         self._orphans: list[_Orphan] = []
         self._wanted_ns = 0
         self.at_rest = False
         """Whoever uses a register clears this."""
         simulation.start()
+
+    @property
+    def now_ns(self) -> float:
+        return self._simulation.now_ns
 
     def run_slice(self) -> None:
         simulation = self._simulation
@@ -75,6 +79,7 @@ class ServedFabric:
                     self._orphans.append(_Orphan(peer, index, _connection(qp), deadline_ns))
         leftovers = f", and left {len(left)} of its QPs open" if left else ""
         self.say(f"{host.name}: the program has ended{leftovers}. It received {host.received}.")
+        host.controller.release()
         host.clear()
         self.at_rest = False
 

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from mrcnic.backends.base import Simulation
+from mrcnic.frontends.serve.control.controller import Controller
 from mrcnic.frontends.serve.errors import Refusal
 from mrcnic.frontends.serve.memory import ProgramMemory
 from mrcnic.frontends.serve.registers import SharedRegisters, View
-from mrcnic.frontends.serve.routes import CC_SLOT, controller_of
+from mrcnic.frontends.serve.routes import Routes
 from mrcnic.run.devices import open_nic
 from mrcnic.scenario import Plan
 from mrcnic_firmware.events import EventQueue
 from mrcnic_firmware.hardware import Hardware
-from mrcnic_hw.abi.commands import CC_PROFILES, Op
-from mrcnic_hw.abi.controllers import name_of, profile_register
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.records import QUEUE_STRIDE_LOG
 from mrcnic_hw.abi.rings import CQE
@@ -58,7 +57,7 @@ class Received:
 class ServedHost:
     """The `OutsideMemory` of its NIC, so it sees every completion and event on the way to the program."""
 
-    def __init__(self, plan: Plan, simulation: Simulation, number: int) -> None:
+    def __init__(self, plan: Plan, simulation: Simulation, routes: Routes, number: int) -> None:
         self.number = number
         self.name = plan.network.node_name(number)
         self._plan, self._simulation = plan, simulation
@@ -70,7 +69,8 @@ class ServedHost:
         self._looks = 0
         self.listeners: dict[object, deque[bytes]] = {}
         """For each client, the events that it has yet to ask for."""
-        self.probe_ids = cycle(_PROBE_IDS)
+        self._probe_ids = cycle(_PROBE_IDS)
+        self.controller = Controller(plan, routes, number)
         self._bus.attach(self)
         self.clear()
 
@@ -97,13 +97,16 @@ class ServedHost:
         self._interrupts, self._looks = None, 0
 
     def clear(self) -> None:
-        """Fail every QP, empty the tables and provision the NIC as the scenario says."""
+        """Fail every QP, empty the tables and provision the NIC as the scenario and any controller say."""
         open_nic(self._plan, self._simulation, self.number)
         self._own_events = EventQueue(Hardware(self._bus), _OWN_EVENT_ENTRIES).ring
         self.registers = SharedRegisters(self._bus, self._plan.nic)
-        settings, slot = controller_of(self._plan)
-        register = profile_register(name_of(settings), slot)
-        self.registers.load(Op.SET_CC_PROFILE, CC_PROFILES * slot + CC_SLOT, register, settings.fields())
+        self.controller.take_over(self.registers)
+
+    def probe(self, view: View) -> int:
+        """Send an EV probe by those arguments, and return its id."""
+        self.registers.probe(view, probe_id := next(self._probe_ids))
+        return probe_id
 
     def write_register(self, view: View, address: int, value: int) -> None:
         self.registers.write(view, address, value)
@@ -134,7 +137,8 @@ class ServedHost:
         written = self.memory.write(address, data)
         if len(data) == CQE.size_bytes and any(address in ring for ring in self.registers.cq_rings.values()):
             self._looks = _LOOKS
-            if CQE.from_bytes(data)["event"]:
+            if (entry := CQE.from_bytes(data))["event"]:
+                self.controller.on_event(entry)
                 for events in self.listeners.values():
                     events.append(data)
         elif written:

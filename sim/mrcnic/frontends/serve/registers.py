@@ -1,11 +1,14 @@
 """One NIC's registers, shared by its clients so that none disturbs another's command."""
 
 import errno
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import cast
 
 from mrcnic.frontends.serve.errors import Malformed, Refusal
-from mrcnic_firmware.device import RegisterBus
+from mrcnic_firmware.device import Device, RegisterBus
 from mrcnic_firmware.ev_table import EvRow, Route, templated, unused_rows
+from mrcnic_firmware.hardware import Hardware
 from mrcnic_hw.abi.blocks import OPTION_BLOCKS
 from mrcnic_hw.abi.commands import (
     CC_PROFILES,
@@ -61,6 +64,12 @@ class SharedRegisters:
         self.regions: dict[int, Fields] = {}
         self.cc_profiles: dict[int, Fields] = {}
         self.cq_rings: dict[int, range] = {}
+        self.on_qp: Callable[[int, Fields], None] = lambda row, context: None
+        """Is told after each `SET_QP` of a QP that is or was enabled."""
+
+    def own_hardware(self) -> Hardware:
+        """For the driver's code in the server, which is then one more client."""
+        return Hardware(cast(Device, _OwnBus(self)))
 
     def read(self, view: View, address: int) -> int:
         if address not in _ADDRESSES:
@@ -159,9 +168,12 @@ class SharedRegisters:
         qp = index % self._config.qps
         match op:
             case Op.SET_QP:
-                _keep_if_enabled(self.qps, qp, view.fields(QP_CONTEXT))
+                context, was_enabled = view.fields(QP_CONTEXT), qp in self.qps
+                _keep_if_enabled(self.qps, qp, context)
                 if qp not in self.qps:
                     self._routes.pop(qp, None)
+                if was_enabled or qp in self.qps:
+                    self.on_qp(qp, context)
             case Op.SET_EV:
                 ev = view.fields(EV)
                 place = ev["port"], ev["row"] % self._config.ev_rows_per_port
@@ -177,6 +189,19 @@ class SharedRegisters:
                 cq = view.fields(CQ_CONTEXT)
                 stop = cq["address"] + (CQE.size_bytes << cq["size_log"])
                 self.cq_rings[index % self._config.cqs] = range(cq["address"], stop)
+
+
+class _OwnBus:
+    memory = range(0)
+
+    def __init__(self, registers: SharedRegisters) -> None:
+        self._registers, self._view = registers, View()
+
+    def read_register(self, address: int) -> int:
+        return self._registers.read(self._view, address)
+
+    def write_register(self, address: int, value: int) -> None:
+        self._registers.write(self._view, address, value)
 
 
 def _keep_if_enabled(table: dict[int, Fields], index: int, fields: Fields) -> None:

@@ -4,48 +4,35 @@ import errno
 from dataclasses import asdict, replace
 from ipaddress import IPv6Address
 from random import Random
+from typing import NamedTuple
 
 from mrcnic.frontends.serve.description import address_of
 from mrcnic.frontends.serve.errors import Refusal
 from mrcnic.run.devices import MAC_BASE, draw_entropy
 from mrcnic.scenario import Plan
 from mrcnic.scenario.routing import controller_for
-from mrcnic_firmware import Device
-from mrcnic_firmware.ev_profile import EvProfile
-from mrcnic_firmware.hardware import Hardware
+from mrcnic_firmware.controller import PairPaths, Routing, Srh
 from mrcnic_firmware.options import own_context
-from mrcnic_firmware.qp_evs import QpEvs
-from mrcnic_hw.abi.commands import EV, QP_CONTEXT
-from mrcnic_hw.abi.congestion import ControllerSettings
+from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.controllers import name_of, slots_of
 
-CC_SLOT = 0
-"""The congestion profile that holds the scenario's settings."""
 
+class Peer(NamedTuple):
+    """The other end of one QP of `host`."""
 
-def controller_of(plan: Plan) -> tuple[ControllerSettings, int]:
-    """The profile of the programs' QPs, and its controller's slot."""
-    settings = plan.qp.options.congestion or plan.nscc
-    return settings, slots_of(plan.nic)[name_of(settings)]
+    host: int
+    number: int
+    seed: int
+    entropy: int
+    context: dict[str, int]
 
 
 class Routes:
-    """`device` is any of the hosts, and is only asked for its sizes."""
-
-    def __init__(self, plan: Plan, device: Device) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._hardware = Hardware(device)
-        self.options = options = plan.qp.options
+        self.options, self.locator, self.ports = plan.qp.options, plan.qp.nic.srv6_locator, plan.nic.ports
+        self.congestion = self.options.congestion or plan.nscc
         self._controller = controller_for(plan.network, plan.routing, plan.srh, plan.qp.ip)
-        own = own_context(options, asdict(plan.nic))
-        self._context = own | {
-            "cc": controller_of(plan)[1],
-            "cc_profile": CC_SLOT,
-            "send_mpr": own["receive_mpr"],
-            "receive_psn": options.psn,
-            "receive_msn": options.msn,
-            "receive_rqmsn": options.rqmsn,
-        }
         self._hosts = {self.gid(host): host for host in range(plan.network.hosts)}
 
     def address(self, host: int) -> int:
@@ -55,33 +42,38 @@ class Routes:
         mapped = 0 if self.options.ip == 6 else int(IPv6Address("::ffff:0:0"))
         return IPv6Address(mapped | self.address(host)).packed
 
-    def defaults(self) -> bytes:
-        """The context of a QP that has no peer yet."""
-        return QP_CONTEXT.to_bytes(**self._context)
+    def mbps(self, host: int) -> int:
+        """Of all its planes together."""
+        return round(1000 * self._plan.network.host_gbps[host] * self._plan.network.planes)
 
-    def route(self, host: int, gid: bytes, seed: int) -> bytes:
-        """The context of a QP to that peer, and then its EVs. Both ends must give the same seed."""
-        plan, peer = self._plan, self._hosts.get(gid, host)
-        if peer == host:
-            raise Refusal(errno.EHOSTUNREACH)
-        random = Random(f"{plan.seed}/{host}/{peer}/{seed}")
-        evs_per_port = plan.qp.evs // plan.network.planes
-        paths = self._controller.paths(host, peer, evs_per_port, f"{plan.seed}/{seed}")
-        profile = EvProfile(
-            self._hardware,
-            paths.evs,
-            encapsulation=paths.encapsulation,
-            evs_per_port=evs_per_port,
-            min_active_evs=plan.qp.min_active_evs,
-        )
-        evs = QpEvs(profile, 0, replace(self.options, entropy=draw_entropy(random)))
-        own = {
-            "remote_mac": MAC_BASE + peer + 1,
-            "remote_ip": self.address(peer),
-            "seed": random.randrange(1, 1 << 16),
+    def context(self, dscp: int = 0) -> dict[str, int]:
+        """That of a QP that has no peer yet. With 0 it has the scenario's class."""
+        options = replace(self.options, dscp=dscp) if dscp else self.options
+        own = own_context(options, asdict(self._plan.nic))
+        return own | {
+            "cc": slots_of(self._plan.nic)[name_of(self.congestion)],
+            "send_mpr": own["receive_mpr"],
+            "receive_psn": options.psn,
+            "receive_msn": options.msn,
+            "receive_rqmsn": options.rqmsn,
         }
-        context = QP_CONTEXT.to_bytes(**self._context | evs.context() | own)
-        rows = profile.rows(profile.evs)
-        return context + b"".join(
-            EV.to_bytes(port=port, k=k, **ev._asdict()) for port in rows for k, ev in enumerate(rows[port])
+
+    def peer(self, host: int, gid: bytes, seed: int) -> Peer:
+        if (peer := self._hosts.get(gid, host)) == host:
+            raise Refusal(errno.EHOSTUNREACH, f"{IPv6Address(gid)} is not the GID of another host")
+        random = Random(f"{self._plan.seed}/{host}/{peer}/{seed}")
+        entropy, addresses = (
+            draw_entropy(random),
+            {"remote_mac": MAC_BASE + peer + 1, "remote_ip": self.address(peer)},
         )
+        return Peer(host, peer, seed, entropy, addresses | {"seed": random.randrange(1, 1 << 16)})
+
+    def paths(self, peer: Peer, evs_per_port: int) -> PairPaths:
+        return self._controller.paths(peer.host, peer.number, evs_per_port, f"{self._plan.seed}/{peer.seed}")
+
+    def must_carry(self, encapsulation: Encapsulation) -> None:
+        """The switches are set up for the scenario's headers, and for shorter ones."""
+        if encapsulation and self._plan.routing is not Routing.SRV6:
+            raise Refusal(errno.EINVAL, 'EVs of SRv6 need fabric.routing = "srv6"')
+        if encapsulation > Encapsulation.SRV6 and self._plan.srh is Srh.NONE:
+            raise Refusal(errno.EINVAL, "EVs with an SRH need a fabric.srh other than none")

@@ -66,6 +66,15 @@ def serve(
 
 def _serve_clients(fabric: ServedFabric, listeners: list[socket.socket], stop: socket.socket) -> None:
     clients: set[Client] = set()
+
+    def follow(client: Client, lives_on: bool) -> None:
+        if lives_on:
+            selector.modify(client.socket, EVENT_WRITE if client.has_output else EVENT_READ, client)
+        else:
+            selector.unregister(client.socket)
+            clients.remove(client)
+            client.close()
+
     with DefaultSelector() as selector:
         selector.register(stop, EVENT_READ)
         for listener, host in zip(listeners, fabric.hosts, strict=True):
@@ -73,12 +82,7 @@ def _serve_clients(fabric: ServedFabric, listeners: list[socket.socket], stop: s
         while True:
             ready = [key for key, _ in selector.select(None if fabric.at_rest else 0)]
             for client in (key.data for key in ready if key.data in clients):
-                if client.serve():
-                    selector.modify(client.socket, EVENT_WRITE if client.has_output else EVENT_READ, client)
-                else:
-                    selector.unregister(client.socket)
-                    clients.remove(client)
-                    client.close()
+                follow(client, client.serve())
             for host in (key.data for key in ready if key.data in fabric.hosts):
                 with suppress(BlockingIOError, ConnectionError):
                     connection, _ = listeners[host.number].accept()
@@ -91,6 +95,8 @@ def _serve_clients(fabric: ServedFabric, listeners: list[socket.socket], stop: s
                 break
             if not fabric.at_rest:
                 fabric.run_slice()
+            for client in [each for each in clients if each.is_waiting]:
+                follow(client, client.resume())
     for client in clients:
         client.socket.close()
     for host in fabric.hosts:

@@ -5,7 +5,6 @@
 #include "end.h"
 
 #define SIZE 200000
-#define FAILS(call, result, error) (errno = 0, CHECK((call) == (result) && errno == (error)))
 
 #if MRC_API_VER_USED != MRC_API_VER(1, 0, 1) || MRC_VENDOR_API_VER_USED != 0x01000000
 #error A program must be able to ask the preprocessor for the versions.
@@ -82,7 +81,7 @@ static void devices(void)
     CHECK(!mrc_query_device(a.verbs, &mrc, &supported) && supported && mrc.mpr_attr.max_mpr == 8);
     CHECK(!mrc_query_device(&(struct ibv_context){0}, &mrc, &supported) && !supported);
     FAILS(mrc_create_context(a.verbs, &(struct mrc_context_attr){MRC_API_VER(2, 0, 0), 0}), NULL, EOPNOTSUPP);
-    FAILS(ibv_create_cq(a.verbs, 1, NULL, NULL, 0), NULL, EOPNOTSUPP);
+    FAILS(ibv_create_comp_channel(a.verbs), NULL, EOPNOTSUPP);
     CHECK(open_named("host0") == a.verbs && !ibv_close_device(a.verbs));
 
     FAILS(mrc_destroy_cq(a.cq), EBUSY, EBUSY);

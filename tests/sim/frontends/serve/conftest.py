@@ -18,6 +18,7 @@ from tests.bench.launch import missing, require_verilator
 
 HERE = Path(__file__).parent
 TWO_HOSTS = HERE.parents[3] / "examples" / "two-hosts.toml"
+CONTROLLERS = TWO_HOSTS.with_name("controller")
 FLAGS = "-O1 -g -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
 PATIENCE_S = 120
 
@@ -79,7 +80,7 @@ def serve():
 
 @pytest.fixture(scope="session")
 def programs(tmp_path_factory):
-    """The folder of the libraries, with a program for each C file here."""
+    """The folder of the libraries, with a program for each C file here and each example of a controller."""
     if not shutil.which("cc") or not Path("/usr/include/infiniband/verbs.h").exists():
         missing("A C compiler with libibverbs-dev")
     folder = tmp_path_factory.mktemp("libmrc")
@@ -87,7 +88,7 @@ def programs(tmp_path_factory):
         patch.setenv("CC", "cc")
         patch.setenv("CFLAGS", FLAGS)
         build_libmrc(folder)
-    for source in HERE.glob("*.c"):
+    for source in (*HERE.glob("*.c"), *CONTROLLERS.glob("*.c")):
         linking = [f"-L{folder}", f"-Wl,-rpath,{folder}", "-l_mrc", "-libverbs"]
         command = ["cc", *FLAGS.split(), "-O0", f"-I{folder}", source, *linking, "-o", folder / source.stem]
         subprocess.run(command, check=True)

@@ -11,6 +11,8 @@
          ? (void)0                                                                                           \
          : (fprintf(stderr, "%s:%d: %s (%s)\n", __FILE__, __LINE__, #condition, strerror(errno)), _exit(1)))
 
+#define FAILS(call, result, error) (errno = 0, CHECK((call) == (result) && errno == (error)))
+
 /* Unregistered bytes on each side of the buffer, which also make its address odd. */
 #define GUARD_BYTES 77
 #define GUARD 0xEE
@@ -32,6 +34,8 @@ struct end {
     uint8_t *buffer;
     size_t size;
     struct card own, peer;
+    struct mrc_qp_attr profiles;
+    uint8_t traffic_class;
 };
 
 static inline struct ibv_context *open_named(const char *name)
@@ -85,15 +89,21 @@ static inline int ready_to_receive(struct end *end)
         .qp_state = IBV_QPS_RTR, .dest_qp_num = end->peer.qpn, .rq_psn = end->peer.psn};
 
     attr.ah_attr.grh.dgid = end->peer.gid;
-    return mrc_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN, NULL, 0);
+    attr.ah_attr.grh.traffic_class = end->traffic_class;
+    return mrc_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+                         &end->profiles, MRC_QP_EV_PROFILE_ID);
+}
+
+static inline int ready_to_send(struct end *end)
+{
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTS, .sq_psn = end->own.psn};
+
+    return mrc_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN, &end->profiles, MRC_QP_CC_PROFILE_ID);
 }
 
 static inline void connect_end(struct end *end)
 {
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTS, .sq_psn = end->own.psn};
-
-    CHECK(!ready_to_receive(end));
-    CHECK(!mrc_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN, NULL, 0));
+    CHECK(!ready_to_receive(end) && !ready_to_send(end));
 }
 
 static inline void close_end(struct end *end)

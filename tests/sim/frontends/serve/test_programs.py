@@ -25,12 +25,12 @@ fault = [{ kind = "loss", at = "host0-host1", rate = 0.05 }]
 """
 
 
-def start_pair(server, programs, roles, hosts=(0, 1)):
+def start_pair(server, programs, roles, hosts=(0, 1), profiles=(0, 0)):
     ends = socket.socketpair()
     with ends[0], ends[1]:
         return [
-            server.spawn(programs / "transfer", f"host{host}", role, stdin=end)
-            for host, role, end in zip(hosts, roles, ends, strict=True)
+            server.spawn(programs / "transfer", f"host{host}", role, str(profile), stdin=end)
+            for host, role, profile, end in zip(hosts, roles, profiles, ends, strict=True)
         ]
 
 
@@ -45,8 +45,8 @@ def output_of(program):
     return output
 
 
-def transfer(server, programs, hosts=(0, 1)):
-    sender, receiver = start_pair(server, programs, ("send", "receive"), hosts)
+def transfer(server, programs, hosts=(0, 1), profiles=(0, 0)):
+    sender, receiver = start_pair(server, programs, ("send", "receive"), hosts, profiles)
     assert (output_of(sender), output_of(receiver)) == ("", f"{TRANSFER_BYTES} bytes are right\n")
 
 
@@ -141,7 +141,9 @@ def test_the_companion_has_the_symbol_versions_of_libibverbs(programs):
     real = subprocess.check_output(["cc", "-print-file-name=libibverbs.so"], text=True).strip()
     ours = symbols(programs / "libibverbs.so.1")
     assert "ibv_reg_mr_iova2@@IBVERBS_1.8" in ours and ours <= symbols(real)
-    declared = set(re.findall(r"\b(mrc_\w+)\(", (programs / "mrc.h").read_text()))
+    declared = set(
+        re.findall(r"\b(mrc_\w+)\(", "".join(header.read_text() for header in programs.glob("*.h")))
+    )
     assert symbols(programs / "lib_mrc.so") == declared
 
 

@@ -112,6 +112,10 @@ def test_bad_clients_harm_nobody_else(serve):
         + REQUEST.pack(Request.WRITE, EV.offset, EV.pack(port=7), 0)
         + REQUEST.pack(Request.WRITE, COMMAND.offset, COMMAND.pack(op=Op.SET_EV), 0),
         "without a file": HELLO + REQUEST.pack(Request.CLAIM, 0, 0, 0),
+        "above the 131,072": HELLO + REQUEST.pack(Request.MODIFY, 1 << 31, 0, 0),
+        "has no attributes": HELLO + REQUEST.pack(Request.QUERY, 0, 0, 0),
+        "no whole records": HELLO + REQUEST.pack(Request.PROBES, 1, 0, 0) + b"x",
+        "behind a WATCH": HELLO + REQUEST.pack(Request.WATCH, 0, 0, 0) * 2,
     }
     for message in malformed.values():
         with connect(server) as connection, suppress(ConnectionResetError):

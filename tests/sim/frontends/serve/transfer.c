@@ -1,4 +1,4 @@
-/* transfer DEVICE send|receive|flood|rest|wait, with a socket to the other process as standard input. */
+/* transfer DEVICE send|receive|flood|rest|wait [EV_PROFILE], with a socket to the other as standard input. */
 #include "end.h"
 
 /* One large Write, more WriteIMMs than a responder keeps, and a Write of one byte to spin on. */
@@ -107,11 +107,12 @@ int main(int count, char **arguments)
 {
     struct end end;
 
-    CHECK(count == 3);
+    CHECK(count == 3 || count == 4);
 
     const char *role = arguments[2];
 
     open_end(&end, arguments[1], SIZE);
+    end.profiles.profile.ev_profile_id = count == 4 ? strtoull(arguments[3], NULL, 0) : 0;
     for (int i = 0; i < IMMEDIATES && (!strcmp(role, "receive") || !strcmp(role, "wait")); i++)
         CHECK(!post_receive(&end, i));
     exchange(&end.own, &end.peer, sizeof end.own);

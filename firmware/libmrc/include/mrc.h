@@ -9,26 +9,10 @@
 #include <infiniband/verbs.h>
 #include <stdint.h>
 
+#include "mrc_api_ver.h"
+
 #ifdef __cplusplus
 extern "C" {
-#endif
-
-/* Versions have no cast, so that `#if` can compare them. */
-#define MRC_API_VER(major, minor, patch) ((major) * 0x1000000u + (minor) * 0x10000u + (patch))
-#define MRC_API_VER_LATEST UINT32_MAX
-#define MRC_API_CURRENT_VERSION MRC_API_VER(1, 0, 1)
-#define MRC_API_LAST_SUPPORTED_VERSION MRC_API_VER(0, 0, 0)
-#define MRC_VENDOR_API_CURRENT_VERSION MRC_API_VER(1, 0, 0)
-#define MRC_VENDOR_API_LAST_SUPPORTED_VERSION MRC_API_VER(0, 0, 0)
-
-/* What the program is written for. Unless it has named a version first, they are the current ones. */
-#if !defined(MRC_API_VER_USED) || MRC_API_VER_USED == MRC_API_VER_LATEST
-#undef MRC_API_VER_USED
-#define MRC_API_VER_USED MRC_API_CURRENT_VERSION
-#endif
-#if !defined(MRC_VENDOR_API_VER_USED) || MRC_VENDOR_API_VER_USED == MRC_API_VER_LATEST
-#undef MRC_VENDOR_API_VER_USED
-#define MRC_VENDOR_API_VER_USED MRC_VENDOR_API_CURRENT_VERSION
 #endif
 
 /* mrcnic has no vendor settings: these bytes must be zeros. */
@@ -154,7 +138,7 @@ struct mrc_qp_attr {
     uint8_t timeout; /* Doublings of 1.024 us. */
     struct {
         uint64_t ev_profile_id, cc_profile_id;
-    } profile; /* 0 is the scenario's, and the only one. */
+    } profile; /* 0 is the scenario's. A controller makes others, with mrc_ctl.h. */
     struct {
         uint8_t linear_cnt, exp_cnt;
     } retry;
