@@ -19,6 +19,7 @@ from mrcnic_hw.abi.switch import (
 )
 from mrcnic_model import wire
 from mrcnic_model.switch import SwitchModel
+from mrcnic_model.wire.describe import decode_any
 from tests.model.packets import write_packet
 from tests.vectors import vectors
 
@@ -90,17 +91,20 @@ def test_each_outcome_steps_its_counter(outcome, offered, port_fields):
     assert len(drain(switch)) == (not outcome.startswith("dropped"))
 
 
-def test_trimming_gives_the_frames_of_the_vectors():
+@pytest.mark.parametrize("transport", ["mrc", "uet"])
+def test_trimming_gives_the_frames_of_the_vectors(transport):
     entries = [
-        entry for entry in vectors("mrc") if "untrimmed_frame" in entry and "stale" not in entry["name"]
+        entry for entry in vectors(transport) if "untrimmed_frame" in entry and "stale" not in entry["name"]
     ]
+    # A frame that is padded was cut shorter than this switch cuts.
+    entries = [entry for entry in entries if len(entry["frame"]) > 60]
     assert entries
     for entry in entries:
         fields = entry["fields"]
         switch = make_switch(data_limit_cells=0, last_hop=fields.get("outer_dscp", fields["dscp"]) == 51)
         write(switch, QUEUEING, trim_bytes=len(entry["frame"]))
         write(switch, ROUTE_ROWS, rows=1 << 16)
-        destination = wire.decode(entry["frame"]).envelope.outermost.dst
+        destination = decode_any(entry["frame"]).envelope.outermost.dst
         write(switch, ROUTE, row=int.from_bytes(destination[-2:]), first=1, count=1)
         offer(switch, entry["untrimmed_frame"])
         assert drain(switch) == [entry["frame"]]
@@ -157,6 +161,20 @@ def test_ecmp_spreads_entropies_and_salts_choose_independently(ip_version):
         choices.append([switch.admit(0, each).output for each in frames])
     pairs = Counter(zip(*choices, strict=True))
     assert len(pairs) == 16 and min(pairs.values()) > 35
+
+
+@pytest.mark.parametrize(("ip_version", "protocol_at", "reserved_at"), [(4, 23, 36), (6, 20, 56)])
+def test_ecmp_spreads_uet_without_udp_by_its_entropy_alone(ip_version, protocol_at, reserved_at):
+    def outputs(protocol, reserved):
+        switch = make_switch()
+        for entropy in range(64):
+            sent = bytearray(frame(ip_version=ip_version, dst=2, sport=entropy))
+            sent[protocol_at], sent[reserved_at] = protocol, reserved
+            yield switch.admit(0, bytes(sent)).output
+
+    assert set(outputs(253, 0)) == {4, 5, 6, 7}
+    assert list(outputs(253, 0)) == list(outputs(253, 0xA5))
+    assert len(set(outputs(254, 0))) == 1
 
 
 @pytest.mark.parametrize(("ip_version", "offset"), [(4, 3), (6, 3), (6, 14), (6, 29)])

@@ -5,6 +5,7 @@ from operator import xor
 
 from amaranth.hdl import Cat, Const, Mux, Value
 
+from mrcnic_hw.abi.uet import UET_PROTOCOL
 from mrcnic_hw.switch import words
 
 CAPTURED = range(words.ETHERTYPE, words.SRH_SEGMENT.stop)
@@ -35,12 +36,15 @@ class Header:
 
         self.next_header = self.word(words.IPV6_NEXT_HEADER)[8:]
         plain_ipv4 = start[8:] == words.IPV4_WITHOUT_OPTIONS
-        ipv4_udp = plain_ipv4 & (self.word(words.IPV4_PROTOCOL)[:8] == words.PROTOCOL_UDP)
-        udp = Mux(ipv6, self.next_header == words.PROTOCOL_UDP, ipv4_udp)
-        self.source_port, self.destination_port = (
-            Mux(udp, self._either(*offsets), Const(0, 16))
-            for offsets in zip(words.IPV4_PORTS, words.IPV6_PORTS, strict=True)
-        )
+
+        def port(index: int, *protocols: int) -> Value:
+            in_ipv4 = plain_ipv4 & self.word(words.IPV4_PROTOCOL)[:8].matches(*protocols)
+            present = Mux(ipv6, self.next_header.matches(*protocols), in_ipv4)
+            return Mux(present, self._either(words.IPV4_PORTS[index], words.IPV6_PORTS[index]), Const(0, 16))
+
+        # UET directly on IP has its entropy where UDP has the source port.
+        self.source_port = port(0, words.PROTOCOL_UDP, UET_PROTOCOL)
+        self.destination_port = port(1, words.PROTOCOL_UDP)
         self.locator = Cat(self.word(offset) for offset in reversed(words.SRV6_LOCATOR))
 
     def word(self, offset: int) -> Value:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from struct import Struct
 
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES
+from mrcnic_hw.abi.uet import UET_PROTOCOL
 
 _IPV4_TYPE = b"\x08\x00"
 _IPV6_TYPE = b"\x86\xdd"
@@ -46,16 +47,15 @@ def read_header(frame: bytes) -> Header | None:
         s0, s1, s2, s3, s4, s5, s6, s7, d0, d1, d2, d3, d4, d5, d6, row = words
         source, destination = s0 ^ s1 ^ s2 ^ s3 ^ s4 ^ s5 ^ s6 ^ s7, d0 ^ d1 ^ d2 ^ d3 ^ d4 ^ d5 ^ d6 ^ row
         traffic_class, label, size = first >> 4 & 0xFF, flow ^ first & 0xF, length + _IPV6_UNCOUNTED_BYTES
-        has_ports = protocol == _UDP
     elif ethertype == _IPV4_TYPE:
         first, traffic_class, length, protocol, s0, s1, d0, row, sport, dport = _IPV4.unpack_from(frame)
         source, destination, size = s0 ^ s1, d0 ^ row, length + _IPV4_UNCOUNTED_BYTES
         label = flow = 0
-        has_ports = protocol == _UDP and first == _IPV4_WITHOUT_OPTIONS
+        protocol = protocol if first == _IPV4_WITHOUT_OPTIONS else None
     else:
         return None
-    if not has_ports:
-        sport = dport = 0
+    if protocol != _UDP:
+        sport, dport = sport if protocol == UET_PROTOCOL else 0, 0
     dscp, ecn, size = traffic_class >> 2, traffic_class & 3, max(MIN_FRAME_BYTES, size)
     return Header(dscp, ecn, size, row, source, destination, sport, dport, label, flow << 16 | sport)
 

@@ -73,7 +73,7 @@ def any_frame(rng, hosts, ports, max_frame_bytes):
         ecn=rng.choice([0, 1, 2, 2, 3]),
         sport=rng.getrandbits(16),
         label=rng.getrandbits(20),
-        protocol=rng.choice([17, 17, 17, 6]),
+        protocol=rng.choice([17, 17, 253, 6]),
         options=rng.choice([0, 0, 0, 1]),
         source=rng.getrandbits(24),
     )
