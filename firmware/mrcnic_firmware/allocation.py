@@ -1,7 +1,7 @@
 """Handing out the two things that a NIC has a fixed amount of: table rows and memory."""
 
+from array import array
 from bisect import insort
-from collections import deque
 
 from mrcnic_firmware.errors import DriverError
 
@@ -20,12 +20,12 @@ class Handles:
         self._limit = 1 << bits
         half = self._limit // rows // 2
         first = rows * (1 if life is None else half + life % half)
-        self._free = deque(range(first, first + rows))
+        self._free = array("Q", range(first, first + rows))
 
     def take(self) -> int:
         if not self._free:
             raise DriverError(f"all {self._rows} {self._kind}s of this NIC are in use; destroy one first")
-        return self._free.popleft()
+        return self._free.pop(0)
 
     def following(self, handle: int) -> int:
         """The same row in its next generation."""

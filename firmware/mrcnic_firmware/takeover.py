@@ -10,17 +10,22 @@ from mrcnic_hw.abi.rings import CQE, MIN_RING_ENTRIES, RING_ALIGNMENT
 def clear(hardware: Hardware, event_entries: int) -> EventQueue:
     """Leave the NIC disabled, with empty tables and an event CQ."""
     hardware.stage(REGION, enabled=0)
-    for index in range(hardware.sizes["regions"]):
-        hardware.write("command", op=Op.SET_REGION, index=index)
+    _for_every_row(hardware, Op.SET_REGION, hardware.sizes["regions"])
     events = (_stop_traffic if hardware.was_enabled else EventQueue)(hardware, event_entries)
     hardware.write("control", enabled=0)
     for slot in hardware.used_slots:
         for index in range(CC_PROFILES):
             hardware.write("command", op=Op.SET_CC_PROFILE, index=CC_PROFILES * slot + index)
     hardware.stage(QP_CONTEXT, enabled=0)
-    for index in range(hardware.sizes["qps"]):
-        hardware.write("command", op=Op.SET_QP, index=index)
+    _for_every_row(hardware, Op.SET_QP, hardware.sizes["qps"])
     return events
+
+
+def _for_every_row(hardware: Hardware, op: Op, rows: int) -> None:
+    command = hardware.registers["command"]
+    first, step = command.pack(op=op, index=0), 1 << command.offsets["index"]
+    for word in range(first, first + rows * step, step):
+        hardware.device.write_register(command.offset, word)
 
 
 def stop_qp(hardware: Hardware, events: EventQueue, index: int, *, reported: bool) -> None:

@@ -30,6 +30,7 @@ class RunningNic(Nic):
         gated |= {(outlet.name, source) for outlet in self.outlets for source in outlet.inputs}
         inputs = ((owner.name, *each) for owner in self.owners.values() for each in owner.inputs.items())
         free = [entry for name, source, entry in inputs if (name, source) not in gated]
+        self._entries = self.engine.ledger.inputs["entry"][0]
         self._free_queues = [queue for queue, _ in free]
         self._takers = {id(queue): take for queue, take in free}
 
@@ -69,7 +70,8 @@ class RunningNic(Nic):
             transport.watch_ports(links_up)
         self._drain(sampled)
         for timers in shared.timers:
-            if timers.is_due(tick) and shared.registers.control.enabled:
+            may_be_due = timers.rearmed or (timers.deadline is not None and tick >= timers.deadline)
+            if may_be_due and timers.is_due(tick) and shared.registers.control.enabled:
                 timers.visit(sampled.time)
                 self._drain(sampled)
                 for each in shared.timers:
@@ -109,7 +111,7 @@ class RunningNic(Nic):
                     take(queue.popleft(), sampled)
             if take:
                 continue
-            if self.engine.ledger.ready:
+            if self._entries and self.engine.ledger.ready:
                 self.engine.ledger.step("entry", sampled)
                 continue
             for sender in self._senders:

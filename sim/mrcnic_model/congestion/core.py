@@ -10,7 +10,7 @@ from mrcnic_hw.abi.trace import controller_sources
 from mrcnic_model.assembly import Assembly, send_side
 from mrcnic_model.lib.junctions import Merge
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
-from mrcnic_model.lib.settings import reset_fields
+from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.lib.timers import Timers
 from mrcnic_model.messages import Answer, Command, Signal
 
@@ -37,6 +37,23 @@ def receivers(config: NicConfig) -> list[Receiver]:
     return [made[name] for name in serving(config, "window")]
 
 
+class _States(dict[int, Controller]):
+    """A QP that is not enabled keeps only what its state starts from, until a signal reaches it."""
+
+    def __init__(self, start: Callable[[int, Fields, Fields, int], Controller]) -> None:
+        self._start = start
+        self._starts: dict[int, tuple[Fields, Fields, int]] = {}
+
+    def __missing__(self, qp: int) -> Controller:
+        state = self[qp] = self._start(qp, *self._starts[qp])
+        return state
+
+    def load(self, qp: int, context: Fields, profile: Fields, time: int) -> Controller:
+        self._starts[qp] = context, profile, time
+        state = self.__missing__(qp)
+        return state if context.enabled else self.pop(qp)
+
+
 class Congestion(Owner):
     KIND = "cc_"
 
@@ -44,7 +61,7 @@ class Congestion(Owner):
         self.declared, self.rule = CONTROLLERS[name], CLASSES[name]
         self.sources = controller_sources(SignalKind.TIMER in self.declared.asks_for)
         super().__init__(shared, name)
-        self.qps: dict[int, Controller] = {}
+        self.qps = _States(self._start)
         self.watch: Callable[[Answer], None] = lambda answer: None
         """Is told of each QP's start, and of each answer."""
         self.takes = send_side() | {Op.SET_CC_PROFILE: lambda command: command.index // CC_PROFILES == slot}
@@ -59,9 +76,13 @@ class Congestion(Owner):
             self._profiles[command.index % CC_PROFILES] = command.argument
             return None
         qp, context = command.index, command.argument
-        state = self.qps[qp] = self.rule(qp, context, self._profiles[context.cc_profile], sampled.time)
-        state.may_wake = "timer" in self.inputs
+        state = self.qps.load(qp, context, self._profiles[context.cc_profile], sampled.time)
         self.watch(Answer(qp, context.initial_cwnd))
+        return state
+
+    def _start(self, qp: int, context: Fields, profile: Fields, time: int) -> Controller:
+        state = self.rule(qp, context, profile, time)
+        state.may_wake = "timer" in self.inputs
         return state
 
     def on_signal(self, signal: Signal, sampled: Sampled) -> Controller:

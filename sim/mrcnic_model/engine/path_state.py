@@ -1,5 +1,7 @@
 """One QP's EVs: the health of each, and the walk over them (MRC 9.3.1)."""
 
+from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import Balancer
@@ -141,3 +143,21 @@ class PathState:
         stays = k < self._mask and doubted_ports >> port & 1
         self.cursor = ev + 1 if stays else (port + 1) % len(self.active) * self._evs_per_port
         return ev
+
+
+class UsedEvs:
+    """The EV last used for each QP and PSN, modulo `places`. A byte for each, in runs made on demand."""
+
+    _RUN = 64
+
+    def __init__(self, places: int) -> None:
+        self._places = places
+        self._runs: defaultdict[int, bytearray] = defaultdict(partial(bytearray, self._RUN))
+
+    def get(self, qp: int, psn: int) -> int:
+        run, place = divmod(qp * self._places + psn % self._places, self._RUN)
+        return self._runs[run][place]
+
+    def set(self, qp: int, psn: int, ev: int) -> None:
+        run, place = divmod(qp * self._places + psn % self._places, self._RUN)
+        self._runs[run][place] = ev

@@ -13,7 +13,7 @@ from mrcnic_model.lib.serial import STAMP_MASK, before
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.messages import Command, Feedback, Notice, Request
 
-from .path_state import Health, PathState
+from .path_state import Health, PathState, UsedEvs
 
 MAX_PENALTY = 15
 _PENALTIES = {Feedback.MARKED: 1, Feedback.MARKED_AGAIN: 1, Feedback.TRIMMED: 4}
@@ -42,8 +42,7 @@ class Paths(Owner):
         self._visited_at: int | None = None
         self._routes = Routes(shared.config)
         self._routed_ports: dict[int, int] = {}
-        self._used: dict[tuple[int, int], int] = {}
-        """The EV last used for each QP and PSN, modulo 2 x MPR."""
+        self._used = UsedEvs(2 * shared.config.mpr)
         self._to_segmenter, self._events = packets, events
 
     def on_command(self, command: Command, _: Sampled) -> PathState:
@@ -118,7 +117,7 @@ class Paths(Owner):
             if state.owns(subject):
                 self._revive(state, subject, marked=feedback is Feedback.ANSWERED_MARKED)
         elif before(subject, state.next_psn, 2 * self._config.mpr - 1):
-            ev = self._used.get((state.row, subject % (2 * self._config.mpr)), 0)
+            ev = self._used.get(state.row, subject)
             if feedback is Feedback.GOOD:
                 state.proven, state.has_proven = ev, True
                 state.recycle(ev)
@@ -138,7 +137,7 @@ class Paths(Owner):
         if state.context.enabled and epoch == state.context.epoch:
             self._claim_block(state, sampled, loss=False)
             if before(psn, state.next_psn, 2 * mpr - 1):
-                state.recycle(self._used.get((state.row, psn % (2 * mpr)), 0))
+                state.recycle(self._used.get(state.row, psn))
         return state
 
     def _doubt(self, state: PathState, ev: int, *, condemned: bool) -> None:
@@ -185,14 +184,14 @@ class Paths(Owner):
         return not context.enabled or request.epoch != context.epoch
 
     def on_packet(self, request: Request, sampled: Sampled) -> PathState:
-        state, slot = self.qps[request.qp], request.psn % (2 * self._config.mpr)
+        state = self.qps[request.qp]
         if self.is_stale(request):
             self._counters["tx_stale"] += 1
             return state
         candidates = state.ports
         for wanted in (sampled.up, state.peer_ports, state.active_ports, ~sampled.overfilled, sampled.room):
             candidates = candidates & wanted or candidates
-        avoided = self._used.get((state.row, slot)) if request.rtx else None
+        avoided = self._used.get(state.row, request.psn) if request.rtx else None
 
         probe = request.probe_id is not None
         ev, explores = state.take_known_good(probe=probe, draws_answer=request.ack_request)
@@ -203,7 +202,7 @@ class Paths(Owner):
         if probe:
             request.probe_id = self._probe_id(state, ev)
         else:
-            self._used[state.row, slot] = ev
+            self._used.set(state.row, request.psn, ev)
             if not request.rtx:
                 state.next_psn = (request.psn + 1) % (2 * self._config.mpr)
         self._send(state, request, ev)

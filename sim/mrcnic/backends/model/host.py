@@ -35,6 +35,9 @@ PACKET_CYCLES = 3
 """The requester's time for one packet, charged between the reads of payload of all lanes together."""
 _ARGUMENTS = {at for each in NIC_REGISTERS if each.access is each.access.WRITE for at in each.addresses}
 """Nothing happens until the command that takes them."""
+_COMMAND = NIC_REGISTERS["command"].offset
+_COMMANDS_AT_ONCE = 32
+"""While a driver empties the tables of a NIC that is not enabled, before time begins."""
 
 
 class TimedHost(Memory):
@@ -57,13 +60,27 @@ class TimedHost(Memory):
         self._sending = [False] * setup.nic.ports
         self._stalls: dict[int, Stall] = {}
         self._alarm_ns = inf
+        self._commands = 0
 
     def write_register(self, address: int, value: int) -> None:
+        if address != _COMMAND and address not in _ARGUMENTS:
+            self.catch_up()
         self.nic.write_register(address, value)
-        if address not in _ARGUMENTS:
+        if address == _COMMAND and not (self._scheduler.started or self.nic.enabled):
+            self._commands += 1
+            if self._commands == _COMMANDS_AT_ONCE:
+                self.catch_up()
+        elif address not in _ARGUMENTS:
+            self._run()
+
+    def catch_up(self) -> None:
+        """Carry out the commands that wait."""
+        if self._commands:
+            self._commands = 0
             self._run()
 
     def read_register(self, address: int) -> int:
+        self.catch_up()
         self._scheduler.wait(REGISTER_READ_CYCLES * self._cycle_ns)
         return self.nic.read_register(address)
 

@@ -13,20 +13,26 @@ from mrcnic.backends.base import OutsideMemory, SinkReport, require_memory
 _PAGE_BYTES = 4096
 _WORD_BYTES = 8
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15
-_MIX = [(np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB))]
-_LAST_SHIFT = np.uint64(31)
+_WORD_MASK = (1 << 64) - 1
+# numpy takes an array without dimensions faster than a scalar.
+_SHIFT1, _FACTOR1, _SHIFT2, _FACTOR2, _SHIFT3 = (
+    np.array(each, "<u8") for each in (30, 0xBF58476D1CE4E5B9, 27, 0x94D049BB133111EB, 31)
+)
 _BLOCK_BYTES = 16384
+_RAMP = np.arange(_BLOCK_BYTES // _WORD_BYTES, dtype="<u8")
 
 
 def pattern(seed: int, offset: int, length: int) -> bytes:
     """Those bytes of the pattern that `Host` defines."""
     first, skip = divmod(offset, _WORD_BYTES)
-    words = np.arange(-(-(skip + length) // _WORD_BYTES), dtype="<u8")
-    words += np.uint64(((seed << 32) + first + _GOLDEN_GAMMA) % (1 << 64))
-    for shift, multiplier in _MIX:
-        words ^= words >> shift
-        words *= multiplier
-    words ^= words >> _LAST_SHIFT
+    count = -(-(skip + length) // _WORD_BYTES)
+    words = _RAMP[:count].copy() if count <= len(_RAMP) else np.arange(count, dtype="<u8")
+    words += np.uint64((seed << 32) + first + _GOLDEN_GAMMA & _WORD_MASK)
+    words ^= words >> _SHIFT1
+    words *= _FACTOR1
+    words ^= words >> _SHIFT2
+    words *= _FACTOR2
+    words ^= words >> _SHIFT3
     return words.tobytes()[skip : skip + length]
 
 
@@ -42,6 +48,9 @@ class _Pages:
         self._pages: dict[int, bytearray] = {}
 
     def read(self, offset: int, length: int) -> bytes:
+        page, start = divmod(offset, _PAGE_BYTES)
+        if start + length <= _PAGE_BYTES:
+            return bytes(self._pages[page][start : start + length] if page in self._pages else length)
         return b"".join(
             self._pages[page][start:stop] if page in self._pages else bytes(stop - start)
             for page, start, stop in self._pieces(offset, length)
@@ -110,8 +119,12 @@ class Memory:
         self.memory = addresses
         self.stray_bytes = 0
         self._outside: OutsideMemory | None = None
-        self._areas: list[_Area] = [_Pages(addresses)]
+        self._pages = _Pages(addresses)
+        self._areas: list[_Area] = [self._pages]
         self._sinks: dict[int, _Sink] = {}
+        self._read: _Area = self._pages
+        self._written: _Pages | _Sink = self._pages
+        """The last of each. The next access is likely to lie within it."""
 
     def write_memory(self, address: int, data: bytes) -> None:
         require_memory(self.memory, address, len(data))
@@ -141,16 +154,20 @@ class Memory:
             raise KeyError(f"no buffer begins at {address:#x}")
         del self._areas[place]
         self._sinks.pop(address, None)
+        self._read = self._written = self._pages
 
     def read(self, address: int, length: int) -> tuple[bytes, bool]:
         """The bytes, and whether all of them could be read."""
         if self._outside and address >= self.memory.stop:
             data, count = self._outside.read(address, length)
             return data, count == length
+        if (last := self._read).start <= address < address + length <= last.stop:
+            return last.read(address - last.start, length), True
         parts, whole = [], True
         for area, at, size in self._pieces(address, length):
             if area and not isinstance(area, _Sink):
                 parts.append(area.read(at - area.start, size))
+                self._read = area
             else:
                 parts.append(bytes(size))
                 whole = False
@@ -160,10 +177,14 @@ class Memory:
         """Whether all of the bytes could be written."""
         if self._outside and address >= self.memory.stop:
             return self._outside.write(address, data) == len(data)
+        if (last := self._written).start <= address < address + len(data) <= last.stop:
+            last.write(address - last.start, data)
+            return True
         stray_before = self.stray_bytes
         for area, at, size in self._pieces(address, len(data)):
             if isinstance(area, (_Sink, _Pages)):
                 area.write(at - area.start, data[at - address : at - address + size])
+                self._written = area
             else:
                 self.stray_bytes += size
         return self.stray_bytes == stray_before

@@ -197,8 +197,9 @@ class Recorder:
         self._step(Measure.EVS_SKIPPED, qp, skipped[1] - skipped[0])
 
     def _set(self, measure: Measure, qp: int, level: int) -> None:
-        self._step(measure, qp, level - self._levels.get((measure, qp), 0))
-        self._levels[measure, qp] = level
+        if change := level - self._levels.get((measure, qp), 0):
+            self._step(measure, qp, change)
+            self._levels[measure, qp] = level
 
     def _step(self, measure: Measure, qp: int, change: int) -> None:
         if change:

@@ -96,6 +96,8 @@ class ModelSimulation:
         return self._scheduler.scheduled
 
     def start(self) -> None:
+        for host in self._hosts.values():
+            host.catch_up()
         self._scheduler.started = True
         for number, fault in enumerate(self._setup.network.faults):
             if fault.drops_carrier:

@@ -182,7 +182,11 @@ class SendState(RequesterState):
         return units
 
     def add_packet(self, record: SentPacket) -> None:
-        self._records[self.next_psn % self._places] = record
+        """It forgets those that have been acknowledged, unless the resend queue may still name one."""
+        records = self._records
+        while len(records) > self.outstanding and not self.resends:
+            del records[(self.next_psn - len(records)) % self._places]
+        records[self.next_psn % self._places] = record
         self.next_psn = self.next_psn + 1 & PSN_MASK
         self.outstanding += 1
         self.unscanned += 1

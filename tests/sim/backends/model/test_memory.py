@@ -76,3 +76,14 @@ def test_only_a_buffer_that_begins_there_is_removed(address):
     assert memory.read(0, 1)[1] and memory.read(SINK, 10)[1]
     memory.remove_buffer(SINK)
     assert not memory.read(SINK, 10)[1]
+
+
+def test_a_buffer_that_was_just_used_is_gone_once_it_is_removed():
+    memory = Memory(ORDINARY)
+    memory.add_sink(SINK, 10, 7)
+    memory.add_source(SINK + 12, 4, 8)
+    assert memory.write(SINK, pattern(7, 0, 4)) and memory.read(SINK + 12, 4)[1]
+    assert memory.read(SINK, 4) == (bytes(4), False) and not memory.write(SINK + 12, b"a")
+    for address in (SINK, SINK + 12):
+        memory.remove_buffer(address)
+    assert not memory.write(SINK, pattern(7, 0, 4)) and memory.read(SINK + 12, 4) == (bytes(4), False)

@@ -8,7 +8,9 @@ from mrcnic.backends.model.host import PACKET_CYCLES
 from mrcnic.capture.pcap import read_capture
 from mrcnic.network import Endpoint, Fault, FaultKind, Link, Network, Switch
 from mrcnic_firmware import Congestion, Nic, QpOptions, Status, Write
+from mrcnic_firmware.hardware import Hardware
 from mrcnic_firmware.switch import SwitchDriver
+from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_model import wire
@@ -208,3 +210,31 @@ def test_the_driver_is_kept_inside_the_memory(tmp_path):
     host = Pair(tmp_path).simulation.hosts[0]
     with pytest.raises(ValueError, match="not all in"):
         host.write_memory(host.memory.stop - 1, b"ab")
+
+
+def test_a_long_flow_keeps_only_the_records_of_its_window(tmp_path):
+    pair = Pair(tmp_path)
+    pair.transfer(4 * LENGTH)
+    state = pair.simulation.hosts[0].nic.owners["requester"].qps[pair.qp.index]
+    assert 0 < len(state._records) < PACKETS
+
+
+def test_commands_before_the_start_take_effect_by_the_next_read_or_the_start(tmp_path):
+    simulation = ModelSimulation(
+        Setup(
+            network=Network(1, 1, (), ()),
+            nic=NicConfig(),
+            switches=(),
+            clock_mhz=250,
+            out_dir=tmp_path,
+            memory_latency_ns=0,
+            seed=1,
+        )
+    )
+    [host] = simulation.hosts
+    hardware = Hardware(host)
+    hardware.load(Op.SET_QP, 3, QP_CONTEXT, enabled=1, send_psn=77)
+    assert hardware.query_qp(3)["next_psn"] == 77
+    hardware.load(Op.SET_QP, 3, QP_CONTEXT, enabled=0)
+    simulation.start()
+    assert host.nic.pending() == []
