@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from itertools import chain, product
+from random import Random
 
 import pytest
 
@@ -15,6 +17,8 @@ from mrcnic.cli import main
 from mrcnic.run import run_plan
 from mrcnic.scenario.load import plan_from
 from mrcnic_model import wire
+from mrcnic_model.wire import uet
+from mrcnic_model.wire.uet_headers import pds_parts, ses_parts
 from tests.bench.launch import missing
 from tests.vectors import vectors
 
@@ -196,3 +200,40 @@ def test_the_command_names_it_and_installs_it(tshark, tmp_path, monkeypatch, cap
     monkeypatch.setenv("HOME", str(tmp_path / "frames.pcap"))
     status, message = mrcnic("--install")
     assert status == 2 and "tshark -G folders" in message
+
+
+def assert_same_uet(frame, fields):
+    expected = {name: value for name, value in fields.items() if not name.startswith(OTHERS)}
+    expected["rest"] = expected.pop("bytes_after_pds", None)
+    expected = {name: value for name, value in expected.items() if value not in (None, "")}
+    if "crc" in expected:
+        expected |= {"crc": int(expected["crc"], 16), "crc_ok": 1}
+    shown = {name[4:]: values[0] for name, values in frame.items() if name.startswith("uet.") and any(values)}
+    as_bytes = ("payload", "rest")
+    assert {
+        n: text.replace(":", "") if n in as_bytes else int(text, 0) for n, text in shown.items()
+    } == expected
+
+
+def test_every_field_of_every_vector_of_uet(tshark):
+    entries = vectors("uet")
+    for entry, frame in zip(entries, tshark([entry["frame"] for entry in entries]), strict=True):
+        assert_same_uet(frame, entry["fields"])
+
+
+def test_every_type_and_header_of_uet_reads_as_mrcnic_decodes_it_and_damage_is_flagged(tshark):
+    random, frames = Random(1), []
+    for kind, following in product(range(16), range(8)):
+        packet = uet.decode(vectors("uet")[random.choice([0, 1, 6])]["frame"])
+        packet.headers, packet.envelope = uet.Headers(pds_type=kind), unsized(packet.envelope)
+        for part in chain(pds_parts(packet.headers), ses_parts(packet.headers)):
+            part.unpack(random.randbytes(part.size), packet.headers)
+            packet.headers.pds_type, packet.headers.opcode = kind, random.choice([1, 3, 6])
+            if "next_hdr" in vars(packet.headers):
+                packet.headers.next_hdr = following
+        frames.append(uet.encode(replace(packet, payload=random.randbytes(9))))
+    cuts = [frame[:end] for frame in frames[::9] for end in range(34, len(frame), 11)]
+    flipped, *read = tshark([frames[20][:-1] + b"?", *frames, *cuts])
+    for raw, frame in zip(frames, read, strict=False):
+        assert_same_uet(frame, wire.describe(uet.decode(raw)))
+    assert "uet.bad_crc" in flipped and "uet.bad_length" in read[-1]

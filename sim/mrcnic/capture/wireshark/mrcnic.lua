@@ -1,4 +1,4 @@
--- A Wireshark dissector for OCP MRC 1.0, from mrcnic. SPDX-License-Identifier: BSD-2-Clause
+-- A Wireshark dissector for OCP MRC 1.0 and Ultra Ethernet, from mrcnic. SPDX-License-Identifier: BSD-2-Clause
 -- Its fields have the names that `mrcnic decode --json` gives them.
 
 local mrc = Proto("mrc", "Multipath Reliable Connection")
@@ -167,12 +167,17 @@ end
 
 -- The iCRC
 
-local CRC_TABLE = {}
-for byte = 0, 255 do
-    local crc = byte
-    for _ = 1, 8 do crc = bit.bxor(bit.rshift(crc, 1), bit.band(crc, 1) * 0xEDB88320) end
-    CRC_TABLE[byte] = crc
+local function crc_table(polynomial)
+    local entries = {}
+    for byte = 0, 255 do
+        local crc = byte
+        for _ = 1, 8 do crc = bit.bxor(bit.rshift(crc, 1), bit.band(crc, 1) * polynomial) end
+        entries[byte] = crc
+    end
+    return entries
 end
+
+local CRC_TABLE = crc_table(0xEDB88320)
 
 -- The bits that are read as ones, by their offset in the IP header.
 local ONES = {
@@ -323,3 +328,217 @@ function mrc.prefs_changed()
     port = mrc.prefs.port
     udp_ports:add(port, mrc)
 end
+
+-- Ultra Ethernet, as open encoders write it. A Wireshark that has a dissector of its own keeps that.
+
+local has_own, own = pcall(Dissector.get, "uet")
+if has_own and own then return end
+
+local uet = Proto("uet", "Ultra Ethernet Transport")
+local UET_PORT, UET_PROTOCOL, CRC_BYTES = 4793, 253, 4
+
+local NAMES = {
+    pds_type = {
+        "Encrypted", "RUD request", "ROD request", "RUDI request", "RUDI response", "UUD request", "ACK", "ACK_CC",
+        "ACK_CCX", "NACK", "Control", "NACK_CCX", "RUD request with CC state", "ROD request with CC state",
+    },
+    ctl_type = {
+        [0] = "no-op", "ACK request", "clear", "clear request", "close", "close request", "probe", "credit",
+        "credit request", "negotiation",
+    },
+    nack_code = {
+        "trimmed", "trimmed at the last hop", [0x04] = "no context", [0x06] = "no bitmap", [0x07] = "no packet buffer",
+        [0x08] = "no room for a response", [0x0A] = "no resource", [0x0B] = "out of window", [0x0E] = "bad dpdcid",
+        [0x0F] = "header mismatch", [0x12] = "not received", [0x15] = "invalid syn", [0x16] = "wrong mode",
+        [0x19] = "unexpected event",
+    },
+    return_code = {
+        [0] = "null", "OK", "bad generation", [0x06] = "unsupported operation", [0x07] = "unsupported size",
+        [0x19] = "bad index", [0x1A] = "bad PID", [0x1B] = "bad job", [0x1C] = "bad key", [0x1D] = "bad address",
+        [0x22] = "too long", [0x23] = "initiator error",
+    },
+}
+
+local uet_fields, named = {}, {}
+
+local function uet_field(name, kind, ...)
+    if not named[name] then
+        named[name] = ProtoField[kind]("uet." .. name, name, ...)
+        uet_fields[#uet_fields + 1] = named[name]
+    end
+    return named[name]
+end
+
+-- Whole bytes of a header, as `name:bits` from the first bit on. `-` before the bits is a sign.
+local function part(text)
+    local members, bits = {}, 0
+    for name, sign, width in text:gmatch("([%w_]*):(-?)(%d+)") do
+        width = tonumber(width)
+        if name ~= "" then
+            local kind = width > 32 and "uint64" or sign == "-" and "int32" or "uint32"
+            uet_field(name, kind, width > 32 and base.HEX or base.DEC, NAMES[name])
+            members[#members + 1] = { name = name, at = bits, width = width, signed = sign == "-" }
+        end
+        bits = bits + width
+    end
+    return { size = math.floor(bits / 8), members = members }
+end
+
+local FIRST = "pds_type:5 next_hdr:4 "
+local OPERATION = ":2 opcode:6 ver:2 dc:1 ie:1 rel:1 hd:1 eom:1 som:1 "
+local ADDRESS = "ri_generation:8 job_id:24 :4 pid_on_fep:12 :4 resource_index:12 buffer_offset:64 "
+local SHORT, OUTCOME = OPERATION .. ":2 request_length:14 " .. ADDRESS, "list:2 opcode:6 ver:2 return_code:6 "
+local P = {
+    request = part(FIRST .. ":2 retx:1 ar:1 syn:1 :2 clear_psn_offset:-16 psn:32 spdcid:16"),
+    control = part("pds_type:5 ctl_type:4 :1 isrod:1 retx:1 ar:1 syn:1 :2 probe_opaque:16 psn:32 spdcid:16"),
+    destination = { [0] = part("dpdcid:16"), part("pdc_info:4 psn_offset:12") },
+    credit_target = part("ccc_id:8 credit_target:24"),
+    ctl_payload = part("ctl_payload:32"),
+    ack = part(FIRST .. ":1 m:1 retx:1 p:1 req:2 :1"),
+    cause = { [0] = part("ack_psn_offset:-16"), part("probe_opaque:16") },
+    cack = part("cack_psn:32 spdcid:16 dpdcid:16"),
+    sack = part("cc_type:4 :4 mpr:8 sack_psn_offset:-16 sack_bitmap:64"),
+    state = {
+        [0] = part("service_time:16 restore_cwnd:1 rcv_cwnd_pend:7 rcvd_bytes:24 ooo_count:16"),
+        part("credit:24 :24 ooo_count:16"),
+    },
+    other_state = part("cc_state:64"),
+    more_state = part("ccx_state:64"),
+    nack = part(
+        FIRST .. ":1 m:1 retx:1 nt:1 :3 nack_code:8 vendor_code:8 nack_psn:32 spdcid:16 dpdcid:16 nack_payload:32"
+    ),
+    rudi = part(FIRST .. ":1 m:1 retx:1 :20 pkt_id:32"),
+    uud = part(FIRST .. ":23"),
+    unknown = part("pds_type:5 :3"),
+    ses = {
+        part(SHORT),
+        part(SHORT .. "initiator:32 match_bits:64"),
+        part(OPERATION .. "message_id:16 " .. ADDRESS .. "initiator:32 match_bits:64"),
+        part(OUTCOME .. "message_id:16 ri_generation:8 job_id:24 modified_length:32"),
+        part(
+            OUTCOME .. "message_id:16 :8 job_id:24 read_request_message_id:16 :2 payload_length:14 "
+                .. "modified_length:32 message_offset:32"
+        ),
+        part(OUTCOME .. ":2 payload_length:14 :8 job_id:24 original_request_psn:32"),
+    },
+    extent = {
+        [0] = part(":18 payload_length:14 message_offset:32 request_length:32"),
+        part("header_data:64 request_length:32"),
+    },
+    atomic = part("atomic_opcode:8 atomic_datatype:8 atomic_control:8 :8"),
+    eager = part(
+        "eager_length:32 read_ri_generation:8 read_pid_on_fep:12 read_resource_index:12 read_offset:64 read_key:64"
+    ),
+}
+for name, kind in pairs({ entropy = "uint16", trimmed = "uint8", crc_ok = "uint8", payload = "bytes", rest = "bytes" }) do
+    uet_field(name, kind)
+end
+uet_field("crc", "uint32", base.HEX)
+uet.fields = uet_fields
+
+local bad_crc = ProtoExpert.new("uet.bad_crc", "Wrong CRC", expert.group.CHECKSUM, expert.severity.ERROR)
+local bad_length = ProtoExpert.new("uet.bad_length", "The headers do not fit", expert.group.MALFORMED, expert.severity.ERROR)
+uet.experts = { bad_crc, bad_length }
+
+-- `take` adds a part's fields to `h`, and says whether the packet holds it.
+local function take_pds(take, h, kind)
+    if kind == 2 or kind == 3 or kind == 13 or kind == 14 then
+        return take(P.request) and take(P.destination[h.syn]) and (kind < 13 or take(P.credit_target))
+    elseif kind >= 7 and kind <= 9 then
+        return take(P.ack) and take(P.cause[h.p]) and take(P.cack)
+            and (kind == 7 or take(P.sack) and take(P.state[h.cc_type] or P.other_state))
+            and (kind ~= 9 or take(P.more_state))
+    elseif kind == 10 or kind == 12 then
+        return take(P.nack) and (kind == 10 or take(P.other_state) and take(P.more_state))
+    elseif kind == 11 then
+        return take(P.control) and take(P.destination[h.syn]) and take(P.ctl_payload)
+    end
+    return take((kind == 4 or kind == 5) and P.rudi or kind == 6 and P.uud or P.unknown)
+end
+
+local ATOMICS, RENDEZVOUS = { [3] = true, [4] = true, [13] = true, [14] = true }, { [6] = true, [10] = true }
+
+local function take_ses(take, h)
+    local kind = h.next_hdr
+    return not P.ses[kind] or take(P.ses[kind]) and (kind ~= 3 or take(P.extent[h.som]))
+        and (kind > 3 or not ATOMICS[h.opcode] or take(P.atomic))
+        and (kind ~= 3 or not RENDEZVOUS[h.opcode] or take(P.eager))
+end
+
+local CRC32C_TABLE = crc_table(0x82F63B78)
+
+-- From the IP source address on, with any UDP checksum read as 0.
+local function crc_is_right(frame, ip, checksum, stop)
+    local from, crc = ip + (frame(ip, 1):bitfield(0, 4) == 4 and 12 or 8), -1
+    local bytes = frame:raw(from, stop - from)
+    for at = from, stop - 1 do
+        local byte = checksum and (at == checksum or at == checksum + 1) and 0 or bytes:byte(at - from + 1)
+        crc = bit.bxor(bit.rshift(crc, 8), CRC32C_TABLE[bit.band(bit.bxor(crc, byte), 0xFF)])
+    end
+    return bit.tobit(bit.bnot(crc)) == frame(stop, CRC_BYTES):int()
+end
+
+local function uet_summary(h)
+    local words = { NAMES.pds_type[h.pds_type] or "Unknown type", NAMES.ctl_type[h.ctl_type] }
+    for _, name in ipairs({ "spdcid", "psn", "cack_psn", "nack_psn" }) do
+        if h[name] then words[#words + 1] = string.format("%s=%.0f", name, h[name]) end
+    end
+    local outcome = h.nack_code and (NAMES.nack_code[h.nack_code] or "other reason")
+        or (h.return_code or 0) > 1 and (NAMES.return_code[h.return_code] or "other error")
+    if outcome then words[#words + 1] = "(" .. outcome .. ")" end
+    if h.syn == 1 then words[#words + 1] = "[SYN]" end
+    if h.retx == 1 then words[#words + 1] = "[Retransmission]" end
+    return table.concat(words, " ")
+end
+
+function uet.dissector(payload, pinfo, root)
+    local frame, ip, _, stop, dscp = envelope()
+    if not frame then return 0 end
+    local native = frame(ip + (frame(ip, 1):bitfield(0, 4) == 4 and 9 or 6), 1):uint() == UET_PROTOCOL
+    local entropy = payload:offset() - (native and 0 or 8)
+    local at, captured = entropy + (native and 4 or 8), math.min(stop, frame:len())
+    if entropy < ip + 20 or at >= captured then return 0 end
+
+    local tree, h = root:add(uet, frame(payload:offset(), captured - payload:offset())), {}
+    local trimmed = dscp == mrc.prefs.trimmed_dscp or dscp == mrc.prefs.trimmed_last_hop_dscp
+    local body_end = trimmed and captured or math.min(stop - CRC_BYTES, captured)
+    tree:add(named.trimmed, trimmed and 1 or 0):set_generated()
+    tree:add(named.entropy, frame(entropy, 2))
+    local function take(layout)
+        if at + layout.size > body_end then return false end
+        for _, each in ipairs(layout.members) do
+            local first = math.floor(each.at / 8)
+            local range = frame(at + first, math.ceil((each.at + each.width) / 8) - first)
+            h[each.name] = each.signed and range:int() or each.width == 64 and range:uint64()
+                or each.width == 32 and range:uint() or range:bitfield(each.at % 8, each.width)
+            tree:add(named[each.name], range, h[each.name])
+        end
+        at = at + layout.size
+        return true
+    end
+    local fits = take_pds(take, h, frame(at, 1):bitfield(0, 5)) and (trimmed or take_ses(take, h))
+    local is_payload = fits and not trimmed and P.ses[h.next_hdr] and h.next_hdr ~= 4
+    if at < body_end then tree:add(is_payload and named.payload or named.rest, frame(at, body_end - at)) end
+
+    local summary = uet_summary(h) .. (is_payload and " Len=" .. stop - CRC_BYTES - at or trimmed and " [Trimmed]" or "")
+    if not trimmed and (stop > frame:reported_len() or not fits and stop == captured) then
+        tree:add_proto_expert_info(bad_length)
+        summary = summary .. " [Bad length]"
+    end
+    if not trimmed and stop == captured and at <= body_end then
+        local item = tree:add(named.crc, frame(body_end, CRC_BYTES))
+        if mrc.prefs.check_icrc then
+            local right = crc_is_right(frame, ip, not native and entropy + 6, body_end)
+            item:add(named.crc_ok, right and 1 or 0):set_generated()
+            if not right then item:add_proto_expert_info(bad_crc) end
+            summary = right and summary or summary .. " [Bad CRC]"
+        end
+    end
+    tree:append_text(", " .. summary)
+    pinfo.cols.protocol = "UET"
+    pinfo.cols.info = summary
+    return payload:len()
+end
+
+udp_ports:add(UET_PORT, uet)
+DissectorTable.get("ip.proto"):add(UET_PROTOCOL, uet)
