@@ -70,6 +70,7 @@ def live(
         str | None, typer.Option(metavar="ADDRESS", help="By default 02:00 and the IP's last four bytes.")
     ] = None,
     transport: Annotated[str, typer.Option(metavar="|".join(TRANSPORTS), help="The peer's too.")] = "mrc",
+    native: Annotated[bool, typer.Option("--native", help="Send UET directly over IP, without UDP.")] = False,
     timeout: Annotated[float, typer.Option(metavar="S", help="The ACK timeout, by the wall clock.")] = 2,
     late: Annotated[
         float, typer.Option(metavar="S", help="Post no receive until this long after connecting.")
@@ -91,6 +92,7 @@ def live(
         receive=receive,
         size=size,
         transport=transport,
+        native=native,
         timeout_s=timeout,
         late_s=late,
         udp_port=udp_port,

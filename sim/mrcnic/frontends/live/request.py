@@ -28,6 +28,7 @@ class Request:
     receive: Path | None
     size: str
     transport: str
+    native: bool
     timeout_s: float
     late_s: float
     udp_port: int
@@ -45,6 +46,10 @@ class Request:
             raise InputError(f"--transport must be {' or '.join(TRANSPORTS)}, not {self.transport!r}")
         if not 0 <= self.late_s <= _MOST_TIMEOUT_S:
             raise InputError(f"--late must be 0 to {_MOST_TIMEOUT_S} seconds, not {self.late_s}")
+        if self.native and self.transport != "uet":
+            raise InputError("--native needs --transport uet")
+        if self.late_s and self.transport == "uet":
+            raise InputError("--late does not apply to UET, which posts no receives; remove it")
         _check_files(self.card, self.peer, self.send, self.receive)
         self.own_mac = parse_mac("--mac", self.mac) if self.mac else MAC_BASE | int(self.ip) & 0xFFFF_FFFF
         self.region_bytes = region_bytes

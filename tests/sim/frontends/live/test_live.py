@@ -140,6 +140,19 @@ def test_rc_waits_for_a_late_receive_and_refuses_a_peer_of_another_transport(des
     assert "is mrc and its peer's rc" in finish(desk.start("tap0", "10.0.0.1", "--send", "short"), 2)
 
 
+def test_uet_takes_a_file_without_the_senders_card_and_closes_its_context(desk, tmp_path):
+    (tmp_path / "short").write_bytes(sent := (tmp_path / "a").read_bytes()[:40_001])
+    uet = ("--transport", "uet", "--timeout", 0.5)
+    receiver = desk.start("eth0", "10.0.0.2", "--receive", "got", *uet)
+    sender = desk.start("tap0", "10.0.0.1", "--send", "short", *uet)
+    desk.await_up(sender, receiver)
+    introduce(receiver, job=2)
+    assert "remote_access_error" in finish(sender, 1)
+    introduce(receiver)
+    assert "contexts_closed 1" in finish(desk.start("tap0", "10.0.0.1", "--send", "short", "--native", *uet))
+    assert "received 40,001" in finish(receiver) and (tmp_path / "got").read_bytes() == sent
+
+
 def received_packets(desk):
     with open(f"/proc/{desk.bridge.pid}/net/dev") as table:
         return next(int(line.split()[2]) for line in table if "tap0:" in line)
@@ -184,6 +197,8 @@ def test_an_interface_that_cannot_be_used_gets_one_message(desk):
         (["--receive", "got", "--timeout", "nan"], "--timeout must be"),
         (["--receive", "got", "--late", "-1"], "--late must be"),
         (["--receive", "got", "--transport", "roce"], "--transport must be mrc or rc"),
+        (["--receive", "got", "--native"], "needs --transport uet"),
+        (["--receive", "got", "--transport", "uet", "--late", "1"], "does not apply to UET"),
         (["--receive", "got", "--mac", "ff:ff:ff:ff:ff:ff"], "unicast MAC"),
         (["--receive", "got", "--address", "host0"], "must be an address"),
     ],
