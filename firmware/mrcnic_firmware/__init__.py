@@ -28,6 +28,7 @@ from mrcnic_firmware.served import ServedDevice
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.pfc import Pfc

@@ -52,7 +52,7 @@ class Hardware:
         blocks = (*filter(self._has, options), *starmap(block_of, self.controllers.items()))
         self.registers = registers_with(blocks, self.sizes["qps"], self.sizes["cqs"])
         self.sizes |= {each.size: int(name in self.registers.blocks) for name, each in TRANSPORTS.items()}
-        self.sizes |= {name: int(name in self.registers.blocks) for name in ("vlan", "pfc")}
+        self.sizes |= {name: int(name in self.registers.blocks) for name in ("vlan", "pfc", "llr")}
         self.denied_ports: tuple[int, ...] = ()
         self.evs_per_port = self.sizes["evs"] >> (self.sizes["ports"] - 1).bit_length()
         self.ev_rows_per_port = self.sizes["ev_rows"] >> (self.sizes["ports"] - 1).bit_length()

@@ -21,6 +21,7 @@ from mrcnic_firmware.takeover import clear
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric, Path
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.pfc import Pfc
@@ -48,6 +49,7 @@ class Nic:
         fabric: Fabric | None = None,
         dcqcn: Dcqcn | None = None,
         pfc: Pfc | None = None,
+        llr: Llr | None = None,
         **options: Any,
     ) -> None:
         self.mac, self.ipv4, self.ipv6 = mac, IPv4Address(ipv4), IPv6Address(ipv6)
@@ -63,6 +65,8 @@ class Nic:
             raise ValueError("dcqcn and ack_dscp need a NIC that is built with roce=1")
         if pfc and not hardware.sizes["pfc"]:
             raise ValueError("pfc needs a NIC that is built with pfc=1 or roce=1")
+        if llr and not hardware.sizes["llr"]:
+            raise ValueError("llr needs a NIC that is built with llr_bytes")
         if own.vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
@@ -72,6 +76,8 @@ class Nic:
         self.sizes, self.features = hardware.sizes, tuple(hardware.registers.blocks)
         self._events = clear(hardware, event_entries)
         hardware.set_up(own, dcqcn, pfc)
+        if hardware.sizes["llr"]:
+            hardware.write("llr", enabled=bool(llr), **(llr or Llr()).fields())
         hardware.write("address", **address)
         hardware.write("control", enabled=1, **own.fields())
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import zip_longest
+from math import ceil
 
 from mrcnic_firmware.device import RegisterBus, check_identity
 from mrcnic_firmware.pfc import Lossless
@@ -19,6 +20,7 @@ from mrcnic_hw.abi.classes import (
     PFC,
     SET_CLASS,
 )
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.abi.switch import (
     ADAPTIVE,
@@ -41,7 +43,7 @@ from mrcnic_hw.abi.switch import (
     port_register,
     switch_registers,
 )
-from mrcnic_hw.abi.units import within
+from mrcnic_hw.abi.units import TICK_NS, within
 
 __all__ = ["SWITCH_PROFILES", "SwitchDriver"]
 
@@ -248,6 +250,19 @@ class SwitchDriver:
         """Replace the match stage's rules. A frame gets the first that it matches. Do it while idle."""
         for register, fields in rule_writes(self._config, rules):
             self._write(register, **fields)
+
+    def set_llr(self, llr: Llr | None, *, clock_mhz: float) -> None:
+        """Protect what every port sends by link retry, or with None cease to."""
+        if not self._config.llr_bytes:
+            raise ValueError("this switch was built without llr_bytes")
+        self._set_tick("llr", clock_mhz)
+        self._write(switch_registers(self._config)["llr"], enabled=bool(llr), **(llr or Llr()).fields())
+
+    def _set_tick(self, option: str, clock_mhz: float) -> None:
+        if not clock_mhz > 0:
+            raise ValueError(f"clock_mhz must be above 0, not {clock_mhz}")
+        cycles = ceil(TICK_NS * clock_mhz / 1000)
+        self._write(switch_registers(self._config)[f"{option}_tick"], cycles=cycles - 1)
 
     def counter(self, name: str) -> int:
         """One of the switch's counters. Each wraps at 32 bits."""

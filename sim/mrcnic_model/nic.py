@@ -2,6 +2,7 @@
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.nic import nic_registers
 
 from .assembly import Assembly, Concern, only, receive_side, send_side
 from .engine.core import Engine
@@ -14,6 +15,7 @@ from .host.registers import Registers
 from .lanes.receive import Receiver
 from .lanes.transmit import Transmitter
 from .lib.owner import Shared
+from .link.ends import Ends
 from .link.outlet import Outlet
 from .link.passthrough import PassIn, PassOut
 from .link.pfc import Pfc
@@ -56,6 +58,7 @@ class Nic(Assembly):
         self.pass_outs = [self.add(PassOut(shared, port)) for port in passing]
         self.pass_ins = [self.add(PassIn(shared, port, self.transmitters[port])) for port in passing]
         self.pfc = Pfc(shared)
+        self.ends = Ends(config.ports, nic_registers(config), shared.counters)
         self.engine = Engine(shared, kinds, self.transmitters)
         for owner in (*self.pfc.owners, *self.engine.owners.values()):
             self.add(owner)
@@ -72,6 +75,7 @@ class Nic(Assembly):
 
     def write_register(self, address: int, value: int) -> None:
         self.registers.write(address, value)
+        self.ends.write_register(address, value)
 
     def read_register(self, address: int) -> int:
         return self.registers.read(address)

@@ -67,6 +67,14 @@ _DRY_POOLS = {"wqe_pool": 32, "psn_records": 128, "receive_blocks": 2, "path_blo
 """With less for the senders, too little would be in flight to dry the responder's."""
 DRY = Bench("dry", replace(FULL.nic, **_DRY_POOLS, vlan=0, passthrough_bytes=0), dry=True)
 
+_LINK = {"data_bits": 64, "llr_bytes": 4096}
+LINK = Bench(
+    "link",
+    replace(FULL.nic, **_LINK, ports=1, passthrough_bytes=0),
+    replace(FULL.switch, **_LINK, adaptive=0, classes=2),
+)
+"""The link options, at a width at which their tag is not in the first beat."""
+
 _SHARING = {"lane_ports": 2, "passthrough_bytes": 0}
 BENCHES = {
     bench.name: bench
@@ -74,6 +82,7 @@ BENCHES = {
         *QUICK,
         FULL,
         DRY,
+        LINK,
         Bench(
             "64", NicConfig(**_SMALL, **_SHARING, ports=3, data_bits=64, address_bits=32, pmtu=512, wqes=8)
         ),

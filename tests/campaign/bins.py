@@ -8,6 +8,7 @@ from mrcnic_firmware.controller import Routing
 from mrcnic_hw.abi.classes import class_counters
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.congestion import SIGNALS
+from mrcnic_hw.abi.llr import LLR_COUNTERS
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import BALANCERS
 from mrcnic_hw.abi.rings import Event
@@ -49,7 +50,12 @@ _GROUPS = {
     "event": [event.name for event in Event if event],
     "command": Op.__members__,
     "NIC counter": NIC_REGISTERS.counters,
-    "switch counter": [*SWITCH_COUNTERS, *class_counters(2), *chain(*_OF_SWITCH_OPTIONS.values())],
+    "switch counter": [
+        *SWITCH_COUNTERS,
+        *class_counters(2),
+        *LLR_COUNTERS,
+        *chain(*_OF_SWITCH_OPTIONS.values()),
+    ],
     "wrap": [
         *("PSN", "RC PSN", "MSN and send ring", "24-bit MSN", "RQMSN and receive ring"),
         *("16-bit time", "32-bit time", "CQ index", "rcvd_bytes"),
@@ -79,6 +85,9 @@ DIRECTED = {
 DIRECTED_IF_QUICK = {
     each: test
     for test, bins in {
+        "tests/hw/link/test_llr.py::test_retry": [
+            (device, name) for device in ("NIC counter", "switch counter") for name in LLR_COUNTERS
+        ],
         "tests/robustness/test_vlans.py::test_a_nic_tags_its_frames_and_takes_only_those_of_its_vlan": [
             ("header", "VLAN")
         ],

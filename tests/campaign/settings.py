@@ -11,6 +11,8 @@ from mrcnic_hw.abi.options import BALANCERS
 from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_model.messages import MAX_PAUSE_TICKS
 
+from .links import nic_link_settings, set_up_links
+
 LOSSY_DSCP = 8
 RC_PRIORITY = priority_of(RC_DSCP)
 
@@ -58,7 +60,7 @@ def draw_nic_settings(random, mix):
             increase_bytes=random.choice([2, 10, 100]) * mix.pmtu,
             cnp_period_ns=random.uniform(0, 4) * rtt_ns,
         )
-    return settings
+    return settings | nic_link_settings(random, mix)
 
 
 def _draw_quanta(random, mix):
@@ -194,6 +196,7 @@ def set_up_switch(random, mix, driver):
     config = mix.bench.switch
     frame_bytes = mix.pmtu + 256
     driver.set_salt(random.getrandbits(32))
+    set_up_links(random, mix, driver)
 
     def draw_queue(most_bytes):
         queue_bytes = min(most_bytes, frame_bytes * random.choice([3, 6, 20]))

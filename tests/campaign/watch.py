@@ -8,6 +8,7 @@ from mrcnic_hw.abi.rings import CQE, EVENT_BITS, Event
 from mrcnic_model import wire
 from mrcnic_model.congestion.nscc import Nscc
 from mrcnic_model.wire import Opcode, RcOpcode
+from mrcnic_model.wire.retry import Onlooker
 
 from .failure import BrokenPromise
 from .pools import count_refusals
@@ -100,6 +101,7 @@ class Watch(NicChecker):
         count_requester(self.model.owners["requester"], bins)
         count_paths(self.model.owners["paths"], bins)
         count_refusals(self.model, bins)
+        self._onlookers = [Onlooker() for _ in range(config.ports)]
         self.writable, self._ev_states = [], {}
 
     def memory_write(self, cycle, master, address, data, error):
@@ -114,7 +116,8 @@ class Watch(NicChecker):
 
     def frame_out(self, cycle, port, frame):
         super().frame_out(cycle, port, frame)
-        if len(frame) % 2:  # Cut short by a stalled port.
+        frame = self._onlookers[port].news(frame)
+        if not frame or len(frame) % 2:  # The link's own, or cut short by a stalled port.
             return
         bins, tag = self._bins, 4 * (frame[12] == 0x81)
         if frame[12] == 0x88:

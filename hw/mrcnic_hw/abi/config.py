@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mrcnic_hw.abi.congestion import BUILT_IN, MOST_PLUGINS
+from mrcnic_hw.abi.llr import LLR_SIZE_DOC, LLR_SIZES, check_llr_bytes
 from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
 from mrcnic_hw.abi.transports import TRANSPORTS
 
@@ -95,6 +96,7 @@ class NicConfig(Sizes):
         [0, *powers_of_two(2048, 1 << 18)],
         "Each port's pass-through queue in each direction, and so its longest frame. 0 leaves it out.",
     )
+    llr_bytes: int = size(0, LLR_SIZES, LLR_SIZE_DOC)
     controllers: tuple[str, ...] = size(
         BUILT_IN, _CONTROLLERS, "Congestion controllers. Each is built if it suits one of the transports."
     )
@@ -107,8 +109,10 @@ class NicConfig(Sizes):
             raise ValueError("mrc must be 1 unless roce is: a NIC needs a transport")
         if self.lane_bytes < 2 * self.pmtu:
             raise ValueError(f"lane_bytes must hold two packets of pmtu {self.pmtu}, not {self.lane_bytes}")
-        if self.passthrough_bytes and len(self.lane_port) > 1:
-            raise ValueError("passthrough_bytes must be 0 where ports share a lane; or set lane_ports to 1")
+        for name in ("passthrough_bytes", "llr_bytes"):
+            if getattr(self, name) and len(self.lane_port) > 1:
+                raise ValueError(f"{name} must be 0 where ports share a lane; or set lane_ports to 1")
+        check_llr_bytes(self.llr_bytes, self.max_frame_bytes)
 
     @property
     def transports(self) -> tuple[str, ...]:
@@ -153,6 +157,11 @@ class NicConfig(Sizes):
     def shared_frame_bytes(self) -> int:
         """Ports that share a lane cut each frame down to this length, so that none starves the others."""
         return self.pmtu + _HEADROOM_BYTES
+
+    @property
+    def max_frame_bytes(self) -> int:
+        """The longest that a port sends."""
+        return max(self.shared_frame_bytes, self.passthrough_bytes)
 
     @property
     def record_blocks(self) -> int:

@@ -5,6 +5,7 @@ from functools import cache
 
 from mrcnic_hw.abi.blocks import Block, RegisterMap
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC, SET_CLASS, class_counters
+from mrcnic_hw.abi.llr import LLR_SIZE_DOC, LLR_SIZES, SWITCH_LLR_BLOCK, check_llr_bytes
 from mrcnic_hw.abi.records import Access, Field, Register, checksum, identity_fields, reserved
 from mrcnic_hw.abi.rules import MAX_EXTRACTORS, MAX_RULES, rules_block
 from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
@@ -47,6 +48,7 @@ class SwitchConfig(Sizes):
         4352, range(256, 9216 + 1, CELL_BYTES), "The longest frame that is forwarded, without FCS."
     )
     adaptive: int = size(0, range(2), "1 builds adaptive routing.")
+    llr_bytes: int = size(0, LLR_SIZES, LLR_SIZE_DOC)
     classes: int = size(1, range(1, MAX_CLASSES + 1), "Traffic classes: the data queues of each output.")
     lossless_classes: int = size(0, range(MAX_CLASSES), "How many of the last classes can use PFC.")
     class_queue_bytes: int = size(131072, _QUEUE_SIZES, "The largest limit of each class but the first.")
@@ -55,6 +57,7 @@ class SwitchConfig(Sizes):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_llr_bytes(self.llr_bytes, self.max_frame_bytes)
         if self.lossless_classes >= self.classes:
             raise ValueError(f"lossless_classes must be below classes, which is {self.classes}")
         for name in ("queue_bytes", "control_queue_bytes", "class_queue_bytes"):
@@ -222,9 +225,18 @@ def option_blocks(config: SwitchConfig) -> tuple[Block, ...]:
     return (rules_block(config.rules, config.extractors),) if config.rules else ()
 
 
+def link_blocks(config: SwitchConfig) -> tuple[Block, ...]:
+    """Those of the options that a NIC's ports have too."""
+    return (SWITCH_LLR_BLOCK,) * bool(config.llr_bytes)
+
+
+def _blocks(config: SwitchConfig) -> tuple[Block, ...]:
+    return link_blocks(config) + option_blocks(config)
+
+
 def shared_registers(config: SwitchConfig) -> tuple[Register, ...]:
     """Those whose values every port of this switch sees."""
-    return *_own_shared(config), *(each for block in option_blocks(config) for each in block.registers[1:])
+    return *_own_shared(config), *(each for block in _blocks(config) for each in block.registers[1:])
 
 
 def _own_shared(config: SwitchConfig) -> tuple[Register, ...]:
@@ -296,9 +308,7 @@ def _register_map(config: SwitchConfig, ports: int) -> RegisterMap:
         registers += [CLASS_SETTINGS, SET_CLASS]
         counters = counters | class_counters(config.classes)
     registers.sort(key=lambda register: register.offset)
-    return RegisterMap(
-        "switch", [*registers, *map(port_register, range(ports))], counters, option_blocks(config)
-    )
+    return RegisterMap("switch", [*registers, *map(port_register, range(ports))], counters, _blocks(config))
 
 
 def register_summary(config: SwitchConfig) -> RegisterMap:

@@ -3,6 +3,8 @@
 Where an owner has one entry per port, named `lane`, the tap also gives the `port`.
 """
 
+LINK_TIME_BITS = 20
+"""The ticks in the tap of a link option."""
 _RESPONDER = ("command", "failed", "unplaced", "overflow", "doorbell", "request")
 
 SOURCES = {

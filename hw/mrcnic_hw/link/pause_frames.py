@@ -1,11 +1,12 @@
 """The frames of priority flow control (IEEE 802.1Qbb), as the NIC and the switch read and send them."""
 
-from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Signal, Value
 from amaranth.lib import data, stream
 
 from mrcnic_hw.abi.classes import PAUSE_DESTINATION, PAUSE_TYPE_AND_OPCODE, PRIORITIES
 from mrcnic_hw.lib.bits import swap_bytes
 from mrcnic_hw.lib.fifo import forward
+from mrcnic_hw.link.own_frames import offer_frame
 
 Pause = data.StructLayout({"priorities": PRIORITIES, "quanta": data.ArrayLayout(16, PRIORITIES)})
 """What a frame says: for each of those `priorities`, for how long to pause."""
@@ -13,7 +14,6 @@ BODY = range(12, 34)
 """The bytes from its ethertype to its padding."""
 DESTINATION = Const(int.from_bytes(PAUSE_DESTINATION, "little"), 48)
 _TYPE_AND_OPCODE = Const(int.from_bytes(PAUSE_TYPE_AND_OPCODE, "little"), 32)
-_FRAME_BYTES = 60
 
 
 def read_pause(body: Value) -> tuple[Value, data.View]:
@@ -29,21 +29,12 @@ def insert_pause(
 
     Returns whether it is being sent.
     """
-    width = len(o.p.data)
-    beats, last_bytes = -(-8 * _FRAME_BYTES // width), (_FRAME_BYTES - 1) % (width // 8) + 1
     body = Cat(_TYPE_AND_OPCODE, Const(0, 8), pause.priorities, *map(swap_bytes, pause.quanta))
-    frame = Cat(DESTINATION, swap_bytes(source), body, Const(0, beats * width))
-    sending, index = Signal(name="sending"), Signal(range(beats), name="index")
-    last = index == beats - 1
+    sending = Signal(name="sending")
     with m.If(sending):
-        m.d.comb += [
-            o.valid.eq(1),
-            o.p.data.eq(Array(frame.word_select(beat, width) for beat in range(beats))[index]),
-            o.p.keep.eq(Mux(last, (1 << last_bytes) - 1, -1)),
-            o.p.last.eq(last),
-        ]
+        offer_frame(m, o, Cat(DESTINATION, swap_bytes(source), body))
         with m.If(o.ready):
-            m.d.sync += [index.eq(Mux(last, 0, index + 1)), sending.eq(~last)]
+            m.d.sync += sending.eq(~o.p.last)
     with m.Else():
         m.d.comb += forward(i, o)
         m.d.sync += sending.eq(start)

@@ -1,10 +1,11 @@
 """Priority flow control at one port: all that a switch gains with lossless classes."""
 
 from amaranth.hdl import Cat, Module, Value
-from amaranth.lib import wiring
+from amaranth.lib import stream, wiring
 
 from mrcnic_hw.abi.classes import TIMER_COUNTERS
 from mrcnic_hw.abi.switch import SwitchConfig
+from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.switch.account import Account
 from mrcnic_hw.switch.egress import Egress
 from mrcnic_hw.switch.ingress import Ingress
@@ -14,19 +15,24 @@ from mrcnic_hw.switch.pauses import PauseTimer
 
 
 def add_flow_control(
-    m: Module, config: SwitchConfig, port: wiring.Component, ingress: Ingress, egress: Egress
+    m: Module,
+    config: SwitchConfig,
+    port: wiring.Component,
+    ingress: Ingress,
+    egress: Egress,
+    to_mac: stream.Interface,
 ) -> Value:
-    """Between a port's two halves, and between its output and `m_axis`. Returns whether it is busy.
+    """Between a port's two halves, and between its output and `to_mac`. Returns whether it is busy.
 
     admitted, releases -> Account -+-> balances           (each class)
-    beats -------------------------+-> Pauser -> m_axis
+    beats -------------------------+-> Pauser -> to_mac
     pauses -------------> PauseTimer -> paused            (each class)
     """
     m.submodules.pauser = pauser = Pauser(config)
     settings, timers = wiring.flipped(port.settings), []
     wiring.connect(m, settings, pauser.settings)
     wiring.connect(m, egress.beats, pauser.frames)
-    wiring.connect(m, pauser.beats, wiring.flipped(port.m_axis))
+    m.d.comb += forward(pauser.beats, to_mac)
     for number, balance in zip(config.lossless, ingress.balances, strict=True):
         m.submodules[f"account{number}"] = account = Account(config, number)
         m.submodules[f"timer{number}"] = timer = PauseTimer(config, number)

@@ -8,11 +8,13 @@ from mrcnic_hw.abi.classes import TIMER_COUNTERS, class_counter
 from mrcnic_hw.abi.rules import hits_counter
 from mrcnic_hw.abi.switch import SwitchConfig, switch_registers
 from mrcnic_hw.lib.axi import Beat, MacBeat
+from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.switch.egress import Egress
 from mrcnic_hw.switch.flow_control import add_flow_control
 from mrcnic_hw.switch.ingress import Ingress
+from mrcnic_hw.switch.link_ends import add_link_ends, link_taps
 from mrcnic_hw.switch.mesh import (
     Offer,
     Settings,
@@ -70,11 +72,12 @@ class SwitchPort(wiring.Component):
         No frame is inside.
 
     The taps `admit`, `store`, `depart` and, with lossless classes, `pause` have no fields.
+    Each link option has one of its own name.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         self._config = config
-        self.taps = {name: Tap.of({}) for name in events(config)}
+        self.taps = {name: Tap.of({}) for name in events(config)} | link_taps(config)
         offer, frames = Offer(config), stream.Signature(Beat(config.data_bits))
         super().__init__(
             {
@@ -102,7 +105,8 @@ class SwitchPort(wiring.Component):
         for half in (ingress, egress):
             wiring.connect(m, wiring.flipped(self.settings), half.settings)
             m.d.comb += half.number.eq(self.number)
-        wiring.connect(m, wiring.flipped(self.s_axis), ingress.beats)
+        to_mac, from_mac, link_busy = add_link_ends(m, config, self)
+        m.d.comb += forward(from_mac, ingress.beats)
         wiring.connect(m, ingress.offer, wiring.flipped(self.offer))
         for outer, inner in zip(self.offers, egress.offers, strict=True):
             wiring.connect(m, wiring.flipped(outer), inner)
@@ -115,13 +119,13 @@ class SwitchPort(wiring.Component):
             self.steps.frames_in.eq(ingress.outcome.as_value().any()),
             self.steps.frames_out.eq(egress.leaving),
             self.steps.ecn_marked.eq(egress.marked),
-            self.idle.eq(~ingress.busy & ~egress.busy),
+            self.idle.eq(~ingress.busy & ~egress.busy & ~link_busy),
             self.taps["admit"].valid.eq(ingress.admitting),
             self.taps["store"].valid.eq(ingress.offer.stored.valid),
             self.taps["depart"].valid.eq(egress.departing),
         ]
         ended_bad = Signal()
-        m.d.sync += ended_bad.eq(self.s_axis.valid & self.s_axis.p.last & self.s_axis.p.user)
+        m.d.sync += ended_bad.eq(from_mac.valid & from_mac.p.last & from_mac.p.user)
         m.d.comb += self.steps.mac_errors.eq(ended_bad)
         if config.adaptive:
             m.d.comb += each(ingress.loads, self.loads)
@@ -131,11 +135,11 @@ class SwitchPort(wiring.Component):
             self.steps[hits_counter(number)].eq(ingress.hits[number]) for number in range(config.rules)
         ]
         if config.lossless:
-            with m.If(add_flow_control(m, config, self, ingress, egress)):
+            with m.If(add_flow_control(m, config, self, ingress, egress, to_mac)):
                 m.d.comb += self.idle.eq(0)
             m.d.comb += self.taps["pause"].valid.eq(self.steps.pause_frames_out)
         else:
-            wiring.connect(m, egress.beats, wiring.flipped(self.m_axis))
+            m.d.comb += forward(egress.beats, to_mac)
         return m
 
     def _count_classes(self, m: Module, ingress: Ingress, egress: Egress) -> None:

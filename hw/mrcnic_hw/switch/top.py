@@ -4,7 +4,7 @@ from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from mrcnic_hw.abi.switch import SwitchConfig, port_register, shared_registers, switch_registers
+from mrcnic_hw.abi.switch import SwitchConfig, link_blocks, port_register, shared_registers, switch_registers
 from mrcnic_hw.lib.axi import AxiLite, Beat, MacBeat
 from mrcnic_hw.lib.registers import RegisterFile
 from mrcnic_hw.lib.tap import Tap
@@ -40,6 +40,9 @@ class Switch(wiring.Component):
         self._registers = RegisterFile(switch_registers(config), steps)
         self.taps = self._registers.taps | {name: Tap.of({"ports": config.ports}) for name in events(config)}
         self.taps["carrier"] = Tap.of({"ports": config.ports})
+        self._ports = [SwitchPort(config) for _ in range(config.ports)]
+        for number, port in enumerate(self._ports):
+            self.taps |= {f"{block.name}{number}": port.taps[block.name] for block in link_blocks(config)}
         frames = stream.Signature(Beat(config.data_bits))
         super().__init__(
             {
@@ -57,7 +60,7 @@ class Switch(wiring.Component):
         wiring.connect(m, wiring.flipped(self.s_axil), registers.bus)
         m.d.comb += registers.fields.route.ready.eq(1)
 
-        ports = [SwitchPort(self._config) for _ in range(self._config.ports)]
+        ports = self._ports
         for number, port in enumerate(ports):
             m.submodules[f"port{number}"] = port
             self._configure(m, port, number)

@@ -1,4 +1,4 @@
-"""A capture as text: a line, or a JSON object, for each MRC, RoCE, UET or PFC frame."""
+"""A capture as text: a line, or a JSON object, for each MRC, RoCE, UET, PFC or link option's frame."""
 
 import json
 import sys
@@ -8,13 +8,17 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
+from dpkt.pcap import DLT_EN10MB
+
 from mrcnic.capture.pcap import Record, read_records
-from mrcnic.capture.unwrap import UNKNOWN_MAC
+from mrcnic.capture.unwrap import UNKNOWN_MAC, unwrap
+from mrcnic_hw.abi.llr import Kind
 from mrcnic_hw.abi.uet import Control, NackCode, ReturnCode
 from mrcnic_model import wire
 from mrcnic_model.wire.describe import decode_any
 from mrcnic_model.wire.infiniband import ROCE_NAMES
 from mrcnic_model.wire.pause import PFC_ETHERTYPE, PFC_OPCODE
+from mrcnic_model.wire.retry import tag_of, untagged
 from mrcnic_model.wire.roce import RNR_NAK
 from mrcnic_model.wire.uet import UetPacket
 
@@ -27,6 +31,7 @@ _SHOWN = (
     *("nack_psn", "pkt_id", "sack_psn_offset", "probe_opaque", "ctl_payload", "credit", "credit_target"),
     *("message_id", "job_id", "pid_on_fep", "resource_index", "buffer_offset", "message_offset"),
     *("request_length", "header_data"),
+    "llr_number",
 )
 _SHOWN_IN_HEX = {
     *("va", "imm", "sack_bitmap", "port_status_mask", "class_enable", "invalidated_r_key"),
@@ -73,6 +78,8 @@ def decode(path: Path, as_json: bool) -> Iterator[str]:
 
 def _record_fields(record: Record) -> Fields | wire.Reject:
     frame, outer_vlan = record.unwrapped()
+    if (tag := tag_of(frame)) and tag.kind is Kind.DATA:
+        frame, outer_vlan = unwrap(DLT_EN10MB, untagged(frame))
     fields = _fields(frame)
     if fields is wire.Reject.TRUNCATED:
         fields = _cut_fields(frame)
@@ -80,6 +87,8 @@ def _record_fields(record: Record) -> Fields | wire.Reject:
         return fields
     if record.snapped and fields.get("trimmed"):
         fields["cut"] = True
+    if tag:
+        fields["llr_number"] = tag.number
     if outer_vlan is not None:
         fields["outer_vlan_id"] = outer_vlan
     return fields | {key: None for key in ("eth_dst", "eth_src") if fields[key] == UNKNOWN_MAC.hex(":")}
@@ -88,6 +97,8 @@ def _record_fields(record: Record) -> Fields | wire.Reject:
 def _fields(frame: bytes) -> Fields | wire.Reject:
     if pause := wire.Pause.unpack(frame):
         return _pfc_fields(pause)
+    if (tag := tag_of(frame)) and tag.kind is not Kind.DATA:
+        return _link_fields(f"llr_{tag.kind.name.lower()}", frame)
     packet = decode_any(frame)
     if isinstance(packet, wire.Packet) and packet.icrc is None and packet.bth.opcode in ROCE_NAMES:
         packet = wire.decode(frame, trimmed_dscps=())  # To RoCE those code points mean nothing.
@@ -126,6 +137,11 @@ def _pfc_fields(pause: wire.Pause) -> Fields:
         "pause_quanta": list(pause.quanta),
         "icrc_ok": None,
     }
+
+
+def _link_fields(kind: str, frame: bytes) -> Fields:
+    addresses = {"eth_dst": frame[:6].hex(":"), "eth_src": frame[6:12].hex(":")}
+    return {"kind": kind, **addresses, "ethertype": int.from_bytes(frame[12:14]), "icrc_ok": None}
 
 
 def _uet_words(fields: Fields) -> list[str]:

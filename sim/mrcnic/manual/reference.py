@@ -7,6 +7,7 @@ from enum import IntEnum
 from mrcnic_hw.abi import board, commands, rings
 from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, RegisterMap
 from mrcnic_hw.abi.controllers import CONTROLLERS
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.pfc import Pfc
@@ -16,6 +17,7 @@ from mrcnic_hw.abi.switch import (
     EVERY_OPTION,
     SWITCH_COUNTERS,
     SwitchConfig,
+    link_blocks,
     option_blocks,
     port_register,
     register_summary,
@@ -160,6 +162,12 @@ def _paragraphs() -> Iterator[str]:
     yield from _counters("Switch", switch)
     yield f"Those after `{list(SWITCH_COUNTERS)[-1]}` are there only with [classes](../design/switch.md#pfc)."
 
+    for block in link_blocks(SwitchConfig(llr_bytes=1 << 16)):
+        yield f"## The switch's block `{block.name}`"
+        place = f"from {block.offset:#x}, with its counters from {block.counter_base:#x}"
+        yield f"It is like [a NIC's](#the-block-{block.name}), but {place}."
+        yield from _records(block.registers[-1:])
+
     for block in option_blocks(_ONE_OF_EACH):
         yield f"## The switch's block `{block.name}`"
         yield from _records(block.registers)
@@ -181,7 +189,7 @@ def _default(setting: Setting) -> str:
     if value is None or value is MISSING:
         return setting.shown or "none"
     typed = f'`"{value}"`' if isinstance(value, str) else f"`{str(value).lower()}`"
-    return f"{setting.shown or 'derived'}; alone {typed}" if setting.derive else typed
+    return f"{setting.shown or 'derived'}; alone {typed}" if setting.derive or setting.shown else typed
 
 
 def _settings(home: str, settings: type[Settings]) -> Iterator[str]:
@@ -196,5 +204,5 @@ def _settings(home: str, settings: type[Settings]) -> Iterator[str]:
 
 
 def settings_reference() -> str:
-    classes = [("nic", QpOptions), ("nic", NicOptions), ("pfc", Pfc), *CONTROLLERS.items()]
+    classes = [("nic", QpOptions), ("nic", NicOptions), ("pfc", Pfc), ("llr", Llr), *CONTROLLERS.items()]
     return "\n\n".join([_SETTINGS, *(part for each in classes for part in _settings(*each))]) + "\n"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mrcnic.report.link_options import link_figures
 from mrcnic.report.text import count
 from mrcnic.run import Results
 from mrcnic_hw.abi.rules import MAX_RULES, hits_counter
@@ -9,6 +10,7 @@ from mrcnic_hw.abi.rules import MAX_RULES, hits_counter
 
 def option_figures(results: Results) -> Iterator[tuple[str, str]]:
     """A label and some words for each that was built."""
+    yield from link_figures(results)
     counters = results.counters.get("switch", {})
     if "dropped_by_rule" in counters:
         numbers = [number for number in range(MAX_RULES) if f"rule.{number}.at" in results.settings]

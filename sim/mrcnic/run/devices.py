@@ -26,6 +26,7 @@ def open_nic(plan: Plan, simulation: Simulation, host: int) -> Nic:
         mac=MAC_BASE + host + 1,
         ipv4=IPV4_BASE + host + 1,
         ipv6=IPV6_BASE + host + 1,
+        llr=plan.llr,
         **vars(plan.qp.nic) | _roce_arguments(plan, host),
     )
     nic.deny_ports(plan.qp.denied_ports)
@@ -65,6 +66,8 @@ class Switches:
         hosts = None if may_stray else plan.network.present_hosts
         for index, (driver, switch) in enumerate(zip(self.drivers, plan.network.switches, strict=True)):
             controller.set_up(index, driver, hosts)
+            if plan.llr:
+                driver.set_llr(plan.llr, clock_mhz=plan.clock_mhz)
             driver.set_queueing(trim_bytes=plan.trim_bytes)
             set_classes(plan, plan.switches[index], driver)
             if rules := plan.switches[index].rules:

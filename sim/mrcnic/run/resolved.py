@@ -28,6 +28,7 @@ def resolved(plan: Plan) -> dict[str, Any]:
         "nscc": asdict(plan.nscc),
         **{name: vars(each) for name, each in plan.controllers.items()},
         "roce": roce,
+        "llr": plan.llr and asdict(plan.llr),
         "classes": [asdict(each) for each in plan.classes],
         "trim_bytes": plan.trim_bytes,
         "switches": _switches(plan),

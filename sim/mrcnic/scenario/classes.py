@@ -13,6 +13,7 @@ from mrcnic.scenario.traffic import Request
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_hw.abi.switch import DSCP, with_classes
 from mrcnic_hw.abi.transports import TRANSPORTS
@@ -116,13 +117,20 @@ class Classes:
         self._classes.append(Class(key, table, resolved, for_dcqcn))
 
     def build_into(
-        self, switches: Sequence[SwitchPlan], network: Network, nic: NicConfig, clock_mhz: float
+        self,
+        switches: Sequence[SwitchPlan],
+        network: Network,
+        nic: NicConfig,
+        clock_mhz: float,
+        llr: Llr | None,
     ) -> tuple[SwitchPlan, ...]:
         """All are built for the largest queues of the fabric, so that those of one radix share a build."""
         if len(self._classes) == 1 or not switches:
             return tuple(switches)
         frame_bytes = switches[0].config.max_frame_bytes
         latency_ns = max(switch.latency_ns for switch in network.switches)
+        # A pause may wait behind one replay, or need one.
+        reaction_ns = _NIC_REACTION_CYCLES * 1000 / clock_mhz + (llr.timeout_ns if llr else 0)
 
         @cache
         def of_classes(port: PortSettings, gbps: float, delay_ns: float) -> tuple[ClassSettings, ...]:
@@ -134,7 +142,7 @@ class Classes:
                 gbps=gbps,
                 delay_ns=delay_ns + latency_ns,
                 clock_mhz=clock_mhz,
-                reaction_ns=_NIC_REACTION_CYCLES * 1000 / clock_mhz,
+                reaction_ns=reaction_ns,
                 backlog_bytes=backlog_bytes * port.last_hop,
             )
             return tuple(

@@ -16,6 +16,7 @@ from mrcnic.scenario.fabric import Shape
 from mrcnic.scenario.faults import resolve_faults
 from mrcnic.scenario.flow_files import is_flow_file, read_flow_file
 from mrcnic.scenario.formats import naming_formats
+from mrcnic.scenario.links import LinkOptions
 from mrcnic.scenario.matrix import Matrix
 from mrcnic.scenario.overrides import override_texts, parse_override
 from mrcnic.scenario.paths import Paths
@@ -137,11 +138,13 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
     config = with_controller(config, scenario.nic.cc, flows)
     config = with_transports(config, scenario.nic, flows, len(classes.resolved))
     clock = clock_mhz(scenario.nic, config, network)
+    links = LinkOptions(scenario, network, config, clock)
+    config = links.build_nic(config)
     settings = Settings(scenario, network, paths, config, clock)
     qp = settings.qp()
     config = with_ev_rows(config, scenario, connections, qp.evs, served=served)
     switches = switch_plans(scenario.fabric, network, config.data_bits, settings.frames, settings.rtt_ns)
-    switches = classes.build_into(switches, network, config, clock)
+    switches = classes.build_into(links.build_switches(switches), network, config, clock, links.llr)
     switches = with_rules(switches, scenario, network, classes.resolved)
     return Plan(
         name=name,
@@ -165,6 +168,7 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
         nic=config,
         qp=qp,
         roce=settings.roce(qp, classes.resolved) if config.has_pfc else None,
+        llr=links.llr,
         nscc=settings.nscc,
         controllers=settings.plugged_in,
         classes=classes.resolved,

@@ -12,6 +12,7 @@ from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.rules import Rule
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.settings import Settings
 from mrcnic_hw.abi.switch import CELL_BYTES, SwitchConfig, cells
@@ -243,6 +244,7 @@ class Plan:
     switches: tuple[SwitchPlan, ...]
     """In the order of `network.switches`."""
     roce: RoceSettings | None = None
+    llr: Llr | None = None
     trace: Trace | None = field(default=None, repr=False)
     end_ns: float = inf
     """When the run stops, whatever is left."""

@@ -21,6 +21,7 @@ from mrcnic_firmware.controller import Routing, Srh
 from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import MAX_PORTS, MAX_QPS, MPR_UNIT, PROFILES, NicConfig
 from mrcnic_hw.abi.controllers import CONTROLLERS
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.rules import MAX_RULES
 from mrcnic_hw.abi.settings import Setting, Settings
@@ -214,6 +215,7 @@ class FabricTable(Table):
     reroute_us: Annotated[float, BeforeValidator(_number), Field(ge=0)] = 50
     trim: bool = True
     trim_bytes: Annotated[Size, Field(le=MAX_TRIM_BYTES)] | None = None
+    llr: bool = False
     pfc: bool = False
     pfc_watchdog_us: TimeUs = 100_000
     queue_bytes: QueueBytes | None = None
@@ -265,6 +267,10 @@ class RcTable(_declared("rc", RC_KEYS)):  # type: ignore[misc]
 
 class DcqcnTable(_of_controller("dcqcn", CONTROLLERS["dcqcn"])):  # type: ignore[misc]
     cnp_delay_ns: Annotated[Real, Field(le=100 * limits.MAX_DELAY_NS)] | None = None
+
+
+class LlrTable(_declared("llr", keys_in("llr", Llr))):  # type: ignore[misc]
+    pass
 
 
 class HostTable(Table):
@@ -393,6 +399,7 @@ class Scenario(Table):
     nscc: NsccTable = NsccTable()
     rc: RcTable = RcTable()
     dcqcn: DcqcnTable = DcqcnTable()
+    llr: LlrTable = LlrTable()
     host: HostTable = HostTable()
     workload: WorkloadTable = WorkloadTable()
     classes: list[ClassTable] = Field(default=[], alias="class", max_length=MAX_CLASSES)

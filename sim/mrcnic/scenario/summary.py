@@ -24,6 +24,7 @@ def settings_of(scenario: Scenario, transports: set[str]) -> dict[str, Any]:
         "fabric": set(SHAPE_KEYS) - fabric.model_fields_set if fabric.topo else set(),
         "workload": True,
         "dcqcn": set(type(scenario.dcqcn).model_fields) - scenario.dcqcn.model_fields_set,
+        "llr": set(type(scenario.llr).model_fields) - scenario.llr.model_fields_set,
         "job": dict(enumerate(map(_unused, scenario.job))),
         "fault": {index: keys_of_other_faults(fault.kind) for index, fault in enumerate(scenario.fault)},
     }

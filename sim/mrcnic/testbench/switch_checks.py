@@ -15,7 +15,7 @@ from mrcnic.testbench.signals import Signals
 from mrcnic.testbench.trace import Place, Record, Trace, Watcher
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, SET_CLASS
 from mrcnic_hw.abi.records import Register
-from mrcnic_hw.abi.switch import ROUTE, SwitchConfig, port_register, shared_registers
+from mrcnic_hw.abi.switch import ROUTE, SwitchConfig, link_blocks, port_register, shared_registers
 
 _SETTING_CYCLES = 2
 """From a write's record in a switch until its ports see the value. They see a route a cycle sooner."""
@@ -68,6 +68,10 @@ class SwitchChecks:
         if not lock_step:
             return
         taps, layouts = [tap_ports(core, description) for core in parts], description.taps
+        if not whole and link_blocks(self.config):
+            raise InputError(
+                "the lock step follows link options only in a whole switch; give lock_step=False"
+            )
         if not whole:
             mask = {"ports": (0, self.config.ports, False)}
             layouts = dict.fromkeys((*layouts, "carrier"), mask) | {"registers": _WRITE}

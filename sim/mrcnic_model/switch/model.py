@@ -16,6 +16,7 @@ from mrcnic_hw.abi.classes import (
 )
 from mrcnic_hw.abi.records import Access, Register
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, ROUTE, SwitchConfig, cells, port_register, switch_registers
+from mrcnic_model.link.ends import Ends
 from mrcnic_model.wire import BadFrame
 
 from .balancer import Balancer, Detour
@@ -70,6 +71,7 @@ class SwitchModel:
         self._routes = [_NO_ROUTE] * config.routes
         self._output_of = {port_register(port): output for port, output in enumerate(self.outputs)}
         self._map = switch_registers(config)
+        self.ends = Ends(config.ports, self._map, self.counters)
         self._values = {register: register.pack() for register in self._map}
         for register in self._map:
             self._apply(register)
@@ -79,6 +81,7 @@ class SwitchModel:
         return found is not None and found[0] in (SET_CLASS, CLASS_SETTINGS, *self._output_of)
 
     def write_register(self, address: int, value: int) -> None:
+        self.ends.write_register(address, value)
         if address == ROUTE.offset:
             route = ROUTE.unpack(value)
             if route["row"] < self.config.routes:

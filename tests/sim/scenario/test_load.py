@@ -45,6 +45,7 @@ def test_the_manual_lists_every_key():
 def test_the_manuals_defaults_are_the_real_ones(key):
     context = {
         "flow": ["flow=[{}]"],
+        "llr": ["fabric.llr=true"],
         "class": ["class=[{}]"],
         "rule": ["rule=[{}]"],
         "fault": [f"fault.0.kind={FAULT_CONTEXTS.get(key, 'loss')}"],

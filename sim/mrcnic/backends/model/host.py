@@ -12,6 +12,7 @@ from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.running import RunningNic
 
+from .link import TimedEnds
 from .memory import Memory
 from .scheduler import Scheduler
 from .stall import Stall
@@ -48,6 +49,7 @@ class TimedHost(Memory):
         self.nic = RunningNic(setup.nic)
         self.on_placed: Callable[[int], None] | None = None
         self.wires: dict[int, Wire] = {}
+        self.ends = TimedEnds(self.nic.ends, setup.nic, scheduler, self.wires, self._expect, self._capture)
         self.captures: dict[int, PcapWriter] = {}
         self._scheduler = scheduler
         self._on_completion = on_completion
@@ -86,6 +88,7 @@ class TimedHost(Memory):
 
     def set_carrier(self, port: int, up: bool) -> None:
         self.nic.links_up = self.nic.links_up & ~(1 << port) | up << port
+        self.ends.set_carrier(port, up)
         if port in self._stalls:
             self._stalls[port].review()
         self._run()
@@ -105,12 +108,16 @@ class TimedHost(Memory):
     def expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
         if port in self.captures:
             self._scheduler.at(first_ns, self._capture, port, frame)
+        self.ends.expect(port, frame, first_ns, byte_ns)
+
+    def _expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
         self._scheduler.at(
             first_ns + len(frame) * byte_ns + RECEIVE_CYCLES * self._cycle_ns, self._receive, port, frame
         )
 
     def _capture(self, port: int, frame: bytes) -> None:
-        self.captures[port].write(self._scheduler.now_ns, frame)
+        if port in self.captures:
+            self.captures[port].write(self._scheduler.now_ns, frame)
 
     def _receive(self, port: int, frame: bytes) -> None:
         self._note_waiting_bytes(port)
@@ -157,14 +164,18 @@ class TimedHost(Memory):
             self._stalls[port].offer(frame)
             return
         free_ns = self._scheduler.now_ns + self._beats_ns(len(frame))
-        if wire := self.wires.get(port):
-            wire.send(frame)
-            free_ns = max(free_ns, wire.free_ns)
-        if port in self.captures:
+        if end := self.ends.at.get(port):
+            end.send(frame)
+        else:
+            if wire := self.wires.get(port):
+                wire.send(frame)
+                free_ns = max(free_ns, wire.free_ns)
             self._capture(port, frame)
         self._scheduler.at(free_ns, self._sent, port)
 
     def _sent(self, port: int) -> None:
+        if (end := self.ends.at.get(port)) and end.is_busy(partial(self._sent, port)):
+            return
         self._sending[port] = False
         if self.nic.transmitters[port].ready:
             self._run()

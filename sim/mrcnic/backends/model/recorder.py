@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
 from operator import add
@@ -25,6 +25,8 @@ from .host import TimedHost
 from .scheduler import Scheduler
 from .wires import Receiver
 
+News = Callable[[bytes], bytes]
+"""A frame without the tag of link retry, or nothing if it is not seen for the first time."""
 MOST_INSIDE = 1 << 16
 _CONTROL, _TRIMMED = 48, wire.envelope.TRIMMED_DSCPS
 _RTX = 0x20
@@ -103,11 +105,13 @@ class Recorder:
     def _on_placed(self, size_bytes: int) -> None:
         self._tracks[Measure.PLACED_BYTES][0].add(self._scheduler.now_ns, size_bytes)
 
-    def sent(self, port: int, frame: bytes, lost: bool) -> None:
+    def sent(self, port: int, news: News, frame: bytes, lost: bool) -> None:
         now_ns = self._scheduler.now_ns
         self._links[port].add(now_ns, len(frame) + WIRE_OVERHEAD_BYTES)
         if lost:
             self._tracks[Measure.FAULT_DROPS][port].add(now_ns)
+        if not (frame := news(frame)):
+            return
         traffic_class, udp = _headers(frame)
         if not udp:
             if frame[12:14] == b"\x88\x08":
@@ -118,8 +122,13 @@ class Recorder:
         elif traffic_class >> 2 != _CONTROL:
             self._depart(port, now_ns, traffic_class, frame[udp - 4 : udp + 20], len(frame))
 
-    def received(self, receiver: Receiver, frame: bytes, first_ns: float, byte_ns: float) -> None:
+    def received(self, receiver: Receiver, news: News, frame: bytes, first_ns: float, byte_ns: float) -> None:
         """Passes the frame on to `receiver`."""
+        if inner := news(frame):
+            self._arrive(inner, first_ns)
+        receiver(frame, first_ns, byte_ns)
+
+    def _arrive(self, frame: bytes, first_ns: float) -> None:
         traffic_class, udp = _headers(frame)
         if self._is_host:
             if len(frame) == udp + _SACK_BYTES and frame[udp + 8] == wire.Opcode.SACK:
@@ -130,7 +139,6 @@ class Recorder:
             if self._waiting > MOST_INSIDE:
                 times = sorted(time_ns for alike in self._inside.values() for time_ns, _ in alike)
                 self._give_up_before(times[len(times) // 2])
-        receiver(frame, first_ns, byte_ns)
 
     def finish(self, node: int) -> Iterator[Track]:
         self._give_up_before(inf)

@@ -9,6 +9,7 @@ from mrcnic.backends.base import ABSENT, Setup, Statistics
 from mrcnic.backends.recording import Track
 from mrcnic.capture import capture_path
 from mrcnic.network import Endpoint, FaultKind
+from mrcnic_model.wire.retry import Onlooker
 
 from .host import TRANSMIT_CYCLES, TimedHost
 from .plug import ModelPlug
@@ -84,8 +85,9 @@ class ModelSimulation:
             cnp_delay_ns=network.cnp_delay_ns * (sender.node < network.hosts),
         )
         if self._recorders:
-            wire.on_sent = partial(self._recorders[sender.node].sent, sender.port)
-            wire.receiver = partial(self._recorders[receiver.node].received, wire.receiver)
+            near, far = (Onlooker().news if self._setup.nic.llr_bytes else bytes for _ in range(2))
+            wire.on_sent = partial(self._recorders[sender.node].sent, sender.port, near)
+            wire.receiver = partial(self._recorders[receiver.node].received, wire.receiver, far)
 
     @property
     def now_ns(self) -> float:
@@ -127,7 +129,9 @@ class ModelSimulation:
         return self._scheduler.run(self.now_ns + limit_ns, self._is_quiet)
 
     def _is_quiet(self) -> bool:
-        return not self._scheduler.moving and not any(host.nic.pending() for host in self._hosts.values())
+        if self._scheduler.moving or any(host.nic.pending() for host in self._hosts.values()):
+            return False
+        return not any(end.has_work for node in self._nodes.values() for end in node.ends.at.values())
 
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
         started, self._scheduler.started = self._scheduler.started, False

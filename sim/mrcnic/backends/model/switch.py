@@ -7,6 +7,7 @@ from mrcnic_hw.abi.classes import SET_CLASS
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, RATE_FRACTION_BITS, SwitchConfig
 from mrcnic_model.switch import Pause, Queued, SwitchModel
 
+from .link import TimedEnds
 from .scheduler import Scheduler
 from .wires import Wire
 
@@ -22,6 +23,8 @@ class TimedSwitch:
     def __init__(self, config: SwitchConfig, scheduler: Scheduler, cycle_ns: float) -> None:
         self.wires: dict[int, Wire] = {}
         self._model = SwitchModel(config)
+        self.ends = TimedEnds(self._model.ends, config, scheduler, self.wires, self._expect)
+        self.expect = self.ends.expect
         self._scheduler = scheduler
         self._cycle_ns = cycle_ns
         self._beat_bytes = config.data_bytes
@@ -42,8 +45,9 @@ class TimedSwitch:
 
     def set_carrier(self, port: int, up: bool) -> None:
         self._model.links_up = self._model.links_up & ~(1 << port) | up << port
+        self.ends.set_carrier(port, up)
 
-    def expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
+    def _expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
         self._scheduler.at(first_ns + MIN_FRAME_BYTES * byte_ns, self._admit, port, frame, byte_ns)
 
     @property
@@ -84,6 +88,9 @@ class TimedSwitch:
             self._scheduler.at(self._free_ns[port], self._depart, port)
 
     def _depart(self, port: int) -> None:
+        if (end := self.ends.at.get(port)) and end.is_busy(partial(self._depart, port)):
+            self._waiting[port] = True
+            return
         model, now_ns = self._model, self._scheduler.now_ns
         output, now, account, bad = model.outputs[port], now_ns / self._cycle_ns, None, False
         if model.class_outputs and model.pause_due(port, now):
@@ -101,7 +108,9 @@ class TimedSwitch:
         if rate and (paced := (len(frame) + WIRE_OVERHEAD_BYTES << RATE_FRACTION_BITS) / rate) > cycles:
             cycles = paced
         free_ns = now_ns + cycles * self._cycle_ns
-        if (wire := self.wires.get(port)) and not bad:
+        if end and not bad:
+            end.send(frame)
+        elif (wire := self.wires.get(port)) and not bad:
             wire.send(frame)
             free_ns = wire.free_ns if wire.free_ns > free_ns else free_ns
         self._free_ns[port], self._waiting[port] = free_ns, any(output.stored)

@@ -323,3 +323,29 @@ function mrc.prefs_changed()
     port = mrc.prefs.port
     udp_ports:add(port, mrc)
 end
+
+-- Link retry: a tag after the MAC addresses, in this project's own format
+
+local llr = Proto("mrcnic_llr", "Link retry of mrcnic")
+local LLR_ETHERTYPE, LLR_KINDS = 0x88B6, { [0] = "Data", [1] = "ACK", [2] = "NACK", [3] = "INIT" }
+local llr_kind = ProtoField.uint16("mrcnic_llr.kind", "Kind", base.DEC, LLR_KINDS, 0xC000)
+local llr_number = ProtoField.uint16("mrcnic_llr.number", "Number", base.DEC, nil, 0x3FFF)
+llr.fields = { llr_kind, llr_number }
+local ethertypes = DissectorTable.get("ethertype")
+
+function llr.dissector(payload, pinfo, root)
+    if payload:len() < 4 then return 0 end
+    local tag = payload(0, 2)
+    local tree, kind = root:add(llr, tag), tag:bitfield(0, 2)
+    tree:add(llr_kind, tag)
+    tree:add(llr_number, tag)
+    if kind == 0 then
+        ethertypes:try(payload(2, 2):uint(), payload(4):tvb(), pinfo, root)
+    else
+        pinfo.cols.protocol = "LLR"
+        pinfo.cols.info = LLR_KINDS[kind] .. " " .. tag:bitfield(2, 14)
+    end
+    return payload:len()
+end
+
+ethertypes:add(LLR_ETHERTYPE, llr)

@@ -14,6 +14,7 @@ from mrcnic_model.nic import Nic
 from mrcnic_model.wire import first_difference
 
 from .history import Input, explained
+from .link import LinkChecker
 from .mismatch import Mismatch
 from .nic_memory import ExpectedBursts
 from .nic_states import STATE, ev_state, expected_states
@@ -59,6 +60,7 @@ class NicChecker:
         }
         self._free = {name: pool.blocks for name, pool in self.pools.items() if name + _POOL in tap_layouts}
         """What the RTL last showed of each pool. It may lag behind the model until it has come to rest."""
+        self._link = LinkChecker(self._model.ends, tap_layouts, self.mismatch)
         self._handlers = {tap: self._handler(tap, layout) for tap, layout in tap_layouts.items()}
 
     def tap(self, cycle: int, name: str, value: int) -> None:
@@ -69,11 +71,14 @@ class NicChecker:
         """A whole frame, at its first beat. It is a `BadFrame` if it ends with `tuser`."""
         self._cycle = cycle
         self._recent.append((cycle, None, self._arrivals[port], frame, None))
-        self._model.receive(port, frame)
+        if inner := self._link.frame_in(port, frame):
+            self._model.receive(port, inner)
 
     def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its last beat."""
         self._cycle = cycle
+        if not (frame := self._link.frame_out(port, frame)):
+            return
         frames = self._model.outlets[port].frames
         if not frames:
             raise self.mismatch(f"frame on port {port}", bytes(frame), None)
@@ -122,7 +127,7 @@ class NicChecker:
             "health": self._healths,
         }
         pending = [f"{len(queue)} x {what}" for what, queue in awaited.items() if queue]
-        if pending := pending + self._model.pending() + self._blocks_not_back():
+        if pending := pending + self._model.pending() + self._link.pending() + self._blocks_not_back():
             raise self.mismatch("work left at the end", None, ", ".join(pending))
         for name, free in self._free.items():
             if free != self.pools[name].free:
@@ -155,6 +160,8 @@ class NicChecker:
             return partial(self._compare_state, owner) if owner in self._states else lambda _: None
         if tap.endswith(_POOL):
             return partial(self._free.__setitem__, tap.removesuffix(_POOL))
+        if tap in self._link.handlers:
+            return self._link.handlers[tap]
         if tap == "registers":
             return partial(self._write_register, unpacker(layout))
         if tap == "health":

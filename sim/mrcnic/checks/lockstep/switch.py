@@ -6,6 +6,7 @@ from functools import partial
 from math import inf
 
 from mrcnic.checks.lockstep.history import Input, explained
+from mrcnic.checks.lockstep.link import LinkChecker
 from mrcnic.checks.lockstep.mismatch import Mismatch
 from mrcnic.checks.lockstep.taps import TapLayouts, unpacker
 from mrcnic_hw.abi.switch import DETOUR, ROUTE, ROUTE_SETTLE_CYCLES, SETTLE_CYCLES, SwitchConfig
@@ -32,6 +33,7 @@ class SwitchChecker:
         """Inputs given to the model."""
         self._cycle = 0
         self._unpackers = {tap: unpacker(layout) for tap, layout in tap_layouts.items()}
+        self._link = LinkChecker(self.model.ends, tap_layouts, self._mismatch)
         self._steps = {
             "admit": self._admit,
             "store": self._store,
@@ -51,6 +53,10 @@ class SwitchChecker:
     def tap(self, cycle: int, name: str, value: int) -> None:
         self._cycle = cycle
         self._settle(cycle)
+        if name in self._link.handlers:
+            self.events += 1
+            self._link.handlers[name](value)
+            return
         fields = self._unpackers[name](value)
         if name == "registers":
             self.events += 1
@@ -71,12 +77,16 @@ class SwitchChecker:
     def frame_in(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its first beat. It is a `BadFrame` if it ends with `tuser`."""
         self._cycle = cycle
+        if not (frame := self._link.frame_in(port, frame)):
+            return
         self._recent.append(arrival := (cycle, None, f"received on port {port}", frame, None))
         self._received[port].append(arrival)
 
     def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its last beat."""
         self._cycle = cycle
+        if not (frame := self._link.frame_out(port, frame)):
+            return
         if not self._departed[port]:
             raise self._mismatch(f"the frame out of port {port}", frame, None)
         expected, arrival = self._departed[port].popleft()
@@ -88,6 +98,8 @@ class SwitchChecker:
         """The RTL is idle, so the model must be."""
         self._settle(self._cycle + SETTLE_CYCLES)
         self.model.advance(inf)
+        if pending := self._link.pending():
+            raise self._mismatch("work left at the end", None, ", ".join(pending))
         for port, output in enumerate(self.model.outputs):
             for waiting, count in (
                 ("to be admitted", len(self._received[port])),

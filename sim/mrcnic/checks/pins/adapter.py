@@ -19,7 +19,7 @@ RING_BUS = -1
 """The `bus` of an access to a ring."""
 _WORD_MASK = (1 << 32) - 1
 _TIMEOUT_UNIT_NS = 1024
-_SETTINGS = ("control", "dscp", "pfc")
+_SETTINGS = ("control", "dscp", "pfc", "llr")
 
 
 class RegisterWrite(NamedTuple):
@@ -50,6 +50,7 @@ def described(name: str, config: NicConfig, cycle_ns: float) -> events.Nic:
         receive_blocks=config.receive_blocks,
         word_psns=WORD_PSNS,
         own_words=OWN_WORDS,
+        retries_links=bool(config.llr_bytes),
     )
 
 
@@ -109,10 +110,15 @@ class Adapter:
             self._tell(self._on_answer.pop()._replace(cycle=answer.cycle))
 
     def _tell_settings(self, cycle: int) -> None:
-        control, dscp, pfc = map(self._fields, _SETTINGS)
+        control, dscp, pfc, llr = map(self._fields, _SETTINGS)
         quantum_ns = (TICK_NS << QUANTUM_FRACTION_BITS) / max(pfc["quanta_per_tick"], 1) * bool(pfc["obeyed"])
         trimmed = dscp["trimmed"], dscp["trimmed_last_hop"]
-        self._tell(events.Settings(cycle, bool(control["enabled"]), control["udp_port"], trimmed, quantum_ns))
+        hold_ns = TICK_NS * llr["timeout_ticks"] * llr["enabled"]
+        self._tell(
+            events.Settings(
+                cycle, bool(control["enabled"]), control["udp_port"], trimmed, quantum_ns, hold_ns
+            )
+        )
 
     def _command(self, cycle: int, op: int, index: int) -> None:
         qp = index % self._config.qps

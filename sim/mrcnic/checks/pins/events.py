@@ -32,6 +32,8 @@ class Nic:
     word_psns: int = 1
     own_words: int = 1 << 23
     """From that of the next PSN on. By default a QP has its whole bitmap."""
+    retries_links: bool = False
+    """Its frames may have the tag of link retry. Only those that are new and in order then count."""
 
 
 # What the pins show.
@@ -93,6 +95,8 @@ class Settings(NamedTuple):
     trimmed_dscps: tuple[int, ...] = (49, 51)
     quantum_ns: float = 0
     """Of a PFC pause."""
+    hold_ns: float = 0
+    """For so long after a frame has left, a link option may keep the next from following it."""
 
 
 class RegionAdded(NamedTuple):

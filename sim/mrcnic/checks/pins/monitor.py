@@ -6,6 +6,7 @@ from math import inf
 from typing import Any
 
 from mrcnic_model import wire
+from mrcnic_model.wire.retry import Onlooker
 
 from . import events
 from .deadlines import Timeline
@@ -33,6 +34,7 @@ class Monitor:
         self._memory, self._timeline = Memory(nic), Timeline(nic)
         self._settings = events.Settings(0)
         self._qps = Qps()
+        self._incoming, self._outgoing = ([Onlooker() for _ in range(nic.ports)] for _ in range(2))
         self._early: deque[Arrival] = deque(maxlen=2 * nic.ports * nic.buffer_packets)
         """Packets for no QP. They may still be inside the NIC when it gets one."""
         self._recent: deque[tuple[int, Any]] = deque(maxlen=_KEPT_INPUTS)
@@ -109,6 +111,8 @@ class Monitor:
                 life.timed = False
 
     def _frame_in(self, event: events.FrameIn) -> None:
+        if self._nic.retries_links:
+            event = event._replace(frame=self._incoming[event.port].news(event.frame))
         place = self._memory.backlog.enter(event.port, len(event.frame))
         self._received_at = self._timeline.free(event.cycle)
         if isinstance(event.frame, wire.BadFrame):
@@ -135,6 +139,10 @@ class Monitor:
             life.requester.hear(arrival.event, packet)
 
     def _frame_out(self, event: events.FrameOut) -> None:
+        if self._nic.retries_links:
+            event = event._replace(frame=self._outgoing[event.port].news(event.frame))
+        if self._settings.hold_ns:
+            self._timeline.excuse(event.cycle, self._settings.hold_ns)
         if not (packet := read(event.frame, self._settings)):
             return
         opcode, peer = packet.bth.opcode, (packet.envelope.ip.dst, packet.bth.dest_qp)

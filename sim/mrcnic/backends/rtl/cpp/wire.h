@@ -9,6 +9,7 @@
 #include <map>
 
 #include "faults.h"
+#include "onlooker.h"
 #include "recorder.h"
 #include "roster.h"
 #include "trace.h"
@@ -102,7 +103,7 @@ public:
         bool last = frame.whole && beat_ == frame.beat_ends.size(), bad = frame.bad;
         if (last) {
             double began = std::max(frame.start, received_until_);
-            if (far_recorder) far_recorder->received(began, frame.bytes.data(), frame.bytes.size());
+            if (auto news = far_.news(frame.bytes); far_recorder) far_recorder->received(began, news.frame, news.length);
             received_until_ = began + frame.duration;
             arriving_.reset();
             beat_ = 0;
@@ -149,8 +150,8 @@ private:
         sending_->whole = true;
         fate_.learn_length(bytes.size());
         frames_lost += fate_.dropped || fate_.flipped_bit;
-        if (near_recorder)
-            near_recorder->sent(near_port, began_, bytes.data(), bytes.size(),
+        if (auto news = near_.news(bytes); near_recorder)
+            near_recorder->sent(near_port, began_, news.frame, news.length,
                                 bytes.size() + padding + WIRE_OVERHEAD_BYTES,
                                 fate_.dropped || fate_.flipped_bit);
         if (fate_.dropped && bytes.size() > MAX_CONTROL_FRAME_BYTES)
@@ -175,6 +176,8 @@ private:
     const Epoch& epoch_;
     const size_t beat_bytes_;
     const double cycles_per_byte_, delay_;
+
+    Onlooker near_, far_;
 
     std::shared_ptr<Frame> sending_;
     Fate fate_{};
