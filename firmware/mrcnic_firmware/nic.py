@@ -26,6 +26,7 @@ from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.controllers import name_of
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric, Path
+from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
 from mrcnic_hw.abi.pfc import Pfc
@@ -54,6 +55,7 @@ class Nic:
         dcqcn: Dcqcn | None = None,
         pfc: Pfc | None = None,
         uet: UetOptions | None = None,
+        llr: Llr | None = None,
         **options: Any,
     ) -> None:
         self.mac, self.ipv4, self.ipv6 = mac, IPv4Address(ipv4), IPv6Address(ipv6)
@@ -75,6 +77,8 @@ class Nic:
             uet = UetOptions.derived(Path(hardware.sizes, self.fabric), **given(uet or UetOptions()))
             within("pmtu", uet.pmtu or 0, MIN_PMTU, hardware.sizes["pmtu"])
             mpr_units(uet.mpr or 0, hardware.sizes["mpr"])
+        if llr and not hardware.sizes["llr"]:
+            raise ValueError("llr needs a NIC that is built with llr_bytes")
         if own.vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
@@ -86,6 +90,8 @@ class Nic:
         hardware.set_up(own, dcqcn, pfc)
         if uet:
             hardware.set_uet(uet)
+        if hardware.sizes["llr"]:
+            hardware.write("llr", enabled=bool(llr), **(llr or Llr()).fields())
         hardware.write("address", **address)
         hardware.write("control", enabled=1, **own.fields())
 

@@ -71,6 +71,13 @@ UET = Bench(
     "uet", replace(FULL.nic, uet=1, cqs=16, resources=4, receive_blocks=8, vlan=0, passthrough_bytes=0)
 )
 """Its cases are those of `uet_case.py`."""
+_LINK = {"data_bits": 64, "llr_bytes": 4096}
+LINK = Bench(
+    "link",
+    replace(FULL.nic, **_LINK, ports=1, passthrough_bytes=0),
+    replace(FULL.switch, **_LINK, adaptive=0, classes=2),
+)
+"""The link options, at a width at which their tag is not in the first beat."""
 
 _SHARING = {"lane_ports": 2, "passthrough_bytes": 0}
 BENCHES = {
@@ -80,6 +87,7 @@ BENCHES = {
         FULL,
         DRY,
         UET,
+        LINK,
         Bench(
             "64", NicConfig(**_SMALL, **_SHARING, ports=3, data_bits=64, address_bits=32, pmtu=512, wqes=8)
         ),

@@ -192,7 +192,7 @@ class UetOptions(Settings):
         bits=6, step=MPR_UNIT, lowest=MPR_UNIT, highest=4096, reset=1, key=None,
         derive=lambda path, _: path.sizes["mpr"], shown="the NIC's largest")
     sack_bytes: int = setting(
-        "An ACK is sent once more than this has arrived.", bits=20, default=16383, key=None)
+        "An ACK is sent once more than this has arrived, as for MRC.", bits=20, default=20000, key=None)
     flow_control: bool = setting(
         "A target whose memory falls behind slows its senders down.", bits=1, default=False, key=None)
     linger_ns: float | None = _time(

@@ -37,6 +37,8 @@ class Nic:
     """UET: those that peers may open."""
     pdcid_qps: int = 1
     """UET: an initiator's PDCID, modulo this, is its `qp`."""
+    retries_links: bool = False
+    """Its frames may have the tag of link retry. Only those that are new and in order then count."""
 
 
 # What the pins show.
@@ -111,6 +113,8 @@ class Settings(NamedTuple):
     quantum_ns: float = 0
     """Of a PFC pause."""
     uet: UetSettings | None = None
+    hold_ns: float = 0
+    """For so long after a frame has left, a link option may keep the next from following it."""
 
 
 class RegionAdded(NamedTuple):
