@@ -69,7 +69,7 @@ host = start_backend("model", setup_for(plan, Path())).hosts[0]
 Path("nic.h").write_text(c_header("nic", NicConfig()))
 json.dump({
     "ok": results["ok"], "resolved": results["resolved"], "registers": stored, "refusal": refusal,
-    "option": QpOptions().burst_bytes, "served": QP_CONTEXT.from_bytes(Routes(plan, host).defaults()),
+    "option": QpOptions().burst_bytes, "served": Routes(plan).context(),
     "pages": settings_reference() + register_reference(), "layout": LAYOUT,
 }, sys.stdout)
 """
