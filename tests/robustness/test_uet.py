@@ -66,6 +66,8 @@ def bad_frames(key, pdcid):
         yield good[:length], "rx_malformed", None
     for kind in (0, 1, 9, 12, 15, 31):
         yield write(1, key, pds_type=kind), "rx_malformed", None
+    for kind in (PdsType.RUDI_REQUEST, PdsType.RUDI_RESPONSE, PdsType.UUD_REQUEST):
+        yield ({"pds_type": kind}, b"123"), "rx_malformed", None
     for kind in (PdsType.ROD_REQUEST, PdsType.ROD_CC_REQUEST, PdsType.RUDI_REQUEST):
         yield write(1, key, pds_type=kind), "rx_unsupported", NackCode.WRONG_MODE
     for sent in (write(1, key, pds_type=PdsType.UUD_REQUEST), control(15, dpdcid=pdcid)):

@@ -8,6 +8,7 @@ from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Addressed, Arrival, Request, Role
 from mrcnic_model.wire import Ecn, Envelope, Reject, uet
+from mrcnic_model.wire.envelope import ENTROPY_HEADER_BYTES, PROTOCOL_UDP, UDP_BYTES
 from mrcnic_model.wire.uet import ByteOrder, Headers, UetPacket
 from mrcnic_model.wire.uet_headers import DELIVERED, write_parts
 
@@ -68,6 +69,9 @@ class UetFormat(Format[UetPacket]):
         if not packet.has_ses or (
             standard and packet.envelope.udp_length not in (None, packet.transport_bytes)
         ):
+            return "rx_malformed"
+        front_bytes = UDP_BYTES if packet.envelope.protocol == PROTOCOL_UDP else ENTROPY_HEADER_BYTES
+        if packet.transport_bytes < front_bytes + _LEAST_PDS_BYTES + uet.CRC_BYTES:
             return "rx_malformed"
         return packet if packet.crc_ok else "rx_bad_icrc"
 
