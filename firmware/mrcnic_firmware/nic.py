@@ -23,6 +23,7 @@ from mrcnic_firmware.uet_listener import Listener
 from mrcnic_firmware.uet_qp import UetAddress, UetQp
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.config import MIN_PMTU
+from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.controllers import name_of
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric, Path
@@ -209,7 +210,10 @@ class Nic:
 
     def _advise_targets(self, options: QpOptions) -> None:
         check_transport(options, self.sizes)
-        self._hardware.set_uet(self._hardware.uet, name_of(self._profiles.choose(options)))
+        settings = self._profiles.choose(options)
+        self._hardware.set_uet(self._hardware.uet, name_of(settings))
+        if SignalKind.CREDIT in settings.asks_for:  # The targets keep what they need of it.
+            self._profiles.release(self._profiles.take(settings))
 
     def _create_qp(
         self,

@@ -95,6 +95,7 @@ class Request:
     phase: int = 0
     ends: bool = False
     """It is new, and the last of its message."""
+    units: int = 0
     band: Any = None
     """What the initiator of a context that opens in band adds, for its own format."""
 
@@ -125,6 +126,8 @@ class Signal:
     restore: int = 0
     size: int = 0
     telemetry: int = 0
+    credit: int = 0
+    """All the units that the QP has ever been granted, modulo 2^24."""
 
 
 class Answer(NamedTuple):
@@ -227,6 +230,13 @@ class Addressed:
     """For its own format."""
     spoiled: bool = False
     """The memory has refused a payload of that context, so this must leave as a refusal."""
+
+
+class Credit(NamedTuple):
+    """All the units that a QP has been granted, over all its contexts."""
+
+    qp: int
+    total: int
 
 
 @dataclass(slots=True)

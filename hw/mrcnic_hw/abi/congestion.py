@@ -24,6 +24,7 @@ class SignalKind(IntEnum):
     TIMER = 8
     START = 9
     """A requester asks for a new QP's rate. The base class answers, and no rule is told."""
+    CREDIT = 10
 
 
 class Signals(NamedTuple):

@@ -7,10 +7,11 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import BUILT_IN, ControllerSettings, SignalKind
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.nscc import Congestion
+from mrcnic_hw.abi.rccc import Credits
 from mrcnic_hw.abi.records import WORD_BYTES, Access, Register
 from mrcnic_hw.abi.transports import TRANSPORTS
 
-CONTROLLERS: dict[str, type[ControllerSettings]] = {"nscc": Congestion, "dcqcn": Dcqcn}
+CONTROLLERS: dict[str, type[ControllerSettings]] = {"nscc": Congestion, "dcqcn": Dcqcn, "rccc": Credits}
 """The settings of each. Its name is a value of `nic.cc`, a scenario's table, and an entry of `resolved`."""
 SLOTS = range(len(CONTROLLER_BLOCKS))
 PROFILE_BITS = 8 * (CONTROLLER_BLOCKS.step * 3 // 4 - WORD_BYTES)
@@ -26,6 +27,8 @@ def slots_of(config: NicConfig, controls: str | None = None) -> dict[str, int]:
     order = list(dict.fromkeys([*BUILT_IN, *config.controllers]))
     enforced = [controls] if controls else [TRANSPORTS[name].enforces for name in config.transports]
     built = [name for name in order if name in config.controllers and CONTROLLERS[name].controls in enforced]
+    if config.in_band is None:
+        built = [name for name in built if SignalKind.CREDIT not in CONTROLLERS[name].asks_for]
     if lacking := {*enforced} - {CONTROLLERS[name].controls for name in built}:
         raise ValueError(f"controllers must have one of a {min(lacking)}, which a transport enforces")
     return {name: order.index(name) for name in built}
@@ -40,6 +43,17 @@ def serving(config: NicConfig, controls: str) -> list[str]:
 def asking(config: NicConfig, controls: str, kind: SignalKind) -> list[int]:
     """The values of `cc` whose controllers ask for that signal."""
     return [cc for cc, name in enumerate(serving(config, controls)) if kind in CONTROLLERS[name].asks_for]
+
+
+def creditor(config: NicConfig) -> tuple[str, int] | None:
+    """The name and slot of the controller whose profiles say how targets grant credit, if there is one."""
+    built = slots_of(config).items()
+    return next((each for each in built if SignalKind.CREDIT in CONTROLLERS[each[0]].asks_for), None)
+
+
+def credited(config: NicConfig) -> list[int]:
+    """The values of `cc` with which a QP in band asks for credit."""
+    return asking(config, "window", SignalKind.CREDIT) if creditor(config) else []
 
 
 def name_of(settings: ControllerSettings) -> str:

@@ -21,6 +21,8 @@ INITIATOR_IDS, TARGET_IDS = 0x8000, 0x4000
 """The first PDCID of each kind, and the number of them. Above its row an id counts the row's uses."""
 WRITE_OVERHEAD_BYTES = 40 + 8 + 12 + 44 + 4
 """What a window counts beside the payload: 40, UDP, PDS, SES and the CRC. It is 4 less without UDP."""
+CREDIT_TARGET_BYTES = 4
+"""What a write that asks for credit has besides."""
 PROBE_RING = 256
 """An answer echoes no time, so an initiator remembers this many probes."""
 MOST_CLOSES = 5

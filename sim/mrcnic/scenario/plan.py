@@ -12,9 +12,9 @@ from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.rules import Rule
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.congestion import ControllerSettings
 from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.options import NicOptions
-from mrcnic_hw.abi.settings import Settings
 from mrcnic_hw.abi.switch import CELL_BYTES, SwitchConfig, cells
 
 MAX_WRITE_BYTES = 1 << 31
@@ -236,8 +236,8 @@ class Plan:
     nic: NicConfig
     qp: QpSettings
     nscc: Congestion
-    controllers: Mapping[str, Settings] = field(default_factory=dict, hash=False)
-    """The settings of the plug-in that `nic.cc` names, if it names one."""
+    controllers: Mapping[str, ControllerSettings] = field(default_factory=dict, hash=False)
+    """The settings of the controller that `nic.cc` names, unless every NIC has that."""
     classes: tuple[TrafficClass, ...]
     """In the order of their numbers in the switches."""
     pfc_watchdog_ns: float
@@ -255,7 +255,8 @@ class Plan:
 
     def options_for(self, transport: str) -> QpOptions:
         own = self.roce.options if self.roce and transport == self.roce.options.transport else self.qp.options
-        return replace(own, transport=transport)
+        suited = (each for each in self.controllers.values() if not each.objection(transport))
+        return replace(own, transport=transport, congestion=next(suited, own.congestion))
 
     def profile_of(self, controller: str) -> Any:
         """Its settings, or None if the NICs do not use it."""

@@ -7,7 +7,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.controllers import CONTROLLERS, profile_register, serving, slots_of
 from mrcnic_hw.abi.trace import controller_sources
-from mrcnic_model.assembly import Assembly, send_side
+from mrcnic_model.assembly import Assembly, Concern, send_side
 from mrcnic_model.lib.junctions import Merge
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.settings import Fields, reset_fields
@@ -17,8 +17,9 @@ from mrcnic_model.messages import Answer, Command, Signal
 from .controller import Controller, Receiver
 from .dcqcn import Dcqcn
 from .nscc import Nscc
+from .rccc import Rccc
 
-CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn}
+CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn, "rccc": Rccc}
 
 
 def add_controllers(transport: Assembly, shared: Shared, controls: str, answers: Queue) -> None:
@@ -29,6 +30,10 @@ def add_controllers(transport: Assembly, shared: Shared, controls: str, answers:
         owner = Congestion(shared, name, slot, queue)
         transport.add(owner, owner.takes)
     transport.add(merge)
+
+
+def profiles_of(slot: int) -> Concern:
+    return {Op.SET_CC_PROFILE: lambda command: command.index // CC_PROFILES == slot}
 
 
 def receivers(config: NicConfig) -> list[Receiver]:
@@ -64,7 +69,7 @@ class Congestion(Owner):
         self.qps = _States(self._start)
         self.watch: Callable[[Answer], None] = lambda answer: None
         """Is told of each QP's start, and of each answer."""
-        self.takes = send_side() | {Op.SET_CC_PROFILE: lambda command: command.index // CC_PROFILES == slot}
+        self.takes = send_side() | profiles_of(slot)
         self._answers = answers
         self._profiles = [reset_fields(profile_register(name, slot))] * CC_PROFILES
         self._timers = Timers(self.qps, Controller.ticks_until_woken, self._wake)

@@ -9,6 +9,7 @@ from mrcnic_model.assembly import Assembly
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lanes.transmit import Transmitter
 from mrcnic_model.lib.owner import Owner, Queue, Sampled
+from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Wqe
 
 
@@ -48,7 +49,7 @@ class Transport(Sender):
         """Those that are not the responder's."""
         return {"reply": self.requester.inputs["reply"][0]}
 
-    def complete(self, wqe: Wqe) -> None:
+    def complete(self, wqe: Wqe, context: Fields) -> None:
         """If its contexts open in band: add what only it knows of a WQE, as the intake takes that."""
 
     def watch_ports(self, links_up: int) -> None:

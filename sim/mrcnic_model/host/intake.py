@@ -45,7 +45,7 @@ class Intake(Owner):
         state.next_psn = wqe.last_psn + 1 & PSN_MASK
         state.rqmsn = state.rqmsn + wqe.has_immediate & MSN_MASK
         if state.context.transport in self._shared.banded:
-            self._shared.serving[wqe.qp].complete(wqe)
+            self._shared.serving[wqe.qp].complete(wqe, state.context)
 
         self._shared.wqes.store(wqe)
         if wqe.ends_burst:

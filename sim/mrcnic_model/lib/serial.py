@@ -4,6 +4,7 @@ PSN_MASK = (1 << 24) - 1
 MSN_MASK = (1 << 16) - 1
 """Also that of ring indices."""
 STAMP_MASK = (1 << 16) - 1
+CREDIT_MASK = (1 << 24) - 1
 TIME_MASK = (1 << 32) - 1
 _STAMP_QUARTER = 1 << 14
 

@@ -12,7 +12,7 @@ import numpy
 from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_hw.abi.uet import UET_UDP_PORT, PdsType
+from mrcnic_hw.abi.uet import UET_UDP_PORT
 from mrcnic_model import wire
 from mrcnic_model.congestion.core import Congestion
 from mrcnic_model.engine.path_state import Health
@@ -21,6 +21,7 @@ from mrcnic_model.lib.serial import PSN_MASK, signed
 from mrcnic_model.messages import Answer
 from mrcnic_model.wire.bodies import WRITE_OPCODES
 from mrcnic_model.wire.roce import RC_WRITE_OPCODES
+from mrcnic_model.wire.uet_headers import RUD_REQUESTS
 
 from .host import TimedHost
 from .scheduler import Scheduler
@@ -155,7 +156,7 @@ class Recorder:
         is_native = frame[udp - (11 if udp < _IPV6_END else 34)] != _UDP
         if is_native or frame[udp + 2 : udp + 4] == _UET_PORT:
             pds = bth - 4 * is_native
-            return frame[pds] >> 3 == PdsType.RUD_REQUEST and bool(frame[pds + 1] & _UET_RETX)
+            return frame[pds] >> 3 in RUD_REQUESTS and bool(frame[pds + 1] & _UET_RETX)
         if frame[bth] not in RC_WRITE_OPCODES:
             return frame[bth] in WRITE_OPCODES and bool(frame[bth + 8] & _RTX)
         peer, psn = frame[udp - 4 : udp] + frame[bth + 5 : bth + 8], int.from_bytes(frame[bth + 9 : bth + 12])

@@ -4,10 +4,12 @@ from collections import deque
 
 from mrcnic_hw.abi.commands import Op, QpState
 from mrcnic_hw.abi.config import RUN_PACKETS
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.controllers import creditor
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import NotPending, Queue, Sampled, Shared
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Answer, Arrival, Command, Recalled, Returned
+from mrcnic_model.messages import Answer, Arrival, Command, Credit, Recalled, Returned
 
 from .acknowledgements import Acknowledgements
 from .losses import Losses
@@ -26,6 +28,8 @@ class Requester(Steps):
         self.rearmed = timers.rearmed
         self._sending, self._losses = Sending(shared, self), Losses(shared, self)
         self._acknowledgements = Acknowledgements(shared, self)
+        self._starves = creditor(shared.config) is not None
+        """A window of 0 is then shut even with nothing outstanding, and that silence is not the peer's."""
         self._sleepers: deque[int] = deque()
         self._roused = shared.queues["requester", "sleeper"]
 
@@ -60,7 +64,10 @@ class Requester(Steps):
             if pause and cwnd > state.inflight and not state.force:
                 self.pause(state, sampled.time, pause)
                 self._list_sleeper(state)
-            if state.has_packets:
+            if state.has_packets and self._starves and not cwnd:
+                state.streaming = state.inflight <= 0
+                self.rearmed.add(qp)
+            elif state.has_packets:
                 self.queue_up(state)
             if answer.rouses:
                 self._rouse()
@@ -98,6 +105,8 @@ class Requester(Steps):
         if not sampled.room and state.status == QpState.READY and state.has_packets:
             self.wake(state)
             return state
+        if self._starves and not (state.cwnd or state.force):
+            return state
         if state.streaming:
             state.streaming = False
             self.restart(state, sampled.time)
@@ -105,9 +114,13 @@ class Requester(Steps):
             self._sending.take_turn(state, sampled)
         return state
 
-    def on_reply(self, arrival: Arrival | Recalled, sampled: Sampled) -> SendState:
+    def on_reply(self, arrival: Arrival | Recalled | Credit, sampled: Sampled) -> SendState:
         state = self.qps[arrival.qp]
-        if state.status == QpState.READY:
+        if state.status != QpState.READY:
+            return state
+        if isinstance(arrival, Credit):
+            self.signal(state, SignalKind.CREDIT, 0).credit = arrival.total
+        else:
             self._acknowledgements.take(state, arrival, sampled)
         return state
 

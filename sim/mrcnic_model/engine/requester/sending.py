@@ -113,12 +113,14 @@ class Sending:
         return asks
 
     def _send(self, state: SendState, psn: int, *, rtx: bool, ack_request: bool, ends: bool = False) -> None:
-        slot = state.record(psn).slot
-        request = Request(state.row, state.context.epoch, psn, slot, rtx, ack_request, paced=state.paced)
-        request.ends = ends
+        record = state.record(psn)
+        request = Request(
+            state.row, state.context.epoch, psn, record.slot, rtx, ack_request, paced=state.paced
+        )
+        request.ends, request.units = ends, record.units
         self._packets.append(request)
         state.force = self.ran = False
         if state.context.cc in self._told:
-            self._steps.signal(state, SignalKind.SENT, 0).size = state.record(psn).size
+            self._steps.signal(state, SignalKind.SENT, 0).size = record.size
         if rtx or state.has_packets:
             self._steps.wake(state)

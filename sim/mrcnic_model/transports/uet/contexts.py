@@ -6,18 +6,18 @@ from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.uet import TARGET_IDS, Control, NackCode, PdsType, ReturnCode
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import TIME_MASK, signed
-from mrcnic_model.messages import Arrival
+from mrcnic_model.messages import Addressed, Arrival
 from mrcnic_model.wire.uet import Headers, UetPacket
 from mrcnic_model.wire.uet_headers import ROD_REQUESTS, RUD_REQUESTS
 
-from .headers import WORD_MASK
+from .headers import WORD_MASK, Answer
 from .resources import Resources, Verdict
 
 RECENT_SHIFT = 22
 _RECENT_MASK = WORD_MASK >> RECENT_SHIFT
 _OPENERS = (Control.NOOP, Control.NEGOTIATION)
-_WITHOUT_PSN = (Control.CLEAR, Control.PROBE)
-_CONTROLS = frozenset((*_OPENERS, *_WITHOUT_PSN, Control.ACK_REQUEST, Control.CLOSE))
+_WITHOUT_PSN = (Control.CLEAR, Control.PROBE, Control.CREDIT_REQUEST)
+_CONTROLS = frozenset((*_OPENERS, Control.CLEAR, Control.PROBE, Control.ACK_REQUEST, Control.CLOSE))
 _UNJUDGED = Verdict(ReturnCode.OK, 0)
 
 
@@ -49,14 +49,30 @@ class Found:
     """The context's first PSN, if this opens it."""
     verdict: Verdict = _UNJUDGED
 
+    @property
+    def asks_for_credit(self) -> bool:
+        return (
+            self.arrival.packet.headers.pds_type == PdsType.RUD_CC_REQUEST
+            or self.control == Control.CREDIT_REQUEST
+        )
+
+    def reply(self, headers: Headers) -> Addressed:
+        """It goes back the way that the request came."""
+        arrival, request = self.arrival, self.arrival.packet.headers
+        headers.spdcid, headers.dpdcid = self.identifier, request.spdcid
+        answer = Answer(headers, request.psn, arrival.arrived)
+        return Addressed(self.row or 0, arrival.port, arrival.entropy, arrival.packet.envelope, answer)
+
 
 class Contexts(Owner):
     KIND = "uet_contexts"
 
-    def __init__(self, shared: Shared, resources: Resources, requests: Queue) -> None:
+    def __init__(self, shared: Shared, resources: Resources, requests: Queue, credits: Queue | None) -> None:
         super().__init__(shared)
         self.rows: dict[int, Context] = {}
         self._resources, self._requests, self._size = resources, requests, shared.config.contexts
+        self._credits = credits
+        self._controls = _CONTROLS if credits is None else _CONTROLS | {Control.CREDIT_REQUEST}
         self._farthest = 0
         """No context has ever been put further than this from its home."""
 
@@ -67,7 +83,7 @@ class Contexts(Owner):
         self._requests.append(found)
         if kind in ROD_REQUESTS or kind == PdsType.RUDI_REQUEST or request.isrod:
             self._turn_away(found, "rx_unsupported", NackCode.WRONG_MODE)
-        elif kind not in RUD_REQUESTS and found.control not in _CONTROLS:
+        elif kind not in RUD_REQUESTS and found.control not in self._controls:
             self._turn_away(found, "rx_unsupported")
         elif context := self._open(found, sampled.time) if request.syn else self._look_up(found):
             self._admit(found, context, sampled.time)
@@ -91,7 +107,8 @@ class Contexts(Owner):
 
     def _open(self, found: Found, time: int) -> Context | None:
         request = found.arrival.packet.headers
-        if found.arrival.trim_reason:
+        # A sender whose every packet is trimmed could otherwise be granted nothing.
+        if found.arrival.trim_reason and (self._credits is None or not found.asks_for_credit):
             self._turn_away(found, "rx_trimmed", found.arrival.trim_reason)
         elif (
             found.control not in (None, *_OPENERS) or request.psn_offset >= MPR_UNIT * self._registers.uet.mpr
@@ -143,6 +160,8 @@ class Contexts(Owner):
             context.recent = context.recent + (step > 0) & _RECENT_MASK
         context.heard = time
         found.row, found.identifier, found.recent = context.row, context.identifier, context.recent
+        if self._credits is not None and (found.asks_for_credit or found.first is not None):
+            self._credits.append(found)
         if found.control == Control.CLOSE:
             context.is_open = False
             self._counters["contexts_released"] += 1

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mrcnic_hw.abi.uet import Control, NackCode, NextHeader, PdsType, SesOpcode
+from mrcnic_hw.abi.uet import CREDIT_TARGET_BYTES, Control, NackCode, NextHeader, PdsType, SesOpcode
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.lib.settings import Fields
@@ -18,7 +18,7 @@ _REPLY_CONTROLS = (Control.CLEAR_REQUEST, Control.CLOSE_REQUEST, Control.CREDIT)
 _KNOWN = frozenset(
     (*DELIVERED, *_REPLIES, PdsType.CONTROL, PdsType.RUDI_REQUEST, PdsType.RUDI_RESPONSE, PdsType.UUD_REQUEST)
 )
-_LEAST_PDS_BYTES, _CREDIT_TARGET_BYTES = 12, 4
+_LEAST_PDS_BYTES = 12
 
 
 class Answer(NamedTuple):
@@ -60,7 +60,7 @@ class UetFormat(Format[UetPacket]):
     def parse(self, frame: bytes) -> UetPacket | str:
         if isinstance(packet := self._decode(frame), Reject):
             # A switch may have cut off a request's credit target.
-            packet = self._decode(frame + bytes(_CREDIT_TARGET_BYTES))
+            packet = self._decode(frame + bytes(CREDIT_TARGET_BYTES))
             if isinstance(packet, Reject) or not packet.trimmed:
                 return "rx_malformed"
         standard = is_standard(packet.headers)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from mrcnic_hw.abi.commands import Op, QpState
+from mrcnic_hw.abi.controllers import credited
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.uet import (
     FATAL_NACKS,
@@ -18,13 +19,13 @@ from mrcnic_hw.abi.uet import (
 )
 from mrcnic_model.engine.requesting import NAK_STATUS, TIMEOUT_UNIT_TICKS
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
-from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, signed
+from mrcnic_model.lib.serial import CREDIT_MASK, PSN_MASK, STAMP_MASK, TIME_MASK, signed
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Arrival, Command, Notice, Recalled, Request
+from mrcnic_model.messages import Arrival, Command, Credit, Notice, Recalled, Request
 from mrcnic_model.wire import Ack, Nack, NackReason, Sack, Syndrome
 from mrcnic_model.wire.uet import Headers, UetPacket
-from mrcnic_model.wire.uet_headers import NSCC_STATE
+from mrcnic_model.wire.uet_headers import CREDIT_STATE, NSCC_STATE
 
 from .headers import WORD_MASK
 from .initiator_state import InitiatorState, Probes, SentProbe
@@ -49,7 +50,7 @@ class Initiator(Owner):
         super().__init__(shared)
         self.qps = QpTable(partial(InitiatorState, qps=shared.config.qps))
         self._packets, self._heard, self._failures, self._events = packets, heard, failures, events
-        self._probes = Probes()
+        self._probes, self._credited = Probes(), credited(shared.config)
         self._timers = Timers(self.qps, InitiatorState.ticks_until_visit, self._visit)
         shared.timers.append(self._timers)
 
@@ -99,6 +100,7 @@ class Initiator(Owner):
 
     def _pass(self, state: InitiatorState, request: Request) -> None:
         ahead = signed(request.psn - state.clear, PSN_MASK)
+        state.spent = state.spent + request.units & CREDIT_MASK
         if ahead <= 0:
             return
         if state.phase == Phase.CLOSED:
@@ -111,7 +113,7 @@ class Initiator(Owner):
 
     def _number(self, state: InitiatorState, request: Request, ahead: int) -> None:
         request.band = Headers(
-            pds_type=PdsType.RUD_REQUEST,
+            pds_type=PdsType.RUD_CC_REQUEST if state.context.cc in self._credited else PdsType.RUD_REQUEST,
             retx=request.rtx,
             ar=request.ack_request,
             syn=state.phase == Phase.OPENING,
@@ -120,6 +122,7 @@ class Initiator(Owner):
             spdcid=state.spdcid,
             dpdcid=state.dpdcid,
             psn_offset=ahead - 1,
+            credit_target=state.spent - state.repaid,
         )
         self._packets.append(request)
 
@@ -145,11 +148,17 @@ class Initiator(Owner):
             self._nack(state, reply)
         elif reply.pds_type != PdsType.CONTROL:
             self._ack(state, reply, time)
+        elif reply.ctl_type == Control.CREDIT:
+            self._credit(state, reply.ctl_payload >> 8)
         elif reply.ctl_type == Control.CLOSE_REQUEST:
             self._leave(state, time)
         elif reply.ctl_type == Control.CLEAR_REQUEST and state.phase == Phase.OPEN:
             self._send_clear(state)
         return state
+
+    def _credit(self, state: InitiatorState, units: int) -> None:
+        if state.context.cc in self._credited:
+            self._heard.append(Credit(state.row, state.repaid + units & CREDIT_MASK))
 
     def _nack(self, state: InitiatorState, nack: Headers) -> None:
         outstanding = 1 <= nack.nack_psn - state.clear & WORD_MASK <= state.pending
@@ -175,6 +184,8 @@ class Initiator(Owner):
         probe = self._probes.find(state.row, ack.probe_opaque) if ack.p else None
         sack = self._sack(ack, probe)
         self._heard.append(Recalled(state.row, sack.cack_psn, sack, ack.retx, not probe, rebases))
+        if ack.cc_type == CREDIT_STATE:
+            self._credit(state, ack.credit)
         stalled = False
         if moved:
             state.clear, state.stalls = state.clear + moved & WORD_MASK, 0
@@ -245,6 +256,8 @@ class Initiator(Owner):
             state.close_psn, state.close_dpdcid = state.clear + 1 & WORD_MASK, state.dpdcid
             state.use, state.phase, state.stalls = state.use + 1, Phase.CLOSED, 0
             state.leaving = state.uncleared = False
+            state.repaid = state.spent
+            self._credit(state, 0)
             state.clear = state.clear + (1 + (time & _LEAP_MASK) << 24) & WORD_MASK
         close = _control(state, Control.CLOSE, psn=state.close_psn, ar=1, retx=state.tries > 0)
         close.spdcid, close.dpdcid = state.last_spdcid, state.close_dpdcid

@@ -12,7 +12,7 @@ from mrcnic_model.messages import NOMINAL_HEADER_BYTES, Addressed, Command, Comp
 from mrcnic_model.wire.uet import Headers
 
 from .contexts import RECENT_SHIFT, Found
-from .headers import WORD_MASK, Answer, is_standard, nack
+from .headers import WORD_MASK, is_standard, nack
 from .resources import Resources
 from .target_state import Message, TargetState
 
@@ -74,7 +74,7 @@ class Target(Owner):
             wanted = request.ctl_payload - state.cack_psn & PSN_MASK
             state.unsacked = wanted if wanted <= MPR_UNIT * settings.mpr else 0
             self._ack(state, found, p=1, probe_opaque=request.probe_opaque)
-        elif found.control != Control.CLEAR:
+        elif found.control not in (Control.CLEAR, Control.CREDIT_REQUEST):
             self._take(state, found, sampled)
         return state
 
@@ -202,8 +202,5 @@ class Target(Owner):
         self._replies.append(self._reply(found, nack(code, request.pkt_id or request.psn, nt=unordered)))
 
     def _reply(self, found: Found, headers: Headers) -> Addressed:
-        arrival, request = found.arrival, found.arrival.packet.headers
-        headers.m, headers.retx = arrival.marked, request.retx
-        headers.spdcid, headers.dpdcid = found.identifier, request.spdcid
-        answer = Answer(headers, request.psn, arrival.arrived)
-        return Addressed(found.row or 0, arrival.port, arrival.entropy, arrival.packet.envelope, answer)
+        headers.m, headers.retx = found.arrival.marked, found.arrival.packet.headers.retx
+        return found.reply(headers)

@@ -1,9 +1,12 @@
 """UET as the engine sees it."""
 
 from mrcnic_hw.abi.commands import Op
-from mrcnic_hw.abi.uet import UET_CONTEXT, UET_WQE, WRITE_OVERHEAD_BYTES
+from mrcnic_hw.abi.controllers import credited, creditor
+from mrcnic_hw.abi.uet import CREDIT_TARGET_BYTES, UET_CONTEXT, UET_WQE, WRITE_OVERHEAD_BYTES
 from mrcnic_model.assembly import receive_side, send_side
+from mrcnic_model.congestion.core import profiles_of
 from mrcnic_model.engine.transport import Transport
+from mrcnic_model.lib.junctions import Merge
 from mrcnic_model.lib.owner import Queue, Shared
 from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Wqe
@@ -11,6 +14,7 @@ from mrcnic_model.transports.spraying import Spraying
 from mrcnic_model.wire.envelope import ENTROPY_HEADER_BYTES, UDP_BYTES
 
 from .contexts import Contexts
+from .credits import Credits
 from .headers import UetFormat
 from .initiator import Initiator
 from .resources import Resources
@@ -33,13 +37,19 @@ class Uet(Transport):
             Initiator(shared, packets, heard, failures, events), send_side(Op.TUNE_QP, Op.QUERY_QP)
         )
         resources = Resources(shared.config)
-        self._contexts = self.add(Contexts(shared, resources, shared.queues[Target.KIND, "request"]))
+        self._credited, credits = credited(shared.config), None
+        if controller := creditor(shared.config):
+            credits = shared.queues[Credits.KIND, "request"]
+            replies, grants = self.add(Merge(shared, "uet_replies", replies, 2)).queues
+            self.add(Credits(shared, controller, grants), profiles_of(controller[1]))
+        self._contexts = self.add(Contexts(shared, resources, shared.queues[Target.KIND, "request"], credits))
         self.responder = self.add(Target(shared, resources, entries, replies), receive_side())
 
     def own_doors(self) -> dict[str, Queue]:
         doors = {name: self._initiator.inputs[name][0] for name in ("reply", "failed", "overflow")}
         return doors | {"request": self._contexts.inputs["request"][0]}
 
-    def complete(self, wqe: Wqe) -> None:
+    def complete(self, wqe: Wqe, context: Fields) -> None:
         wqe.fields, wqe.exact = Fields(**UET_WQE.from_bytes(wqe.raw)), True
         wqe.overhead = WRITE_OVERHEAD_BYTES - (UDP_BYTES - ENTROPY_HEADER_BYTES) * self._registers.uet.native
+        wqe.overhead += CREDIT_TARGET_BYTES * (context.cc in self._credited)

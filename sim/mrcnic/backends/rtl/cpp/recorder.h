@@ -178,7 +178,7 @@ private:
         bool is_native = frame[headers.inner_ip + (headers.udp - headers.inner_ip == 20 ? 9 : 6)] != 17;
         if (is_native || (udp[2] << 8 | udp[3]) == 4793) {  // UET: a RUD request with retx.
             const uint8_t* pds = is_native ? udp + 4 : bth;
-            return pds[0] >> 3 == 2 && pds[1] & 0x10;
+            return (pds[0] >> 3 == 2 || pds[0] >> 3 == 13) && pds[1] & 0x10;
         }
         if (bth[0] >= 0xC6 && bth[0] <= 0xCB) return bth[8] & 0x20;
         if (bth[0] < 0x06 || bth[0] > 0x0B) return false;

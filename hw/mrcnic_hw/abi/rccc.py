@@ -1,0 +1,70 @@
+"""The settings of receiver credits, and their defaults."""
+
+from typing import Any
+
+from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.fabric import Path
+from mrcnic_hw.abi.nscc import Congestion
+from mrcnic_hw.abi.settings import setting
+from mrcnic_hw.abi.transports import TRANSPORTS
+from mrcnic_hw.abi.units import TICK_NS, UNIT_BYTES
+
+PACE_FRACTION_BITS = 14
+MOST_WAITS = 4
+"""A starved sender's patience doubles this often."""
+GROWTH_SHIFT = 3
+_WIRE_OVERHEAD_BYTES = 154
+"""Of a write over IPv6 and UDP, with its preamble and gap."""
+_COUNTED_OVERHEAD_BYTES = 112
+_LINK_SHARE = 0.99
+_GRANT_PACKETS = 4
+_PATIENCE_RTTS = 32
+
+
+def _packet_units(path: Path) -> int:
+    return -(-(path.pmtu + _COUNTED_OVERHEAD_BYTES) // UNIT_BYTES)
+
+
+def _counted(path: Path, size_bytes: float) -> float:
+    """Credit counts each packet in whole units."""
+    return size_bytes * _packet_units(path) * UNIT_BYTES / path.packet_bytes
+
+
+def _blind_bytes(path: Path, own: Any) -> float:
+    return _counted(path, own.initial_cwnd_bytes or own.max_cwnd_bytes)
+
+
+def _unit_ns(path: Path, _: Any) -> float:
+    return (path.pmtu + _WIRE_OVERHEAD_BYTES) / _packet_units(path) / (_LINK_SHARE * path.rate)
+
+
+class Credits(Congestion):
+    """A profile of receiver credits. A NIC's targets grant as the last one that was loaded says."""
+
+    asks_for = (SignalKind.SENT, SignalKind.TIMER, SignalKind.CREDIT)
+
+    # fmt: off
+    nscc: bool = setting(
+        "NSCC runs too, with the settings above. Otherwise only trims before the last hop cut the window.",
+        bits=1, default=True)
+    blind_bytes: int = setting(
+        "The credit that a sender starts with. On a clear path it grows to the largest window.",
+        bits=16, step=UNIT_BYTES, field="blind_units", default=UNIT_BYTES, lowest=UNIT_BYTES,
+        derive=_blind_bytes, shown="the first window")
+    patience_ns: float = setting(
+        "A sender that has had no credit for this long sends a packet on account.",
+        bits=20, step=TICK_NS, field="patience", default=TICK_NS, lowest=TICK_NS,
+        derive=lambda path, _: _PATIENCE_RTTS * path.rtt_ns, shown="32 R0")
+    grant_bytes: int = setting(
+        "The most that a target grants to one sender before it serves the next.",
+        bits=8, step=UNIT_BYTES, field="grant_units", default=64 * UNIT_BYTES, lowest=UNIT_BYTES,
+        derive=lambda path, _: _GRANT_PACKETS * _packet_units(path) * UNIT_BYTES, shown="4 packets")
+    unit_ns: float = setting(
+        "A target grants 256 bytes in this time.",
+        bits=24, step=TICK_NS / (1 << PACE_FRACTION_BITS), field="unit_time", default=0,
+        derive=_unit_ns, shown="so that full packets take 99% of C")
+    # fmt: on
+
+    @classmethod
+    def objection(cls, transport: str) -> str:
+        return f"{transport.upper()} carries no credits" if TRANSPORTS[transport].connects else ""
