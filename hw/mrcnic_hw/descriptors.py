@@ -8,6 +8,7 @@ from amaranth.lib import data
 
 from mrcnic_hw import in_band
 from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
+from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.lib.layout import Named
 from mrcnic_hw.protocol import (
     MSN_BITS,
@@ -88,7 +89,9 @@ Source = data.StructLayout({"ip": 128, "ipv6": 1})
 
 
 def received_packet(config: NicConfig) -> data.StructLayout:
-    return data.StructLayout(ReceivedPacket.members | in_band.only(config, band=in_band.Received))
+    """`credit` is the word after the first header: a grant, or how much is wanted."""
+    besides = in_band.only(config, band=in_band.Received) | in_band.with_credits(config, credit=32)
+    return data.StructLayout(ReceivedPacket.members | besides)
 
 
 def parsed_packet(config: NicConfig) -> data.StructLayout:
@@ -141,6 +144,7 @@ def request(config: NicConfig) -> data.StructLayout:
             "phase": 1,
             **in_band.only(config, band=in_band.Sent, destination=in_band.Destination),
             **in_band.only(config, offset=in_band.OFFSET_BITS, with_immediate=1),
+            **in_band.with_credits(config, asks_credit=1, wanted=CREDIT_BITS),
         }
     )
 

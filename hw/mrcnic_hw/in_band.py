@@ -4,12 +4,13 @@ Its target has no QP. So a request names where it is going, and a reply has its 
 In any other NIC no descriptor has these fields.
 """
 
-from amaranth.hdl import ShapeLike
+from amaranth.hdl import Mux, ShapeLike, Value
 from amaranth.lib import data
 
 from mrcnic_hw.abi.commands import REGION
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.uet import UET_WQE
+from mrcnic_hw.abi.controllers import credited, creditor
+from mrcnic_hw.abi.uet import CREDIT_TARGET_BYTES, UET_WQE
 from mrcnic_hw.lib.layout import layout_of, subset
 
 WIRE_PSN_BITS = 32
@@ -89,3 +90,20 @@ Region = data.StructLayout({"known": 1, **subset(REGION, "pd")})
 def only(config: NicConfig, **fields: ShapeLike) -> dict[str, ShapeLike]:
     """Those fields, if the NIC has such a transport."""
     return fields if config.in_band is not None else {}
+
+
+def with_credits(config: NicConfig, **fields: ShapeLike) -> dict[str, ShapeLike]:
+    """Those fields, if that transport has receiver credits too."""
+    return fields if creditor(config) else {}
+
+
+def asks_credit(config: NicConfig, context: data.View) -> Value:
+    """Whether a QP with that `qp_context` does, if it is in band."""
+    return context.cc.matches(*credited(config))
+
+
+def overhead_of(overhead: Value, row: data.View) -> Value:
+    """That of a QP's writes. Its row has `asks_credit` if any QP may."""
+    if "asks_credit" not in row.shape().members:
+        return overhead
+    return (overhead + Mux(row.asks_credit, CREDIT_TARGET_BYTES, 0))[:OVERHEAD_BITS]

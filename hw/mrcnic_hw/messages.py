@@ -6,9 +6,10 @@ from functools import partial
 from amaranth.lib import data, wiring
 
 from mrcnic_hw import descriptors, in_band
-from mrcnic_hw.abi.commands import ARGUMENTS, Op
+from mrcnic_hw.abi.commands import ARGUMENTS, UNIT_LOG, Op
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
+from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.abi.records import Record
 from mrcnic_hw.abi.rings import EVENT_BITS, INDEX_BITS, STATUS_BITS, Status
 from mrcnic_hw.lib.layout import Named, layout_of, subset
@@ -77,7 +78,7 @@ class Messages:
             return data.StructLayout({"qp": range(config.qps), **fields})
 
         port, cq, slot = range(config.ports), range(config.cqs), range(config.wqe_slots)
-        besides = partial(in_band.only, config)
+        besides, with_credits = partial(in_band.only, config), partial(in_band.with_credits, config)
 
         self.qp = about_qp()
         self.failure = about_qp(**besides(in_band=1))
@@ -117,11 +118,13 @@ class Messages:
         record = range(config.record_rows)
         packet = {"epoch": descriptors.EPOCH_BITS, "slot": slot, "psn": PSN_BITS}
         packet |= dict.fromkeys(("probe", "ack_request", "rtx"), 1) | besides(in_band=1, ends=1)
+        packet |= with_credits(units=SIZE_BITS - UNIT_LOG + 1)
         self.packet = about_qp(**packet, paced=1, record=record)
         """`record` is the row in which the requester keeps that PSN."""
         route = {"port": port, "entropy": 32, "lap": descriptors.LAP_BITS, "phase": 1}
         self.routed_packet = about_qp(**packet, **route)
-        self.addressed_packet = about_qp(**packet, **route, **besides(band=in_band.Sent))
+        added = besides(band=in_band.Sent) | with_credits(asks_credit=1, wanted=CREDIT_BITS)
+        self.addressed_packet = about_qp(**packet, **route, **added)
         """As the segmenter takes it. A `routed_packet` is one whose `band` is all zeros."""
         self.feedback = about_qp(psn=PSN_BITS, news=Named(PathNews), record=record)
         """For an answer to a probe, the low bits of `psn` are the EV's number."""
@@ -136,8 +139,11 @@ class Messages:
             body=descriptors.ReplyBody,
             **besides(recalls=1, rebases=1),
         )
-        """One that `recalls` echoes no time and names no MSN. One that `rebases` counts bytes anew."""
-        self.dispatched_reply = data.StructLayout(self.received_reply.members | besides(band=in_band.Heard))
+        """One that `recalls` echoes no time and names no MSN. One that `rebases` counts bytes anew.
+
+        An `OTHER_REPLY` in band is a grant, whose `rcvd_bytes` is all that its QP has been given."""
+        added = besides(band=in_band.Heard) | with_credits(credit=32)
+        self.dispatched_reply = data.StructLayout(self.received_reply.members | added)
         self.received_request = about_qp(
             port=port,
             permitted=1,

@@ -27,8 +27,12 @@ def slots_of(config: NicConfig, controls: str | None = None) -> dict[str, int]:
     order = list(dict.fromkeys([*BUILT_IN, *config.controllers]))
     enforced = [controls] if controls else [TRANSPORTS[name].enforces for name in config.transports]
     built = [name for name in order if name in config.controllers and CONTROLLERS[name].controls in enforced]
-    if config.in_band is None:
-        built = [name for name in built if SignalKind.CREDIT not in CONTROLLERS[name].asks_for]
+    own = [name for name in built if SignalKind.CREDIT in CONTROLLERS[name].asks_for]
+    built = [name for name in built if name not in own]
+    if config.in_band is not None:
+        if own and config.mrc and not any(CONTROLLERS[name].controls == "window" for name in built):
+            raise ValueError(f"controllers must have another of a window than {own[0]}, which MRC cannot use")
+        built += own
     if lacking := {*enforced} - {CONTROLLERS[name].controls for name in built}:
         raise ValueError(f"controllers must have one of a {min(lacking)}, which a transport enforces")
     return {name: order.index(name) for name in built}
@@ -47,7 +51,7 @@ def asking(config: NicConfig, controls: str, kind: SignalKind) -> list[int]:
 
 def creditor(config: NicConfig) -> tuple[str, int] | None:
     """The name and slot of the controller whose profiles say how targets grant credit, if there is one."""
-    built = slots_of(config).items()
+    built = () if config.in_band is None else slots_of(config).items()
     return next((each for each in built if SignalKind.CREDIT in CONTROLLERS[each[0]].asks_for), None)
 
 

@@ -9,6 +9,7 @@ from mrcnic_hw.abi.settings import setting
 from mrcnic_hw.abi.transports import TRANSPORTS
 from mrcnic_hw.abi.units import TICK_NS, UNIT_BYTES
 
+CREDIT_BITS = 24
 PACE_FRACTION_BITS = 14
 MOST_WAITS = 4
 """A starved sender's patience doubles this often."""

@@ -14,14 +14,18 @@ from mrcnic_hw.congestion import messages
 from mrcnic_hw.congestion.controller import Controller
 from mrcnic_hw.congestion.dcqcn import Dcqcn
 from mrcnic_hw.congestion.nscc import Nscc
+from mrcnic_hw.congestion.rccc import Rccc
 from mrcnic_hw.lib.junctions import Merge, decode, steer
 
-CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn}
+CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn, "rccc": Rccc}
+
+
+def sets_profile(slot: int, command: data.View) -> Value:
+    return (command.op == Op.SET_CC_PROFILE) & (command.index[exact_log2(CC_PROFILES) :] == slot)
 
 
 def _takes(slot: int, command: data.View) -> Value:
-    own_profile = (command.op == Op.SET_CC_PROFILE) & (command.index[exact_log2(CC_PROFILES) :] == slot)
-    return send_side()(command) | own_profile
+    return send_side()(command) | sets_profile(slot, command)
 
 
 class Congestion:

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import RATE_BITS, SIGNALS, SignalKind
 from mrcnic_hw.abi.controllers import SLOTS, asking, slots_of
+from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.lib.layout import Named
 from mrcnic_hw.messages import CWND_BITS, PAUSE_BITS, SIZE_BITS, UNITS_BITS
 from mrcnic_hw.protocol import TIMESTAMP_BITS
@@ -18,8 +19,8 @@ GAP_BITS = 30
 GAP_FRACTION_BITS = 24
 """A `gap` is the time of one byte, in ticks with this many bits of fraction."""
 PENALTY_BITS = 7
-TELEMETRY_BITS = CREDIT_BITS = 0
-"""No transport carries either."""
+TELEMETRY_BITS = ADVISED_CREDIT_BITS = 0
+"""No transport carries telemetry, and a target grants credit by itself."""
 
 
 def cc_bits(config: NicConfig, controls: str) -> int:
@@ -36,13 +37,15 @@ def signal(config: NicConfig, controls: str) -> data.StructLayout:
     of_packets = {"units": UNITS_BITS, "inflight_units": 16, "timestamp": TIMESTAMP_BITS}
     of_sacks = {"marked": 1, "penalty": PENALTY_BITS, "restore": 1, "telemetry": TELEMETRY_BITS}
     timed = bool(asking(config, controls, SignalKind.TIMER))
-    kinds = len(SignalKind) if controls == "rate" else SignalKind.TIMER + timed
+    credited = bool(asking(config, controls, SignalKind.CREDIT))
+    kinds = len(SignalKind) if controls == "rate" or credited else SignalKind.TIMER + timed
     sent = SignalKind.SENT in SIGNALS[controls].always or bool(asking(config, controls, SignalKind.SENT))
     return _about_qp(
         config,
         (True, {"cc": cc_bits(config, controls), "kind": Named(SignalKind, range(kinds))}),
         (sent, {"size": SIZE_BITS}),
         (SignalKind.SACK in SIGNALS[controls].always, of_packets | of_sacks),
+        (credited, {"credit": CREDIT_BITS}),
     )
 
 
@@ -60,11 +63,11 @@ def advising(config: NicConfig) -> wiring.Signature:
 
     An arrival's payload holds until the next, and `advice` is read from the second cycle after it until then.
     """
-    packet = {"size": 16, "marked": 1, "trimmed": 1, "crowding": PENALTY_BITS, "demand": CREDIT_BITS}
+    packet = {"size": 16, "marked": 1, "trimmed": 1, "crowding": PENALTY_BITS, "demand": ADVISED_CREDIT_BITS}
     arrival = _about_qp(config, (True, {"cc": cc_bits(config, "window"), **packet}))
     return wiring.Signature(
         {
             "arrivals": Out(stream.Signature(arrival, always_ready=True)),
-            "advice": In(data.StructLayout({"penalty": PENALTY_BITS, "grant": CREDIT_BITS})),
+            "advice": In(data.StructLayout({"penalty": PENALTY_BITS, "grant": ADVISED_CREDIT_BITS})),
         }
     )

@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import creditor
 from mrcnic_hw.abi.rings import Status
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.host.pmtu import Pmtu
@@ -44,7 +45,9 @@ class Intake(wiring.Component):
         self._config = config
         messages, slot = Messages(config), range(config.wqe_slots)
         row = {"last_psn": PSN_BITS, "rqmsn": MSN_BITS, "faulty": 1, "tail": slot}
-        self._row = data.StructLayout(row | in_band.only(config, in_band=1))
+        self._row = data.StructLayout(
+            row | in_band.only(config, in_band=1) | in_band.with_credits(config, asks_credit=1)
+        )
         shown = data.StructLayout({"next_psn": PSN_BITS, "rqmsn": MSN_BITS})
         self.taps = {
             "intake_state": Tap.of({"row": range(config.qps), "state": shown}),
@@ -112,6 +115,10 @@ class Intake(wiring.Component):
         if config.in_band is not None:
             m.d.comb += updated.in_band.eq(
                 Mux(commanding, command.p.transport == config.in_band, state.in_band)
+            )
+        if creditor(config):
+            m.d.comb += updated.asks_credit.eq(
+                Mux(commanding, in_band.asks_credit(config, context), state.asks_credit)
             )
         m.d.comb += [updated.tail.eq(slot), states.write_address.eq(qp), states.write_enable.eq(storing)]
         with m.If(storing):
@@ -189,7 +196,8 @@ class Intake(wiring.Component):
             within_word = Signal(2, reset_less=True)
             m.d.sync += within_word.eq(last_byte)
             with m.If(state.in_band):
-                exact = add_with_carry(Cat(within_word, last_word, 0, 0), self.overhead, ~wqe.empty)
+                overhead = in_band.overhead_of(self.overhead, state)
+                exact = add_with_carry(Cat(within_word, last_word, 0, 0), overhead, ~wqe.empty)
                 m.d.comb += summary.last_size.eq(exact)
 
     def _post(self, m: Module, wqe: data.View, first_slot: Value, faulty: Value) -> None:

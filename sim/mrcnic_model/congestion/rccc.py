@@ -4,7 +4,7 @@ from mrcnic_hw.abi.commands import UNIT_BYTES
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rccc import GROWTH_SHIFT, MOST_WAITS
 from mrcnic_model.congestion.nscc import Nscc
-from mrcnic_model.lib.serial import CREDIT_MASK, signed
+from mrcnic_model.lib.serial import CREDIT_MASK, before, signed
 from mrcnic_model.messages import Answer, Signal
 
 
@@ -29,7 +29,7 @@ class Rccc(Nscc):
         if kind is SignalKind.SENT:
             self.spent = self.spent - -signal.size // UNIT_BYTES & CREDIT_MASK
         elif kind is SignalKind.CREDIT:
-            if signed(signal.credit - self.granted, CREDIT_MASK) > 0:
+            if before(self.granted, signal.credit, CREDIT_MASK):
                 self.granted, self.waits, self.waking = signal.credit, 0, False
         elif kind is SignalKind.TIMER:
             self.waits = min(self.waits + 1, MOST_WAITS)

@@ -1,10 +1,12 @@
 """Numbers that wrap."""
 
+from mrcnic_hw.abi.rccc import CREDIT_BITS
+
 PSN_MASK = (1 << 24) - 1
 MSN_MASK = (1 << 16) - 1
 """Also that of ring indices."""
 STAMP_MASK = (1 << 16) - 1
-CREDIT_MASK = (1 << 24) - 1
+CREDIT_MASK = (1 << CREDIT_BITS) - 1
 TIME_MASK = (1 << 32) - 1
 _STAMP_QUARTER = 1 << 14
 

@@ -6,9 +6,11 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import data, wiring
 from amaranth.utils import exact_log2
 
+from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT, RUN_PACKETS, NicConfig
 from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.abi.controllers import creditor
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.engine.requester.records import Records
 from mrcnic_hw.engine.requester.round_trip import probe_delay
@@ -67,11 +69,21 @@ class Datapath(Requesting):
         self.banded = config.in_band is not None
         self.size = Cat(self.record.size_bytes if self.banded else Const(0, 2), self.record.size_words)
         if self.banded:
-            in_band_size = (MIN_PMTU << self.settings.pmtu_log) | block.overhead
+            in_band_size = (MIN_PMTU << self.settings.pmtu_log) | in_band.overhead_of(
+                block.overhead, self.settings
+            )
             self.full_size = Mux(self.settings.in_band, in_band_size, self.full_size)
             m.d.comb += self.installed.in_band.eq(self.command.transport == config.in_band)
             m.d.comb += [
                 each.i.p.in_band.eq(self.settings.in_band) for each in (self.packets, self._failures)
+            ]
+        self.credited = creditor(config) is not None
+        """A window of 0 is then shut even with nothing outstanding, and that silence is not the peer's."""
+        if self.credited:
+            m.d.comb += [
+                self.installed.asks_credit.eq(in_band.asks_credit(config, self.context)),
+                self.packets.i.p.units.eq((self.size + UNIT_BYTES - 1)[UNIT_LOG:]),
+                self.signals.i.p.credit.eq(self.reply.body.sack.rcvd_bytes),
             ]
         self.newer = register(PSN_BITS, "newer")
         """How many PSNs were sent after the one in hand, a cycle later."""

@@ -1,5 +1,7 @@
 """The controller's answers, and the pauses of a window below one packet."""
 
+from contextlib import nullcontext
+
 from amaranth.hdl import Module, Signal, ValueLike
 
 from mrcnic_hw.engine.requester.datapath import Datapath
@@ -31,7 +33,11 @@ class Pauses:
         with m.If(d.ready):
             d.change(cwnd=d.answer.cwnd, deciding=0)
             with m.If(d.has_packets):
-                d.queue_up()
+                if d.credited:
+                    with m.If(d.answer.cwnd == 0):
+                        d.change(streaming=d.state.inflight <= 0)
+                with m.Else() if d.credited else nullcontext():
+                    d.queue_up()
             self._rouse(d.answer.rouses & self._sleepers.level.any())
             with m.If(self._pauses & ~d.state.force):
                 d.go("PAUSE")

@@ -1,6 +1,6 @@
 """SACKs, NACKs and transport ACKs at the requester (MRC 7.4.4, 8.4, 8.5)."""
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Const, Module, Mux, Signal, Value
 
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Status
@@ -43,6 +43,10 @@ class ReplyHandler:
             m.next = "SORT_REPLY"
             if self._recall:
                 self._recall.begin()
+            if d.credited:
+                with m.If(reply.operation == Operation.OTHER_REPLY):
+                    d.prepare_signal(SignalKind.CREDIT, Const(0))
+                    m.next = "SIGNAL"
             with m.If(~d.ready):
                 m.next = "IDLE"
 

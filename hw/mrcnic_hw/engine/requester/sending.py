@@ -32,10 +32,11 @@ def turn_states(m: Module, d: Datapath, plan: Plan, room: Value, free_blocks: Va
         resending = state.resends.any()
         waits = d.ready & ~room & d.has_packets
         overdue = state.unasked == MOST_UNASKED_PACKETS
+        rests = waits | (state.cwnd == 0) & ~state.force if d.credited else waits
         m.d.comb += d.waking.eq(waits)
         m.d.sync += [
             state.listed.eq(waits),
-            state.streaming.eq(state.streaming & waits),
+            state.streaming.eq(state.streaming & rests),
             plan.owes.eq(awaited | state.unasked.any()),
             plan.must_ask.eq(overdue | urgent | is_last & state.faulty),
             moved.eq(1),
@@ -60,9 +61,9 @@ def turn_states(m: Module, d: Datapath, plan: Plan, room: Value, free_blocks: Va
         d.records.choose_block(free_blocks)
         if d.config.pipelined:
             d.read_summary(d.following)
-        with m.If(state.streaming & ~waits):
+        with m.If(state.streaming & ~rests):
             d.restart()
-        with m.If(~d.ready | waits | state.holding | state.deciding & ~state.force):
+        with m.If(~d.ready | rests | state.holding | state.deciding & ~state.force):
             m.next = "IDLE"
         with m.Elif(resending & ~_yields(d)):
             m.next = "FIND_RESEND"

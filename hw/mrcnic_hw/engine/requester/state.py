@@ -36,7 +36,8 @@ def settings_of(config: NicConfig) -> data.StructLayout:
     sending = subset(QP_CONTEXT, "dynamic_mpr", "balancer", "asking_units")
     recovery = subset(QP_CONTEXT, "reorder_ticks", "probe_ticks", "learn_reorder", "learn_probe")
     recovery |= subset(QP_CONTEXT, "probe_gap_ticks")
-    return settings_with(config, "window", sending | recovery | in_band.only(config, in_band=1))
+    besides = in_band.only(config, in_band=1) | in_band.with_credits(config, asks_credit=1)
+    return settings_with(config, "window", sending | recovery | besides)
 
 
 def packet_record(config: NicConfig) -> data.StructLayout:

@@ -62,6 +62,8 @@ def _packed(layout: data.StructLayout, **fields: ValueLike) -> Value:
 class UetFormat(Format):
     """Every control packet is a `PROBE`, or if it is for an initiator an `OTHER_REPLY`.
 
+    A reply that is sent as a `PROBE` is a grant of credit, with its payload in `cack_psn`.
+
     A request with the standard header is received as a `WRITE_MIDDLE`, whatever its opcode and flags.
     """
 
@@ -120,6 +122,8 @@ class UetFormat(Format):
         for dpdcid in fields.passing("pds", "dpdcid"):
             m.d.sync += parsed.dest_qp.eq(dpdcid)
         fields.capture(parsed.psn, "pds", "psn")
+        if "credit" in parsed.shape().members:
+            fields.capture(parsed.credit, "pds_word", "word")
         for flags in map(RequestFlags, fields.passing("pds", "flags")):
             m.d.sync += [parsed.rtx.eq(flags.retx), parsed.ack_request.eq(flags.ar)]
         # A refusal echoes these, so a request that lacks them must not have those of the frame before.
@@ -138,15 +142,25 @@ class UetFormat(Format):
         requested, answered = _request(lane), _answer(lane)
         sack = self.namesakes(lane.reply.body.sack, "pds_cc")["pds_cc"]
         response = self.namesakes(answer.response, "ses_response")["ses_response"]
+        optional, word = replying & answer.responds, Mux(replying, 0, request.band.word)
+        if "asks_credit" in request.shape().members:
+            asks, grants = write & request.asks_credit, lane.choice.operation == Operation.PROBE
+            optional |= asks
+            word = Mux(
+                replying, Mux(grants, answer.cack_psn, 0), Mux(write, request.wanted, request.band.word)
+            )
+            requested["kind"] = Mux(asks, PdsType.RUD_CC_REQUEST, requested["kind"])
+            grant = {"kind": PdsType.CONTROL, "next_header": Control.CREDIT, "psn": 0}
+            answered |= {name: Mux(grants, value, answered[name]) for name, value in grant.items()}
         return {
-            "form": {"native": lane.uet.native, "optional": replying & answer.responds},
+            "form": {"native": lane.uet.native, "optional": optional},
             "envelope": {
                 "dscp": Mux(write, of_write, Mux(probe, dscp.trimmable, dscp.control)),
                 "ecn": Mux(write, ECN_ECT0, 0),
                 "other_udp_length": 0,
             },
             "pds": {name: Mux(replying, answered[name], requested[name]) for name in requested},
-            "pds_word": {"word": Mux(replying, 0, request.band.word)},
+            "pds_word": {"word": word},
             "pds_cc": {**sack, "service_time": lane.chosen.timestamp},
             "ses": _write(lane),
             "ses_response": {**response, "detail": answer.response.code, "length": answer.length},

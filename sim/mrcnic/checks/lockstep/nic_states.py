@@ -22,6 +22,7 @@ PROTOCOL_STATE = frozenset(
         *("prev_ar", "msn", "rqmsn"),
         # Of the two ends of a UET context.
         *("clear", "newest", "phase", "tries", "open"),
+        *("wanted", "granted"),
         # A CQ's.
         *("produced", "consumed"),
     )

@@ -7,7 +7,7 @@ from mrcnic_hw.abi.controllers import profile_register
 from mrcnic_hw.abi.rccc import PACE_FRACTION_BITS
 from mrcnic_hw.abi.uet import Control, PdsType
 from mrcnic_model.lib.owner import NotPending, Owner, Queue, Sampled, Shared
-from mrcnic_model.lib.serial import CREDIT_MASK, TIME_MASK, signed
+from mrcnic_model.lib.serial import CREDIT_MASK, TIME_MASK, before
 from mrcnic_model.lib.settings import reset_fields
 from mrcnic_model.lib.timers import Timers
 from mrcnic_model.messages import Command
@@ -57,7 +57,7 @@ class Credits(Owner):
             account.wanted, account.granted, account.last = 0, 0, None
         if found.asks_for_credit:
             wanted = (request.credit_target | request.ctl_payload) & CREDIT_MASK
-            if signed(wanted - account.wanted, CREDIT_MASK) > 0:
+            if before(account.wanted, wanted, CREDIT_MASK):
                 account.wanted = wanted
             account.last = found
             urgent = request.ar or request.retx or found.arrival.trim_reason or found.control

@@ -100,7 +100,7 @@ class Initiator(Owner):
 
     def _pass(self, state: InitiatorState, request: Request) -> None:
         ahead = signed(request.psn - state.clear, PSN_MASK)
-        state.spent = state.spent + request.units & CREDIT_MASK
+        state.wanted = state.wanted + request.units & CREDIT_MASK
         if ahead <= 0:
             return
         if state.phase == Phase.CLOSED:
@@ -122,7 +122,7 @@ class Initiator(Owner):
             spdcid=state.spdcid,
             dpdcid=state.dpdcid,
             psn_offset=ahead - 1,
-            credit_target=state.spent - state.repaid,
+            credit_target=state.wanted,
         )
         self._packets.append(request)
 
@@ -256,8 +256,8 @@ class Initiator(Owner):
             state.close_psn, state.close_dpdcid = state.clear + 1 & WORD_MASK, state.dpdcid
             state.use, state.phase, state.stalls = state.use + 1, Phase.CLOSED, 0
             state.leaving = state.uncleared = False
-            state.repaid = state.spent
-            self._credit(state, 0)
+            self._credit(state, state.wanted)  # What the old context is still owed would never come.
+            state.wanted, state.repaid = 0, state.repaid + state.wanted & CREDIT_MASK
             state.clear = state.clear + (1 + (time & _LEAP_MASK) << 24) & WORD_MASK
         close = _control(state, Control.CLOSE, psn=state.close_psn, ar=1, retx=state.tries > 0)
         close.spdcid, close.dpdcid = state.last_spdcid, state.close_dpdcid

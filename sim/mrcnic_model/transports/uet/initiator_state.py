@@ -22,7 +22,7 @@ class InitiatorState:
     - `leaving`: it closes as soon as it is idle.
     - `stalls`: the answers to tail probes since `clear` last moved.
     - `tries`, `close_psn`, `close_dpdcid`: of the close of its last use, while that is unanswered.
-    - `spent`, `repaid`: all the units that it has ever sent, and those of contexts that it has closed.
+    - `wanted`, `repaid`: the units that this context has sent, and those of all before it.
     """
 
     def __init__(self, row: int, context: Fields, qps: int) -> None:
@@ -33,7 +33,7 @@ class InitiatorState:
         self.clear: int = (getattr(context, "psn_high", 0) << 24 | context.send_psn) - 1 & WORD_MASK
         self.newest = self.clear & PSN_MASK
         self.dpdcid = self.slot = self.port = self.entropy = self.stalls = 0
-        self.tries = self.close_psn = self.close_dpdcid = self.alarm = self.spent = self.repaid = 0
+        self.tries = self.close_psn = self.close_dpdcid = self.alarm = self.wanted = self.repaid = 0
         self.ends = self.uncleared = self.leaving = False
 
     @property

@@ -50,7 +50,7 @@ class Target(Owner):
 
     def on_request(self, found: Found, sampled: Sampled) -> TargetState | None:
         arrival, request, row = found.arrival, found.arrival.packet.headers, found.row
-        if row is None:
+        if row is None or found.control == Control.CREDIT_REQUEST:
             if found.refusal:
                 self._nack(found, found.refusal)
             return None
@@ -74,7 +74,7 @@ class Target(Owner):
             wanted = request.ctl_payload - state.cack_psn & PSN_MASK
             state.unsacked = wanted if wanted <= MPR_UNIT * settings.mpr else 0
             self._ack(state, found, p=1, probe_opaque=request.probe_opaque)
-        elif found.control not in (Control.CLEAR, Control.CREDIT_REQUEST):
+        elif found.control != Control.CLEAR:
             self._take(state, found, sampled)
         return state
 

@@ -9,6 +9,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.uet import MOST_CLOSES, UET_CONTEXT, Control, Phase
+from mrcnic_hw.in_band import asks_credit
 from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import before
@@ -49,7 +50,7 @@ class Initiator(wiring.Component):
             "uet_initiator",
             rows=config.qps,
             state=datapath.state(config),
-            settings=datapath.Settings,
+            settings=datapath.settings(config),
             sampled={"time": TIME_BITS, "qp": range(config.qps)},
         )
         self.taps = self._owner.taps
@@ -80,7 +81,9 @@ class Initiator(wiring.Component):
         m.submodules.timers = timers = Timers(self._config.qps, TIME_BITS)
         owner.offer("failed", self.failed, self.failed.p.qp)
         owner.offer("overflow", self.overflow, self.overflow.p.qp, when=d.room_to_tell)
-        owner.offer("timer", timers.visits, timers.visits.p.qp, when=d.room)
+        owner.offer(
+            "timer", timers.visits, timers.visits.p.qp, when=d.room & d.room_to_tell if d.credited else d.room
+        )
         reply = owner.offer("reply", self.replies, self.replies.p.qp, when=d.room & d.room_to_tell)
         packet = owner.offer("packet", self.packets, self.packets.p.qp, when=d.room)
         command = owner.offer_command(self.command)
@@ -98,6 +101,8 @@ class Initiator(wiring.Component):
             timers.updates.p.alarm.eq(d.state.alarm),
             self.busy.eq(owner.busy | timers.running | d.busy),
         ]
+        if d.credited:
+            m.d.comb += installed.asks_credit.eq(asks_credit(self._config, argument(command, QP_CONTEXT)))
         probes = Probes(m, d, reply.band.offset)
         sending, replies = Sending(m, d, packet, probes), Replies(m, d, reply, probes)
         with owner.machine(m, quick={"packet": sending.take}):
@@ -158,6 +163,9 @@ class Initiator(wiring.Component):
                     state.clear[PSN_BITS:].eq(state.clear[PSN_BITS:] + d.time[:_STEP_BITS] + 1),
                     *(state[name].eq(0) for name in ("idle", "leaving", "uncleared", "stalls")),
                 ]
+                if d.credited:  # What the old context is still owed would never come.
+                    d.tell_credit(state.wanted)
+                    m.d.sync += [state.repaid.eq(state.repaid + state.wanted), state.wanted.eq(0)]
         with m.State("CLOSE"):
             packet = d.packets.i.p
             d.send_control(Control.CLOSE, psn=state.close_psn)

@@ -6,24 +6,29 @@ from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.commands import QP_CONTEXT, QpState
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import creditor
+from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.abi.uet import INITIATOR_IDS, MOST_CLOSES, UET_CONTEXT, Control, Phase
-from mrcnic_hw.in_band import WIRE_PSN_BITS
+from mrcnic_hw.in_band import WIRE_PSN_BITS, with_credits
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import Named, copy_fields, subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.messages import TIME_BITS, Messages
-from mrcnic_hw.protocol import PSN_BITS
+from mrcnic_hw.protocol import PSN_BITS, Operation
 
 _QUEUE_DEPTH = 16
 _NEARLY_FULL = _QUEUE_DEPTH - 7
 """Leaves room for what the handler under way and the next can add."""
 _PENDING_BITS = 13
 
-Settings = data.StructLayout(
-    subset(QP_CONTEXT, "epoch", "timeout")
-    | subset(UET_CONTEXT, "initiator", "job", "relative", "delivery_complete", "idle_log")
-)
+
+def settings(config: NicConfig) -> data.StructLayout:
+    return data.StructLayout(
+        subset(QP_CONTEXT, "epoch", "timeout")
+        | subset(UET_CONTEXT, "initiator", "job", "relative", "delivery_complete", "idle_log")
+        | with_credits(config, asks_credit=1)
+    )
 
 
 def state(config: NicConfig) -> data.StructLayout:
@@ -31,6 +36,7 @@ def state(config: NicConfig) -> data.StructLayout:
 
     `uncleared` says that the target may still hold an error's response. `tries` counts the closes of the
     context before, while none is answered. `leaving` closes this one as soon as it is `idle`.
+    `wanted` is the units that this context has sent, and `repaid` those of all before it.
     """
     return data.StructLayout(
         {
@@ -49,6 +55,7 @@ def state(config: NicConfig) -> data.StructLayout:
             "close_psn": WIRE_PSN_BITS,
             "close_dpdcid": 16,
             "alarm": TIME_BITS,
+            **with_credits(config, wanted=CREDIT_BITS, repaid=CREDIT_BITS),
         }
     )
 
@@ -92,7 +99,21 @@ class Datapath:
             packet.band.spdcid.eq(self.spdcid),
             packet.band.dpdcid.eq(state.dpdcid),
         ]
+        self.credited = creditor(config) is not None
+        if self.credited:
+            m.d.comb += [
+                packet.asks_credit.eq(self.settings.asks_credit),
+                packet.wanted.eq(owner.updated.wanted),
+            ]
         self.busy = ~(self.packets.empty & self.heard.empty & self.failures.empty & self.events.empty)
+
+    def tell_credit(self, units: ValueLike) -> None:
+        """The requester counts on from one context to the next."""
+        if self.credited:
+            told = self.heard.i
+            self.m.d.comb += [told.valid.eq(self.settings.asks_credit), told.p.recalls.eq(0)]
+            self.m.d.comb += told.p.operation.eq(Operation.OTHER_REPLY)
+            self.m.d.comb += told.p.body.sack.rcvd_bytes.eq(self.state.repaid + units)
 
     def send_control(self, kind: Control, *, psn: ValueLike = 0, payload: ValueLike = 0, ar: int = 1) -> None:
         """On the path of the last data packet."""

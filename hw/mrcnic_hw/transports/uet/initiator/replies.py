@@ -1,8 +1,9 @@
 """What ACKs, NACKs and control packets tell an initiator, and its requester."""
 
-from amaranth.hdl import Const, Module, Mux, Signal, Value, ValueLike, signed
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike, signed
 from amaranth.lib import data
 
+from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.abi.uet import (
     FATAL_NACKS,
     SACK_ALIGNMENT,
@@ -22,6 +23,8 @@ from mrcnic_hw.transports.uet.initiator.sending import Probes
 
 _OLDEST_LOG = 22
 _NO_LIMIT = 63
+_CREDIT_STATE = 1
+"""Its credit lies where the first three fields of NSCC's state do."""
 _STALLS = 2
 """After so many probes have been answered with no progress, the target may be holding a response."""
 _NAK_OF_STATUS = {status: nak for nak, status in NAK_STATUS.items()}
@@ -95,6 +98,9 @@ class Replies:
                 d.send_control(Control.CLEAR, payload=state.clear, ar=0)
             with m.If(band.next_header == Control.CLOSE_REQUEST):
                 d.leave()
+            if d.credited:
+                with m.If(band.next_header == Control.CREDIT):
+                    d.tell_credit(self._reply.credit[-CREDIT_BITS:])
         with m.State("NACK"):
             code = band.offset[8:]
             with m.If(~code.matches(NackCode.NOT_RECEIVED, NackCode.STILL_PROCESSING)):
@@ -149,6 +155,14 @@ class Replies:
                     self._stalled.eq(state.stalls.any()),
                 ]
             m.next = "ADVANCE"
+            if d.credited:
+                with m.If((self._reply.operation == Operation.SACK) & (band.cc_type == _CREDIT_STATE)):
+                    m.next = "CREDIT"
+        if d.credited:
+            with m.State("CREDIT"):
+                given = self._reply.body.sack
+                d.tell_credit(Cat(given.rcv_cwnd_pen, given.restore_cwnd, self._reply.timestamp))
+                m.next = "ADVANCE"
         with m.State("ADVANCE"):
             with m.If(moved.any()):
                 self._tell_ack(state.clear, Syndrome.ACK)

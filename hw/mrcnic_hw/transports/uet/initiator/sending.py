@@ -73,6 +73,9 @@ class Sending:
                 updated.port.eq(packet.port),
                 updated.entropy.eq(packet.entropy),
             ]
+        if d.credited:
+            with m.If(self._current & ~packet.probe):
+                m.d.comb += updated.wanted.eq(d.state.wanted + packet.units)
         with m.If(self._current & ~packet.probe & ~packet.rtx):
             m.d.comb += [updated.newest.eq(packet.psn), updated.slot.eq(packet.slot)]
             m.d.comb += [updated.ends.eq(packet.ends), updated.idle.eq(0)]

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from mrcnic_hw.abi.config import MPR_UNIT, NicConfig
+from mrcnic_hw.abi.controllers import creditor
 from mrcnic_hw.abi.uet import TARGET_IDS, Control, NackCode, PdsType
 from mrcnic_hw.descriptors import Source
 from mrcnic_hw.in_band import WIRE_PSN_BITS
@@ -75,7 +76,7 @@ class Contexts(wiring.Component):
     """
 
     def __init__(self, config: NicConfig) -> None:
-        self._config = config
+        self._config, self._credited = config, creditor(config) is not None
         self._row = data.StructLayout(
             {
                 "used": Named(Use),
@@ -178,7 +179,9 @@ class Contexts(wiring.Component):
         m.d.comb += errand.eq(Errand.DROP)
         with m.If(band.kind.matches(PdsType.RUD_REQUEST, PdsType.RUD_CC_REQUEST)):
             m.d.comb += errand.eq(Errand.REQUEST)
-        for kind, each in _ERRANDS.items():
+        for kind, each in (
+            _ERRANDS | ({Control.CREDIT_REQUEST: Errand.CLEAR} if self._credited else {})
+        ).items():
             with m.If(control & (band.next_header == kind)):
                 m.d.comb += errand.eq(each)
         m.d.sync += [found.errand.eq(errand), found.refusal.eq(0)]
@@ -187,7 +190,10 @@ class Contexts(wiring.Component):
         with m.If(ordered | control & data.View(RequestFlags, band.flags).ordered):
             m.d.sync += found.refusal.eq(NackCode.WRONG_MODE)
         with m.Elif(_has_syn(packet) & (errand != Errand.DROP)):
-            with m.If(packet.trimmed):
+            # A sender whose every packet is trimmed could otherwise be granted nothing.
+            with m.If(
+                packet.trimmed & (band.kind != PdsType.RUD_CC_REQUEST) if self._credited else packet.trimmed
+            ):
                 m.d.sync += found.refusal.eq(
                     Mux(packet.last_hop, NackCode.TRIMMED_LAST_HOP, NackCode.TRIMMED)
                 )
@@ -308,6 +314,8 @@ class Contexts(wiring.Component):
             out.job.eq(band.job),
             out.generation.eq(band.generation),
         ]
+        if self._credited:
+            m.d.sync += [out.asks_credit.eq(0), out.wanted.eq(packet.credit)]
 
         def refuse(code: NackCode, counter: Value) -> None:
             m.d.sync += out.refusal.eq(code)
@@ -339,6 +347,10 @@ class Contexts(wiring.Component):
             m.d.sync += [out.qp.eq(found.row), out.errand.eq(found.errand), out.spdcid.eq(own_id)]
             with m.If(found.errand.matches(Errand.REQUEST, Errand.NO_OP, Errand.ACK_REQUEST)):
                 m.d.sync += out.packet.operation.eq(Operation.WRITE_MIDDLE)
+            if self._credited:
+                m.d.sync += out.asks_credit.eq(band.kind == PdsType.RUD_CC_REQUEST)
+                with m.If((band.kind == PdsType.CONTROL) & (band.next_header == Control.CREDIT_REQUEST)):
+                    m.d.sync += [out.asks_credit.eq(1), out.errand.eq(Errand.DROP)]
             self._store(m, request, recent)
 
     def _store(self, m: Module, request: data.View, recent: Value) -> None:

@@ -7,6 +7,7 @@ from amaranth.lib import data
 from mrcnic_hw import in_band
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.abi.uet import LIFE_BITS, UET_CONTEXT
 from mrcnic_hw.descriptors import ReceivedPacket
 from mrcnic_hw.lib.layout import Named, subset
@@ -75,5 +76,6 @@ def judged(config: NicConfig) -> data.StructLayout:
             **dict.fromkeys(("spdcid", "dpdcid", "name"), 16),
             **subset(UET_CONTEXT, "job", "generation"),
             "meaning": meaning(config),
+            **in_band.with_credits(config, asks_credit=1, wanted=CREDIT_BITS),
         }
     )
