@@ -14,6 +14,8 @@ PACE_FRACTION_BITS = 14
 MOST_WAITS = 4
 """A starved sender's patience doubles this often."""
 GROWTH_SHIFT = 3
+SILENT_GRANTS, SILENT_TURNS = 2, 16
+"""While a sender sends nothing, it gets only so many grants in so many turns."""
 _WIRE_OVERHEAD_BYTES = 154
 """Of a write over IPv6 and UDP, with its preamble and gap."""
 _COUNTED_OVERHEAD_BYTES = 112
@@ -32,7 +34,10 @@ def _counted(path: Path, size_bytes: float) -> float:
 
 
 def _blind_bytes(path: Path, own: Any) -> float:
-    return _counted(path, own.initial_cwnd_bytes or own.max_cwnd_bytes)
+    flight = path.rate * (path.rtt_ns + path.fabric.memory_latency_ns)
+    return _counted(
+        path, min(max(flight, 2 * path.packet_bytes), own.initial_cwnd_bytes or own.max_cwnd_bytes)
+    )
 
 
 def _unit_ns(path: Path, _: Any) -> float:
@@ -51,7 +56,7 @@ class Credits(Congestion):
     blind_bytes: int = setting(
         "The credit that a sender starts with. On a clear path it grows to the largest window.",
         bits=16, step=UNIT_BYTES, field="blind_units", default=UNIT_BYTES, lowest=UNIT_BYTES,
-        derive=_blind_bytes, shown="the first window")
+        derive=_blind_bytes, shown="C x (R0 + L), but at most the first window")
     patience_ns: float = setting(
         "A sender that has had no credit for this long sends a packet on account.",
         bits=20, step=TICK_NS, field="patience", default=TICK_NS, lowest=TICK_NS,

@@ -31,7 +31,7 @@ SOURCES = {
     "uet_initiator": ("command", "failed", "overflow", "timer", "reply", "packet"),
     "uet_contexts": ("request",),
     "uet_target": ("command", "doorbell", "request"),
-    "uet_credits": ("command", "timer", "request"),
+    "uet_credits": ("command", "request", "timer"),
     "pause_in": ("frame", "timer"),
     "pause_out": ("timer",),
 }

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from mrcnic_hw.abi.controllers import profile_register
-from mrcnic_hw.abi.rccc import PACE_FRACTION_BITS
+from mrcnic_hw.abi.rccc import PACE_FRACTION_BITS, SILENT_GRANTS, SILENT_TURNS
 from mrcnic_hw.abi.uet import Control, PdsType
 from mrcnic_model.lib.owner import NotPending, Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import CREDIT_MASK, TIME_MASK, before
@@ -24,6 +24,7 @@ class Account:
     wanted: int = 0
     granted: int = 0
     listed: bool = False
+    silence: int = 0
     last: Found | None = None
 
     @property
@@ -53,6 +54,7 @@ class Credits(Owner):
             self._accounts.setdefault(found.row, Account(found.row)),
             found.arrival.packet.headers,
         )
+        account.silence = 0
         if found.first is not None:
             account.wanted, account.granted, account.last = 0, 0, None
         if found.asks_for_credit:
@@ -70,7 +72,16 @@ class Credits(Owner):
         if self._ticks_until_grant(time) != 0:
             raise NotPending("no grant is due")
         account = self._turns.popleft()
-        grant, account.listed = min(account.owed, self._settings.grant_units), False
+        silent, account.silence = account.silence >= SILENT_GRANTS, (account.silence + 1) % SILENT_TURNS
+        if not silent:
+            self._grant(account, time)
+        account.listed = False
+        if account.owed:
+            self._list(account)
+        return account
+
+    def _grant(self, account: Account, time: int) -> None:
+        grant = min(account.owed, self._settings.grant_units)
         whole, fraction = divmod(self._wait, 1 << PACE_FRACTION_BITS)
         due = self._since + whole & TIME_MASK
         self._since = due if time - due & TIME_MASK <= 1 else time
@@ -81,9 +92,6 @@ class Credits(Owner):
                 pds_type=PdsType.CONTROL, ctl_type=Control.CREDIT, ctl_payload=account.granted << 8
             )
             self._replies.append(account.last.reply(credit))
-        if account.owed:
-            self._list(account)
-        return account
 
     def _list(self, account: Account) -> None:
         if not account.listed:

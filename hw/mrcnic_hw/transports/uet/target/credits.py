@@ -3,10 +3,11 @@
 from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from mrcnic_hw import in_band
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.rccc import CREDIT_BITS, PACE_FRACTION_BITS
+from mrcnic_hw.abi.rccc import CREDIT_BITS, PACE_FRACTION_BITS, SILENT_GRANTS, SILENT_TURNS
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.fifo import Fifo
@@ -23,7 +24,8 @@ class Credits(wiring.Component):
     """Pay the senders in turn, at the rate of the link. Its rows are the contexts.
 
     A row has running totals of units, and the way back of the last request that asked for any. It holds
-    anything until its context first opens. A request takes four cycles, and a grant six.
+    anything until its context first opens. A request takes four cycles, and a grant six, and a turn
+    that is passed over three.
 
     Members
     -------
@@ -44,6 +46,7 @@ class Credits(wiring.Component):
             "dpdcid": 16,
         }
         own = {"wanted": CREDIT_BITS, "granted": CREDIT_BITS, "listed": 1, "has_asked": 1}
+        own |= {"silence": exact_log2(SILENT_TURNS)}
         self._owner = Owner(
             "uet_credits",
             rows=config.contexts,
@@ -106,7 +109,7 @@ class Credits(wiring.Component):
                     *copy_fields(state, request, skip=["wanted"]),
                     state.entropy.eq(request.packet.entropy),
                 ]
-                m.d.sync += state.has_asked.eq(request.asks_credit)
+                m.d.sync += [state.has_asked.eq(request.asks_credit), state.silence.eq(0)]
                 with m.If(request.opens):
                     m.d.sync += [state.wanted.eq(0), state.granted.eq(0)]
                     m.d.sync += state.listed.eq(state.listed & request.reused)
@@ -120,13 +123,18 @@ class Credits(wiring.Component):
                 urgent = packet.ack_request | packet.rtx | packet.trimmed | (request.errand == Errand.DROP)
                 enlist(request.asks_credit & (urgent | (owed >= most)))
             with m.State("TIMER"):
-                planned = (since + whole)[:TIME_BITS]
-                m.d.sync += [grant.eq(minimum(owed, most)), state.listed.eq(0), due.eq(0)]
-                m.d.sync += since.eq(Mux(distance(now, planned)[1:].any(), now, planned))
+                m.d.sync += [grant.eq(minimum(owed, most)), state.listed.eq(0)]
+                m.d.sync += state.silence.eq(state.silence + 1)
                 m.next = "GRANT"
+                with m.If(state.silence >= SILENT_GRANTS):
+                    m.next = "AWAIT"
             with m.State("GRANT"):
-                m.d.sync += [wait.eq(wait[:PACE_FRACTION_BITS] + grant * unit_time), due.eq(0)]
-                m.d.sync += state.granted.eq(state.granted + grant)
+                planned = (since + whole)[:TIME_BITS]
+                m.d.sync += [
+                    since.eq(Mux(distance(now, planned)[1:].any(), now, planned)),
+                    wait.eq(wait[:PACE_FRACTION_BITS] + grant * unit_time),
+                    state.granted.eq(state.granted + grant),
+                ]
                 m.next = "SEND"
             with m.State("SEND"):
                 m.d.sync += self.replies.valid.eq(state.has_asked)
