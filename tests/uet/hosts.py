@@ -78,8 +78,9 @@ def make_hosts(request):
     )
     with ExitStack() as stack:
 
-        def make(**options):
-            simulation = RtlSimulation(replace(setup, check=True)) if on_rtl else WatchedModel(setup)
+        def make(nic=UET.nic, **options):
+            own = replace(setup, nic=nic)
+            simulation = RtlSimulation(replace(own, check=True)) if on_rtl else WatchedModel(own)
             return Hosts(stack.enter_context(closing(simulation)), **options)
 
         yield make

@@ -45,13 +45,13 @@ def _unit_ns(path: Path, _: Any) -> float:
 
 
 class Credits(Congestion):
-    """A profile of receiver credits. A NIC's targets grant as the last one that was loaded says."""
+    """A profile of receiver credits, with NSCC's settings too. Targets grant as the last one loaded says."""
 
     asks_for = (SignalKind.SENT, SignalKind.TIMER, SignalKind.CREDIT)
 
     # fmt: off
     nscc: bool = setting(
-        "NSCC runs too, with the settings above. Otherwise only trims before the last hop cut the window.",
+        "NSCC runs too. Otherwise only trims before the last hop cut the window.",
         bits=1, default=True)
     blind_bytes: int = setting(
         "The credit that a sender starts with. On a clear path it grows to the largest window.",

@@ -1,4 +1,4 @@
-"""The sender's side of receiver credits, alone or with NSCC. docs/design/credits.md gives the reasons."""
+"""The sender's side of receiver credits, alone or with NSCC. docs/design/uet.md gives the reasons."""
 
 from typing import ClassVar
 

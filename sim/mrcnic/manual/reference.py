@@ -198,7 +198,10 @@ def _settings(home: str, settings: type[Settings]) -> Iterator[str]:
     yield f"## `{settings.__name__}`"
     yield settings.__doc__ or ""
     rows = []
+    base = next((each for each in CONTROLLERS.values() if each in settings.__bases__), Settings)
     for name, each in settings.declared.items():
+        if name in getattr(base, "declared", ()):
+            continue
         field = f"`{each.field or name}`" if each.bits else ""
         rows.append((f"`{name}`", keys.get(name, ""), _default(each), each.legal, field, each.doc))
     yield table(("Option", "Scenario key", "Default", "Range", "Field", "Meaning"), rows)

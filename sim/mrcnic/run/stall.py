@@ -10,6 +10,7 @@ from mrcnic.scenario.plan import Plan
 from mrcnic_firmware import QueuePair
 from mrcnic_hw.abi.commands import MAX_TIMEOUT_EXPONENT, RETRY_FOR_EVER, TICK_NS
 from mrcnic_hw.abi.options import QpOptions
+from mrcnic_hw.abi.rccc import MOST_WAITS
 from mrcnic_hw.abi.roce import RNR_TICKS
 
 FOR_EVER_DOUBLINGS = 7
@@ -38,6 +39,8 @@ def patience_ns(plan: Plan) -> float:
     of_mrc = _patience_ns(plan, qp.options)
     if plan.uet:  # Both are rounded up to a power of two.
         of_mrc += 2 * ((plan.uet.idle_ns or 0) + (plan.uet.linger_ns or 0))
+    if credits := plan.profile_of("rccc"):
+        of_mrc += 2 * credits.patience_ns * (1 << MOST_WAITS)
     if roce is None:
         return of_mrc
     slowest_packet_ns = 8 * qp.pmtu / roce.dcqcn.min_gbps

@@ -1,4 +1,4 @@
-"""The target's side of receiver credits. docs/design/credits.md gives the reasons."""
+"""The target's side of receiver credits. docs/design/uet.md gives the reasons."""
 
 from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
