@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mrcnic.run import run_plan
+from mrcnic.scenario import load_plan
 from mrcnic.scenario.load import plan_from
 from mrcnic.scenario.schema import BadKeyError
 from mrcnic_firmware import QpOptions, Status
@@ -16,6 +17,7 @@ from mrcnic_model import wire
 from mrcnic_model.wire import uet
 from tests.bench.launch import require_verilator
 from tests.campaign.benches import UET
+from tests.shared import shared_path
 
 from . import packets
 from .packets import FIRST_PSN, JOB, control, write
@@ -49,12 +51,12 @@ def grants(hosts):
 def test_senders_are_paid_in_turn_at_the_set_rate_and_never_beyond_what_they_want(make_hosts):
     hosts = make_hosts(NIC)
     target = granting(hosts, grant_bytes=4 * 256, unit_ns=5000)
-    target.take(*(write(0, target.key, pds_type=ASKING, spdcid=n, credit_target=5 + n) for n in (1, 2)))
+    target.take(*(write(0, target.key, pds_type=ASKING, spdcid=n, credit_target=3 + n) for n in (1, 2, 3)))
     for count in (1, 2, 3):
         assert len(grants(hosts)) == count
         hosts.run(20)
     hosts.run(100)
-    assert grants(hosts) == [(1, 4), (2, 4), (1, 6), (2, 7)]
+    assert grants(hosts) == [(1, 4), (2, 4), (3, 4), (2, 5), (3, 6)]
 
 
 def test_a_sender_that_uses_no_credit_leaves_most_of_it_to_one_that_does(make_hosts):
@@ -155,3 +157,15 @@ def test_an_incast_resends_no_more_than_it_sent_blind(backend, nscc):
     assert results.ok, results.problems
     assert 0 < results.totals["retransmits"] < 7 * plan.controllers["rccc"].blind_bytes / plan.qp.pmtu
     assert results.completion_us < 1.2 * results.ideal_us and results.totals["timeouts"] == 0
+
+
+@pytest.mark.signoff
+def test_an_incast_of_128_resends_little_and_keeps_up_with_htsim(tmp_path, record_property):
+    flows = (f"{32 + 7 * n}->0 id {n + 1} start 0 size 1000000\n" for n in range(128))
+    (matrix := tmp_path / "incast.cm").write_text("Nodes 1024\nConnections 128\n" + "".join(flows))
+    overrides = ["host.latency_ns=0", "nic.transport=uet", "nic.cc=rccc"]
+    plan = load_plan(matrix, topo=shared_path("htsim") / "upstream/leaf_spine_1024.topo", overrides=overrides)
+    results = run_plan(plan, backend="model")
+    resends = results.totals["retransmits"] / results.totals["data_packets"]
+    record_property("us, resends for each packet", (results.completion_us, resends))
+    assert results.ok and resends <= 0.15 and results.completion_us <= 1.05 * 10_550

@@ -89,3 +89,9 @@ def test_three_transports_share_the_nics_and_the_fabric(backend):
     results = run_plan(made, backend=backend, check=backend == "rtl")
     assert made.nic.transports == ("mrc", "rc", "uet")
     assert results.ok and [job.ok for job in results.jobs] == [True] * 3, results.problems
+
+
+def test_the_window_covers_the_wait_of_an_ack_for_the_memory():
+    tables = {"fabric": {"hosts": 2, "leaves": 0}, "workload": {"kind": "permutation", "bytes": 2_000_000}}
+    uet_us, mrc_us = (run(plan({"transport": name}, **tables)).completion_us for name in ("uet", "mrc"))
+    assert uet_us < 1.02 * mrc_us

@@ -65,5 +65,7 @@ class Path:
         self.rtt_ns = (
             fabric.base_rtt_ns or _UNTOLD_WIRES_NS + _UNTOLD_HOPS * self.packet_bytes / self.port_rate
         )
+        self.held_ns = fabric.memory_latency_ns * bool(sizes.get("uet"))
+        """UET's ACKs wait for the target's memory, which no round trip shows."""
         self.stretch = max(1, self.packet_bytes / self.rate / _REFERENCE_PACKET_NS)
         """Where a packet takes longer to send than the reference, constants of time stretch with it."""

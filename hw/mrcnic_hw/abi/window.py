@@ -20,12 +20,13 @@ def _top_rate(path: Path) -> float:
 
 
 def _headroom_bytes(path: Path, _: Any) -> int:
-    return path.sack_bytes + path.backlog_bytes * path.planes
+    return path.sack_bytes + path.backlog_bytes * path.planes + round(path.rate * path.held_ns)
 
 
 def _largest_bytes(path: Path, own: Any) -> float:
     spare_bytes = max(
-        path.rate * (path.rtt_ns / 2 + path.fabric.memory_latency_ns), _headroom_bytes(path, own)
+        path.rate * (path.rtt_ns / 2 + path.fabric.memory_latency_ns + path.held_ns),
+        _headroom_bytes(path, own),
     )
     if own.learn_rtt:
         return inf if own.enabled else path.rate * path.rtt_ns + spare_bytes
@@ -33,7 +34,9 @@ def _largest_bytes(path: Path, own: Any) -> float:
 
 
 def _first_bytes(path: Path, own: Any) -> int:
-    filling = round(path.rate * (_FIRST_WINDOW_RTTS * path.rtt_ns + path.fabric.memory_latency_ns))
+    filling = round(
+        path.rate * (_FIRST_WINDOW_RTTS * path.rtt_ns + path.fabric.memory_latency_ns + path.held_ns)
+    )
     # Room for what waits for a SACK, but not so much that a wide incast on slow links starts far too fast.
     unreported = min(path.sack_bytes, round(path.rate * path.rtt_ns / 4))
     wanted = max(filling + unreported, path.sack_bytes + 2 * path.packet_bytes)
@@ -78,7 +81,7 @@ class WindowSettings(ControllerSettings):
     headroom_bytes: int = setting(
         "Covers SACK coalescing and the NIC's own queue.",
         bits=12, step=UNIT_BYTES, field="headroom_units", default=0,
-        derive=_headroom_bytes, shown="`sack_bytes` + planes x `backlog_bytes`")
+        derive=_headroom_bytes, shown="`sack_bytes` + planes x `backlog_bytes`; with UET, + C x L")
     near_zero_ns: float = setting(
         "A delay below this counts towards fast increase.",
         bits=15, step=TICK_NS, field="near_zero", default=_NEAR_ZERO_NS,

@@ -35,8 +35,10 @@ class Case(BaseModel):
     spines_at_25_gbps: int = Field(ge=0, le=1)
     htsim: Outcomes
 
-    def plan(self, folder: Path, *, routing: str = "ecmp", seed: int = 1, transport: str = "mrc") -> Plan:
-        overrides = ["host.latency_ns=0", f"fabric.routing={routing}", f"nic.transport={transport}"]
+    def plan(
+        self, folder: Path, *more: str, routing: str = "ecmp", seed: int = 1, transport: str = "mrc"
+    ) -> Plan:
+        overrides = ["host.latency_ns=0", f"fabric.routing={routing}", f"nic.transport={transport}", *more]
         overrides += ['fault=[{kind="slow", at="spine0", gbps=25}]'] * self.spines_at_25_gbps
         return load_plan(folder / self.cm, topo=folder / self.topo, overrides=overrides, seed=seed)
 

@@ -37,11 +37,12 @@ BENCHMARKS: dict[str, Callable[[Rig], Findings]] = {
     "uet-800g": uet.eight_ports,
     "uet-loss": uet.loss,
     "uet-htsim": uet.against_htsim,
+    "uet-credits": uet.credits,
     "simulator": simulator.simulator,
     "simulator-large": simulator.large_fabrics,
 }
 """Roughly the cheapest first. Each one's docstring is its heading."""
-NEED_HTSIM = ("srv6", "htsim", "uet-htsim")
+NEED_HTSIM = ("srv6", "htsim", "uet-htsim", "uet-credits")
 DEFAULT_HTSIM = Path("../shared/htsim")
 
 

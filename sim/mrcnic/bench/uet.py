@@ -9,6 +9,16 @@ WIRE_RATIO = 1.02
 """A full UET packet over IPv6 and UDP takes this much more of the wire than one of htsim's."""
 _NIC = {"profile": "800g"}
 _LATER_US = 20
+_HTSIM_CREDITS_US = {
+    "perm16_2MB": (190.9, 189.1),
+    "perm16_2MB_os2": (368.2, 385.5),
+    "perm16_2MB_degraded": (240.3, 244.7),
+    "incast15_1MB": (1233.2, 1233.2),
+    "incast8_victim": (660.2, 660.2),
+    "alltoall16_256KB": (359.0, 363.0),
+}
+"""Its times with credits alone, and with NSCC too."""
+_CREDIT_SEEDS = 3
 
 
 def eight_ports(rig: Rig) -> Findings:
@@ -40,3 +50,18 @@ def against_htsim(rig: Rig) -> Findings:
     """UET on the htsim cases under ECMP, no memory delay, mean of 10 seeds"""
     rig.transport = "uet"
     return htsim.against_htsim(rig, WIRE_RATIO)
+
+
+def credits(rig: Rig) -> Findings:
+    """UET with receiver credits on htsim's cases under ECMP, no memory delay, mean of 3 seeds"""
+    cases = htsim.read_cases(rig.htsim)
+    for name in filter(cases.__contains__, _HTSIM_CREDITS_US):
+        for nscc, theirs_us in zip(("false", "true"), _HTSIM_CREDITS_US[name], strict=True):
+            plans = (
+                cases[name].plan(rig.htsim, "nic.cc=rccc", f"rccc.nscc={nscc}", seed=seed, transport="uet")
+                for seed in rig.seeds[:_CREDIT_SEEDS]
+            )
+            times_us = [completion_us(rig.run(plan)) for plan in plans]
+            reference = Reference(f"{WIRE_RATIO} x htsim", WIRE_RATIO * theirs_us)
+            title = f"{name}, {'with NSCC' if nscc == 'true' else 'alone'}"
+            yield Figure.of_seeds(title, times_us, "us", reference, at_most=1.05 * reference.value)
