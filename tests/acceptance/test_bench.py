@@ -32,6 +32,7 @@ SLOW = [
     "uet-800g",
     "uet-loss",
     "uet-htsim",
+    "uet-credits",
 ]
 
 

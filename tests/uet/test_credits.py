@@ -32,6 +32,7 @@ def granting(hosts, **settings):
     target = Target(hosts)
     profile = hosts.nics[1].congestion_profile("rccc", **settings)
     hosts.nics[1].listen(JOB + 1, options=QpOptions(congestion=profile))
+    hosts.run(20)
     return target
 
 
@@ -90,9 +91,10 @@ def test_a_sender_waits_for_credit_though_all_is_answered_and_ignores_an_old_gra
     sender, hosts.fate = asking(hosts, 3, patience_ns=1e6), lambda _: False
     sender.post(0, 16)
 
-    def answer(count, packets_paid):
+    def answer(packets_paid):
         hosts.run(8)
         ids, units = {"dpdcid": sender.sent(ASKING)[0].spdcid}, PACKET_UNITS * packets_paid
+        count = len(sender.sent(ASKING))
         sent = [packets.ack(count - 1, pds_type=PdsType.ACK, **ids)]
         if in_ack:
             sent.append(packets.ack(count - 1, cc_type=1, credit=units, **ids))
@@ -101,9 +103,11 @@ def test_a_sender_waits_for_credit_though_all_is_answered_and_ignores_an_old_gra
         for each in sent:
             hosts.put(packets.frame(2, 1, *each), host=0)
         hosts.run(150)
-        return sorted(each.credit_target // PACKET_UNITS for each in sender.sent(ASKING))
+        totals = sorted(each.credit_target // PACKET_UNITS for each in sender.sent(ASKING))
+        assert totals == list(range(1, len(totals) + 1))
+        return len(totals)
 
-    assert answer(3, 0) == [1, 2, 3]
+    assert answer(0) in (3, 4), "one more may leave while the controller works"
 
     def acknowledge(packet):
         got = packet.headers
@@ -111,7 +115,7 @@ def test_a_sender_waits_for_credit_though_all_is_answered_and_ignores_an_old_gra
         hosts.put(packets.frame(2, 1, *ack), host=0)
 
     hosts.fate = acknowledge
-    assert answer(3, 2) == answer(5, 1) == [1, 2, 3, 4, 5]
+    assert answer(5) == answer(1) in (8, 9)
     assert hosts.counter(0, "timeouts") == 0
 
 

@@ -20,6 +20,7 @@ class Target:
         self.sink = self.endpoint.allocate(16 * PMTU, remote_write=True)
         self.key, hosts.fate = self.sink.key, lambda _: False
         self.wipe()
+        hosts.run(20)
 
     def wipe(self):
         self.sink.write(bytes(self.sink.size))
