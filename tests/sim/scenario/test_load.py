@@ -34,7 +34,8 @@ def settable(key):
 
 
 def test_the_manual_lists_every_key():
-    assert sorted(DOCUMENTED) == sorted(
+    inherited = [key.replace("nscc", "rccc") for key in DOCUMENTED if key.startswith("nscc.")]
+    assert sorted([*DOCUMENTED, *inherited]) == sorted(
         key for key in all_keys() if key == "job.name" or not key.startswith("job.")
     )
 

@@ -275,7 +275,7 @@ def test_an_implementation_may_keep_whatever_else_it_likes():
 
 def test_the_rtl_shows_every_field_that_is_compared():
     """Otherwise a new name would end a comparison unnoticed."""
-    nic = Nic(replace(PROFILES["ecp5"], roce=1))
+    nic = Nic(replace(PROFILES["ecp5"], roce=1, uet=1, controllers=("nscc", "dcqcn", "rccc")))
     Fragment.get(nic, None)
     rows = [tap.data.shape()["state"].shape for name, tap in nic.taps.items() if name.endswith("_state")]
     assert PROTOCOL_STATE - {field for row in rows for field in row.members} == set()
