@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from mrcnic.scenario.load import plan_from
 from mrcnic_hw.abi.config import PROFILES, NicConfig
+from mrcnic_hw.abi.congestion import BUILT_IN
 from mrcnic_hw.abi.switch import SwitchConfig
 
 
@@ -67,8 +68,10 @@ _DRY_POOLS = {"wqe_pool": 32, "psn_records": 128, "receive_blocks": 2, "path_blo
 """With less for the senders, too little would be in flight to dry the responder's."""
 DRY = Bench("dry", replace(FULL.nic, **_DRY_POOLS, vlan=0, passthrough_bytes=0), dry=True)
 
+_WITH_CREDITS = {"uet": 1, "controllers": (*BUILT_IN, "rccc")}
 UET = Bench(
-    "uet", replace(FULL.nic, uet=1, cqs=16, resources=4, receive_blocks=8, vlan=0, passthrough_bytes=0)
+    "uet",
+    replace(FULL.nic, **_WITH_CREDITS, cqs=16, resources=4, receive_blocks=8, vlan=0, passthrough_bytes=0),
 )
 """Its cases are those of `uet_case.py`."""
 _LINK = {"data_bits": 64, "llr_bytes": 4096}

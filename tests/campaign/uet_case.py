@@ -102,6 +102,7 @@ class UetCase:
             self._nics.append(Nic(device, uet=uet, **addresses, **settings))
         simulation.start()
         is_hostile = mix.layout == "meddler" and "hostile" in mix
+        self._credits = [coin(random, 0.4) for _ in _JOBS]
         self._parties = [
             self._party(nic, job, forged=is_hostile and job == _JOBS[1])
             for job in _JOBS
@@ -120,9 +121,11 @@ class UetCase:
         retries = (
             {"retry_linear": 2, "retry_exponential": 2} if forged else {"retry_exponential": RETRY_FOR_EVER}
         )
-        options = draw_options(
-            random, mix, draw_congestion(random, mix), frail=True, transport="uet", **retries
-        )
+        congestion = draw_congestion(random, mix)
+        if self._credits[_JOBS.index(job)]:
+            congestion = nic.congestion_profile("rccc", nscc=coin(random), patience_ns=4 * mix.rtt_ns)
+            self.bins["UET", "credits"] += 1
+        options = draw_options(random, mix, congestion, frail=True, transport="uet", **retries)
         endpoint = nic.create_endpoint(
             job,
             pid=random.randrange(100, 4096),

@@ -78,9 +78,8 @@ def make_hosts(request):
     )
     with ExitStack() as stack:
 
-        def make(nic=UET.nic, **options):
-            own = replace(setup, nic=nic)
-            simulation = RtlSimulation(replace(own, check=True)) if on_rtl else WatchedModel(own)
+        def make(**options):
+            simulation = RtlSimulation(replace(setup, check=True)) if on_rtl else WatchedModel(setup)
             return Hosts(stack.enter_context(closing(simulation)), **options)
 
         yield make

@@ -1,7 +1,5 @@
 """Receiver credits."""
 
-from dataclasses import replace
-
 import pytest
 
 from mrcnic.run import run_plan
@@ -16,14 +14,12 @@ from mrcnic_hw.abi.uet import Control, NackCode, PdsType
 from mrcnic_model import wire
 from mrcnic_model.wire import uet
 from tests.bench.launch import require_verilator
-from tests.campaign.benches import UET
 from tests.shared import shared_path
 
 from . import packets
 from .packets import FIRST_PSN, JOB, control, write
 from .test_rules import Sender, Target, losing
 
-NIC = replace(UET.nic, controllers=(*UET.nic.controllers, "rccc"))
 ASKING = PdsType.RUD_CC_REQUEST
 PACKET_UNITS = 2
 
@@ -50,7 +46,7 @@ def grants(hosts):
 
 
 def test_senders_are_paid_in_turn_at_the_set_rate_and_never_beyond_what_they_want(make_hosts):
-    hosts = make_hosts(NIC)
+    hosts = make_hosts()
     target = granting(hosts, grant_bytes=4 * 256, unit_ns=5000)
     target.take(*(write(0, target.key, pds_type=ASKING, spdcid=n, credit_target=3 + n) for n in (1, 2, 3)))
     for count in (1, 2, 3):
@@ -61,7 +57,7 @@ def test_senders_are_paid_in_turn_at_the_set_rate_and_never_beyond_what_they_wan
 
 
 def test_a_sender_that_uses_no_credit_leaves_most_of_it_to_one_that_does(make_hosts):
-    hosts = make_hosts(NIC)
+    hosts = make_hosts()
     target, paid = granting(hosts, grant_bytes=256, unit_ns=8000), []
     silent, busy = (write(0, target.key, pds_type=ASKING, spdcid=n, credit_target=100) for n in (1, 2))
     for sent in (silent, *[busy] * (SILENT_TURNS - 1)):
@@ -71,7 +67,7 @@ def test_a_sender_that_uses_no_credit_leaves_most_of_it_to_one_that_does(make_ho
 
 
 def test_a_trimmed_syn_opens_a_context_and_a_credit_request_draws_the_total_again(make_hosts):
-    hosts = make_hosts(NIC)
+    hosts = make_hosts()
     target = granting(hosts)
     fields, _ = write(0, target.key, pds_type=ASKING, credit_target=3)
     ip = wire.Ip(bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2]), dscp=51)
@@ -87,7 +83,7 @@ def test_a_trimmed_syn_opens_a_context_and_a_credit_request_draws_the_total_agai
 
 @pytest.mark.parametrize("in_ack", [False, True])
 def test_a_sender_waits_for_credit_though_all_is_answered_and_ignores_an_old_grant(make_hosts, in_ack):
-    hosts = make_hosts(NIC)
+    hosts = make_hosts()
     sender, hosts.fate = asking(hosts, 3, patience_ns=1e6), lambda _: False
     sender.post(0, 16)
 
@@ -120,7 +116,7 @@ def test_a_sender_waits_for_credit_though_all_is_answered_and_ignores_an_old_gra
 
 
 def test_a_sender_whose_grants_are_lost_goes_on_account(make_hosts):
-    hosts = make_hosts(NIC)
+    hosts = make_hosts()
     sender = asking(hosts, 2, patience_ns=30_000)
     lost = losing(hosts, lambda each: each.ctl_type == Control.CREDIT, 3)
     sender.post(0, 16)
@@ -129,7 +125,7 @@ def test_a_sender_whose_grants_are_lost_goes_on_account(make_hosts):
 
 
 def test_what_a_closed_context_was_owed_is_not_lost_to_the_next(make_hosts):
-    hosts = make_hosts(NIC, idle_ns=10_000)
+    hosts = make_hosts(idle_ns=10_000)
     sender = asking(hosts, 2, patience_ns=1e7)
     lost = losing(hosts, lambda each: each.ctl_type == Control.CREDIT, 100)
     for first in (0, 2, 4):

@@ -327,6 +327,11 @@ def test_a_refusal_for_want_of_a_context_is_true(nic):
     nic.send(nack(0, 4))
 
 
+def test_a_trimmed_syn_that_asks_for_credit_may_take_a_context(nic):
+    nic.receive(*(write(0, pds_type=13, spdcid=n) for n in (1, 2, 3)), dscp=49)
+    nic.send(nack(0, 4))
+
+
 def test_header_data_is_delivered_once_as_it_came_and_after_all_its_message(nic):
     nic.receive(write(0, parts=2, header_data=5, initiator=6), write(1, part=1, parts=2))
     nic.place(0)

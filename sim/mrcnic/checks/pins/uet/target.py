@@ -16,6 +16,7 @@ from .packets import (
     CLEAR,
     CLOSE,
     CONTROL,
+    CREDITED_REQUEST,
     NACK,
     NEGOTIATION,
     NO_OP,
@@ -78,14 +79,16 @@ class Target:
         packet: UetPacket = arrival.packet
         h, cycle = packet.headers, arrival.event.cycle
         is_control = h.pds_type == CONTROL
+        is_request = not is_control or h.ctl_type in (NO_OP, NEGOTIATION)
+        key, first = (packet.envelope.ip.src, h.spdcid), h.psn - h.psn_offset & PSN_MASK
+        if packet.trimmed and h.syn and h.pds_type == CREDITED_REQUEST:  # Its credit needs a context.
+            self._open(self._contexts[key], first, cycle)
         if packet.trimmed or not (is_control or h.pds_type in REQUESTS):
             return
-        is_request = not is_control or h.ctl_type in (NO_OP, NEGOTIATION)
-        key = packet.envelope.ip.src, h.spdcid
         if not h.syn:
             contexts = [each for each in self._contexts.get(key, ()) if h.dpdcid in (each.ids or [h.dpdcid])]
         elif is_request:
-            contexts = self._open(self._contexts[key], h.psn - h.psn_offset & PSN_MASK, cycle)
+            contexts = self._open(self._contexts[key], first, cycle)
         else:
             return
         for context in contexts:
