@@ -10,6 +10,7 @@ from math import ceil
 from mrcnic_firmware.device import RegisterBus, check_identity
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.rules import Rule, rule_writes
+from mrcnic_hw.abi.arn import ARN
 from mrcnic_hw.abi.classes import (
     ALWAYS,
     CLASS_SETTINGS,
@@ -263,6 +264,19 @@ class SwitchDriver:
             raise ValueError(f"clock_mhz must be above 0, not {clock_mhz}")
         cycles = ceil(TICK_NS * clock_mhz / 1000)
         self._write(switch_registers(self._config)[f"{option}_tick"], cycles=cycles - 1)
+
+    def set_arn(self, neighbours: Collection[int], *, period_cycles: int) -> None:
+        """Exchange routing notifications on those ports, once `set_routes` has written every host's row.
+
+        A switch is not `idle` while a host is lost. A period of 0 silences it, and is safe under traffic.
+        """
+        if not self._config.arn:
+            raise ValueError("this switch was built without routing notifications")
+        for port in neighbours:
+            within("port", port, 0, self._config.ports - 1)
+        self._write(
+            ARN, **ARN.unpack(sum({1 << port for port in neighbours})) | {"period_cycles": period_cycles}
+        )
 
     def counter(self, name: str) -> int:
         """One of the switch's counters. Each wraps at 32 bits."""

@@ -60,6 +60,7 @@ FULL = Bench(
         lossless_classes=1,
         class_queue_bytes=32768,
         rules=4,
+        arn=1,
     ),
 )
 """Every option of both designs, but for shared lanes, which exclude the pass-through port."""

@@ -28,7 +28,7 @@ from .lone_switch import LoneSwitchCase
 from .mix import SHORT_CASES, draw_mix, draw_setup, network_for
 from .registers import compare_registers, scramble_registers
 from .settings import coin, draw_congestion, draw_nic_settings, set_up_switch
-from .switch_options import set_options
+from .switch_options import fall_silent, set_options
 from .uet_case import UetCase
 from .watch import Watch
 from .wires import Intruder, Meddler
@@ -86,6 +86,8 @@ class _Case:
         self._simulation = simulation
         self._set_up()
         self._carry()
+        for driver in self._switches:
+            fall_silent(self._mix.bench.switch, driver)
         for end in self._widowed.values():
             pools.count_held(end, self.bins)
         for connection in (*self._connections, *self._widowed):

@@ -4,6 +4,7 @@ from collections import Counter
 
 from mrcnic.backends.rtl.trace import checker_for
 from mrcnic_firmware.switch import SwitchDriver
+from mrcnic_hw.abi.arn import ARN_OUTCOME_COUNTERS
 from mrcnic_hw.abi.classes import PFC_OUTCOME_COUNTERS
 from mrcnic_hw.abi.rules import RULE_OUTCOME_COUNTERS
 from mrcnic_hw.abi.switch import OUTCOME_COUNTERS, switch_registers
@@ -12,7 +13,7 @@ from . import chores
 from .failure import BrokenPromise
 from .registers import compare_registers, scramble_registers
 from .settings import coin, set_up_switch
-from .switch_options import set_options
+from .switch_options import fall_silent, set_options
 from .wires import Intruder
 
 _HOSTS = 6
@@ -55,6 +56,7 @@ class LoneSwitchCase:
                     chores.tend_switch(random, driver, routes, adaptive=config.adaptive)
                     random.choice(plugs).set_carrier(coin(random, 0.7))
                 simulation.advance(simulation.now_ns + mix.step_ns)
+            fall_silent(config, driver)
             if not simulation.settle(_PATIENCE_STEPS * mix.step_ns):
                 raise BrokenPromise("the switch does not come to rest")
 
@@ -62,7 +64,7 @@ class LoneSwitchCase:
         scramble_registers(random, bus, registers)
         simulation.settle(_PATIENCE_STEPS * mix.step_ns)
         counters = compare_registers(bus, self._checker.model, self._checker, registers)
-        outcomes = OUTCOME_COUNTERS | PFC_OUTCOME_COUNTERS | RULE_OUTCOME_COUNTERS
+        outcomes = OUTCOME_COUNTERS | PFC_OUTCOME_COUNTERS | RULE_OUTCOME_COUNTERS | ARN_OUTCOME_COUNTERS
         fates = sum(counters.get(name, 0) for name in outcomes)
         if fates != sum(intruder.frames for intruder in intruders):
             raise BrokenPromise(f"the switch accounts for {fates} frames, and was sent more or fewer")

@@ -5,9 +5,9 @@ from mrcnic_hw.abi.records import Access
 
 
 def scramble_registers(random, bus, registers):
-    """Give every setting random bits, but for the one that enables a NIC."""
+    """Give every setting random bits, but for those that start a NIC or a switch's notices."""
     for register in registers:
-        if register.access is Access.READ_WRITE and register.name != "control":
+        if register.access is Access.READ_WRITE and register.name not in ("control", "arn"):
             packed = register.pack(**register.unpack(random.getrandbits(32 * len(register.addresses))))
             for index, address in enumerate(register.addresses):
                 bus.write_register(address, packed >> 32 * index & 0xFFFF_FFFF)

@@ -3,7 +3,9 @@
 from contextlib import suppress
 
 from mrcnic_firmware.rules import Match, Rule, Span
+from mrcnic_hw.abi.arn import NOTICE_SOURCE
 from mrcnic_hw.abi.rules import WINDOW
+from mrcnic_model.wire.notice import Notice
 
 from .settings import coin
 
@@ -31,7 +33,22 @@ def draw_rules(random, config, *, harmless):
     return rules
 
 
+def draw_notice(random, config):
+    """Mostly sound."""
+    first_row = random.choice([*range(0, config.routes, 32)] * 4 + [1, max(config.routes, 32)])
+    sound = Notice(NOTICE_SOURCE, first_row, random.getrandbits(32)).pack()
+    return random.choice([*[sound] * 8, sound + b"\0", sound[:14] + b"\4" + sound[15:]])
+
+
+def fall_silent(config, driver):
+    """Notices would keep the switch from coming to rest."""
+    if config.arn:
+        driver.set_arn(range(config.ports), period_cycles=0)
+
+
 def set_options(random, mix, driver):
     config = mix.bench.switch
     if config.rules:
         driver.set_rules(draw_rules(random, config, harmless=mix.switched))
+    if config.arn:
+        driver.set_arn(range(config.ports), period_cycles=random.choice([60, 200, 1000]))

@@ -7,6 +7,7 @@ from tests.hw.switch import frames
 
 from . import hostile
 from .settings import LOSSY_DSCP, coin
+from .switch_options import draw_notice
 
 _FLOOD_FRAMES = 150
 _FORGED_SHARE = 0.15
@@ -169,6 +170,9 @@ class Intruder:
         dscp = random.choice([*[None] * 5, frames.DATA, frames.CONTROL, RC_DSCP, RC_DSCP, LOSSY_DSCP])
         if config.lossless:
             plug.send(hostile.pause(random, round(4 * mix.rtt_ns * mix.gbps / 512) + 2))
+            self.frames += 1
+        if config.arn and coin(random, 0.3):
+            plug.send(draw_notice(random, config))
             self.frames += 1
         while room_bytes > 0:
             longest = config.max_frame_bytes if coin(random, 0.2) else 256

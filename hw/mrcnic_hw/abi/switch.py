@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
+from mrcnic_hw.abi.arn import ARN_BLOCK
 from mrcnic_hw.abi.blocks import Block, RegisterMap
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC, SET_CLASS, class_counters
 from mrcnic_hw.abi.llr import LLR_SIZE_DOC, LLR_SIZES, SWITCH_LLR_BLOCK, check_llr_bytes
@@ -54,6 +55,7 @@ class SwitchConfig(Sizes):
     class_queue_bytes: int = size(131072, _QUEUE_SIZES, "The largest limit of each class but the first.")
     rules: int = size(0, range(MAX_RULES + 1), "Rules of the match stage. 0 leaves it out.")
     extractors: int = size(4, range(1, MAX_EXTRACTORS + 1), "The 16-bit words that the rules can read.")
+    arn: int = size(0, range(2), "1 builds routing notifications.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -222,7 +224,8 @@ SHARED_REGISTERS = (ROUTE_ROWS, HASH, DSCP, QUEUEING, HOP_FIELD, SRV6, DETOUR)
 
 def option_blocks(config: SwitchConfig) -> tuple[Block, ...]:
     """Each has its own checksum, so none changes the switch's `layout`."""
-    return (rules_block(config.rules, config.extractors),) if config.rules else ()
+    rules = (rules_block(config.rules, config.extractors),) if config.rules else ()
+    return rules + (ARN_BLOCK,) * config.arn
 
 
 def link_blocks(config: SwitchConfig) -> tuple[Block, ...]:

@@ -4,6 +4,7 @@ from amaranth.hdl import Array, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw.abi.arn import ARN_OUTCOME_COUNTERS
 from mrcnic_hw.abi.classes import PFC_OUTCOME_COUNTERS
 from mrcnic_hw.abi.rules import RULE_OUTCOME_COUNTERS
 from mrcnic_hw.abi.switch import OUTCOME_COUNTERS, SwitchConfig
@@ -25,6 +26,7 @@ class Outcome(data.StructLayout):
     def __init__(self, config: SwitchConfig) -> None:
         names = OUTCOME_COUNTERS | (PFC_OUTCOME_COUNTERS if config.lossless else {})
         names |= RULE_OUTCOME_COUNTERS if config.rules else {}
+        names |= ARN_OUTCOME_COUNTERS if config.arn else {}
         super().__init__(dict.fromkeys(names, 1))
 
 
@@ -43,6 +45,7 @@ class Admission(wiring.Component):
         With `outcome`: the bit of the class that the frame did not fit.
     is_pause, balances : In, only with lossless classes
     refused : In, only with rules
+    is_notice : In, only with `arn`
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -66,6 +69,7 @@ class Admission(wiring.Component):
                 **({"overflows": Out(config.classes)} if config.classes > 1 else {}),
                 **(lossless if config.lossless else {}),
                 **({"refused": In(1)} if config.rules else {}),
+                **({"is_notice": In(1)} if config.arn else {}),
             }
         )
 
@@ -101,6 +105,9 @@ class Admission(wiring.Component):
                         outcome.dropped_not_ip.eq(~self.is_pause),
                         outcome.pause_frames_in.eq(self.is_pause),
                     ]
+                if config.arn:
+                    with m.If(self.is_notice):
+                        m.d.sync += [outcome.dropped_not_ip.eq(0), outcome.arn_frames_in.eq(1)]
             with m.Elif(frame.giant):
                 self._drop(m, outcome.dropped_giant)
             if config.rules:

@@ -8,6 +8,7 @@ from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.lib.axi import MacBeat
 from mrcnic_hw.switch.account import Balance
 from mrcnic_hw.switch.admission import Admission, Outcome
+from mrcnic_hw.switch.arn.notices import Avoidance, Notice, NoticeReader
 from mrcnic_hw.switch.backlog import ADMISSION_CYCLES, Backlog
 from mrcnic_hw.switch.classifier import Classifier
 from mrcnic_hw.switch.mesh import Load, Offer, Room, Settings, each, port_number
@@ -41,11 +42,14 @@ class Ingress(wiring.Component):
     balances : In, and pauses : Out, only with lossless classes
         A pause comes with `admitting`.
     hits : Out, only with rules
+    avoidance : In, and heard : Out, only with `arn`
+        A notice comes with `admitting`.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         self._config = config
         lossless = {"balances": In(Balance(config)).array(config.lossless_classes), "pauses": Out(PAUSES)}
+        heard = stream.Signature(Notice(config), always_ready=True)
         super().__init__(
             {
                 "number": In(port_number(config)),
@@ -61,6 +65,7 @@ class Ingress(wiring.Component):
                 **({"overflows": Out(config.classes)} if config.classes > 1 else {}),
                 **(lossless if config.lossless else {}),
                 **({"hits": Out(config.rules)} if config.rules else {}),
+                **({"avoidance": In(Avoidance(config)), "heard": Out(heard)} if config.arn else {}),
             }
         )
 
@@ -126,6 +131,15 @@ class Ingress(wiring.Component):
             m.d.comb += [admission.is_pause.eq(self.pauses.valid), *each(admission.balances, self.balances)]
         if config.rules:
             self._apply_rules(m, matcher, router, admission)
+        if config.arn:
+            m.submodules.notice_reader = notice_reader = NoticeReader(config)
+            wiring.connect(m, notice_reader.heard, wiring.flipped(self.heard))
+            wiring.connect(m, parser.parsed, notice_reader.parsed)
+            m.d.comb += [
+                notice_reader.listening.eq(self.settings.arn.as_value().bit_select(self.number, 1)),
+                router.avoidance.eq(self.avoidance),
+                admission.is_notice.eq(self.heard.valid),
+            ]
         return m
 
     def _apply_rules(self, m: Module, matcher: Matcher, router: Router, admission: Admission) -> None:

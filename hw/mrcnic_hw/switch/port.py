@@ -11,6 +11,7 @@ from mrcnic_hw.lib.axi import Beat, MacBeat
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
+from mrcnic_hw.switch.arn.joints import add_notices, arn_members
 from mrcnic_hw.switch.egress import Egress
 from mrcnic_hw.switch.flow_control import add_flow_control
 from mrcnic_hw.switch.ingress import Ingress
@@ -35,7 +36,7 @@ def most_steps(config: SwitchConfig) -> dict[str, int]:
 
 def events(config: SwitchConfig) -> tuple[str, ...]:
     """The taps of a port."""
-    return ("admit", "store", "depart", *(["pause"] if config.lossless else []))
+    return ("admit", "store", "depart", *["pause"] * bool(config.lossless), *["notify"] * config.arn)
 
 
 class SwitchPort(wiring.Component):
@@ -66,12 +67,14 @@ class SwitchPort(wiring.Component):
         Wired like `room`. `load` exists only with `adaptive`, and `release` with lossless classes.
     loads, releases : In
         From port n of the switch, this one included.
+    arn : Out
+        Only with `arn`: to and from the notifier, which a whole switch has.
     steps : Out
         What to add to each of the switch's counters.
     idle : Out
         No frame is inside.
 
-    The taps `admit`, `store`, `depart` and, with lossless classes, `pause` have no fields.
+    The taps `admit`, `store`, `depart` and, with their options, `pause` and `notify` have no fields.
     Each link option has one of its own name.
     """
 
@@ -90,6 +93,7 @@ class SwitchPort(wiring.Component):
                 "offers": In(offer).array(config.ports),
                 **seen_members(config),
                 "link_up": link_up_member(config),
+                **arn_members(config),
                 "steps": Out(
                     data.StructLayout({name: range(most + 1) for name, most in most_steps(config).items()})
                 ),
@@ -134,6 +138,8 @@ class SwitchPort(wiring.Component):
         m.d.comb += [
             self.steps[hits_counter(number)].eq(ingress.hits[number]) for number in range(config.rules)
         ]
+        if config.arn:
+            to_mac = add_notices(m, config, self, ingress, to_mac)
         if config.lossless:
             with m.If(add_flow_control(m, config, self, ingress, egress, to_mac)):
                 m.d.comb += self.idle.eq(0)

@@ -8,6 +8,7 @@ from mrcnic_hw.abi.switch import DETOUR, DETOUR_MASKS, HOP_FIELD, ROUTE, SwitchC
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.switch import words
+from mrcnic_hw.switch.arn.notices import Avoidance
 from mrcnic_hw.switch.balancer import Balancer
 from mrcnic_hw.switch.header import HEADER_BITS, Header
 from mrcnic_hw.switch.live import nth_port, population, ports_of_group
@@ -22,6 +23,14 @@ HOP_BITS = (1 << HOP_FIELD.fields["width"].bits) - 1
 def _mix(value: Value, multiplier: int) -> Value:
     product = value * multiplier
     return product[16:32] ^ product[:16]
+
+
+def _newest(m: Module, ram: Ram) -> Value:
+    """The row that was read a cycle ago, even if it was being written."""
+    collided, newer = Signal(), Signal.like(ram.write_data)
+    m.d.sync += collided.eq(ram.write_enable & (ram.write_address == ram.read_address))
+    m.d.sync += newer.eq(ram.write_data)
+    return Mux(collided, newer, ram.read_data)
 
 
 class Router(wiring.Component):
@@ -43,6 +52,8 @@ class Router(wiring.Component):
     number, loads : In, only with `adaptive`
     hashing, key : In, only with rules
         With `preview`: hash that in place of the ports and the flow label.
+    avoidance : In, only with `arn`
+        Those ports are not live for that row, unless no other is.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -55,6 +66,7 @@ class Router(wiring.Component):
             {
                 **(adaptive if config.adaptive else {}),
                 **({"hashing": In(1), "key": In(16)} if config.rules else {}),
+                **({"avoidance": In(Avoidance(config))} if config.arn else {}),
                 "settings": In(Settings(config)),
                 "link_up": In(config.ports),
                 "previewing": In(1),
@@ -120,26 +132,32 @@ class Router(wiring.Component):
                 has_usid.eq(srv6.enable & header.ipv6 & (header.locator == srv6.locator)),
                 named_port.eq(header.word(words.SRV6_USID) - srv6.first_usid),
             ]
-        group, by_usid = Signal(self._row), Signal()
+        group, by_usid, live = Signal(self._row), Signal(), row.live & had_carrier
+        if config.arn:
+            preferred = live & ~self._avoided(m, header)
+            live = Mux(preferred.any(), preferred, live)
         with m.If(self._second_cycle):
             m.d.sync += [group.eq(0), by_usid.eq(has_usid)]
             with m.If(has_usid):
                 m.d.sync += [group.first.eq(named_port), group.count.eq(named_port < config.ports)]
             with m.Elif(listed):
-                m.d.sync += [group.eq(row), group.live.eq(row.live & had_carrier)]
+                m.d.sync += [group.eq(row), group.live.eq(live)]
         return group, by_usid
 
     def _add_detours(self, m: Module, routes: Ram) -> data.View:
-        """Write them with each row. Returns the row that was read, even if it was being written."""
+        """Write them with each row. Returns the row that was read."""
         written, given, route = routes.write_data, self.settings.detour, self.settings.route.p
         withdrawn, rationed = (given.as_value()[low:] for low in DETOUR_MASKS.values())
         m.d.comb += written.live.eq(ports_of_group(route.first, route.count, self._config.ports) & ~withdrawn)
         if self._config.adaptive:
             m.d.comb += [written.share.eq(given.share), written.rationed.eq(rationed)]
-        collided, newer = Signal(), Signal(self._row)
-        m.d.sync += collided.eq(routes.write_enable & (routes.write_address == routes.read_address))
-        m.d.sync += newer.eq(written)
-        return self._row(Mux(collided, newer, routes.read_data))
+        return self._row(_newest(m, routes))
+
+    def _avoided(self, m: Module, header: Header) -> Value:
+        m.submodules.avoided = avoided = Ram(self._config.ports, self._config.routes)
+        m.d.comb += avoided.write(self.avoidance.row, self.avoidance.ports, when=self.avoidance.valid)
+        m.d.comb += avoided.read(header.row, when=self.parsed.valid)
+        return Mux(self.avoidance.ready, _newest(m, avoided), 0)
 
     def _hash(self, m: Module, header: Header) -> tuple[Value, Value]:
         """Two unrelated fractions of 16 bits."""

@@ -8,6 +8,8 @@ from mrcnic_hw.abi.switch import SwitchConfig, link_blocks, port_register, share
 from mrcnic_hw.lib.axi import AxiLite, Beat, MacBeat
 from mrcnic_hw.lib.registers import RegisterFile
 from mrcnic_hw.lib.tap import Tap
+from mrcnic_hw.switch.arn.joints import join_notifier
+from mrcnic_hw.switch.arn.notifier import Notifier
 from mrcnic_hw.switch.mesh import each, link_up_member, shown
 from mrcnic_hw.switch.port import SwitchPort, events, most_steps
 
@@ -38,7 +40,9 @@ class Switch(wiring.Component):
         self._config = config
         steps = {name: config.ports * most for name, most in most_steps(config).items()}
         self._registers = RegisterFile(switch_registers(config), steps)
-        self.taps = self._registers.taps | {name: Tap.of({"ports": config.ports}) for name in events(config)}
+        self._notifier = Notifier(config) if config.arn else None
+        self.taps = (self._notifier.taps if self._notifier else {}) | self._registers.taps
+        self.taps |= {name: Tap.of({"ports": config.ports}) for name in events(config)}
         self.taps["carrier"] = Tap.of({"ports": config.ports})
         self._ports = [SwitchPort(config) for _ in range(config.ports)]
         for number, port in enumerate(self._ports):
@@ -80,6 +84,12 @@ class Switch(wiring.Component):
 
         # One more cycle lets the last step reach the counters before a read can.
         empty, was_empty = Cat(port.idle for port in ports).all(), Signal(init=1)
+        if notifier := self._notifier:
+            m.submodules.notifier = notifier
+            self._share(m, notifier.settings)
+            m.d.comb += notifier.link_up.eq(self.link_up)
+            join_notifier(m, notifier, ports)
+            empty &= ~notifier.busy
         m.d.sync += was_empty.eq(empty)
         m.d.comb += self.idle.eq(empty & was_empty)
         return m
@@ -90,16 +100,19 @@ class Switch(wiring.Component):
         m.d.comb += [port.link_up.eq(self.link_up) for port in ports]
         m.d.comb += [tap.valid.eq(self.link_up != was_up), tap.data.ports.eq(self.link_up)]
 
-    def _configure(self, m: Module, port: SwitchPort, number: int) -> None:
-        fields, settings = self._registers.fields, port.settings
+    def _share(self, m: Module, settings: wiring.PureInterface) -> None:
+        fields = self._registers.fields
         m.d.comb += [
-            port.number.eq(number),
             settings.route.valid.eq(fields.route.valid),
             settings.route.payload.eq(fields.route.payload),
-            settings.port.eq(getattr(fields, port_register(number).name)),
         ]
         for register in shared_registers(self._config):
             m.d.comb += getattr(settings, register.name).eq(getattr(fields, register.name))
+
+    def _configure(self, m: Module, port: SwitchPort, number: int) -> None:
+        fields, settings = self._registers.fields, port.settings
+        m.d.comb += [port.number.eq(number), settings.port.eq(getattr(fields, port_register(number).name))]
+        self._share(m, settings)
         if self._config.classes > 1:
             action = fields.set_class
             m.d.comb += action.ready.eq(1)

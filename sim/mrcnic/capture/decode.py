@@ -17,6 +17,7 @@ from mrcnic_hw.abi.uet import Control, NackCode, ReturnCode
 from mrcnic_model import wire
 from mrcnic_model.wire.describe import decode_any
 from mrcnic_model.wire.infiniband import ROCE_NAMES
+from mrcnic_model.wire.notice import Notice
 from mrcnic_model.wire.pause import PFC_ETHERTYPE, PFC_OPCODE
 from mrcnic_model.wire.retry import tag_of, untagged
 from mrcnic_model.wire.roce import RNR_NAK
@@ -32,6 +33,7 @@ _SHOWN = (
     *("message_id", "job_id", "pid_on_fep", "resource_index", "buffer_offset", "message_offset"),
     *("request_length", "header_data"),
     "llr_number",
+    "lost_rows",
 )
 _SHOWN_IN_HEX = {
     *("va", "imm", "sack_bitmap", "port_status_mask", "class_enable", "invalidated_r_key"),
@@ -99,6 +101,8 @@ def _fields(frame: bytes) -> Fields | wire.Reject:
         return _pfc_fields(pause)
     if (tag := tag_of(frame)) and tag.kind is not Kind.DATA:
         return _link_fields(f"llr_{tag.kind.name.lower()}", frame)
+    if notice := Notice.unpack(frame):
+        return notice.describe()
     packet = decode_any(frame)
     if isinstance(packet, wire.Packet) and packet.icrc is None and packet.bth.opcode in ROCE_NAMES:
         packet = wire.decode(frame, trimmed_dscps=())  # To RoCE those code points mean nothing.

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from mrcnic.run import run_plan
-from mrcnic.scenario import load_plan
+from mrcnic.run import Results, run_plan
+from mrcnic.scenario import Plan, load_plan
 
 FORMAT = 1
 
@@ -29,7 +29,7 @@ class Experiment(BaseModel):
     seeds: list[int] = []
     """Without any, the scenario's own."""
     measures: dict[str, str]
-    """For each heading, a dotted path in `results.json`, or `failed_flows`."""
+    """For each heading, a dotted path in `results.json`, `failed_flows`, or `last_drop_rtts`."""
 
     def rows(self) -> list[tuple[Path, list[str]]]:
         paths = [path for pattern in self.scenarios for path in sorted(Path().glob(pattern))]
@@ -53,7 +53,20 @@ class Experiment(BaseModel):
         results = run_plan(plan, backend=self.backend, check=self.check)
         if results.mismatch:
             raise results.mismatch
-        return results.as_json() | {"failed_flows": sum(flow.status != "ok" for flow in results.flows)}
+        failed_flows = sum(flow.status != "ok" for flow in results.flows)
+        return results.as_json() | {
+            "failed_flows": failed_flows,
+            "last_drop_rtts": last_drop_rtts(plan, results),
+        }
+
+
+def last_drop_rtts(plan: Plan, results: Results) -> float | None:
+    """The round trips from the first fault until a switch last got a data frame that it dropped."""
+    drops, faults = results.series.get("switch_drops"), plan.network.faults
+    if not (faults and drops and drops.values.any()):
+        return None
+    last_ns = 1000 * float(drops.time_us[drops.values.any(axis=0)][-1])
+    return (last_ns - faults[0].from_ns) / plan.nscc.base_rtt_ns
 
 
 def _member(value: Any, key: str) -> Any:

@@ -104,7 +104,8 @@ def _queues(view: View) -> Iterator[str]:
     if (drops := view.series.get("switch_drops")) and drops.values.any() and totals["dropped"]:
         each = drops.values.sum(axis=1)
         worst = f"{each.max():,} of them in {drops.subjects[each.argmax()]}"
-        yield f"Switches dropped {count(each.sum(), 'data frame')}, {worst}."
+        last_us = figure(drops.time_us[drops.values.any(axis=0)][-1])
+        yield f"Switches dropped {count(each.sum(), 'data frame')}, {worst}. The last was at {last_us} us."
 
 
 def _pauses(view: View) -> Iterator[str]:

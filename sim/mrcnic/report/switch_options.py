@@ -16,3 +16,6 @@ def option_figures(results: Results) -> Iterator[tuple[str, str]]:
         numbers = [number for number in range(MAX_RULES) if f"rule.{number}.at" in results.settings]
         hits = [f"rule {at + 1} took {count(counters.get(hits_counter(at), 0), 'frame')}" for at in numbers]
         yield "Rules", f"{', '.join(hits)}; {counters['dropped_by_rule']:,} dropped"
+    if "arn_frames_out" in counters:
+        notices = f"{count(counters['arn_frames_out'], 'notice')} sent, {counters['arn_frames_in']:,} heard"
+        yield "ARN", f"{notices}; {count(counters['dropped_unroutable'], 'frame')} met a dead end"

@@ -62,9 +62,13 @@ class Switches:
             for bus, switch in zip(simulation.switches, plan.switches, strict=True)
         ]
         controller = controller_for(plan.network, plan.routing, plan.srh, plan.qp.ip)
-        # Only a damaged frame can be addressed to an absent host.
+        # Only a damaged frame can be addressed to an absent host. Notifications read every row.
         may_stray = any(fault.kind is FaultKind.CORRUPT for fault in plan.network.faults)
-        hosts = None if may_stray else plan.network.present_hosts
+        hosts = (
+            None
+            if may_stray or any(each.config.arn for each in plan.switches)
+            else plan.network.present_hosts
+        )
         for index, (driver, switch) in enumerate(zip(self.drivers, plan.network.switches, strict=True)):
             controller.set_up(index, driver, hosts)
             if plan.llr:
@@ -77,6 +81,7 @@ class Switches:
         slow = [fault for fault in plan.network.faults if fault.kind is FaultKind.SLOW]
         self._ports = FaultWatch(slow, 0, self._set_ports)
         self._routes = Rerouting(plan, self.drivers).watch
+        self._set_arn(telling=True)
 
     @property
     def next_change_ns(self) -> float:
@@ -85,6 +90,16 @@ class Switches:
     def follow(self, now_ns: float) -> None:
         self._routes.follow(now_ns)
         self._ports.follow(now_ns)
+
+    def fall_silent(self) -> None:
+        """Notices go on for as long as a link is down, and the fabric would never come to rest."""
+        self._set_arn(telling=False)
+
+    def _set_arn(self, *, telling: bool) -> None:
+        for driver, switch in zip(self.drivers, self._plan.switches, strict=True):
+            if switch.config.arn:
+                neighbours = [number for number, port in enumerate(switch.ports) if not port.last_hop]
+                driver.set_arn(neighbours, period_cycles=switch.arn_period_cycles * telling)
 
     def _set_ports(self, time_ns: float) -> None:
         for index, (driver, switch) in enumerate(zip(self.drivers, self._plan.switches, strict=True)):

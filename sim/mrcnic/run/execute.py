@@ -140,8 +140,10 @@ def _run(
         elif not traffic.over:
             traffic.stop()
             results.stopped_us = plan.end_ns / 1000
-        elif not (at_rest := simulation.settle(patience_ns(plan))):
-            results.problems.append("the flows have ended, but the fabric does not come to rest")
+        else:
+            switches.fall_silent()
+            if not (at_rest := simulation.settle(patience_ns(plan))):
+                results.problems.append("the flows have ended, but the fabric does not come to rest")
         history.take_events(list(plan.network.present_hosts), simulation.now_ns)
         verdict.record_counters(plan, simulation, results)
     results.cpu_s = round(time.process_time() - started_s, 3)

@@ -9,6 +9,7 @@ from typing import Any
 from mrcnic.errors import InputError
 from mrcnic.garbage import collecting_seldom
 from mrcnic.network import Network
+from mrcnic.scenario.arn import with_arn
 from mrcnic.scenario.classes import Classes
 from mrcnic.scenario.connections import connect
 from mrcnic.scenario.document import overlap, override, place_of, read_document, validate
@@ -152,6 +153,7 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
     switches = switch_plans(scenario.fabric, network, config.data_bits, settings.frames, settings.rtt_ns)
     switches = classes.build_into(links.build_switches(switches), network, config, clock, links.llr)
     switches = with_rules(switches, scenario, network, classes.resolved)
+    switches = with_arn(switches, scenario.fabric, settings.rtt_ns * clock / 1000)
     return Plan(
         name=name,
         seed=scenario.seed,

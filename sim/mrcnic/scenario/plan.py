@@ -209,6 +209,7 @@ class SwitchPlan:
     """One for each cabled port, while no link is slowed."""
     rules: tuple[Rule | None, ...] = ()
     """If it has any, a place for each of the scenario's."""
+    arn_period_cycles: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,7 @@ from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, ROUTE, SwitchConfig, cells, po
 from mrcnic_model.link.ends import Ends
 from mrcnic_model.wire import BadFrame
 
+from .arn import Heard, Notifier
 from .balancer import Balancer, Detour
 from .classes import ClassOutput
 from .frames import Header, ecmp_hash, first_usid, marked, popped, read_header, trimmed
@@ -51,7 +52,7 @@ class SwitchModel:
     """Whoever drives it decides when things happen.
 
     After `admit` it must `charge` and then `store` the result, and after `depart` it must `release` it.
-    If the result is a `Pause`, it must `apply` it.
+    If the result is a `Pause`, it must `apply` it, and if it is `Heard` give it to the `notifier`.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -65,6 +66,7 @@ class SwitchModel:
         self._draws = [draws(INPUT_CONSTANT + port) for port in range(config.ports)]
         self.balancer = Balancer(self.outputs)
         self._rules = RuleTable(config, self.counters)
+        self.notifier = Notifier(config, lambda row: self._row_at(row).allowed)
         self._adapting, self._detour = False, Detour()
         self.links_up = (1 << config.ports) - 1
         """A bit for each port that has carrier."""
@@ -135,12 +137,14 @@ class SwitchModel:
             for timer in self._timers:
                 timer.storm_cycles = fields["storm_cycles"] or inf
                 timer.recovery_cycles = max(fields["recovery_cycles"], 1)
+        elif name == "arn":
+            self.notifier.configure(fields)
         elif name == "extractors" or "hashed" in fields:
             self._rules.configure(name, fields)
         elif output := self._output_of.get(register):
             output.configure(fields)
 
-    def admit(self, port: int, frame: bytes) -> Queued | Pause | None:
+    def admit(self, port: int, frame: bytes) -> Queued | Pause | Heard | None:
         """Route a frame from that input, and queue, trim or drop it."""
         if self.config.adaptive:
             self.balancer.step(port)
@@ -156,13 +160,15 @@ class SwitchModel:
 
     def _decide(
         self, source: int, frame: bytes, draw: int, verdict: Verdict
-    ) -> tuple[str, Queued | Pause | None]:
+    ) -> tuple[str, Queued | Pause | Heard | None]:
         if len(frame) < MIN_FRAME_BYTES:
             return "dropped_runt", None
         if (header := read_header(frame[:MIN_FRAME_BYTES])) is None:
             sound = len(frame) == MIN_FRAME_BYTES and not isinstance(frame, BadFrame)
             if self._timers and sound and (quanta := read_pause(frame)) is not None:
                 return "pause_frames_in", self.class_outputs[source].heed(quanta)
+            if sound and (heard := self.notifier.read(source, frame)):
+                return "arn_frames_in", heard
             return "dropped_not_ip", None
         if header.size > self.config.max_frame_bytes:
             return "dropped_giant", None
@@ -209,11 +215,16 @@ class SwitchModel:
         frame = trimmed(frame, header, size, self._trimmed_dscps[output.last_hop])
         return "trimmed", Queued(frame, header, port, control, cells(size))
 
+    def _row_at(self, row: int) -> _Row:
+        return self._routes[row] if row < self._route_rows else _NO_ROUTE
+
     def _route(self, header: Header) -> int | None:
-        group, allowed, detour = self._routes[header.row] if header.row < self._route_rows else _NO_ROUTE
+        group, allowed, detour = self._row_at(header.row)
         if self._hop_mask and (hop := header.entropy >> self._hop_offset & self._hop_mask) < len(group):
             return group[hop] if group[hop] < self.config.ports else None
         live = allowed & self.links_up
+        if avoided := self.notifier.avoided:
+            live = live & ~avoided.get(header.row, 0) or live
         if live.bit_count() < 2:
             return live.bit_length() - 1 if live else None
         if self._adapting:

@@ -40,9 +40,11 @@ class SwitchRig(RtlSwitch):
         counters = await super().counters()
         assert counters == dict(self.checks.model.counters)
         dropped = sum(count for name, count in counters.items() if name.startswith("dropped"))
-        consumed = counters.get("pause_frames_in", 0)
+        consumed = counters.get("pause_frames_in", 0) + counters.get("arn_frames_in", 0)
         assert counters["frames_in"] == counters["forwarded"] + counters["trimmed"] + dropped + consumed
-        sent = counters["frames_out"] + counters.get("pause_frames_out", 0)
+        sent = (
+            counters["frames_out"] + counters.get("pause_frames_out", 0) + counters.get("arn_frames_out", 0)
+        )
         assert sent == sum(len(plug.received) for plug in self.plugs.values())
         return counters
 

@@ -1,12 +1,15 @@
 """The switch model, with time."""
 
+from collections import deque
 from functools import partial
 
 from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
+from mrcnic_hw.abi.arn import ARN
 from mrcnic_hw.abi.classes import SET_CLASS
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, RATE_FRACTION_BITS, SwitchConfig
 from mrcnic_model.switch import Pause, Queued, SwitchModel
 
+from .arn import TimedNotifier
 from .link import TimedEnds
 from .scheduler import Scheduler
 from .wires import Wire
@@ -31,9 +34,13 @@ class TimedSwitch:
         self._latency_ns = (LATENCY_CYCLES + MATCH_CYCLES * bool(config.rules)) * cycle_ns
         self._free_ns = [0.0] * config.ports
         self._waiting = [False] * config.ports
+        self._notifier = TimedNotifier(self._model, scheduler, cycle_ns, self._notify)
+        self._notices: dict[int, deque[bytes]] = {}
 
     def write_register(self, address: int, value: int) -> None:
         self._model.write_register(address, value)
+        if address in ARN.addresses and self._model.notifier.period_cycles:
+            self._notifier.wake()
         if address == SET_CLASS.offset:
             for port in range(len(self._waiting)):
                 if self._model.pause_due(port, self._cycle):
@@ -46,6 +53,8 @@ class TimedSwitch:
     def set_carrier(self, port: int, up: bool) -> None:
         self._model.links_up = self._model.links_up & ~(1 << port) | up << port
         self.ends.set_carrier(port, up)
+        if self._model.notifier.neighbours:
+            self._notifier.wake()
 
     def _expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
         self._scheduler.at(first_ns + MIN_FRAME_BYTES * byte_ns, self._admit, port, frame, byte_ns)
@@ -62,8 +71,14 @@ class TimedSwitch:
             self._scheduler.at(now_ns + wait_ns, self._store, admitted)
             if admitted.account and admitted.account.due(self._cycle):
                 self._wake(port)
-        elif admitted is not None:
+        elif isinstance(admitted, Pause):
             self._scheduler.at(now_ns + self._latency_ns, self._obey, port, admitted)
+        elif admitted is not None:
+            self._notifier.hear(admitted)
+
+    def _notify(self, port: int, notice: bytes) -> None:
+        self._notices.setdefault(port, deque()).append(notice)
+        self._wake(port)
 
     def _store(self, queued: Queued) -> None:
         queued.store()
@@ -93,7 +108,9 @@ class TimedSwitch:
             return
         model, now_ns = self._model, self._scheduler.now_ns
         output, now, account, bad = model.outputs[port], now_ns / self._cycle_ns, None, False
-        if model.class_outputs and model.pause_due(port, now):
+        if notices := self._notices.get(port):
+            frame, rate = notices.popleft(), 0
+        elif model.class_outputs and model.pause_due(port, now):
             frame, rate = model.pause(port, now), 0
             for told in model.class_outputs[port].accounts.values():
                 if told.told:
@@ -113,7 +130,7 @@ class TimedSwitch:
         elif (wire := self.wires.get(port)) and not bad:
             wire.send(frame)
             free_ns = wire.free_ns if wire.free_ns > free_ns else free_ns
-        self._free_ns[port], self._waiting[port] = free_ns, any(output.stored)
+        self._free_ns[port], self._waiting[port] = free_ns, any(output.stored) or notices is not None
         if self._waiting[port]:
             self._scheduler.at(free_ns, self._depart, port)
         if account and account.due(now):

@@ -250,7 +250,8 @@ class RtlSimulation:
             if isinstance(config, NicConfig):
                 self._monitors[node] = Adapter(Monitor(described(name, config, self._period_ns)), config)
             for tap in pinout.taps.values():
-                self._fabric.add_tap(self._slots[node], str(tap.valid).encode(), tap.payload[0].encode())
+                fields = tap.payload[0] if tap.payload else str(tap.valid)
+                self._fabric.add_tap(self._slots[node], str(tap.valid).encode(), fields.encode())
 
     def _add_links(self) -> None:
         network = self._setup.network

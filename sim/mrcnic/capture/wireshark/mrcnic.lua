@@ -355,6 +355,34 @@ end
 
 ethertypes:add(LLR_ETHERTYPE, llr)
 
+-- Routing notifications, which pass between mrcnic's switches
+
+do
+    local arn = Proto("arn", "mrcnic routing notification")
+    local kind = ProtoField.uint8("arn.arn_type", "Type", base.DEC, { [3] = "failure" })
+    local first_row = ProtoField.uint32("arn.first_row", "First row")
+    local lost_row = ProtoField.uint32("arn.lost_rows", "Lost row")
+    arn.fields = { kind, first_row, lost_row }
+
+    function arn.dissector(body, pinfo, root)
+        if body:len() < 12 or body:raw(0, 4) ~= "\3\0\255\64" then return 0 end
+        local tree, rows = root:add(arn, body(0, 12)), {}
+        tree:add(kind, body(0, 1))
+        tree:add(first_row, body(4, 4))
+        for place = 0, 31 do
+            if body(8, 4):bitfield(31 - place, 1) == 1 then
+                rows[#rows + 1] = (body(4, 4):uint() + place) % 0x100000000
+                tree:add(lost_row, body(8, 4), rows[#rows])
+            end
+        end
+        pinfo.cols.protocol = "ARN"
+        pinfo.cols.info = "Lost rows " .. table.concat(rows, ",")
+        return body:len()
+    end
+
+    DissectorTable.get("ethertype"):add(0x88B5, arn)
+end
+
 -- Ultra Ethernet, as open encoders write it. A Wireshark that has a dissector of its own keeps that.
 
 local has_own, own = pcall(Dissector.get, "uet")

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
 
+from mrcnic.checks.lockstep.arn import ArnChecker
 from mrcnic.checks.lockstep.history import Input, explained
 from mrcnic.checks.lockstep.link import LinkChecker
 from mrcnic.checks.lockstep.mismatch import Mismatch
 from mrcnic.checks.lockstep.taps import TapLayouts, unpacker
 from mrcnic_hw.abi.switch import DETOUR, ROUTE, ROUTE_SETTLE_CYCLES, SETTLE_CYCLES, SwitchConfig
 from mrcnic_model.switch import Pause, Queued, SwitchModel
+from mrcnic_model.switch.arn import Heard
 from mrcnic_model.wire import first_difference
 
 _KEPT_INPUTS = 24
@@ -34,11 +36,13 @@ class SwitchChecker:
         self._cycle = 0
         self._unpackers = {tap: unpacker(layout) for tap, layout in tap_layouts.items()}
         self._link = LinkChecker(self.model.ends, tap_layouts, self._mismatch)
+        self._arn = ArnChecker(self.model, self._mismatch)
         self._steps = {
             "admit": self._admit,
             "store": self._store,
             "depart": self._depart,
             "pause": self._pause,
+            "notify": self._arn.notify,
         }
         self._recent: deque[Input] = deque(maxlen=_KEPT_INPUTS)
         self._ports = [f"port {port}" for port in range(config.ports)]
@@ -48,7 +52,7 @@ class SwitchChecker:
         self._admitted: list[deque[Queued]] = [deque() for _ in range(config.ports)]
         self._departed: list[deque[tuple[bytes, Input | None]]] = [deque() for _ in range(config.ports)]
         self._settling: deque[tuple[int, Callable[[], None]]] = deque()
-        self._route_writes: deque[tuple[int, int, int]] = deque()
+        self._route_writes: deque[tuple[int, Callable[[], None]]] = deque()
 
     def tap(self, cycle: int, name: str, value: int) -> None:
         self._cycle = cycle
@@ -58,6 +62,12 @@ class SwitchChecker:
             self._link.handlers[name](value)
             return
         fields = self._unpackers[name](value)
+        if name == "arn_visit":
+            self._route_writes.append((cycle + ROUTE_SETTLE_CYCLES, self._arn.visit(**fields)))
+            return
+        if name == "arn_age":
+            self.model.notifier.age()
+            return
         if name == "registers":
             self.events += 1
             self._recent.append((cycle, None, "register write", fields, None))
@@ -67,6 +77,7 @@ class SwitchChecker:
             self.events += 1
             self._recent.append((cycle, None, "carrier", fields, None))
             self._later(partial(setattr, self.model, "links_up", fields["ports"]))
+            self._later(partial(self._arn.set_carrier, fields["ports"]))
             return
         step = self._steps[name]
         for port in _set_bits(fields["ports"]):
@@ -87,6 +98,8 @@ class SwitchChecker:
         self._cycle = cycle
         if not (frame := self._link.frame_out(port, frame)):
             return
+        if notice := self._arn.expected(port, frame):
+            self._departed[port].appendleft((notice, None))
         if not self._departed[port]:
             raise self._mismatch(f"the frame out of port {port}", frame, None)
         expected, arrival = self._departed[port].popleft()
@@ -98,6 +111,7 @@ class SwitchChecker:
         """The RTL is idle, so the model must be."""
         self._settle(self._cycle + SETTLE_CYCLES)
         self.model.advance(inf)
+        self._arn.finish()
         if pending := self._link.pending():
             raise self._mismatch("work left at the end", None, ", ".join(pending))
         for port, output in enumerate(self.model.outputs):
@@ -115,7 +129,8 @@ class SwitchChecker:
         if self.model.is_port_register(address):
             self._later(partial(self.model.write_register, address, value))
         elif address == ROUTE.offset or address in DETOUR.addresses:
-            self._route_writes.append((self._cycle + ROUTE_SETTLE_CYCLES, address, value))
+            write = partial(self.model.write_register, address, value)
+            self._route_writes.append((self._cycle + ROUTE_SETTLE_CYCLES, write))
         else:
             self.model.write_register(address, value)
 
@@ -126,6 +141,8 @@ class SwitchChecker:
         admitted = self.model.admit(port, arrival[3])
         if isinstance(admitted, Pause):
             self._later(partial(admitted.apply, self._cycle + SETTLE_CYCLES))
+        elif isinstance(admitted, Heard):
+            self.model.notifier.hear(admitted)
         elif admitted:
             self._admitted[port].append(admitted)
             self._arrivals[id(admitted)] = arrival
@@ -160,7 +177,7 @@ class SwitchChecker:
         while settling and settling[0][0] <= cycle:
             settling.popleft()[1]()
         while self._route_writes and self._route_writes[0][0] <= cycle:
-            self.model.write_register(*self._route_writes.popleft()[1:])
+            self._route_writes.popleft()[1]()
 
     def _mismatch(self, field: str, rtl: object, model: object, cause: Input | None = None) -> Mismatch:
         return explained(Mismatch(self.name, self._cycle, field, rtl, model), cause, self._recent)

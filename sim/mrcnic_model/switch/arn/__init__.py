@@ -1,0 +1,3 @@
+"""Routing notifications."""
+
+from .notifier import Heard, Notifier
