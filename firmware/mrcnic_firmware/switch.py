@@ -23,6 +23,7 @@ from mrcnic_hw.abi.classes import (
 )
 from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.records import Register
+from mrcnic_hw.abi.scheduled import SCHEDULED, scheduled_block
 from mrcnic_hw.abi.switch import (
     ADAPTIVE,
     CELL_BYTES,
@@ -61,6 +62,16 @@ class Detour:
     rationed: frozenset[int] = frozenset()
     share: float = 0
     """Of the frames, how many may take a rationed port."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The fields of the register `scheduled`."""
+
+    dscp: int
+    visit_cycles: int
+    patience_visits: int
+    timeout_cycles: int
 
 
 class SwitchDriver:
@@ -276,6 +287,23 @@ class SwitchDriver:
             within("port", port, 0, self._config.ports - 1)
         self._write(
             ARN, **ARN.unpack(sum({1 << port for port in neighbours})) | {"period_cycles": period_cycles}
+        )
+
+    def set_edges(self, hosts: Mapping[int, int], schedule: Schedule) -> None:
+        """Schedule the frames of the host at each of those ports. Do it while idle, and on every leaf.
+
+        The DSCP's class must be the last, and lossless at those ports.
+        """
+        edge_ports = self._config.edge_ports
+        if not edge_ports:
+            raise ValueError("this switch was built without edges")
+        for port, host in hosts.items():
+            within("an edge's port", port, 0, edge_ports - 1)
+            within("host", host, 0, self._config.routes - 2)
+        self._write(SCHEDULED, **vars(schedule))
+        self._write(
+            scheduled_block(edge_ports).registers[-1],
+            **{f"row{port}": host + 1 for port, host in hosts.items()},
         )
 
     def counter(self, name: str) -> int:

@@ -63,7 +63,7 @@ FULL = Bench(
         arn=1,
     ),
 )
-"""Every option of both designs, but for shared lanes, which exclude the pass-through port."""
+"""Every option of both designs, but for shared lanes, which exclude the pass-through port, and edges."""
 
 _DRY_POOLS = {"wqe_pool": 32, "psn_records": 128, "receive_blocks": 2, "path_blocks": 2}
 """With less for the senders, too little would be in flight to dry the responder's."""
@@ -83,6 +83,11 @@ LINK = Bench(
 )
 """The link options, at a width at which their tag is not in the first beat."""
 
+_EDGES = {"edge_ports": 3, "containers": 8, "container_bytes": 8192, "requests": 8, "intake_bytes": 32768}
+_WIDE = {"data_bits": 512, "max_frame_bytes": 4352, "control_queue_bytes": 8192, "adaptive": 0}
+SCHEDULED = Bench("scheduled", QUICK[1].nic, replace(FULL.switch, **_WIDE, **_EDGES))
+"""Edges need wider ports than `FULL` has."""
+
 _SHARING = {"lane_ports": 2, "passthrough_bytes": 0}
 BENCHES = {
     bench.name: bench
@@ -92,6 +97,7 @@ BENCHES = {
         DRY,
         UET,
         LINK,
+        SCHEDULED,
         Bench(
             "64", NicConfig(**_SMALL, **_SHARING, ports=3, data_bits=64, address_bits=32, pmtu=512, wqes=8)
         ),

@@ -27,6 +27,14 @@ _OF_SWITCH_OPTIONS = {
         "arn_frames_in",
         "arn_frames_out",
     ],
+    "tests/hw/switch/test_scheduled.py::equals_the_model_under_any_frames": [
+        "requests_out",
+        "requests_repeated",
+        "grants_out",
+        "containers_out",
+        "slots_expired",
+        "dropped_late",
+    ],
 }
 """Counters that no bench of the quick campaign has, by the test that moves them."""
 

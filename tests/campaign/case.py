@@ -28,7 +28,7 @@ from .lone_switch import LoneSwitchCase
 from .mix import SHORT_CASES, draw_mix, draw_setup, network_for
 from .registers import compare_registers, scramble_registers
 from .settings import coin, draw_congestion, draw_nic_settings, set_up_switch
-from .switch_options import fall_silent, set_options
+from .switch_options import fall_silent, set_edges, set_options
 from .uet_case import UetCase
 from .watch import Watch
 from .wires import Intruder, Meddler
@@ -107,6 +107,8 @@ class _Case:
             controller.set_up(index, driver)
             set_up_switch(random, mix, driver)
             set_options(random, mix, driver)
+            if (switch := self._network.switches[index]).name.startswith("leaf"):
+                set_edges(random, mix, driver, switch.routes)
         settings = draw_nic_settings(random, mix)
         self._hosts = [
             Host(random, number, device, self._checkers[number], settings)

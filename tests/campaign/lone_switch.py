@@ -13,7 +13,7 @@ from . import chores
 from .failure import BrokenPromise
 from .registers import compare_registers, scramble_registers
 from .settings import coin, set_up_switch
-from .switch_options import fall_silent, set_options
+from .switch_options import fall_silent, set_edges, set_options
 from .wires import Intruder
 
 _HOSTS = 6
@@ -36,6 +36,7 @@ class LoneSwitchCase:
         routes = [ports[port : port + 1] for port in ports] + [ports, ports[random.randrange(3) :][:3]]
         driver.set_routes(routes[:_HOSTS])
         set_up_switch(random, mix, driver)
+        set_edges(random, mix, driver, routes[:_HOSTS])
         simulation.start()
         intruders = [Intruder(random, mix, [plug], _HOSTS) for plug in plugs]
         for _ in range(4):
@@ -66,7 +67,8 @@ class LoneSwitchCase:
         counters = compare_registers(bus, self._checker.model, self._checker, registers)
         outcomes = OUTCOME_COUNTERS | PFC_OUTCOME_COUNTERS | RULE_OUTCOME_COUNTERS | ARN_OUTCOME_COUNTERS
         fates = sum(counters.get(name, 0) for name in outcomes)
-        if fates != sum(intruder.frames for intruder in intruders):
+        # An edge makes notes of its own, and may give a frame up.
+        if not config.edge_ports and fates != sum(intruder.frames for intruder in intruders):
             raise BrokenPromise(f"the switch accounts for {fates} frames, and was sent more or fewer")
         self.bins.update({("switch counter", name): count for name, count in counters.items()})
         self.bins["total", "cases"] += 1

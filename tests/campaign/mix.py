@@ -115,6 +115,8 @@ def draw_mix(random: Random, bench: Bench, number: int) -> Mix:
         routing = random.choice(list(Routing))
     if not bench.switch:
         layout = {"star": "meddler", "clos": "cable", "switch": "meddler"}.get(layout, layout)
+    elif bench.switch.edge_ports:
+        layout, features = {"meddler": "star", "cable": "clos"}.get(layout, layout), features | {"rc"}
     features = features | {name for name, odds in FEATURES.items() if random.random() < odds / (1 + short)}
     features |= {"lossy"} if bench.dry else set()
     features -= set() if nic.roce else {"rc", "pfc"}

@@ -20,7 +20,18 @@ QUICK_CASES = [
 SPARE_CASES = [("roce", number) for number in range(len(THEMES), 5 * len(THEMES))]
 """Any change of timing changes what a case reaches, so the quick campaign goes on while a bin is empty."""
 LONG_PACKETS = 10_000_000
-SHARES = {"roce": 10, "planes": 4, "full": 2, "dry": 2, "uet": 3, "link": 2, "256": 2, "64": 1, "ecp5": 1}
+SHARES = {
+    "roce": 10,
+    "planes": 4,
+    "full": 2,
+    "dry": 2,
+    "uet": 3,
+    "link": 2,
+    "256": 2,
+    "64": 1,
+    "ecp5": 1,
+    "scheduled": 1,
+}
 """Of the long cases. A packet costs less the wider the NIC is."""
 
 

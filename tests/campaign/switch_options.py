@@ -3,9 +3,14 @@
 from contextlib import suppress
 
 from mrcnic_firmware.rules import Match, Rule, Span
+from mrcnic_firmware.switch import Schedule
 from mrcnic_hw.abi.arn import NOTICE_SOURCE
+from mrcnic_hw.abi.pfc import RC_DSCP
 from mrcnic_hw.abi.rules import WINDOW
+from mrcnic_hw.abi.scheduled import Kind
 from mrcnic_model.wire.notice import Notice
+from mrcnic_model.wire.scheduled import Tag
+from tests.hw.switch import frames
 
 from .settings import coin
 
@@ -38,6 +43,35 @@ def draw_notice(random, config):
     first_row = random.choice([*range(0, config.routes, 32)] * 4 + [1, max(config.routes, 32)])
     sound = Notice(NOTICE_SOURCE, first_row, random.getrandbits(32)).pack()
     return random.choice([*[sound] * 8, sound + b"\0", sound[:14] + b"\4" + sound[15:]])
+
+
+def draw_tagged(random, config, hosts):
+    """What an edge might send, with numbers so small that some fit."""
+    slot, number = random.randrange(2 * config.containers), random.randrange(8)
+    tag, host = Tag(random.choice(list(Kind)), random.getrandbits(8), slot, number), random.randrange(hosts)
+    if tag.kind is Kind.DATA or coin(random, 0.1):
+        return tag.put_on(frames.frame(host, random.randint(60, 448), dscp=RC_DSCP))
+    return tag.note(random.choice([*range(hosts + 1), config.routes + 1]), host + 1, frames.CONTROL)
+
+
+def set_edges(random, mix, driver, routes):
+    """At each port that leads to a host directly. With fewer than three hosts there is only the first."""
+    config = mix.bench.switch
+    if config.edge_ports:
+        groups = enumerate(map(list, routes))
+        edges = range(config.edge_ports if len(routes) > 2 else 1)
+        rtt_cycles = round(mix.rtt_ns * mix.clock_mhz / 1000)
+        # Between NICs no timer may be so short that every container is lost.
+        drain_cycles = 4 * config.containers * config.container_cells * mix.switched
+        schedule = Schedule(
+            dscp=RC_DSCP,
+            visit_cycles=random.randint(rtt_cycles // 2, rtt_cycles),
+            patience_visits=30 if mix.switched else random.randrange(5),
+            timeout_cycles=random.choice([1, 4]) * rtt_cycles + drain_cycles,
+        )
+        driver.set_edges(
+            {group[0]: host for host, group in groups if len(group) == 1 and group[0] in edges}, schedule
+        )
 
 
 def fall_silent(config, driver):

@@ -7,7 +7,7 @@ from tests.hw.switch import frames
 
 from . import hostile
 from .settings import LOSSY_DSCP, coin
-from .switch_options import draw_notice
+from .switch_options import draw_notice, draw_tagged
 
 _FLOOD_FRAMES = 150
 _FORGED_SHARE = 0.15
@@ -173,6 +173,9 @@ class Intruder:
             self.frames += 1
         if config.arn and coin(random, 0.3):
             plug.send(draw_notice(random, config))
+            self.frames += 1
+        if config.edge_ports and coin(random, 0.2):
+            plug.send(draw_tagged(random, config, self._hosts))
             self.frames += 1
         while room_bytes > 0:
             longest = config.max_frame_bytes if coin(random, 0.2) else 256

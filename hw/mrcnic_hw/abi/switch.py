@@ -9,6 +9,7 @@ from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC
 from mrcnic_hw.abi.llr import LLR_SIZE_DOC, LLR_SIZES, SWITCH_LLR_BLOCK, check_llr_bytes
 from mrcnic_hw.abi.records import Access, Field, Register, checksum, identity_fields, reserved
 from mrcnic_hw.abi.rules import MAX_EXTRACTORS, MAX_RULES, rules_block
+from mrcnic_hw.abi.scheduled import EDGE_DATA_BITS, MAX_EDGE_PORTS, scheduled_block
 from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
 
 SWITCH_MAGIC = 0x4D52533
@@ -19,6 +20,8 @@ WIRE_OVERHEAD_BYTES = 24
 """Preamble, FCS and gap."""
 MAX_SWITCH_PORTS = 128
 MAX_QUEUE_BYTES = 0xFFFF * CELL_BYTES
+MAX_CONTAINERS = 256
+MAX_REQUESTS = 1 << 14
 RATE_FRACTION_BITS = 8
 SETTLE_CYCLES = 3
 """What a tap reports in one cycle is seen by the decisions this many cycles later."""
@@ -56,6 +59,17 @@ class SwitchConfig(Sizes):
     rules: int = size(0, range(MAX_RULES + 1), "Rules of the match stage. 0 leaves it out.")
     extractors: int = size(4, range(1, MAX_EXTRACTORS + 1), "The 16-bit words that the rules can read.")
     arn: int = size(0, range(2), "1 builds routing notifications.")
+    edge_ports: int = size(
+        0, range(MAX_EDGE_PORTS + 1), "How many of the first ports are edges of a scheduled fabric."
+    )
+    containers: int = size(
+        32, powers_of_two(4, MAX_CONTAINERS), "Those that an edge holds in each direction."
+    )
+    container_bytes: int = size(16384, powers_of_two(256, 1 << 16), "The size of each.")
+    requests: int = size(512, powers_of_two(4, MAX_REQUESTS), "Those that can wait at an edge for a grant.")
+    intake_bytes: int = size(
+        131072, powers_of_two(1024, 1 << 23), "An edge's room for what a paused host still sends."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +79,21 @@ class SwitchConfig(Sizes):
         for name in ("queue_bytes", "control_queue_bytes", "class_queue_bytes"):
             if (value := getattr(self, name)) < self.max_frame_bytes:
                 raise ValueError(f"{name} must hold max_frame_bytes {self.max_frame_bytes}, not {value}")
+        if self.edge_ports:
+            self._check_edges()
+
+    def _check_edges(self) -> None:
+        if self.edge_ports > self.ports:
+            raise ValueError(f"edge_ports must be at most ports, which is {self.ports}")
+        if self.data_bits != EDGE_DATA_BITS or not self.lossless_classes:
+            raise ValueError(f"edge_ports needs data_bits = {EDGE_DATA_BITS}, and lossless_classes above 0")
+        for name, frames in (("container_bytes", 1), ("intake_bytes", 4)):
+            if (value := getattr(self, name)) < frames * self.max_frame_bytes:
+                raise ValueError(f"{name} must be at least {frames} x max_frame_bytes, not {value}")
+
+    @property
+    def container_cells(self) -> int:
+        return self.container_bytes // CELL_BYTES
 
     @property
     def data_bytes(self) -> int:
@@ -225,7 +254,8 @@ SHARED_REGISTERS = (ROUTE_ROWS, HASH, DSCP, QUEUEING, HOP_FIELD, SRV6, DETOUR)
 def option_blocks(config: SwitchConfig) -> tuple[Block, ...]:
     """Each has its own checksum, so none changes the switch's `layout`."""
     rules = (rules_block(config.rules, config.extractors),) if config.rules else ()
-    return rules + (ARN_BLOCK,) * config.arn
+    edges = (scheduled_block(config.edge_ports),) if config.edge_ports else ()
+    return rules + (ARN_BLOCK,) * config.arn + edges
 
 
 def link_blocks(config: SwitchConfig) -> tuple[Block, ...]:

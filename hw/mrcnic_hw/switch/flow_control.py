@@ -21,12 +21,15 @@ def add_flow_control(
     ingress: Ingress,
     egress: Egress,
     to_mac: stream.Interface,
+    crowded: Value | None,
 ) -> Value:
     """Between a port's two halves, and between its output and `to_mac`. Returns whether it is busy.
 
     admitted, releases -> Account -+-> balances           (each class)
     beats -------------------------+-> Pauser -> to_mac
     pauses -------------> PauseTimer -> paused            (each class)
+
+    While it is `crowded`, the last class counts as above its thresholds.
     """
     m.submodules.pauser = pauser = Pauser(config)
     settings, timers = wiring.flipped(port.settings), []
@@ -55,4 +58,7 @@ def add_flow_control(
         port.steps.pause_frames_out.eq(pauser.beginning),
         *(port.steps[name].eq(sum(timer.steps[name] for timer in timers)) for name in TIMER_COUNTERS),
     ]
+    if crowded is not None:
+        with m.If(crowded & ingress.balances[-1].lossless):
+            m.d.comb += [pauser.balances[-1].above_xoff.eq(1), pauser.balances[-1].above_xon.eq(1)]
     return pauser.busy | Cat(timer.busy for timer in timers).any()

@@ -4,6 +4,7 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw.abi.scheduled import Kind
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.lib.axi import MacBeat
 from mrcnic_hw.switch.account import Balance
@@ -16,6 +17,7 @@ from mrcnic_hw.switch.parser import Parser
 from mrcnic_hw.switch.pauses import PAUSES, PauseReader
 from mrcnic_hw.switch.router import Router
 from mrcnic_hw.switch.rules.matcher import ACTIONS, Matcher
+from mrcnic_hw.switch.scheduled.tags import tag_of
 from mrcnic_hw.switch.usids import UsidPopper
 from mrcnic_hw.switch.writer import Writer
 
@@ -131,6 +133,9 @@ class Ingress(wiring.Component):
             m.d.comb += [admission.is_pause.eq(self.pauses.valid), *each(admission.balances, self.balances)]
         if config.rules:
             self._apply_rules(m, matcher, router, admission)
+        if config.edge_ports:
+            tag = tag_of(beat.data)
+            m.d.comb += [router.sprayed.eq(tag.kind == Kind.DATA), router.turn.eq(tag.turn)]
         if config.arn:
             m.submodules.notice_reader = notice_reader = NoticeReader(config)
             wiring.connect(m, notice_reader.heard, wiring.flipped(self.heard))

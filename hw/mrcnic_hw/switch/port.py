@@ -26,6 +26,7 @@ from mrcnic_hw.switch.mesh import (
     shown,
     shown_members,
 )
+from mrcnic_hw.switch.scheduled.edge import Edge
 
 
 def most_steps(config: SwitchConfig) -> dict[str, int]:
@@ -43,7 +44,7 @@ class SwitchPort(wiring.Component):
     """One port of a switch of `config.ports`: classify and route inwards; queue, mark and schedule outwards.
 
     Ports are joined by wires alone: `offer` and `room` of port n go to `offers[n]` and `rooms[n]` of every
-    port, its own included.
+    port, its own included. A whole switch makes some the `edge` of a scheduled fabric.
 
     Members
     -------
@@ -78,8 +79,9 @@ class SwitchPort(wiring.Component):
     Each link option has one of its own name.
     """
 
-    def __init__(self, config: SwitchConfig) -> None:
+    def __init__(self, config: SwitchConfig, *, edge: bool = False) -> None:
         self._config = config
+        self.edge = Edge(config) if edge else None
         self.taps = {name: Tap.of({}) for name in events(config)} | link_taps(config)
         offer, frames = Offer(config), stream.Signature(Beat(config.data_bits))
         super().__init__(
@@ -110,7 +112,7 @@ class SwitchPort(wiring.Component):
             wiring.connect(m, wiring.flipped(self.settings), half.settings)
             m.d.comb += half.number.eq(self.number)
         to_mac, from_mac, link_busy = add_link_ends(m, config, self)
-        m.d.comb += forward(from_mac, ingress.beats)
+        m.d.comb += forward(self.edge.to_core if self.edge else from_mac, ingress.beats)
         wiring.connect(m, ingress.offer, wiring.flipped(self.offer))
         for outer, inner in zip(self.offers, egress.offers, strict=True):
             wiring.connect(m, wiring.flipped(outer), inner)
@@ -140,13 +142,41 @@ class SwitchPort(wiring.Component):
         ]
         if config.arn:
             to_mac = add_notices(m, config, self, ingress, to_mac)
+        if self.edge:
+            to_mac = self._add_edge(m, self.edge, ingress, egress, to_mac, from_mac)
         if config.lossless:
-            with m.If(add_flow_control(m, config, self, ingress, egress, to_mac)):
+            with m.If(
+                add_flow_control(m, config, self, ingress, egress, to_mac, self.edge and self.edge.crowded)
+            ):
                 m.d.comb += self.idle.eq(0)
             m.d.comb += self.taps["pause"].valid.eq(self.steps.pause_frames_out)
         else:
             m.d.comb += forward(egress.beats, to_mac)
         return m
+
+    def _add_edge(
+        self,
+        m: Module,
+        edge: Edge,
+        ingress: Ingress,
+        egress: Egress,
+        to_mac: stream.Interface,
+        from_mac: stream.Interface,
+    ) -> stream.Interface:
+        """Returns what stands for `to_mac`."""
+        m.submodules.edge = edge
+        wiring.connect(m, wiring.flipped(self.settings), edge.settings)
+        m.d.comb += [
+            edge.number.eq(self.number),
+            *forward(from_mac, edge.from_mac),
+            *forward(edge.to_mac, to_mac),
+            edge.paused.eq(egress.paused[-1]),
+            edge.backed_up.eq(ingress.balances[-1].above_xoff),
+            *copy_fields(self.steps, edge.count),
+        ]
+        with m.If(edge.busy):
+            m.d.comb += self.idle.eq(0)
+        return edge.from_core
 
     def _count_classes(self, m: Module, ingress: Ingress, egress: Egress) -> None:
         for number in range(self._config.classes):

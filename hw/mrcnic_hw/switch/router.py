@@ -54,6 +54,8 @@ class Router(wiring.Component):
         With `preview`: hash that in place of the ports and the flow label.
     avoidance : In, only with `arn`
         Those ports are not live for that row, unless no other is.
+    sprayed, turn : In, only with edges
+        With `preview`: take the live port that is so many 256ths along them.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
@@ -67,6 +69,7 @@ class Router(wiring.Component):
                 **(adaptive if config.adaptive else {}),
                 **({"hashing": In(1), "key": In(16)} if config.rules else {}),
                 **({"avoidance": In(Avoidance(config))} if config.arn else {}),
+                **({"sprayed": In(1), "turn": In(8)} if config.edge_ports else {}),
                 "settings": In(Settings(config)),
                 "link_up": In(config.ports),
                 "previewing": In(1),
@@ -88,6 +91,9 @@ class Router(wiring.Component):
         member, bits = Mux(steered, hop, (fraction * group.count)[16:]), len(self.port)
         # Only as wide as a port number, since it follows a multiplier.
         port, too_large = group.first[:bits] + member[:bits], (group.first | member)[bits:].any()
+        if self._config.edge_ports:
+            sprayed, turn = self._delay_turn(m)
+            second_fraction = Mux(sprayed, turn << 8, second_fraction)
         other = nth_port(m, group.live, (second_fraction * population(m, group.live))[16:])
         with m.If(third_cycle):
             m.d.sync += self.srv6.eq(srv6)
@@ -96,10 +102,20 @@ class Router(wiring.Component):
                 m.d.sync += [self.port.eq(port), self.routable.eq(exists)]
             with m.Else():
                 is_live = ~too_large & group.live.bit_select(port, 1)
+                if self._config.edge_ports:
+                    is_live &= ~sprayed
                 m.d.sync += [self.port.eq(Mux(is_live, port, other)), self.routable.eq(group.live.any())]
         if self._config.adaptive:
             self._adapt(m, third_cycle, group, named=srv6 | steered)
         return m
+
+    def _delay_turn(self, m: Module) -> tuple[Value, Value]:
+        """Until the third cycle."""
+        both = Cat(self.sprayed, self.turn)
+        for cycle in range(3):
+            earlier, both = both, Signal(len(both), name=f"turn{cycle}")
+            m.d.sync += both.eq(earlier)
+        return both[0], both[1:]
 
     def _adapt(self, m: Module, valid: Value, group: data.View, *, named: Value) -> None:
         """Overrule the hash, but not a sender that has `named` the port."""

@@ -44,9 +44,10 @@ class Switch(wiring.Component):
         self.taps = (self._notifier.taps if self._notifier else {}) | self._registers.taps
         self.taps |= {name: Tap.of({"ports": config.ports}) for name in events(config)}
         self.taps["carrier"] = Tap.of({"ports": config.ports})
-        self._ports = [SwitchPort(config) for _ in range(config.ports)]
+        self._ports = [SwitchPort(config, edge=number < config.edge_ports) for number in range(config.ports)]
         for number, port in enumerate(self._ports):
             self.taps |= {f"{block.name}{number}": port.taps[block.name] for block in link_blocks(config)}
+        self.taps |= {f"edge{number}": port.edge.tap for number, port in enumerate(self._ports) if port.edge}
         frames = stream.Signature(Beat(config.data_bits))
         super().__init__(
             {

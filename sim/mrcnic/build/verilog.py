@@ -47,8 +47,8 @@ def write_verilog(
     """Write the module `mrcnic_DESIGN` to files of that name, and return their paths."""
     profiles: Mapping = PROFILES if design == "nic" else SWITCH_PROFILES
     config = configure(profiles, profile, overrides, plugins)
-    if design == "switch-port" and config.arn:
-        raise InputError("--set arn=1: notifications need the notifier of a whole switch; export `switch`")
+    if design == "switch-port" and (config.arn or config.edge_ports):
+        raise InputError("--set: arn and edge_ports are built only into a whole switch; export `switch`")
     attributes = _attributes(design, prot=axi_prot, cache=axi_cache)
     sizes = None if mac_bits is None else _crossing_sizes(config, mac_bits)
     module = f"mrcnic_{design.replace('-', '_')}"

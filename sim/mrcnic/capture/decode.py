@@ -21,6 +21,7 @@ from mrcnic_model.wire.notice import Notice
 from mrcnic_model.wire.pause import PFC_ETHERTYPE, PFC_OPCODE
 from mrcnic_model.wire.retry import tag_of, untagged
 from mrcnic_model.wire.roce import RNR_NAK
+from mrcnic_model.wire.scheduled import Tag, describe_note
 from mrcnic_model.wire.uet import UetPacket
 
 Fields = dict[str, Any]
@@ -33,7 +34,7 @@ _SHOWN = (
     *("message_id", "job_id", "pid_on_fep", "resource_index", "buffer_offset", "message_offset"),
     *("request_length", "header_data"),
     "llr_number",
-    "lost_rows",
+    *("lost_rows", "slot", "request_number", "cells_left"),
 )
 _SHOWN_IN_HEX = {
     *("va", "imm", "sack_bitmap", "port_status_mask", "class_enable", "invalidated_r_key"),
@@ -82,6 +83,8 @@ def _record_fields(record: Record) -> Fields | wire.Reject:
     frame, outer_vlan = record.unwrapped()
     if (tag := tag_of(frame)) and tag.kind is Kind.DATA:
         frame, outer_vlan = unwrap(DLT_EN10MB, untagged(frame))
+    if note := describe_note(frame):
+        return note
     fields = _fields(frame)
     if fields is wire.Reject.TRUNCATED:
         fields = _cut_fields(frame)
@@ -91,6 +94,8 @@ def _record_fields(record: Record) -> Fields | wire.Reject:
         fields["cut"] = True
     if tag:
         fields["llr_number"] = tag.number
+    if of_edges := Tag.of(frame):
+        fields |= of_edges.describe()
     if outer_vlan is not None:
         fields["outer_vlan_id"] = outer_vlan
     return fields | {key: None for key in ("eth_dst", "eth_src") if fields[key] == UNKNOWN_MAC.hex(":")}

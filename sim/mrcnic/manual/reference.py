@@ -62,7 +62,7 @@ The first word of a block reads 0 if the NIC lacks it, which is how a driver fin
 quarter holds its counters.
 A process that is given the pages of its own queues can ring no other's and give no command."""
 
-_ONE_OF_EACH = SwitchConfig(rules=1, extractors=1, arn=1)
+_ONE_OF_EACH = SwitchConfig(rules=1, extractors=1, arn=1, edge_ports=1, classes=2, lossless_classes=1)
 """Every option of a switch, with one of all that repeats."""
 
 _COMMANDS = f"""\

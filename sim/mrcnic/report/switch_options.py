@@ -19,3 +19,10 @@ def option_figures(results: Results) -> Iterator[tuple[str, str]]:
     if "arn_frames_out" in counters:
         notices = f"{count(counters['arn_frames_out'], 'notice')} sent, {counters['arn_frames_in']:,} heard"
         yield "ARN", f"{notices}; {count(counters['dropped_unroutable'], 'frame')} met a dead end"
+    if "grants_out" in counters:
+        names = ("grants_out", "requests_repeated", "slots_expired", "containers_flushed")
+        rest = "{:,} grants; {:,} requests repeated, {:,} slots expired, {:,} containers flushed"
+        yield (
+            "Scheduled",
+            f"{count(counters['containers_out'], 'container')} on {rest.format(*map(counters.get, names))}",
+        )

@@ -9,7 +9,7 @@ from mrcnic.backends.base import Simulation
 from mrcnic.network import Endpoint, FaultKind, FaultWatch
 from mrcnic.run.classes import set_classes
 from mrcnic.run.rerouting import Rerouting
-from mrcnic.scenario.plan import Plan, PortSettings
+from mrcnic.scenario.plan import Plan, PortSettings, SwitchPlan
 from mrcnic.scenario.routing import controller_for
 from mrcnic_firmware import Nic
 from mrcnic_firmware.switch import SwitchDriver
@@ -77,6 +77,7 @@ class Switches:
             set_classes(plan, plan.switches[index], driver)
             if rules := plan.switches[index].rules:
                 driver.set_rules(rules)
+            self._set_edges(plan.switches[index], driver)
             driver.set_salt(f"{plan.seed}/{switch.plane}/{switch.name}")
         slow = [fault for fault in plan.network.faults if fault.kind is FaultKind.SLOW]
         self._ports = FaultWatch(slow, 0, self._set_ports)
@@ -94,6 +95,14 @@ class Switches:
     def fall_silent(self) -> None:
         """Notices go on for as long as a link is down, and the fabric would never come to rest."""
         self._set_arn(telling=False)
+
+    def _set_edges(self, switch: SwitchPlan, driver: SwitchDriver) -> None:
+        if switch.schedule and switch.config.edge_ports:
+            links = self._plan.network.links
+            hosts = {
+                number: links[port.link].a.node for number, port in enumerate(switch.ports) if port.last_hop
+            }
+            driver.set_edges(hosts, switch.schedule)
 
     def _set_arn(self, *, telling: bool) -> None:
         for driver, switch in zip(self.drivers, self._plan.switches, strict=True):

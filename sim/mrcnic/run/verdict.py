@@ -184,6 +184,11 @@ def record_counters(plan: Plan, simulation: Simulation, results: Results) -> Non
             results.warnings.append(
                 f"rule {number + 1} never got a frame: check its place, its fields and those above"
             )
+    if results.counters["switch"].get("requests_out") == 0:
+        name = plan.classes[-1].name
+        results.warnings.append(
+            f"nothing was scheduled, for no data was in the class {name}; try nic.transport = rc"
+        )
 
 
 def record_statistics(plan: Plan, simulation: Simulation, results: Results) -> None:

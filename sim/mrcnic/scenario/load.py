@@ -27,6 +27,7 @@ from mrcnic.scenario.queues import switch_plans, trim_bytes
 from mrcnic.scenario.routing import controller_for
 from mrcnic.scenario.rules import with_rules
 from mrcnic.scenario.scaling import with_preset
+from mrcnic.scenario.scheduled import with_edges, with_its_pfc
 from mrcnic.scenario.schema import BadKeyError, FabricTable, Scenario
 from mrcnic.scenario.settings import Settings
 from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_layout
@@ -131,6 +132,7 @@ def _resolve_fabric(scenario: Scenario) -> tuple[Scenario, Shape | Network, Matr
 
 def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False) -> Plan:
     scenario, shape, matrix = _resolve_fabric(scenario)
+    scenario = with_its_pfc(scenario)
     network = resolve_network(shape, scenario.fabric)
     traffic = resolve_traffic(scenario, network, matrix, source)
     network = replace(
@@ -154,6 +156,8 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
     switches = classes.build_into(links.build_switches(switches), network, config, clock, links.llr)
     switches = with_rules(switches, scenario, network, classes.resolved)
     switches = with_arn(switches, scenario.fabric, settings.rtt_ns * clock / 1000)
+    if scenario.fabric.scheduled:
+        switches = with_edges(switches, network, classes.resolved, settings.rtt_ns, clock)
     return Plan(
         name=name,
         seed=scenario.seed,

@@ -1,6 +1,6 @@
 """A scenario with every name and default resolved. Settings are in physical units, not register values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from mrcnic_firmware import Congestion, Dcqcn, Pfc, QpOptions, UetOptions
 from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.rules import Rule
+from mrcnic_firmware.switch import Schedule
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import ControllerSettings
 from mrcnic_hw.abi.llr import Llr
@@ -210,6 +211,12 @@ class SwitchPlan:
     rules: tuple[Rule | None, ...] = ()
     """If it has any, a place for each of the scenario's."""
     arn_period_cycles: int = 0
+    schedule: Schedule | None = None
+
+
+def edge_ports_of(ports: Sequence[PortSettings]) -> int:
+    """Those up to the last that leads to a host."""
+    return max((number + 1 for number, port in enumerate(ports) if port.last_hop), default=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from mrcnic.network import Endpoint, Network
 from mrcnic.scenario.graph import with_only
 from mrcnic.scenario.paths import Paths
-from mrcnic.scenario.plan import Plan, SwitchPlan
+from mrcnic.scenario.plan import Plan, SwitchPlan, edge_ports_of
 
 SMALL_HOSTS, SMALL_PORTS = 128, 16
 """A fabric within both is built whole, so that all runs on it share their compiled switches."""
@@ -32,11 +32,12 @@ def pruned(plan: Plan) -> Plan:
     def switch(node: int, ports: int) -> SwitchPlan:
         ends = [origins[Endpoint(node, port)] for port in range(ports)]
         old = plan.switches[ends[0][0].node - whole.hosts]
-        return replace(
-            old,
-            config=replace(old.config, ports=min(old.config.ports, ports + -ports % _PORTS_STEP)),
-            ports=tuple(replace(old.ports[end.port], link=link) for end, link in ends),
+        own = tuple(replace(old.ports[end.port], link=link) for end, link in ends)
+        built, edges = (
+            min(old.config.ports, ports + -ports % _PORTS_STEP),
+            edge_ports_of(own) if old.schedule else 0,
         )
+        return replace(old, config=replace(old.config, ports=built, edge_ports=edges), ports=own)
 
     switches = (switch(node, each.ports) for node, each in enumerate(network.switches, start=whole.hosts))
     idle_hosts = len(whole.present_hosts) - len(network.present_hosts)

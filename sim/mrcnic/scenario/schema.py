@@ -216,6 +216,7 @@ class FabricTable(Table):
     planner: bool = False
     reroute_us: Annotated[float, BeforeValidator(_number), Field(ge=0)] = 50
     arn: bool = False
+    scheduled: bool = False
     trim: bool = True
     trim_bytes: Annotated[Size, Field(le=MAX_TRIM_BYTES)] | None = None
     llr: bool = False

@@ -15,9 +15,11 @@ from mrcnic_hw.abi.classes import (
     class_counter,
 )
 from mrcnic_hw.abi.records import Access, Register
+from mrcnic_hw.abi.scheduled import Kind
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, ROUTE, SwitchConfig, cells, port_register, switch_registers
 from mrcnic_model.link.ends import Ends
 from mrcnic_model.wire import BadFrame
+from mrcnic_model.wire.scheduled import Tag
 
 from .arn import Heard, Notifier
 from .balancer import Balancer, Detour
@@ -26,6 +28,7 @@ from .frames import Header, ecmp_hash, first_usid, marked, popped, read_header, 
 from .pauses import Pause, read_pause
 from .ports import INPUT_CONSTANT, Output, Queue, Queued, draws
 from .rules import NO_RULE, RuleTable, Verdict
+from .scheduled import Edge, EdgeSettings
 
 _WORD_MASK = 0xFFFFFFFF
 _USID_MASK = 0xFFFF
@@ -67,6 +70,10 @@ class SwitchModel:
         self.balancer = Balancer(self.outputs)
         self._rules = RuleTable(config, self.counters)
         self.notifier = Notifier(config, lambda row: self._row_at(row).allowed)
+        self._edge_settings = EdgeSettings()
+        self.edges = [
+            Edge(port, config, self._edge_settings, self.counters) for port in range(config.edge_ports)
+        ]
         self._adapting, self._detour = False, Detour()
         self.links_up = (1 << config.ports) - 1
         """A bit for each port that has carrier."""
@@ -107,6 +114,7 @@ class SwitchModel:
 
     def _apply(self, register: Register) -> None:
         name, fields = register.name, register.unpack(self._values[register])
+        self._edge_settings.configure(name, fields, self.config.routes)
         if name == "route_rows":
             self._route_rows = min(fields["rows"], self.config.routes)
         elif name == "hash":
@@ -181,7 +189,7 @@ class SwitchModel:
             if named >= self.config.ports:
                 return "dropped_unknown_usid", None
             return self._enqueue(source, popped(frame), header, named, draw, verdict)
-        if (port := self._route(header)) is None:
+        if (port := self._route(header, Tag.of(frame) if self.edges else None)) is None:
             return "dropped_unroutable", None
         return self._enqueue(source, frame, header, port, draw, verdict)
 
@@ -218,7 +226,7 @@ class SwitchModel:
     def _row_at(self, row: int) -> _Row:
         return self._routes[row] if row < self._route_rows else _NO_ROUTE
 
-    def _route(self, header: Header) -> int | None:
+    def _route(self, header: Header, tag: Tag | None) -> int | None:
         group, allowed, detour = self._row_at(header.row)
         if self._hop_mask and (hop := header.entropy >> self._hop_offset & self._hop_mask) < len(group):
             return group[hop] if group[hop] < self.config.ports else None
@@ -231,7 +239,9 @@ class SwitchModel:
             return self.balancer.choose(group, live, detour)
         fraction, second_fraction = ecmp_hash(header, self._salt)
         port = group[fraction * len(group) >> 16]
-        if live >> port & 1:
+        if tag and tag.kind is Kind.DATA:
+            second_fraction = tag.turn << 8
+        elif live >> port & 1:
             return port
         others = [port for port in group if live >> port & 1]
         return others[second_fraction * len(others) >> 16]

@@ -25,6 +25,8 @@ class Account:
     def __init__(self, port: int) -> None:
         self.port = port
         self.held = 0
+        self.crowded = False
+        """Its edge wants the host paused."""
         self.told = False
         self.refresh_at = inf
 
@@ -37,7 +39,7 @@ class Account:
 
     @property
     def wanted(self) -> bool:
-        return self.lossless and self.held > (self.xon if self.told else self.xoff)
+        return self.lossless and (self.crowded or self.held > (self.xon if self.told else self.xoff))
 
     def due(self, now: float) -> bool:
         return self.wanted != self.told or (self.told and now >= self.refresh_at)
@@ -60,6 +62,11 @@ class Timer:
     def next_change(self) -> float:
         """When the pause ends, if no other comes."""
         return min(self._until, self._since + self.storm_cycles) if self._until > -inf else -inf
+
+    @property
+    def paused_until(self) -> float:
+        """When the latest pause ends or ended."""
+        return self._until
 
     def paused(self, now: float) -> bool:
         self.advance(now)

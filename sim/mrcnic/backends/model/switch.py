@@ -1,6 +1,7 @@
 """The switch model, with time."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
 from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
@@ -11,6 +12,7 @@ from mrcnic_model.switch import Pause, Queued, SwitchModel
 
 from .arn import TimedNotifier
 from .link import TimedEnds
+from .scheduled import TimedEdge
 from .scheduler import Scheduler
 from .wires import Wire
 
@@ -26,7 +28,9 @@ class TimedSwitch:
     def __init__(self, config: SwitchConfig, scheduler: Scheduler, cycle_ns: float) -> None:
         self.wires: dict[int, Wire] = {}
         self._model = SwitchModel(config)
-        self.ends = TimedEnds(self._model.ends, config, scheduler, self.wires, self._expect)
+        self.ends = TimedEnds(
+            self._model.ends, config, scheduler, self.wires, self._expect if config.edge_ports else self.feed
+        )
         self.expect = self.ends.expect
         self._scheduler = scheduler
         self._cycle_ns = cycle_ns
@@ -36,6 +40,10 @@ class TimedSwitch:
         self._waiting = [False] * config.ports
         self._notifier = TimedNotifier(self._model, scheduler, cycle_ns, self._notify)
         self._notices: dict[int, deque[bytes]] = {}
+        self._edges = {
+            port: TimedEdge(port, edge, self._model.class_outputs[port], self, scheduler, cycle_ns)
+            for port, edge in enumerate(self._model.edges)
+        }
 
     def write_register(self, address: int, value: int) -> None:
         self._model.write_register(address, value)
@@ -44,7 +52,7 @@ class TimedSwitch:
         if address == SET_CLASS.offset:
             for port in range(len(self._waiting)):
                 if self._model.pause_due(port, self._cycle):
-                    self._wake(port)
+                    self.wake(port)
 
     def read_register(self, address: int) -> int:
         self._model.advance(self._cycle)
@@ -57,6 +65,12 @@ class TimedSwitch:
             self._notifier.wake()
 
     def _expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
+        if (edge := self._edges.get(port)) and edge.model.own_row:
+            self._scheduler.at(first_ns + len(frame) * byte_ns, edge.arrive, frame)
+        else:
+            self.feed(port, frame, first_ns, byte_ns)
+
+    def feed(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
         self._scheduler.at(first_ns + MIN_FRAME_BYTES * byte_ns, self._admit, port, frame, byte_ns)
 
     @property
@@ -70,7 +84,7 @@ class TimedSwitch:
             wait_ns = (len(frame) - MIN_FRAME_BYTES) * byte_ns + self._latency_ns
             self._scheduler.at(now_ns + wait_ns, self._store, admitted)
             if admitted.account and admitted.account.due(self._cycle):
-                self._wake(port)
+                self.wake(port)
         elif isinstance(admitted, Pause):
             self._scheduler.at(now_ns + self._latency_ns, self._obey, port, admitted)
         elif admitted is not None:
@@ -78,11 +92,11 @@ class TimedSwitch:
 
     def _notify(self, port: int, notice: bytes) -> None:
         self._notices.setdefault(port, deque()).append(notice)
-        self._wake(port)
+        self.wake(port)
 
     def _store(self, queued: Queued) -> None:
         queued.store()
-        self._wake(queued.output)
+        self.wake(queued.output)
 
     def _obey(self, port: int, pause: Pause) -> None:
         pause.apply(self._cycle)
@@ -90,9 +104,12 @@ class TimedSwitch:
             self._wake_after(timer.next_change, port)
 
     def _wake_after(self, cycle: float, port: int) -> None:
-        self._scheduler.alarm((max(cycle, self._cycle) + 1) * self._cycle_ns, partial(self._wake, port))
+        time_ns = (max(cycle, self._cycle) + 1) * self._cycle_ns
+        self._scheduler.alarm(time_ns, partial(self.wake, port))
+        if edge := self._edges.get(port):
+            self._scheduler.alarm(time_ns, edge.run)
 
-    def _wake(self, port: int) -> None:
+    def wake(self, port: int) -> None:
         """The output may have something to send."""
         if self._waiting[port]:
             return
@@ -103,7 +120,10 @@ class TimedSwitch:
             self._scheduler.at(self._free_ns[port], self._depart, port)
 
     def _depart(self, port: int) -> None:
-        if (end := self.ends.at.get(port)) and end.is_busy(partial(self._depart, port)):
+        edge = self._edges.get(port)
+        if (end := edge if edge and edge.model.own_row else self.ends.at.get(port)) and end.is_busy(
+            partial(self._depart, port)
+        ):
             self._waiting[port] = True
             return
         model, now_ns = self._model, self._scheduler.now_ns
@@ -134,4 +154,18 @@ class TimedSwitch:
         if self._waiting[port]:
             self._scheduler.at(free_ns, self._depart, port)
         if account and account.due(now):
-            self._wake(account.port)
+            self.wake(account.port)
+        if account and (edge := self._edges.get(account.port)) and edge.model.sender.granted:
+            self._scheduler.at(now_ns, edge.run)
+
+    def link_is_busy(self, port: int, resume: Callable[[], None]) -> bool:
+        return port in self.ends.at and self.ends.at[port].is_busy(resume)
+
+    def transmit(self, port: int, frame: bytes) -> float:
+        """For an edge. Returns when the link may take the next."""
+        if end := self.ends.at.get(port):
+            end.send(frame)
+        elif wire := self.wires.get(port):
+            wire.send(frame)
+            return wire.free_ns
+        return self._scheduler.now_ns

@@ -358,10 +358,10 @@ ethertypes:add(LLR_ETHERTYPE, llr)
 -- Routing notifications, which pass between mrcnic's switches
 
 do
-    local arn = Proto("arn", "mrcnic routing notification")
-    local kind = ProtoField.uint8("arn.arn_type", "Type", base.DEC, { [3] = "failure" })
-    local first_row = ProtoField.uint32("arn.first_row", "First row")
-    local lost_row = ProtoField.uint32("arn.lost_rows", "Lost row")
+    local arn = Proto("mrcnic_arn", "mrcnic routing notification")
+    local kind = ProtoField.uint8("mrcnic_arn.arn_type", "Type", base.DEC, { [3] = "failure" })
+    local first_row = ProtoField.uint32("mrcnic_arn.first_row", "First row")
+    local lost_row = ProtoField.uint32("mrcnic_arn.lost_rows", "Lost row")
     arn.fields = { kind, first_row, lost_row }
 
     function arn.dissector(body, pinfo, root)
@@ -381,6 +381,39 @@ do
     end
 
     DissectorTable.get("ethertype"):add(0x88B5, arn)
+end
+
+-- The tag of mrcnic's scheduled fabric, which stands in the source address between two leaves
+
+do
+    local KINDS = { [0xF1] = "Data", [0xF3] = "Request", [0xF5] = "Grant", [0xF7] = "Empty" }
+    local scheduled, source = Proto("mrcnic_scheduled", "mrcnic scheduled fabric"), Field.new("eth.src")
+    local kind = ProtoField.uint8("mrcnic_scheduled.kind", "Kind", base.HEX, KINDS)
+    local turn = ProtoField.uint8("mrcnic_scheduled.turn", "Turn among the uplinks")
+    local slot = ProtoField.uint16("mrcnic_scheduled.slot", "Slot")
+    local request = ProtoField.uint16("mrcnic_scheduled.request_number", "Request")
+    local left = ProtoField.uint16("mrcnic_scheduled.cells_left", "Cells to the container's end")
+    scheduled.fields = { kind, turn, slot, request, left }
+
+    function scheduled.dissector(_, pinfo, root)
+        local address = source()
+        local tag = address and address.range
+        local name = tag and KINDS[tag(0, 1):uint()]
+        if not name then return end
+        local tree = root:add(scheduled, tag)
+        tree:add(kind, tag(0, 1))
+        if name ~= "Request" then tree:add(slot, tag(2, 2)) end
+        if name == "Data" then
+            tree:add(turn, tag(1, 1))
+            tree:add(left, tag(4, 2))
+            return
+        end
+        if name ~= "Empty" then tree:add(request, tag(4, 2)) end
+        pinfo.cols.protocol = "Scheduled"
+        pinfo.cols.info = name
+    end
+
+    register_postdissector(scheduled)
 end
 
 -- Ultra Ethernet, as open encoders write it. A Wireshark that has a dissector of its own keeps that.

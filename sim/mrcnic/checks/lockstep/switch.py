@@ -9,6 +9,7 @@ from mrcnic.checks.lockstep.arn import ArnChecker
 from mrcnic.checks.lockstep.history import Input, explained
 from mrcnic.checks.lockstep.link import LinkChecker
 from mrcnic.checks.lockstep.mismatch import Mismatch
+from mrcnic.checks.lockstep.scheduled import EdgeChecker
 from mrcnic.checks.lockstep.taps import TapLayouts, unpacker
 from mrcnic_hw.abi.switch import DETOUR, ROUTE, ROUTE_SETTLE_CYCLES, SETTLE_CYCLES, SwitchConfig
 from mrcnic_model.switch import Pause, Queued, SwitchModel
@@ -37,6 +38,12 @@ class SwitchChecker:
         self._unpackers = {tap: unpacker(layout) for tap, layout in tap_layouts.items()}
         self._link = LinkChecker(self.model.ends, tap_layouts, self._mismatch)
         self._arn = ArnChecker(self.model, self._mismatch)
+        self._edges = [
+            EdgeChecker(
+                edge, self._mismatch, partial(self._receive, port), partial(self._take_departed, port)
+            )
+            for port, edge in enumerate(self.model.edges)
+        ]
         self._steps = {
             "admit": self._admit,
             "store": self._store,
@@ -62,6 +69,9 @@ class SwitchChecker:
             self._link.handlers[name](value)
             return
         fields = self._unpackers[name](value)
+        if name.startswith("edge"):
+            self._follow_edge(int(name.removeprefix("edge")), fields)
+            return
         if name == "arn_visit":
             self._route_writes.append((cycle + ROUTE_SETTLE_CYCLES, self._arn.visit(**fields)))
             return
@@ -90,7 +100,13 @@ class SwitchChecker:
         self._cycle = cycle
         if not (frame := self._link.frame_in(port, frame)):
             return
-        self._recent.append(arrival := (cycle, None, f"received on port {port}", frame, None))
+        if port < len(self._edges):
+            self._edges[port].arriving.append(frame)
+        else:
+            self._receive(port, frame)
+
+    def _receive(self, port: int, frame: bytes) -> None:
+        self._recent.append(arrival := (self._cycle, None, f"received on port {port}", frame, None))
         self._received[port].append(arrival)
 
     def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
@@ -98,11 +114,16 @@ class SwitchChecker:
         self._cycle = cycle
         if not (frame := self._link.frame_out(port, frame)):
             return
+        expected = arrival = None
         if notice := self._arn.expected(port, frame):
-            self._departed[port].appendleft((notice, None))
-        if not self._departed[port]:
+            expected = notice
+        elif port < len(self._edges):
+            leaving = self._edges[port].leaving
+            expected = leaving.popleft() if leaving else None
+        elif self._departed[port]:
+            expected, arrival = self._departed[port].popleft()
+        if expected is None:
             raise self._mismatch(f"the frame out of port {port}", frame, None)
-        expected, arrival = self._departed[port].popleft()
         if frame != expected:
             field, rtl, model = first_difference(frame, expected)
             raise self._mismatch(f"{field} of the frame out of port {port}", rtl, model, arrival)
@@ -112,6 +133,8 @@ class SwitchChecker:
         self._settle(self._cycle + SETTLE_CYCLES)
         self.model.advance(inf)
         self._arn.finish()
+        for edge in self._edges:
+            edge.finish()
         if pending := self._link.pending():
             raise self._mismatch("work left at the end", None, ", ".join(pending))
         for port, output in enumerate(self.model.outputs):
@@ -124,6 +147,17 @@ class SwitchChecker:
             ):
                 if count:
                     raise self._mismatch(f"the number of frames yet {waiting} at port {port}", 0, count)
+
+    def _follow_edge(self, port: int, fields: dict[str, int]) -> None:
+        self.events += 1
+        self._recent.append((self._cycle, self._ports[port], "edge", fields, None))
+        self._edges[port].tap(self._cycle, fields)
+        if fields["crowding"]:
+            account = self.model.class_outputs[port].accounts[self.model.config.classes - 1]
+            self._later(partial(setattr, account, "crowded", bool(fields["crowded"])))
+
+    def _take_departed(self, port: int) -> bytes | None:
+        return self._departed[port].popleft()[0] if self._departed[port] else None
 
     def _write_register(self, address: int, value: int) -> None:
         if self.model.is_port_register(address):
