@@ -56,7 +56,7 @@ def with_edges(
     containers = min(
         max(power_of_two_above(_ROUND_TRIPS_HELD * max(rates) * rtt_ns / container_bytes), 8), MAX_CONTAINERS
     )
-    requests = min(power_of_two_above(network.hosts * containers), MAX_REQUESTS)
+    requests = min(power_of_two_above(2 * network.hosts * containers), MAX_REQUESTS)
     longest_bytes, of_class = switches[0].config.max_frame_bytes, (port.classes[-1] for port in hosts)
     headroom_bytes = max(each.queue_bytes - each.lossless.xoff_bytes for each in of_class if each.lossless)
     sizes = {
@@ -70,7 +70,7 @@ def with_edges(
     container_ns = container_bytes / min(link.gbps / 8 for link in network.links)
     visit_cycles = max(ceil(_ROUND_TRIPS_PER_SWEEP * rtt_ns * cycles_per_ns / rows), _LEAST_VISIT_CYCLES)
     timeout_cycles = ceil((2 * rtt_ns + containers * container_ns) * cycles_per_ns)
-    patience_cycles = 2 * requests * container_ns * cycles_per_ns + 8 * timeout_cycles
+    patience_cycles = requests * container_ns * cycles_per_ns + 8 * timeout_cycles
     timers = {
         "visit_cycles": visit_cycles,
         "timeout_cycles": timeout_cycles,

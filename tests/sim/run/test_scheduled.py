@@ -43,6 +43,14 @@ def test_an_incast_waits_at_its_senders_and_loses_nothing():
     assert counters["pause_frames_out"] and results.slowdown < 1.1 and results.totals["dropped"] == 0
 
 
+def test_the_long_waits_of_a_wide_incast_breed_few_requests():
+    wide = ("fabric.hosts=32", "fabric.leaves=4", "fabric.link_delay_ns=200", "workload.kind=incast")
+    _, counters = run(*wide, "workload.bytes=200KB")
+    assert (
+        0 < counters["requests_repeated"] < counters["containers_out"] / 5 and not counters["notes_spilled"]
+    )
+
+
 def test_lost_containers_and_grants_hang_nothing():
     _, counters = run(*SMALL, "fault.0.at=spine1", "fault.0.rate=0.03")
     assert counters["containers_out"] < counters["grants_out"] and counters["slots_expired"]

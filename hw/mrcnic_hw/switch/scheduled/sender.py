@@ -48,7 +48,7 @@ class Sender(wiring.Component):
         self._link = data.StructLayout({"next": container, "length": length})
         self._queue = data.StructLayout(
             {"head": container, "tail": container, "fill": length, "backlog": range(config.containers + 1)}
-            | dict.fromkeys(("asked", "answered", "waited"), 16)
+            | dict.fromkeys(("asked", "answered", "waited", "usual"), 16)
         )
         super().__init__(
             {
@@ -198,18 +198,25 @@ class Sender(wiring.Component):
                 m.next = "IDLE"
 
     def _answer(self, m: Module, work: Value, queue: data.View, *, again: Signal, empty: Signal) -> None:
-        """A grant that repeats or precedes an earlier one is ignored. Visits ask again at doubling waits."""
+        """A grant that repeats or precedes an earlier one is ignored.
+
+        Visits ask again at doubling waits beyond twice the `usual` one, so that an incast breeds no requests.
+        """
         grant, waited = self.grants.payload, queue.waited
         is_new = (queue.asked - grant.number)[:16] < (queue.asked - queue.answered)[:16]
         with m.If((work == Work.GRANT) & is_new & (grant.peer < self._config.routes)):
             m.d.sync += [queue.answered.eq(grant.number), waited.eq(0), empty.eq(queue.backlog == 0)]
+            m.d.sync += queue.usual.eq(waited)
             m.d.comb += self.count.containers_out.eq(queue.backlog.any())
         with m.If((work == Work.VISIT) & queue.backlog.any()):
             with m.If(waited >= self.settings.scheduled.patience_visits):
                 m.d.comb += self.count.containers_flushed.eq(1)
                 m.d.sync += again.eq(queue.backlog != 1)
             with m.Else():
-                m.d.sync += [waited.eq(waited + 1), again.eq(waited.any() & ((waited & waited - 1) == 0))]
+                m.d.sync += [
+                    waited.eq(waited + 1),
+                    again.eq((waited > 2 * queue.usual) & ((waited & waited - 1) == 0)),
+                ]
 
     def _pop(self, m: Module, queue: data.View, row: Value, links: Ram, store: Store) -> None:
         """The slot's number, with its bits reversed, spreads a receiver's containers over the uplinks."""

@@ -19,6 +19,8 @@ class _Queue:
     """The latest requests, which no grant has answered or passed."""
     waited: int = 0
     """Visits since the last grant."""
+    usual: int = 0
+    """How long that one took."""
 
 
 class Sender:
@@ -57,7 +59,7 @@ class Sender:
     def grant(self, row: int, tag: Tag) -> None:
         queue = self._queues[row]
         if (later := (queue.asked - tag.number) % NUMBERS) < queue.outstanding:
-            queue.outstanding, queue.waited = later, 0
+            queue.outstanding, queue.usual, queue.waited = later, queue.waited, 0
             if not queue.containers:
                 self._note(row, Tag(Kind.EMPTY, slot=tag.slot))
                 return
@@ -72,7 +74,8 @@ class Sender:
             self._pop(queue, "containers_flushed")
             again = bool(queue.containers)
         elif queue.containers:
-            again, queue.waited = queue.waited.bit_count() == 1, queue.waited + 1
+            again = queue.waited > 2 * queue.usual and queue.waited.bit_count() == 1
+            queue.waited += 1
         self._counters["requests_repeated"] += again
         self._ask(row, again=again)
 
