@@ -28,6 +28,7 @@ from mrcnic_firmware.served import ServedDevice
 from mrcnic_firmware.uet_endpoint import Endpoint, Sent
 from mrcnic_firmware.uet_listener import Listener, Received
 from mrcnic_firmware.uet_qp import UetAddress, UetQp
+from mrcnic_hw.abi.cbfc import Cbfc, Channel
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.fabric import Fabric

@@ -8,7 +8,8 @@ from mrcnic_firmware.allocation import Domains, Handles, Heap
 from mrcnic_firmware.device import REBUILD, Device, check_identity
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.ev_table import EvRow, EvTable, Route
-from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, Block
+from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, Block
+from mrcnic_hw.abi.cbfc import MAX_CHANNELS, cbfc_block
 from mrcnic_hw.abi.commands import EV, REGION, Op
 from mrcnic_hw.abi.controllers import CONTROLLERS, block_of
 from mrcnic_hw.abi.dcqcn import Dcqcn
@@ -47,7 +48,13 @@ class Hardware:
             if block_of(name, slot).id == found[slot]
         }
         """The slots of those that this driver knows."""
-        options = (each for each in NIC_REGISTERS.blocks.values() if each.offset not in CONTROLLER_BLOCKS)
+        options = [each for each in NIC_REGISTERS.blocks.values() if each.offset not in CONTROLLER_BLOCKS]
+        channels, found_id = range(1, MAX_CHANNELS + 1), device.read_register(OPTIONS["cbfc"])
+        self.sizes["cbfc"] = next((n for n in channels if cbfc_block(n, in_switch=False).id == found_id), 0)
+        options = [
+            cbfc_block(self.sizes["cbfc"], in_switch=False) if each.name == "cbfc" else each
+            for each in options
+        ]
         blocks = (*filter(self._has, options), *starmap(block_of, self.controllers.items()))
         self.registers = registers_with(blocks, self.sizes["qps"], self.sizes["cqs"])
         self.sizes |= {each.size: int(name in self.registers.blocks) for name, each in TRANSPORTS.items()}

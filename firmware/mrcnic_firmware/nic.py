@@ -21,6 +21,7 @@ from mrcnic_firmware.takeover import clear
 from mrcnic_firmware.uet_endpoint import Endpoint
 from mrcnic_firmware.uet_listener import Listener
 from mrcnic_firmware.uet_qp import UetAddress, UetQp
+from mrcnic_hw.abi.cbfc import Cbfc, Channel
 from mrcnic_hw.abi.commands import Encapsulation
 from mrcnic_hw.abi.config import MIN_PMTU
 from mrcnic_hw.abi.congestion import SignalKind
@@ -57,6 +58,8 @@ class Nic:
         pfc: Pfc | None = None,
         uet: UetOptions | None = None,
         llr: Llr | None = None,
+        cbfc: Cbfc | None = None,
+        channels: Sequence[Channel] = (),
         **options: Any,
     ) -> None:
         self.mac, self.ipv4, self.ipv6 = mac, IPv4Address(ipv4), IPv6Address(ipv6)
@@ -80,6 +83,9 @@ class Nic:
             mpr_units(uet.mpr or 0, hardware.sizes["mpr"])
         if llr and not hardware.sizes["llr"]:
             raise ValueError("llr needs a NIC that is built with llr_bytes")
+        if (cbfc or channels) and not hardware.sizes["cbfc"]:
+            raise ValueError("cbfc and channels need a NIC that is built with cbfc")
+        of_credits = (cbfc or Cbfc()).registers(channels, hardware.sizes["cbfc"])
         if own.vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
@@ -93,6 +99,8 @@ class Nic:
             hardware.set_uet(uet)
         if hardware.sizes["llr"]:
             hardware.write("llr", enabled=bool(llr), **(llr or Llr()).fields())
+        for name in of_credits if hardware.sizes["cbfc"] else ():
+            hardware.write(name, **of_credits[name])
         hardware.write("address", **address)
         hardware.write("control", enabled=1, **own.fields())
 

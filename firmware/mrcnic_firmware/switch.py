@@ -11,6 +11,7 @@ from mrcnic_firmware.device import RegisterBus, check_identity
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.rules import Rule, rule_writes
 from mrcnic_hw.abi.arn import ARN
+from mrcnic_hw.abi.cbfc import Cbfc, Channel
 from mrcnic_hw.abi.classes import (
     ALWAYS,
     CLASS_SETTINGS,
@@ -269,6 +270,20 @@ class SwitchDriver:
             raise ValueError("this switch was built without llr_bytes")
         self._set_tick("llr", clock_mhz)
         self._write(switch_registers(self._config)["llr"], enabled=bool(llr), **(llr or Llr()).fields())
+
+    def set_cbfc(self, cbfc: Cbfc, channels: Sequence[Channel], *, clock_mhz: float) -> None:
+        """Put the lossless classes, in order, under credit flow control.
+
+        The peer's input must hold a channel's credits and `overshoot_bytes`. To send no pause, give each
+        class all that as its `xoff_bytes`, and no headroom.
+        """
+        if not self._config.cbfc:
+            raise ValueError("this switch was built without cbfc")
+        registers = cbfc.registers(channels, self._config.lossless_classes)
+        registers["cbfc_last_hop"] = cbfc.fields("cbfc_last_hop")
+        self._set_tick("cbfc", clock_mhz)
+        for name, fields in registers.items():
+            self._write(switch_registers(self._config)[name], **fields)
 
     def _set_tick(self, option: str, clock_mhz: float) -> None:
         if not clock_mhz > 0:

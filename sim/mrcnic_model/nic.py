@@ -58,7 +58,7 @@ class Nic(Assembly):
         self.pass_outs = [self.add(PassOut(shared, port)) for port in passing]
         self.pass_ins = [self.add(PassIn(shared, port, self.transmitters[port])) for port in passing]
         self.pfc = Pfc(shared)
-        self.ends = Ends(config.ports, nic_registers(config), shared.counters)
+        self.ends = Ends(config.ports, nic_registers(config), shared.counters, self.pfc)
         self.engine = Engine(shared, kinds, self.transmitters)
         for owner in (*self.pfc.owners, *self.engine.owners.values()):
             self.add(owner)

@@ -52,6 +52,9 @@ class RunningNic(Nic):
                 earliest = timers.deadline
         return earliest
 
+    def is_crowded(self, port: int) -> bool:
+        return bool(self.waiting_bytes[port] > self._shared.registers.flow_control.crowded_bytes)
+
     def run(self, tick: int) -> None:
         """Step every owner that has input, and the timers that are due, until none can go on."""
         shared, links_up = self._shared, self.registers.links_up
@@ -59,8 +62,7 @@ class RunningNic(Nic):
         sampled = Sampled(tick & TIME_MASK, 1, usable)
         for port, lane in enumerate(self.receivers):
             while lane.frames:
-                crowded = self.waiting_bytes[port] > shared.registers.flow_control.crowded_bytes
-                lane.on_frame(lane.frames.popleft(), Sampled(sampled.time, crowded=crowded))
+                lane.on_frame(lane.frames.popleft(), Sampled(sampled.time, crowded=self.is_crowded(port)))
         for out in self.pass_outs:
             while out.foreign:
                 out.step("frame", Sampled(room=out.has_room))

@@ -75,7 +75,7 @@ UET = Bench(
     replace(FULL.nic, **_WITH_CREDITS, cqs=16, resources=4, receive_blocks=8, vlan=0, passthrough_bytes=0),
 )
 """Its cases are those of `uet_case.py`."""
-_LINK = {"data_bits": 64, "llr_bytes": 4096}
+_LINK = {"data_bits": 64, "llr_bytes": 4096, "cbfc": 1}
 LINK = Bench(
     "link",
     replace(FULL.nic, **_LINK, ports=1, passthrough_bytes=0),

@@ -5,6 +5,7 @@ from itertools import chain, groupby, permutations
 from mrcnic.network import FaultKind
 from mrcnic_firmware import Status
 from mrcnic_firmware.controller import Routing
+from mrcnic_hw.abi.cbfc import CBFC_COUNTERS
 from mrcnic_hw.abi.classes import class_counters
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.congestion import SIGNALS
@@ -67,6 +68,7 @@ _GROUPS = {
         *SWITCH_COUNTERS,
         *class_counters(2),
         *LLR_COUNTERS,
+        *CBFC_COUNTERS,
         *chain(*_OF_SWITCH_OPTIONS.values()),
     ],
     "wrap": [
@@ -102,6 +104,9 @@ DIRECTED_IF_QUICK = {
     for test, bins in {
         "tests/campaign/test_uet.py::test_the_rtl_keeps_every_promise_and_moves_every_counter": [
             ("NIC counter", name) for name in UET_BLOCK.counters
+        ],
+        "tests/hw/link/test_cbfc.py::test_credits": [
+            (device, name) for device in ("NIC counter", "switch counter") for name in CBFC_COUNTERS
         ],
         "tests/hw/link/test_llr.py::test_retry": [
             (device, name) for device in ("NIC counter", "switch counter") for name in LLR_COUNTERS

@@ -121,7 +121,7 @@ class Watch(NicChecker):
             return
         bins, tag = self._bins, 4 * (frame[12] == 0x81)
         if frame[12] == 0x88:
-            bins["opcode", "PFC"] += 1
+            bins["opcode", "PFC"] += bool(wire.Pause.unpack(frame))
             return
         kind, bth = ("IPv4", 42) if frame[12 + tag] == 0x08 else _IPV6_KINDS[frame[20 + tag]]
         bth += tag

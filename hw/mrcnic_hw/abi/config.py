@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mrcnic_hw.abi.cbfc import MAX_CHANNELS
 from mrcnic_hw.abi.congestion import BUILT_IN, MOST_PLUGINS
 from mrcnic_hw.abi.llr import LLR_SIZE_DOC, LLR_SIZES, check_llr_bytes
 from mrcnic_hw.abi.sizes import Sizes, powers_of_two, size
@@ -100,6 +101,7 @@ class NicConfig(Sizes):
         "Each port's pass-through queue in each direction, and so its longest frame. 0 leaves it out.",
     )
     llr_bytes: int = size(0, LLR_SIZES, LLR_SIZE_DOC)
+    cbfc: int = size(0, range(MAX_CHANNELS + 1), "The classes that can use credit flow control. It adds PFC.")
     controllers: tuple[str, ...] = size(
         BUILT_IN, _CONTROLLERS, "Congestion controllers. Each is built if it suits one of the transports."
     )
@@ -112,7 +114,7 @@ class NicConfig(Sizes):
             raise ValueError("mrc must be 1 unless roce is, or uet: a NIC needs a transport")
         if self.lane_bytes < 2 * self.pmtu:
             raise ValueError(f"lane_bytes must hold two packets of pmtu {self.pmtu}, not {self.lane_bytes}")
-        for name in ("passthrough_bytes", "llr_bytes"):
+        for name in ("passthrough_bytes", "llr_bytes", "cbfc"):
             if getattr(self, name) and len(self.lane_port) > 1:
                 raise ValueError(f"{name} must be 0 where ports share a lane; or set lane_ports to 1")
         check_llr_bytes(self.llr_bytes, self.max_frame_bytes)
@@ -133,7 +135,7 @@ class NicConfig(Sizes):
 
     @property
     def has_pfc(self) -> bool:
-        return bool(self.pfc or self.roce)
+        return bool(self.pfc or self.roce or self.cbfc)
 
     @property
     def pipelined(self) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from mrcnic_hw.abi.blocks import OPTIONS, Block, RegisterMap
+from mrcnic_hw.abi.cbfc import MAX_CHANNELS, cbfc_block
 from mrcnic_hw.abi.commands import ARGUMENTS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.controllers import block_of, slots_of
@@ -272,7 +273,9 @@ _VLAN_BLOCK = Block(
 def blocks_of(config: NicConfig) -> list[Block]:
     transports = [block for block in _TRANSPORT_BLOCKS if block.name in config.transports]
     options = [_VLAN_BLOCK] * config.vlan + [PFC_BLOCK] * config.has_pfc
-    options += [LLR_BLOCK] * bool(config.llr_bytes)
+    options += [LLR_BLOCK] * bool(config.llr_bytes) + [cbfc_block(config.cbfc, in_switch=False)] * bool(
+        config.cbfc
+    )
     return transports + options + [block_of(name, slot) for name, slot in slots_of(config).items()]
 
 
@@ -286,7 +289,7 @@ def nic_registers(config: NicConfig) -> RegisterMap:
 
 
 _WITH_ALL = NicConfig(**{each.size: 1 for each in TRANSPORTS.values()})  # type: ignore[arg-type]
-_WITH_ALL = replace(_WITH_ALL, llr_bytes=1 << 16)
+_WITH_ALL = replace(_WITH_ALL, llr_bytes=1 << 16, cbfc=MAX_CHANNELS)
 NIC_REGISTERS = registers_with(tuple(blocks_of(_WITH_ALL)), 1 << QUEUE_BITS, 1 << QUEUE_BITS)
 """Every register that a NIC can have."""
 

@@ -5,6 +5,7 @@ from functools import cache
 
 from mrcnic_hw.abi.arn import ARN_BLOCK
 from mrcnic_hw.abi.blocks import Block, RegisterMap
+from mrcnic_hw.abi.cbfc import cbfc_block
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC, SET_CLASS, class_counters
 from mrcnic_hw.abi.llr import LLR_SIZE_DOC, LLR_SIZES, SWITCH_LLR_BLOCK, check_llr_bytes
 from mrcnic_hw.abi.records import Access, Field, Register, checksum, identity_fields, reserved
@@ -53,6 +54,7 @@ class SwitchConfig(Sizes):
     )
     adaptive: int = size(0, range(2), "1 builds adaptive routing.")
     llr_bytes: int = size(0, LLR_SIZES, LLR_SIZE_DOC)
+    cbfc: int = size(0, range(2), "1 lets the lossless classes use credit flow control.")
     classes: int = size(1, range(1, MAX_CLASSES + 1), "Traffic classes: the data queues of each output.")
     lossless_classes: int = size(0, range(MAX_CLASSES), "How many of the last classes can use PFC.")
     class_queue_bytes: int = size(131072, _QUEUE_SIZES, "The largest limit of each class but the first.")
@@ -73,6 +75,8 @@ class SwitchConfig(Sizes):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.cbfc and (self.edge_ports or not self.lossless_classes):
+            raise ValueError("cbfc needs lossless_classes, and no edge_ports")
         check_llr_bytes(self.llr_bytes, self.max_frame_bytes)
         if self.lossless_classes >= self.classes:
             raise ValueError(f"lossless_classes must be below classes, which is {self.classes}")
@@ -260,7 +264,8 @@ def option_blocks(config: SwitchConfig) -> tuple[Block, ...]:
 
 def link_blocks(config: SwitchConfig) -> tuple[Block, ...]:
     """Those of the options that a NIC's ports have too."""
-    return (SWITCH_LLR_BLOCK,) * bool(config.llr_bytes)
+    credits = cbfc_block(config.lossless_classes, in_switch=True)
+    return (SWITCH_LLR_BLOCK,) * bool(config.llr_bytes) + (credits,) * config.cbfc
 
 
 def _blocks(config: SwitchConfig) -> tuple[Block, ...]:

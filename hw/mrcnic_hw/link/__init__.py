@@ -1,1 +1,1 @@
-"""Between a lane and its ports: VLAN tags, the pass-through port, PFC, retry, and the way out to a MAC."""
+"""Between a lane and its ports: VLAN tags, pass-through, PFC, retry, credits, and the way out."""

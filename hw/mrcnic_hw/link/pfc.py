@@ -12,6 +12,7 @@ from mrcnic_hw.lib.bits import floor_at_zero
 from mrcnic_hw.lib.fifo import forward
 from mrcnic_hw.lib.serial import distance
 from mrcnic_hw.lib.tap import Tap
+from mrcnic_hw.link.own_frames import Opening
 from mrcnic_hw.link.pause_frames import BODY, DESTINATION, Pause, insert_pause, read_pause
 from mrcnic_hw.messages import TIME_BITS, counters, register_inputs
 
@@ -83,20 +84,10 @@ class PauseIn(wiring.Component):
 
     def _parse(self, m: Module) -> tuple[data.View, Signal]:
         """The start of the latest frame, and whether that has just ended and is one of PFC."""
-        beat, width, raw = self.i.p, len(self.i.p.data), Signal(8 * BODY.stop, reset_less=True)
-        last_beat, last_byte = divmod(BODY.stop - 1, width // 8)
-        index, whole, arrived = Signal(range(last_beat + 2)), Signal(), Signal()
-        m.d.sync += whole.eq(0)
-        with m.If(self.i.valid & self.i.ready):
-            m.d.sync += index.eq(Mux(beat.last, 0, index + (index <= last_beat)))
-            long_enough = (index > last_beat) | (index == last_beat) & beat.keep[last_byte]
-            m.d.sync += whole.eq(beat.last & long_enough & ~beat.user)
-            for number in range(last_beat + 1):
-                with m.If(index == number):
-                    m.d.sync += raw[number * width : (number + 1) * width].eq(beat.data)
-        is_pause, frame = read_pause(raw[8 * BODY.start :])
-        with m.If(whole):
-            m.d.comb += arrived.eq(is_pause & (raw[: len(DESTINATION)] == DESTINATION))
+        opening, arrived = Opening(m, self.i, BODY.stop), Signal()
+        is_pause, frame = read_pause(opening.raw[8 * BODY.start :])
+        with m.If(opening.ended):
+            m.d.comb += arrived.eq(is_pause & (opening.raw[: len(DESTINATION)] == DESTINATION))
         return frame, arrived
 
 

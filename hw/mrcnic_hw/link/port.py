@@ -6,6 +6,7 @@ from amaranth.lib import stream, wiring
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.assembly import Assembly, Surroundings
 from mrcnic_hw.lib.fifo import forward
+from mrcnic_hw.link.cbfc import Credits
 from mrcnic_hw.link.ends import behind
 from mrcnic_hw.link.llr import Retry
 from mrcnic_hw.link.outlet import Outlet
@@ -15,7 +16,8 @@ from mrcnic_hw.link.pfc import PauseIn, PauseOut
 class Port(Assembly):
     """Two chains of the link functions that the configuration asks for, each with the streams `i` and `o`.
 
-    lane -> PauseOut -> Outlet -> Retry -> m_axis          s_axis -> Retry -> PauseIn -> lane
+    lane -> PauseOut -> Outlet -> Credits -> Retry -> m_axis
+    s_axis -> Retry -> Credits -> PauseIn -> lane
     """
 
     def __init__(self, config: NicConfig, number: int) -> None:
@@ -35,6 +37,9 @@ class Port(Assembly):
             sizes = config.data_bits, config.llr_bytes, config.max_frame_bytes
             self._retry = self.add(f"llr{number}", Retry(*sizes, number))
             self._ends.append(self._retry)
+        if config.cbfc:
+            self._credits = self.add(f"cbfc{number}", Credits(config.data_bits, config.cbfc, number))
+            self._ends.append(self._credits)
 
     def chain(
         self, m: Module, nic: wiring.Component, from_lane: stream.Interface, to_lane: stream.Interface
@@ -47,7 +52,7 @@ class Port(Assembly):
             m.d.comb += map(forward, [source, *(b.o for b in blocks)], [*(b.i for b in blocks), sink])
 
     def join(self, m: Module, around: Surroundings, crowded: Value) -> None:
-        """While the lane is `crowded`, the peer is paused."""
+        """While the lane is `crowded`, the peer is paused or gets no credit."""
         registers, outlet, carrier = around.registers, self._outlet, around.link_up[self._number]
         m.d.comb += [block.time.eq(around.time) for block in (*self._sending, *self._receiving)]
         m.d.comb += [outlet.stall.eq(registers.stall), outlet.carrier.eq(carrier)]
@@ -65,3 +70,9 @@ class Port(Assembly):
                 m.d.comb += [end.tick.eq(parity != around.time[0]), end.carrier.eq(carrier)]
         if self.config.llr_bytes:
             m.d.comb += self._retry.llr.eq(registers.llr)
+        if self.config.cbfc:
+            credits, paused = self._credits, self._pause_in.paused
+            for blocked, channel in zip(credits.blocked, credits.channels, strict=True):
+                paused |= blocked << channel.priority
+            m.d.comb += [*credits.settings_from(registers), credits.crowded.eq(crowded)]
+            m.d.comb += around.paused[self._number].eq(paused)

@@ -4,6 +4,7 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from mrcnic_hw.abi.cbfc import COUNT_BITS
 from mrcnic_hw.abi.switch import SETTLE_CYCLES, SwitchConfig, cells
 from mrcnic_hw.switch.mesh import Release, Settings, Target, frame_cells, port_number, total
 
@@ -13,7 +14,8 @@ class Balance(data.StructLayout):
 
     def __init__(self, config: SwitchConfig) -> None:
         room = range(config.data_queue_cells[-1] + 1)
-        super().__init__({"lossless": 1, "room_cells": room, "above_xoff": 1, "above_xon": 1})
+        held = {"held_cells": COUNT_BITS} if config.cbfc else {}
+        super().__init__({"lossless": 1, "room_cells": room, "above_xoff": 1, "above_xon": 1, **held})
 
 
 class Account(wiring.Component):
@@ -61,4 +63,6 @@ class Account(wiring.Component):
             balance.above_xoff.eq(settings.lossless & (held > settings.xoff_cells)),
             balance.above_xon.eq(settings.lossless & (held > settings.xon_cells)),
         ]
+        if config.cbfc:
+            m.d.sync += balance.held_cells.eq(held)
         return m

@@ -47,11 +47,14 @@ class Egress(wiring.Component):
     load : Out, only with `adaptive`
     paused, halted : In, and release, drained : Out, only with lossless classes
         The classes that may not depart, and that nothing may. Every frame that has departed is out.
+    starved : In, only with `cbfc`
+        The classes that have no credit.
     """
 
     def __init__(self, config: SwitchConfig) -> None:
         self._config = config
         lossless = {"paused": In(config.classes), "halted": In(1), "drained": Out(1)}
+        lossless |= {"starved": In(config.classes)} if config.cbfc else {}
         super().__init__(
             {
                 "number": In(port_number(config)),
@@ -152,5 +155,5 @@ class Egress(wiring.Component):
         for queue, frames in zip(classes, arbiter.classes, strict=True):
             wiring.connect(m, queue.frames, frames)
         if self._config.lossless:
-            m.d.comb += arbiter.paused.eq(self.paused)
+            m.d.comb += arbiter.paused.eq(self.paused | self.starved if self._config.cbfc else self.paused)
         return arbiter.frames, Mux(is_control, len(classes), arbiter.chosen)

@@ -111,7 +111,7 @@ class SwitchPort(wiring.Component):
         for half in (ingress, egress):
             wiring.connect(m, wiring.flipped(self.settings), half.settings)
             m.d.comb += half.number.eq(self.number)
-        to_mac, from_mac, link_busy = add_link_ends(m, config, self)
+        to_mac, from_mac, link_busy = add_link_ends(m, config, self, ingress, egress)
         m.d.comb += forward(self.edge.to_core if self.edge else from_mac, ingress.beats)
         wiring.connect(m, ingress.offer, wiring.flipped(self.offer))
         for outer, inner in zip(self.offers, egress.offers, strict=True):

@@ -15,6 +15,7 @@ from mrcnic.capture.unwrap import UNKNOWN_MAC, unwrap
 from mrcnic_hw.abi.llr import Kind
 from mrcnic_hw.abi.uet import Control, NackCode, ReturnCode
 from mrcnic_model import wire
+from mrcnic_model.wire.credits import CreditMessage
 from mrcnic_model.wire.describe import decode_any
 from mrcnic_model.wire.infiniband import ROCE_NAMES
 from mrcnic_model.wire.notice import Notice
@@ -33,7 +34,7 @@ _SHOWN = (
     *("nack_psn", "pkt_id", "sack_psn_offset", "probe_opaque", "ctl_payload", "credit", "credit_target"),
     *("message_id", "job_id", "pid_on_fep", "resource_index", "buffer_offset", "message_offset"),
     *("request_length", "header_data"),
-    "llr_number",
+    *("llr_number", "cbfc_dscp", "cbfc_asks", "cbfc_consumed", "cbfc_freed"),
     *("lost_rows", "slot", "request_number", "cells_left"),
 )
 _SHOWN_IN_HEX = {
@@ -108,6 +109,10 @@ def _fields(frame: bytes) -> Fields | wire.Reject:
         return _link_fields(f"llr_{tag.kind.name.lower()}", frame)
     if notice := Notice.unpack(frame):
         return notice.describe()
+    if message := CreditMessage.unpack(frame):
+        return _link_fields("credits", frame) | {
+            f"cbfc_{name}": int(each) for name, each in message._asdict().items()
+        }
     packet = decode_any(frame)
     if isinstance(packet, wire.Packet) and packet.icrc is None and packet.bth.opcode in ROCE_NAMES:
         packet = wire.decode(frame, trimmed_dscps=())  # To RoCE those code points mean nothing.

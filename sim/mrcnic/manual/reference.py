@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from mrcnic_hw.abi import board, commands, rings
 from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, RegisterMap
+from mrcnic_hw.abi.cbfc import MAX_CHANNELS, Cbfc, Channel, channel_name
 from mrcnic_hw.abi.controllers import CONTROLLERS
 from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.nic import NIC_REGISTERS
@@ -62,6 +63,7 @@ The first word of a block reads 0 if the NIC lacks it, which is how a driver fin
 quarter holds its counters.
 A process that is given the pages of its own queues can ring no other's and give no command."""
 
+_LIKE_THE_FIRST = [channel_name(number) for number in range(1, MAX_CHANNELS)]
 _ONE_OF_EACH = SwitchConfig(rules=1, extractors=1, arn=1, edge_ports=1, classes=2, lossless_classes=1)
 """Every option of a switch, with one of all that repeats."""
 
@@ -139,7 +141,7 @@ def _paragraphs() -> Iterator[str]:
 
     for name, block in NIC_REGISTERS.blocks.items():
         yield f"## The block `{name}`"
-        yield from _records(block.registers)
+        yield from _records(each for each in block.registers if each.name not in _LIKE_THE_FIRST)
 
     yield "## Commands"
     yield _COMMANDS
@@ -163,11 +165,11 @@ def _paragraphs() -> Iterator[str]:
     yield from _counters("Switch", switch)
     yield f"Those after `{list(SWITCH_COUNTERS)[-1]}` are there only with [classes](../design/switch.md#pfc)."
 
-    for block in link_blocks(SwitchConfig(llr_bytes=1 << 16)):
+    for block in link_blocks(SwitchConfig(llr_bytes=1 << 16, cbfc=1, classes=2, lossless_classes=1)):
         yield f"## The switch's block `{block.name}`"
         place = f"from {block.offset:#x}, with its counters from {block.counter_base:#x}"
         yield f"It is like [a NIC's](#the-block-{block.name}), but {place}."
-        yield from _records(block.registers[-1:])
+        yield from _records(each for each in block.registers if each.name not in NIC_REGISTERS.registers)
 
     for block in option_blocks(_ONE_OF_EACH):
         yield f"## The switch's block `{block.name}`"
@@ -209,5 +211,5 @@ def _settings(home: str, settings: type[Settings]) -> Iterator[str]:
 
 def settings_reference() -> str:
     classes = [("nic", QpOptions), ("nic", NicOptions), ("pfc", Pfc), ("uet", UetOptions), ("llr", Llr)]
-    classes += CONTROLLERS.items()
+    classes += [("cbfc", Cbfc), ("cbfc", Channel), *CONTROLLERS.items()]
     return "\n\n".join([_SETTINGS, *(part for each in classes for part in _settings(*each))]) + "\n"

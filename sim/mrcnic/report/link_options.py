@@ -18,3 +18,12 @@ def link_figures(results: Results) -> Iterator[tuple[str, str]]:
         if flushes := totals["llr_flushes"]:
             words += f"; {count(flushes, 'flush', 'es')}, then {totals['llr_unprotected']:,} unprotected"
         yield "Link retry", words
+    if "cbfc_messages" in totals:
+        words = (
+            f"{count(totals['cbfc_stalls'], 'wait')} for credit, {count(totals['cbfc_messages'], 'message')}"
+        )
+        if repairs := totals["cbfc_repairs"]:
+            words += f", of which {repairs:,} made good a loss"
+        if silences := totals["cbfc_silences"]:
+            words += f"; a silent peer was given up {count(silences, 'time')}"
+        yield "Credits", words

@@ -28,6 +28,8 @@ def open_nic(plan: Plan, simulation: Simulation, host: int) -> Nic:
         ipv6=IPV6_BASE + host + 1,
         uet=plan.uet,
         llr=plan.llr,
+        cbfc=plan.cbfc,
+        channels=plan.channels,
         **vars(plan.qp.nic) | _roce_arguments(plan, host),
     )
     nic.deny_ports(plan.qp.denied_ports)
@@ -73,6 +75,8 @@ class Switches:
             controller.set_up(index, driver, hosts)
             if plan.llr:
                 driver.set_llr(plan.llr, clock_mhz=plan.clock_mhz)
+            if plan.cbfc:
+                driver.set_cbfc(plan.cbfc, plan.channels, clock_mhz=plan.clock_mhz)
             driver.set_queueing(trim_bytes=plan.trim_bytes)
             set_classes(plan, plan.switches[index], driver)
             if rules := plan.switches[index].rules:

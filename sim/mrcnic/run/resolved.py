@@ -29,6 +29,7 @@ def resolved(plan: Plan) -> dict[str, Any]:
         **{name: vars(each) for name, each in plan.controllers.items()},
         "roce": roce,
         "uet": plan.uet and asdict(plan.uet),
+        "cbfc": plan.cbfc and asdict(plan.cbfc) | {"channels": list(map(asdict, plan.channels))},
         "llr": plan.llr and asdict(plan.llr),
         "classes": [asdict(each) for each in plan.classes],
         "trim_bytes": plan.trim_bytes,

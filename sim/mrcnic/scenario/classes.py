@@ -6,6 +6,7 @@ from functools import cache
 
 from mrcnic.network import Network
 from mrcnic.scenario.class_queues import Class, class_settings
+from mrcnic.scenario.links import LinkOptions
 from mrcnic.scenario.plan import DEFAULT_CLASS, ClassSettings, PortSettings, SwitchPlan, TrafficClass
 from mrcnic.scenario.schema import BadKeyError, ClassTable, Scenario
 from mrcnic.scenario.text import suggest
@@ -13,7 +14,6 @@ from mrcnic.scenario.traffic import Request
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_hw.abi.switch import DSCP, with_classes
 from mrcnic_hw.abi.transports import TRANSPORTS
@@ -36,6 +36,7 @@ class Classes:
         self.notes: dict[str, str] = {}
         """By class, what the user should know of the queues that `build_into` gave."""
         self._asked = {(each.flow.transport, each.flow.traffic_class) for each in requests}
+        self._is_lossless = scenario.fabric.pfc or scenario.fabric.cbfc
         tables = {f"class.{index}": table for index, table in enumerate(scenario.classes)}
         default = Class("class", ClassTable(), TrafficClass(name=DEFAULT_CLASS))
         self._taken = {table.dscp for table in tables.values()}
@@ -53,11 +54,16 @@ class Classes:
             else:
                 self._add(key, table, name)
         for name, transport in TRANSPORTS.items():
-            wanted = (name, None) in self._asked or (scenario.fabric.pfc and not self._classes)
+            wanted = (name, None) in self._asked or (self._is_lossless and not self._classes)
             if wanted and transport.dscp not in (None, *(each.resolved.dscp for each in self._classes)):
-                self._add("fabric.pfc", ClassTable(dscp=transport.dscp), name)
+                self._add(
+                    "fabric.cbfc" if scenario.fabric.cbfc else "fabric.pfc",
+                    ClassTable(dscp=transport.dscp),
+                    name,
+                )
         self._classes = [default, *sorted(self._classes, key=lambda each: each.resolved.priority is not None)]
         self.resolved = tuple(each.resolved for each in self._classes)
+        self.lossless = [each for each in self._classes if each.resolved.priority is not None]
 
     def place(self, requests: Sequence[Request]) -> Sequence[Request]:
         """Give every flow the name of its class."""
@@ -93,12 +99,19 @@ class Classes:
             raise BadKeyError(f"{key}.dscp", f"{dscp} is in use; avoid {', '.join(map(str, used))}")
         users = [who for who, of in self._asked if of == name or (of, TRANSPORTS[who].dscp) == (None, dscp)]
         ordered = min((each.upper() for each in users if not TRANSPORTS[each].sprays), default=None)
-        mode = table.mode or ("lossless" if fabric.pfc else "trim" if fabric.trim and not ordered else "drop")
+        mode = table.mode or (
+            "lossless" if self._is_lossless else "trim" if fabric.trim and not ordered else "drop"
+        )
         if ordered and mode == "trim":
             raise BadKeyError(f"{key}.mode", f"{ordered} cannot use a trimmed packet; use lossless or drop")
         priority = None
         if mode == "lossless":
-            table.refuse(key, {"queue_bytes"}, "a lossless class is limited by xoff_bytes")
+            if fabric.cbfc:
+                table.refuse(
+                    key, {"xoff_bytes", "headroom_bytes"}, "under fabric.cbfc queue_bytes is the limit"
+                )
+            else:
+                table.refuse(key, {"queue_bytes"}, "a lossless class is limited by xoff_bytes")
             priority = priority_of(dscp) if table.pfc_priority is None else table.pfc_priority
             if any(other.priority == priority for other in others):
                 raise BadKeyError(f"{key}.pfc_priority", f"another class has {priority}; give each its own")
@@ -122,7 +135,7 @@ class Classes:
         network: Network,
         nic: NicConfig,
         clock_mhz: float,
-        llr: Llr | None,
+        links: LinkOptions,
     ) -> tuple[SwitchPlan, ...]:
         """All are built for the largest queues of the fabric, so that those of one radix share a build."""
         if len(self._classes) == 1 or not switches:
@@ -130,7 +143,7 @@ class Classes:
         frame_bytes = switches[0].config.max_frame_bytes
         latency_ns = max(switch.latency_ns for switch in network.switches)
         # A pause may wait behind one replay, or need one.
-        reaction_ns = _NIC_REACTION_CYCLES * 1000 / clock_mhz + (llr.timeout_ns if llr else 0)
+        reaction_ns = _NIC_REACTION_CYCLES * 1000 / clock_mhz + (links.llr.timeout_ns if links.llr else 0)
 
         @cache
         def of_classes(port: PortSettings, gbps: float, delay_ns: float) -> tuple[ClassSettings, ...]:
@@ -146,7 +159,8 @@ class Classes:
                 backlog_bytes=backlog_bytes * port.last_hop,
             )
             return tuple(
-                class_settings(each, port, cable, frame_bytes, self.notes) for each in self._classes[1:]
+                class_settings(links.fitted(each), port, cable, frame_bytes, self.notes)
+                for each in self._classes[1:]
             )
 
         def with_settings(port: PortSettings) -> PortSettings:

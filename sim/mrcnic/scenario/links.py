@@ -1,15 +1,18 @@
-"""`fabric.llr`: the sizes and settings of the link options, which are the same at every port."""
+"""`fabric.llr` and `fabric.cbfc`: their sizes and settings, which are the same at every port."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import ceil
 
 from mrcnic.network import Network
+from mrcnic.scenario.class_queues import Class
 from mrcnic.scenario.plan import SwitchPlan
 from mrcnic.scenario.schema import BadKeyError, Scenario, keys_in
 from mrcnic.scenario.sizing import power_of_two_above
+from mrcnic_hw.abi.cbfc import CREDIT_BYTES, Cbfc, Channel, overshoot_bytes
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.llr import LLR_SIZES, Llr
-from mrcnic_hw.abi.switch import SwitchConfig
+from mrcnic_hw.abi.switch import MAX_QUEUE_BYTES, SwitchConfig, cells
 from mrcnic_hw.abi.units import TICK_NS
 
 _REPORT_BYTES = 6400
@@ -18,9 +21,16 @@ _REACTION_CYCLES = 20
 
 
 class LinkOptions:
-    """They follow from the cables alone."""
+    """They follow from the cables and the classes alone."""
 
-    def __init__(self, scenario: Scenario, network: Network, nic: NicConfig, clock_mhz: float) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        network: Network,
+        nic: NicConfig,
+        clock_mhz: float,
+        lossless: Sequence[Class],
+    ) -> None:
         self._scenario = scenario
         self._frame_bytes = max(nic.max_frame_bytes, SwitchConfig.max_frame_bytes * bool(network.switches))
         latency_ns = max((switch.latency_ns for switch in network.switches), default=0)
@@ -37,6 +47,62 @@ class LinkOptions:
                 raise BadKeyError(
                     "nic.config.llr_bytes", "has no effect, since fabric.llr is false; remove it"
                 )
+        self.cbfc: Cbfc | None = None
+        self.channels: tuple[Channel, ...] = ()
+        if scenario.fabric.cbfc:
+            self._plan_credits(lossless)
+        else:
+            scenario.cbfc.refuse("cbfc", keys_in("cbfc", Cbfc), "fabric.cbfc is false")
+        if nic.cbfc < len(self.channels) and scenario.nic.config.cbfc is not None:  # type: ignore[attr-defined]
+            raise BadKeyError("nic.config.cbfc", f"must be at least {len(self.channels)}; raise or remove it")
+
+    def _plan_credits(self, lossless: Sequence[Class]) -> None:
+        if self._scenario.fabric.scheduled:
+            raise BadKeyError("fabric.cbfc", "fabric.scheduled holds a host back with PFC; remove one of the two")
+        if not lossless:
+            raise BadKeyError("fabric.cbfc", "no class is lossless; remove it, or a class's mode")
+        given, frame_bytes = self._scenario.cbfc.chosen(keys_in("cbfc", Cbfc)), self._frame_bytes
+        # A frame is counted as it starts, is freed once the next has arrived, and its report waits for one.
+        loops = [(rate, rtt_ns + 3 * frame_bytes / rate) for rate, rtt_ns in self._cables]
+        enough_bytes = ceil(max(rate * loop_ns for rate, loop_ns in loops)) + given.get(
+            "report_bytes", _REPORT_BYTES
+        )
+        spare_bytes = overshoot_bytes(frame_bytes)
+        for each in lossless:
+            queue_bytes = each.table.queue_bytes
+            if queue_bytes is None:
+                queue_bytes = min(enough_bytes + spare_bytes, MAX_QUEUE_BYTES)
+            elif queue_bytes < frame_bytes + spare_bytes:
+                raise BadKeyError(
+                    f"{each.key}.queue_bytes", f"must be at least {frame_bytes + spare_bytes} for credits"
+                )
+            credit_bytes = cells(queue_bytes - spare_bytes) * CREDIT_BYTES
+            self.channels += (
+                Channel(
+                    credit_bytes=credit_bytes,
+                    dscp=each.resolved.dscp or 0,
+                    priority=each.resolved.priority or 0,
+                ),
+            )
+        given.setdefault("last_hop_bytes", min(enough_bytes, MAX_QUEUE_BYTES))
+        half_bytes = (
+            min(filter(None, [given["last_hop_bytes"], *(each.credit_bytes for each in self.channels)])) // 2
+        )
+        if given.setdefault("report_bytes", min(_REPORT_BYTES, half_bytes)) > half_bytes:
+            raise BadKeyError("cbfc.report_bytes", f"must be at most half of the credits, {half_bytes} bytes")
+        probe_ns = max(2 * max(loop_ns for _, loop_ns in loops), TICK_NS)
+        self.cbfc = Cbfc(**{"probe_ns": min(probe_ns, Cbfc.declared["probe_ns"].largest)} | given)
+
+    def fitted(self, each: Class) -> Class:
+        """Under credits a lossless class has its XOFF at the end of its buffer, and so never pauses."""
+        for channel in self.channels:
+            if channel.dscp == each.resolved.dscp:
+                sizes = {
+                    "xoff_bytes": channel.credit_bytes + overshoot_bytes(self._frame_bytes),
+                    "headroom_bytes": 0,
+                }
+                return replace(each, table=each.table.model_copy(update=sizes))
+        return each
 
     def _plan_retry(self) -> None:
         given, most = self._scenario.llr.chosen(keys_in("llr", Llr)), Llr.declared
@@ -60,13 +126,15 @@ class LinkOptions:
             raise BadKeyError("nic.config.llr_bytes", f"must hold two frames of {self._frame_bytes} bytes")
 
     def build_nic(self, config: NicConfig) -> NicConfig:
-        if self.llr and len(config.lane_port) > 1:
+        if (self.llr or self.cbfc) and len(config.lane_port) > 1:
             raise BadKeyError(
-                "fabric.llr", "is not for ports that share a lane; set nic.config.lane_ports to 1"
+                "fabric.llr" if self.llr else "fabric.cbfc",
+                "is not for ports that share a lane; set nic.config.lane_ports to 1",
             )
-        return replace(config, llr_bytes=self._llr_bytes)
+        return replace(config, llr_bytes=self._llr_bytes, cbfc=max(config.cbfc, len(self.channels)))
 
     def build_switches(self, switches: Sequence[SwitchPlan]) -> tuple[SwitchPlan, ...]:
         return tuple(
-            replace(each, config=replace(each.config, llr_bytes=self._llr_bytes)) for each in switches
+            replace(each, config=replace(each.config, llr_bytes=self._llr_bytes, cbfc=int(bool(self.cbfc))))
+            for each in switches
         )

@@ -147,13 +147,14 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
     config = with_controller(config, scenario.nic.cc, flows)
     config = with_transports(config, scenario.nic, flows, len(classes.resolved))
     clock = clock_mhz(scenario.nic, config, network)
-    links = LinkOptions(scenario, network, config, clock)
+    links = LinkOptions(scenario, network, config, clock, classes.lossless)
     config = links.build_nic(config)
     settings = Settings(scenario, network, paths, config, clock)
     qp = settings.qp()
     config = with_ev_rows(config, scenario, connections, qp.evs, served=served)
     switches = switch_plans(scenario.fabric, network, config.data_bits, settings.frames, settings.rtt_ns)
-    switches = classes.build_into(links.build_switches(switches), network, config, clock, links.llr)
+    switches = classes.build_into(switches, network, config, clock, links)
+    switches = links.build_switches(switches)
     switches = with_rules(switches, scenario, network, classes.resolved)
     switches = with_arn(switches, scenario.fabric, settings.rtt_ns * clock / 1000)
     if scenario.fabric.scheduled:
@@ -182,6 +183,8 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
         roce=settings.roce(qp, classes.resolved) if config.has_pfc else None,
         uet=settings.uet(qp) if config.uet else None,
         llr=links.llr,
+        cbfc=links.cbfc,
+        channels=links.channels,
         nscc=settings.nscc,
         controllers=settings.plugged_in,
         classes=classes.resolved,

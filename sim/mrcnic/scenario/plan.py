@@ -12,6 +12,7 @@ from mrcnic_firmware.controller import Routing, Srh, encapsulation_bytes
 from mrcnic_firmware.pfc import Lossless
 from mrcnic_firmware.rules import Rule
 from mrcnic_firmware.switch import Schedule
+from mrcnic_hw.abi.cbfc import Cbfc, Channel
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import ControllerSettings
 from mrcnic_hw.abi.llr import Llr
@@ -255,6 +256,9 @@ class Plan:
     uet: UetOptions | None = None
     """For NICs that are built with `uet`, with every default filled in."""
     llr: Llr | None = None
+    cbfc: Cbfc | None = None
+    channels: tuple[Channel, ...] = ()
+    """Under `cbfc`, one for each lossless class."""
     trace: Trace | None = field(default=None, repr=False)
     end_ns: float = inf
     """When the run stops, whatever is left."""

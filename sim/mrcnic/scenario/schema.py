@@ -18,6 +18,7 @@ from mrcnic.scenario.plan import ELEMENT_BYTES, MAX_WRITE_BYTES
 from mrcnic.scenario.presets import PRESETS
 from mrcnic.scenario.text import parse_number, parse_size, suggest
 from mrcnic_firmware.controller import Routing, Srh
+from mrcnic_hw.abi.cbfc import Cbfc
 from mrcnic_hw.abi.classes import MAX_CLASSES
 from mrcnic_hw.abi.config import MAX_PORTS, MAX_QPS, MPR_UNIT, PROFILES, NicConfig
 from mrcnic_hw.abi.controllers import CONTROLLERS
@@ -220,6 +221,7 @@ class FabricTable(Table):
     trim: bool = True
     trim_bytes: Annotated[Size, Field(le=MAX_TRIM_BYTES)] | None = None
     llr: bool = False
+    cbfc: bool = False
     pfc: bool = False
     pfc_watchdog_us: TimeUs = 100_000
     queue_bytes: QueueBytes | None = None
@@ -278,6 +280,10 @@ class DcqcnTable(_of_controller("dcqcn", CONTROLLERS["dcqcn"])):  # type: ignore
 
 
 class LlrTable(_declared("llr", keys_in("llr", Llr))):  # type: ignore[misc]
+    pass
+
+
+class CbfcTable(_declared("cbfc", keys_in("cbfc", Cbfc))):  # type: ignore[misc]
     pass
 
 
@@ -409,6 +415,7 @@ class Scenario(Table):
     uet: UetTable = UetTable()
     dcqcn: DcqcnTable = DcqcnTable()
     llr: LlrTable = LlrTable()
+    cbfc: CbfcTable = CbfcTable()
     host: HostTable = HostTable()
     workload: WorkloadTable = WorkloadTable()
     classes: list[ClassTable] = Field(default=[], alias="class", max_length=MAX_CLASSES)

@@ -118,10 +118,11 @@ class Settings:
         # What arrives between the decision to pause and its effect: a round trip, and a frame at each end.
         headroom_bytes = ceil(2 * link.delay_ns * link.gbps / 8) + 2 * qp.pmtu
         lossless = tuple(each.priority for each in classes if each.priority is not None)
+        pfc = Pfc(link_gbps=link.gbps, sent=() if self._scenario.fabric.cbfc else lossless)
         return RoceSettings(
             options=replace(options, congestion=self._plugged_into("rc")),
             dcqcn=self._controller("dcqcn", line_gbps=link.gbps),
-            pfc=Pfc(link_gbps=link.gbps, sent=lossless) if lossless else None,
+            pfc=pfc if lossless else None,
             crowded_bytes=max(lane_bytes - headroom_bytes, min(3 * qp.pmtu, lane_bytes // 2)),
         )
 

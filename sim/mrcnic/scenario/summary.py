@@ -26,6 +26,7 @@ def settings_of(scenario: Scenario, transports: set[str]) -> dict[str, Any]:
         "dcqcn": set(type(scenario.dcqcn).model_fields) - scenario.dcqcn.model_fields_set,
         "uet": set() if "uet" in transports else set(UET_KEYS) - scenario.uet.model_fields_set,
         "llr": set(type(scenario.llr).model_fields) - scenario.llr.model_fields_set,
+        "cbfc": set(type(scenario.cbfc).model_fields) - scenario.cbfc.model_fields_set,
         "job": dict(enumerate(map(_unused, scenario.job))),
         "fault": {index: keys_of_other_faults(fault.kind) for index, fault in enumerate(scenario.fault)},
     }

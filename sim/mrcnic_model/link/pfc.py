@@ -1,5 +1,7 @@
 """Priority flow control (IEEE 802.1Qbb) on one port."""
 
+from collections.abc import Mapping
+
 from mrcnic_hw.abi.pfc import QUANTUM_FRACTION_BITS
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
 from mrcnic_model.lib.serial import TIME_MASK, before, signed
@@ -18,11 +20,12 @@ class PauseIn(Owner):
         super().__init__(shared, port)
         self.ends: dict[int, int] = {}
         """For each paused priority, the time at which it no longer is."""
+        self.paused = self.starved = 0
+        """The priorities that its peer has paused, and those that have no credit."""
         self._port = port
 
-    @property
-    def paused(self) -> int:
-        return self._shared.paused[self._port]
+    def show(self) -> None:
+        self._shared.paused[self._port] = self.paused | self.starved
 
     def watch(self, frame: bytes) -> None:
         if (pause := Pause.unpack(frame)) and pause.destination == PFC_DESTINATION:
@@ -42,7 +45,8 @@ class PauseIn(Owner):
     def on_timer(self, _: None, sampled: Sampled) -> "PauseIn":
         ends = {} if sampled.dark else self.ends
         self.ends = {priority: end for priority, end in ends.items() if before(sampled.time, end, TIME_MASK)}
-        self._shared.paused[self._port] = sum(1 << priority for priority in self.ends)
+        self.paused = sum(1 << priority for priority in self.ends)
+        self.show()
         return self
 
 
@@ -87,6 +91,17 @@ class Pfc:
     def watch(self, port: int, frame: bytes) -> None:
         if self._ins:
             self._ins[port].watch(frame)
+
+    def held_cells(self, port: int, channel: int) -> int:
+        """With the next two, the `Core` of credit flow control. A lane keeps no account for a class."""
+        return 0
+
+    def is_last_hop(self, port: int) -> bool:
+        return False
+
+    def starve(self, port: int, channels: Mapping[int, int]) -> None:
+        self._ins[port].starved = sum(1 << priority for priority in {*channels.values()})
+        self._ins[port].show()
 
     def pending(self) -> list[str]:
         return [f"a pause on port {port}" for port, mask in enumerate(self._shared.paused) if mask]

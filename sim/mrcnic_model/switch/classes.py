@@ -1,5 +1,7 @@
 """An output with several traffic classes, and the flow control of its port."""
 
+from collections.abc import Collection, Mapping, Sequence
+
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, class_counter
 from mrcnic_hw.abi.switch import WIRE_OVERHEAD_BYTES, SwitchConfig
 
@@ -12,6 +14,8 @@ class ClassOutput(Output):
         super().__init__(port, config)
         self.accounts = {number: Account(port) for number in config.lossless}
         self.timers = {number: Timer(counters) for number in config.lossless}
+        self.starved: Collection[int] = ()
+        """The classes that have no credit."""
         self._counters = counters
         self._levels, self._turns, self._credits = ([0] * config.classes for _ in range(3))
         for number in range(config.classes):
@@ -32,7 +36,8 @@ class ClassOutput(Output):
         ready = [
             number
             for number, queue in enumerate(self.classes)
-            if queue.frames and not (number in timers and timers[number].paused(now))
+            if queue.frames
+            and not (number in timers and (timers[number].paused(now) or number in self.starved))
         ]
         if queued := self._take_control(control_burst_cells, data_waiting=bool(ready)):
             return queued
@@ -71,3 +76,19 @@ class ClassOutput(Output):
                 if account.lossless and account.priority in quanta
             }
         )
+
+
+class CreditedClasses:
+    """The `Core` of credit flow control, whose channels are the lossless classes."""
+
+    def __init__(self, config: SwitchConfig, ports: Sequence[ClassOutput]) -> None:
+        self._classes, self._ports = config.lossless, ports
+
+    def held_cells(self, port: int, channel: int) -> int:
+        return self._ports[port].accounts[self._classes[channel]].held
+
+    def is_last_hop(self, port: int) -> bool:
+        return bool(self._ports[port].last_hop)
+
+    def starve(self, port: int, channels: Mapping[int, int]) -> None:
+        self._ports[port].starved = [self._classes[channel] for channel in channels]

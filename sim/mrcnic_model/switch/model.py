@@ -23,7 +23,7 @@ from mrcnic_model.wire.scheduled import Tag
 
 from .arn import Heard, Notifier
 from .balancer import Balancer, Detour
-from .classes import ClassOutput
+from .classes import ClassOutput, CreditedClasses
 from .frames import Header, ecmp_hash, first_usid, marked, popped, read_header, trimmed
 from .pauses import Pause, read_pause
 from .ports import INPUT_CONSTANT, Output, Queue, Queued, draws
@@ -80,7 +80,7 @@ class SwitchModel:
         self._routes = [_NO_ROUTE] * config.routes
         self._output_of = {port_register(port): output for port, output in enumerate(self.outputs)}
         self._map = switch_registers(config)
-        self.ends = Ends(config.ports, self._map, self.counters)
+        self.ends = Ends(config.ports, self._map, self.counters, CreditedClasses(config, self.class_outputs))
         self._values = {register: register.pack() for register in self._map}
         for register in self._map:
             self._apply(register)

@@ -16,7 +16,7 @@ TICK_CYCLES = 8
 class Looped:
     """`spoil` gives the frames that arrive for one that is sent. `wire` has those, and `got` the core's."""
 
-    def __init__(self, bench, block, *, delay_cycles, stall=0.0, gaps=0.0):
+    def __init__(self, bench, block, *, delay_cycles, stall=0.0, gaps=0.0, core=None):
         self.bench, self.spoil, self.wire, self.got = bench, lambda frame: [frame], [], []
         self.core, self.sink = bench.source("from_core"), bench.sink("to_mac", stall)
         self.counts, self._delay_cycles = Counter(), delay_cycles
@@ -24,7 +24,7 @@ class Looped:
         self._passed, self._to_core, self._beats = deque(), bench.sink("to_core"), []
         self._leaving = b""
         self._expected = dict.fromkeys(block.counters, 0)
-        self.ends = Ends(1, RegisterMap("end", [], {}, [block]), self._expected)
+        self.ends = Ends(1, RegisterMap("end", [], {}, [block]), self._expected, core)
         layouts = {name: tap.layout for name, tap in bench.pinout.taps.items()}
         self.checker = LinkChecker(self.ends, layouts, lambda *what: Mismatch("end", bench.cycle, *what))
         trace = Trace(bench)

@@ -114,6 +114,8 @@ async def while_it_is_not_enabled_frames_pass_as_they_are(dut):
     assert await link.carry(frames) == frames == link.wire
 
 
-@pytest.mark.parametrize("data_bits", [pytest.param(32, marks=pytest.mark.signoff), 64, 512])
+@pytest.mark.parametrize(
+    "data_bits", [*(pytest.param(bits, marks=pytest.mark.signoff) for bits in (32, 512)), 64]
+)
 def test_retry(data_bits):
     simulate(Retry(data_bits, 1024, LONGEST_BYTES, 0), __name__, parameters=data_bits)

@@ -46,6 +46,7 @@ def test_the_manual_lists_every_key():
 def test_the_manuals_defaults_are_the_real_ones(key):
     context = {
         "flow": ["flow=[{}]"],
+        "cbfc": ["fabric.cbfc=true"],
         "llr": ["fabric.llr=true"],
         "class": ["class=[{}]"],
         "rule": ["rule=[{}]"],

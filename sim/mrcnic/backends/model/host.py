@@ -50,7 +50,16 @@ class TimedHost(Memory):
         self.nic = RunningNic(setup.nic)
         self.on_placed: Callable[[int], None] | None = None
         self.wires: dict[int, Wire] = {}
-        self.ends = TimedEnds(self.nic.ends, setup.nic, scheduler, self.wires, self._expect, self._capture)
+        self.ends = TimedEnds(
+            self.nic.ends,
+            setup.nic,
+            scheduler,
+            self.wires,
+            self._expect,
+            lambda _: self._run(),
+            self._capture,
+            self.nic.is_crowded,
+        )
         self.captures: dict[int, PcapWriter] = {}
         self._scheduler = scheduler
         self._on_completion = on_completion
@@ -206,6 +215,7 @@ class TimedHost(Memory):
                     self.on_placed(access.length)
                 if self.nic.pfc.owners:
                     self._note_waiting_bytes(access.master)
+                    self.ends.freed(access.master)
         self._run()
 
     def _beats_ns(self, length_bytes: int) -> float:

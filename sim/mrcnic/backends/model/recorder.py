@@ -11,6 +11,7 @@ import numpy
 
 from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
+from mrcnic_hw.abi.classes import PAUSE_TYPE_AND_OPCODE
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.uet import UET_UDP_PORT
 from mrcnic_model import wire
@@ -118,7 +119,7 @@ class Recorder:
             return
         traffic_class, udp = _headers(frame)
         if not udp:
-            if frame[12:14] == b"\x88\x08":
+            if frame[12:16] == PAUSE_TYPE_AND_OPCODE:
                 self._tracks[Measure.PAUSES][port].add(now_ns)
         elif self._is_host:
             if self._is_resend(frame, udp):

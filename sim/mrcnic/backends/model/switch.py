@@ -29,7 +29,7 @@ class TimedSwitch:
         self.wires: dict[int, Wire] = {}
         self._model = SwitchModel(config)
         self.ends = TimedEnds(
-            self._model.ends, config, scheduler, self.wires, self._expect if config.edge_ports else self.feed
+            self._model.ends, config, scheduler, self.wires, self._expect if config.edge_ports else self.feed, self.wake
         )
         self.expect = self.ends.expect
         self._scheduler = scheduler
@@ -153,6 +153,8 @@ class TimedSwitch:
         self._free_ns[port], self._waiting[port] = free_ns, any(output.stored) or notices is not None
         if self._waiting[port]:
             self._scheduler.at(free_ns, self._depart, port)
+        if account:
+            self.ends.freed(account.port)
         if account and account.due(now):
             self.wake(account.port)
         if account and (edge := self._edges.get(account.port)) and edge.model.sender.granted:

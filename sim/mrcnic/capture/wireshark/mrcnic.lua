@@ -355,6 +355,32 @@ end
 
 ethertypes:add(LLR_ETHERTYPE, llr)
 
+-- Credit flow control: a MAC control frame of this project's own. Wireshark's dissector keeps all others.
+
+local cbfc = Proto("mrcnic_cbfc", "Credit flow control of mrcnic")
+local MAC_CONTROL, CREDIT_START = 0x8808, "\255\254\2\77\82"
+local CREDITS = {
+    { field = ProtoField.uint8("mrcnic_cbfc.asks", "Asks for a report", base.DEC, nil, 0x80), at = 5, size = 1 },
+    { field = ProtoField.uint8("mrcnic_cbfc.dscp", "DSCP", base.DEC, nil, 0x3F), at = 5, size = 1 },
+    { field = ProtoField.uint32("mrcnic_cbfc.consumed", "Credits consumed", base.DEC, nil, 0xFFFFF), at = 6, size = 4 },
+    { field = ProtoField.uint32("mrcnic_cbfc.freed", "Credits freed", base.DEC, nil, 0xFFFFF), at = 10, size = 4 },
+}
+cbfc.fields = { CREDITS[1].field, CREDITS[2].field, CREDITS[3].field, CREDITS[4].field }
+local mac_control = ethertypes:get_dissector(MAC_CONTROL)
+
+function cbfc.dissector(payload, pinfo, root)
+    if payload:len() < 14 or payload:raw(0, 5) ~= CREDIT_START then return mac_control:call(payload, pinfo, root) end
+    add_header(root, { field = cbfc, members = CREDITS }, payload(0, 14))
+    pinfo.cols.protocol = "CBFC"
+    pinfo.cols.info = string.format(
+        "DSCP=%d Consumed=%d Freed=%d", payload(5, 1):bitfield(2, 6), payload(6, 4):bitfield(12, 20),
+        payload(10, 4):bitfield(12, 20)
+    )
+    return payload:len()
+end
+
+ethertypes:add(MAC_CONTROL, cbfc)
+
 -- Routing notifications, which pass between mrcnic's switches
 
 do

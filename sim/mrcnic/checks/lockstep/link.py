@@ -5,10 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
+from mrcnic_hw.abi.cbfc import HEADER_BYTES
 from mrcnic_hw.abi.trace import LINK_TIME_BITS
+from mrcnic_model.link.cbfc import Credits
 from mrcnic_model.link.ends import Ends
 from mrcnic_model.link.llr import Departure, Retry
-from mrcnic_model.wire import first_difference
+from mrcnic_model.wire import BadFrame, first_difference
+from mrcnic_model.wire.credits import is_extension
 from mrcnic_model.wire.retry import Tag, tag_of, untagged
 
 from .mismatch import Mismatch
@@ -90,14 +93,76 @@ class _RetryEnd(_End):
         return any(queues) or model.has_own or min(model.deadline, model.ack_deadline) < inf
 
 
+class _CreditEnd(_End):
+    """The RTL charges a frame before its pins have shown it whole, so the cost is compared afterwards."""
+
+    def __init__(self, name: str, blame: Blame, model: Credits) -> None:
+        super().__init__(name, blame)
+        self._model = model
+        self._arriving: deque[bytes] = deque()
+        self._messages: deque[bytes] = deque()
+        self._charged: deque[tuple[int, int]] = deque()
+        self._chargeable: deque[tuple[int, int]] = deque()
+
+    def frame_in(self, frame: bytes) -> bytes:
+        if len(frame) >= HEADER_BYTES and not isinstance(frame, BadFrame):
+            self._arriving.append(frame)
+        return b"" if is_extension(frame) else frame
+
+    def frame_out(self, frame: bytes) -> bytes:
+        if self._messages and is_extension(frame):
+            self._compare(frame, self._messages.popleft())
+            return b""
+        if any(charge := self._model.charge_for(frame)):
+            self._chargeable.append(charge)
+            self._compare_charges()
+        return frame
+
+    def tap(self, shown: dict[str, int]) -> None:
+        model = self._model
+        self._tell_time(shown["time"])
+        model.block(dark=bool(shown["dark"]))
+        self._require(
+            shown["blocking"] == model.blocked,
+            "the channels without credit",
+            shown["blocking"],
+            model.blocked,
+        )
+        for number, account in enumerate(model.accounts):
+            self._judge_timer("probe", account.deadline, due=shown["expired"] >> number & 1)
+            if shown["telling"] >> number & 1:
+                self._messages.append(model.tell(number, crowded=bool(shown["crowded"])))
+        model.expire(model.chosen(shown["expired"]))
+        if shown["spent"]:
+            model.spend(*(charge := (shown["spent"], shown["cost"])))
+            self._charged.append(charge)
+            self._compare_charges()
+        if shown["arrived"]:
+            self._require(self._arriving, "a frame", "taken")
+            model.take(self._arriving.popleft())
+        model.review(self._now)
+
+    def _compare_charges(self) -> None:
+        if self._charged and self._chargeable:
+            rtl, model = self._charged.popleft(), self._chargeable.popleft()
+            self._require(rtl == model, "the channels and the cost of a frame", rtl, model)
+
+    @property
+    def has_work(self) -> bool:
+        queues = self._arriving, self._messages, self._charged, self._chargeable
+        return any(queues) or self._model.deadline < inf or self._model.due(crowded=False) is not None
+
+
 class LinkChecker:
     """`handlers` takes the taps of those options. Without any, frames pass as they are."""
 
     def __init__(self, ends: Ends, tap_layouts: TapLayouts, blame: Blame) -> None:
-        self._chains: dict[int, list[_RetryEnd]] = {}
+        self._chains: dict[int, list[_RetryEnd | _CreditEnd]] = {}
         """For each port, from the MAC inwards."""
         for port, retry in enumerate(ends.retries):
             self._chains.setdefault(port, []).append(_RetryEnd(f"llr{port}", blame, retry))
+        for port, credits in enumerate(ends.credits):
+            self._chains.setdefault(port, []).append(_CreditEnd(f"cbfc{port}", blame, credits))
         self.handlers = {
             end.name: partial(self._tap, end, unpacker(tap_layouts[end.name]))
             for chain in self._chains.values()
@@ -105,7 +170,7 @@ class LinkChecker:
         }
 
     @staticmethod
-    def _tap(end: _RetryEnd, unpack: Callable[[int], dict[str, int]], value: int) -> None:
+    def _tap(end: _RetryEnd | _CreditEnd, unpack: Callable[[int], dict[str, int]], value: int) -> None:
         end.tap(unpack(value))
 
     def frame_in(self, port: int, frame: bytes) -> bytes:

@@ -21,7 +21,7 @@ RING_BUS = -1
 _WORD_MASK = (1 << 32) - 1
 _TIMEOUT_UNIT_NS = 1024
 _CONTEXTS = ("qp_context", "qp_transport", "uet_context")
-_SETTINGS = ("control", "dscp", "pfc", "uet", "llr")
+_SETTINGS = ("control", "dscp", "pfc", "uet", "llr", "cbfc")
 
 
 class RegisterWrite(NamedTuple):
@@ -114,7 +114,7 @@ class Adapter:
             self._tell(self._on_answer.pop()._replace(cycle=answer.cycle))
 
     def _tell_settings(self, cycle: int) -> None:
-        control, dscp, pfc, uet, llr = map(self._fields, _SETTINGS)
+        control, dscp, pfc, uet, llr, cbfc = map(self._fields, _SETTINGS)
         quantum_ns = (TICK_NS << QUANTUM_FRACTION_BITS) / max(pfc["quanta_per_tick"], 1) * bool(pfc["obeyed"])
         trimmed = dscp["trimmed"], dscp["trimmed_last_hop"]
         of_uet = events.UetSettings(
@@ -127,6 +127,7 @@ class Adapter:
             abandon_ns=TICK_NS << uet["abandon_log"],
         )
         hold_ns = TICK_NS * llr["timeout_ticks"] * llr["enabled"]
+        hold_ns += TICK_NS * cbfc["probe_ticks"] * bool(self._config.cbfc)
         rest = trimmed, quantum_ns, of_uet if self._config.uet else None, hold_ns
         self._tell(events.Settings(cycle, bool(control["enabled"]), control["udp_port"], *rest))
 

@@ -111,7 +111,7 @@ public:
         if (lost) count(Measure::FAULT_DROPS, port, time);
         auto headers = Headers::of(frame, length);
         if (!headers) {
-            if (length >= 14 && frame[12] == 0x88 && frame[13] == 0x08) count(Measure::PAUSES, port, time);
+            if (length >= 16 && !std::memcmp(frame + 12, "\x88\x08\x01\x01", 4)) count(Measure::PAUSES, port, time);
         } else if (is_host_) {
             if (is_resend(frame, *headers)) count(Measure::RETRANSMITS, 0, time);
         } else if (!headers->control()) {
