@@ -32,8 +32,8 @@ class Llr(Settings):
 
     # fmt: off
     timeout_ns: float = setting(
-        "Replay after so long without progress. Allow for a round trip, four frames and the ACK's delay.",
-        bits=16, step=TICK_NS, field="timeout_ticks", default=4608, lowest=TICK_NS, shown="by the cables")
+        "Replay after so long without progress. Allow for a round trip, three frames and the ACK's delay.",
+        bits=16, step=TICK_NS, field="timeout_ticks", default=7168, lowest=TICK_NS, shown="by the cables")
     ack_delay_ns: float = setting(
         "An ACK waits this long for further frames.",
         bits=8, step=TICK_NS, field="ack_ticks", default=512, shown="6,400 bytes' time")

@@ -18,6 +18,8 @@ from mrcnic_hw.abi.units import TICK_NS
 _REPORT_BYTES = 6400
 """A link's receiver answers once in so much of the wire, which takes 1.3% of the way back."""
 _REACTION_CYCLES = 20
+_TIMEOUT_FRAMES = 9
+"""Beyond the three that an answer may take, so that a link at a quarter of its rate is not late."""
 
 
 class LinkOptions:
@@ -58,7 +60,9 @@ class LinkOptions:
 
     def _plan_credits(self, lossless: Sequence[Class]) -> None:
         if self._scenario.fabric.scheduled:
-            raise BadKeyError("fabric.cbfc", "fabric.scheduled holds a host back with PFC; remove one of the two")
+            raise BadKeyError(
+                "fabric.cbfc", "fabric.scheduled holds a host back with PFC; remove one of the two"
+            )
         if not lossless:
             raise BadKeyError("fabric.cbfc", "no class is lossless; remove it, or a class's mode")
         given, frame_bytes = self._scenario.cbfc.chosen(keys_in("cbfc", Cbfc)), self._frame_bytes
@@ -112,7 +116,8 @@ class LinkOptions:
         waits = [
             (rate, rtt_ns + ack_ns + TICK_NS + 3 * self._frame_bytes / rate) for rate, rtt_ns in self._cables
         ]
-        timeout_ns = max(wait_ns + self._frame_bytes / rate for rate, wait_ns in waits) + 2 * TICK_NS
+        timeout_ns = max(wait_ns + _TIMEOUT_FRAMES * self._frame_bytes / rate for rate, wait_ns in waits)
+        timeout_ns += 2 * TICK_NS
         if "timeout_ns" not in given and timeout_ns > most["timeout_ns"].largest:
             raise BadKeyError(
                 "fabric.llr", f"a link would need a timeout of {timeout_ns:,.0f} ns; shorten it"

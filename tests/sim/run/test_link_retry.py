@@ -42,7 +42,7 @@ def test_a_tag_is_read_back_and_taken_off(frame, kind, number):
 def test_rc_resends_nothing_over_bad_links(backend, fault):
     results, counts = run(backend, f"fault.0.kind={fault}", "fault.0.at=all", "fault.0.rate=0.04")
     assert results.faults[0].hits > 10 and counts["llr_discarded"] > 10
-    assert counts["retransmits"] == counts["llr_flushes"] == 0 and results.slowdown < 1.8
+    assert counts["retransmits"] == counts["llr_flushes"] == 0 and results.slowdown < 2
     assert counts["frames_in"] == counts["tx_frames"] == counts["rx_frames"]
     assert not any(results.series[name].values.any() for name in ("retransmits", "switch_drops"))
     assert f"{counts['llr_replayed']} frames replayed" in dict(link_figures(results))["Link retry"]
@@ -51,7 +51,7 @@ def test_rc_resends_nothing_over_bad_links(backend, fault):
 @BACKENDS
 @pytest.mark.parametrize("fault", ["blackhole", "down"])
 def test_a_dead_link_is_flushed_and_is_protected_again_once_it_is_back(backend, fault):
-    outage = [f"fault.1.kind={fault}", "fault.1.at=host1", "fault.1.from_us=3", "fault.1.until_us=60"]
+    outage = [f"fault.1.kind={fault}", "fault.1.at=host1", "fault.1.from_us=3", "fault.1.until_us=80"]
     results, counts = run(backend, *outage, "fault.0.from_us=100", "fault.0.rate=0.05", "rc.ack_timeout=7")
     assert counts["llr_flushes"] == 1 and counts["retransmits"] > 0
     assert counts["llr_nacks"] > 3 and counts["llr_timeouts"] >= 7 * (fault == "blackhole")
@@ -63,6 +63,12 @@ def test_a_link_that_stays_dead_lets_the_run_end(backend):
     dead = ["fault.0.kind=blackhole", "fault.0.plane=1", "fault.0.from_us=10"]
     _, counts = run(backend, "nic.transport=mrc", "fabric.planes=2", *dead)
     assert 1 <= counts["llr_flushes"] <= 2 and counts["llr_unprotected"] > 0
+
+
+def test_a_link_at_a_quarter_of_its_rate_draws_no_replay():
+    both_ways = ["workload.kind=permutation", "workload.bytes=300KB", "flow=[]"]
+    results, counts = run("model", "fault=[{kind='slow',at='host1'}]", *both_ways)
+    assert results.faults[0].hits > 100 and counts["llr_replayed"] == 0
 
 
 @BACKENDS

@@ -29,7 +29,12 @@ class TimedSwitch:
         self.wires: dict[int, Wire] = {}
         self._model = SwitchModel(config)
         self.ends = TimedEnds(
-            self._model.ends, config, scheduler, self.wires, self._expect if config.edge_ports else self.feed, self.wake
+            self._model.ends,
+            config,
+            scheduler,
+            self.wires,
+            self._expect if config.edge_ports else self.feed,
+            self.wake,
         )
         self.expect = self.ends.expect
         self._scheduler = scheduler
