@@ -108,6 +108,8 @@ class Replies(wiring.Component):
             m.d.sync += [held.eq(self.responder.payload), source.eq(_RESPONDER)]
             with m.If(~self.responder.valid):
                 m.d.sync += [*_nack(held, self.dispatch.p), source.eq(_DISPATCH)]
+                if self._config.in_band is not None:
+                    m.d.sync += held.reply.band.present.eq(0)
         # Last, so that the many bits that an ACK lacks are cleared by their flip-flops' resets.
         with m.If(self.ledger.ready):
             m.d.sync += [held.eq(self.ledger.payload), source.eq(_LEDGER)]

@@ -80,7 +80,18 @@ async def a_pipeline_passes_one_in_each_cycle_to_different_lanes(dut):
     assert cycles == ([0, 1, 2, 4, 5] if parameters().pipelined else [0, 2, 4, 6, 8])
 
 
-@pytest.mark.parametrize("lane_packets", [2, 4])
-def test_replies(lane_packets):
-    config = replace(CONFIG, lane_packets=lane_packets)
+@cocotb.test()
+async def a_nack_for_an_overrun_is_never_in_band_whatever_the_idle_responder_shows(dut):
+    bench, responder, lanes = await start(dut)
+    dispatch = bench.source("dispatch")
+    for source, item in [(responder, {"reply.psn": 1}), (dispatch, {"psn": 2})] * 16:
+        source.send(item)
+        await settle(bench, source)
+    assert psns(lanes[0]) == [1, 2] * 16
+    assert parameters().in_band is None or not any(reply["band.present"] for reply in lanes[0].items)
+
+
+@pytest.mark.parametrize(("lane_packets", "uet"), [(2, 0), (4, 1)])
+def test_replies(lane_packets, uet):
+    config = replace(CONFIG, lane_packets=lane_packets, uet=uet)
     simulate(Replies(config), __name__, parameters=config)
