@@ -39,6 +39,12 @@ def asking(hosts, blind_packets, **settings):
     return Sender(hosts, congestion=profile)
 
 
+def put_trimmed(hosts, request):
+    ip = wire.Ip(bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2]), dscp=51)
+    envelope = wire.Envelope(hosts.nics[1].mac.to_bytes(6), bytes(6), ip, 0xC000, 4793)
+    hosts.put(uet.UetPacket(envelope, uet.Headers(**request[0]), trimmed=True))
+
+
 def grants(hosts):
     """To whom, and the total."""
     headers = (packet.headers for packet in hosts.packets)
@@ -69,10 +75,7 @@ def test_a_sender_that_uses_no_credit_leaves_most_of_it_to_one_that_does(make_ho
 def test_a_trimmed_syn_opens_a_context_and_a_credit_request_draws_the_total_again(make_hosts):
     hosts = make_hosts()
     target = granting(hosts)
-    fields, _ = write(0, target.key, pds_type=ASKING, credit_target=3)
-    ip = wire.Ip(bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2]), dscp=51)
-    envelope = wire.Envelope(hosts.nics[1].mac.to_bytes(6), bytes(6), ip, 0xC000, 4793)
-    hosts.put(uet.encode(uet.UetPacket(envelope, uet.Headers(**fields), trimmed=True)))
+    put_trimmed(hosts, write(0, target.key, pds_type=ASKING, credit_target=3))
     hosts.run(8)
     (nack,) = (packet.headers for packet in hosts.packets if packet.headers.pds_type == PdsType.NACK)
     assert nack.nack_code == NackCode.TRIMMED_LAST_HOP and grants(hosts) == [(packets.INITIATOR_ID, 3)]
@@ -169,3 +172,12 @@ def test_an_incast_of_128_resends_little_and_keeps_up_with_htsim(tmp_path, recor
     resends = results.totals["retransmits"] / results.totals["data_packets"]
     record_property("us, resends for each packet", (results.completion_us, resends))
     assert results.ok and resends <= 0.15 and results.completion_us <= 1.05 * 10_550
+
+
+def test_contexts_that_trimmed_syns_have_opened_fill_the_pool(make_hosts):
+    hosts = make_hosts(NIC)
+    target = granting(hosts)
+    for n in range(NIC.contexts):
+        put_trimmed(hosts, write(0, target.key, pds_type=ASKING, spdcid=1 + n))
+    hosts.run(20)
+    assert [each.nack_code for each in target.take(write(0, target.key))] == [NackCode.NO_CONTEXT]

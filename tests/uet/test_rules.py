@@ -146,6 +146,7 @@ def test_an_error_holds_the_cumulative_ack_until_it_is_cleared(hosts):
 def test_another_job_cannot_use_the_right_key(hosts):
     target = Target(hosts)
     hosts.nics[1].create_endpoint(JOB + 1)
+    hosts.run(20)
     errors = target.take(*(write(0, target.key, job_id=JOB + n, spdcid=n) for n in (1, 2)))
     assert [each.return_code for each in errors] == [ReturnCode.BAD_KEY, ReturnCode.BAD_JOB]
     assert target.placed() == []
