@@ -175,9 +175,9 @@ def test_an_incast_of_128_resends_little_and_keeps_up_with_htsim(tmp_path, recor
 
 
 def test_contexts_that_trimmed_syns_have_opened_fill_the_pool(make_hosts):
-    hosts = make_hosts(NIC)
+    hosts = make_hosts()
     target = granting(hosts)
-    for n in range(NIC.contexts):
+    for n in range(hosts.nics[1].sizes["qps"]):
         put_trimmed(hosts, write(0, target.key, pds_type=ASKING, spdcid=1 + n))
     hosts.run(20)
     assert [each.nack_code for each in target.take(write(0, target.key))] == [NackCode.NO_CONTEXT]

@@ -11,8 +11,8 @@ from mrcnic_hw.abi.units import TICK_NS, UNIT_BYTES
 
 CREDIT_BITS = 24
 PACE_FRACTION_BITS = 14
-MOST_WAITS = 4
-"""A starved sender's patience doubles this often."""
+MOST_WAITS, KEPT_WAITS = 7, 3
+"""A starved sender's patience doubles this often. A grant that it has waited for leaves it so many."""
 GROWTH_SHIFT = 3
 SILENT_GRANTS, SILENT_TURNS = 2, 16
 """While a sender sends nothing, it gets only so many grants in so many turns."""
@@ -21,7 +21,7 @@ _WIRE_OVERHEAD_BYTES = 154
 _COUNTED_OVERHEAD_BYTES = 112
 _LINK_SHARE = 0.99
 _GRANT_PACKETS = 4
-_PATIENCE_RTTS = 32
+_PATIENCE_RTTS = 4
 
 
 def _packet_units(path: Path) -> int:
@@ -60,7 +60,7 @@ class Credits(Congestion):
     patience_ns: float = setting(
         "A sender that has had no credit for this long sends a packet on account.",
         bits=20, step=TICK_NS, field="patience", default=TICK_NS, lowest=TICK_NS,
-        derive=lambda path, _: _PATIENCE_RTTS * path.rtt_ns, shown="32 R0")
+        derive=lambda path, _: _PATIENCE_RTTS * path.rtt_ns, shown="4 R0")
     grant_bytes: int = setting(
         "The most that a target grants to one sender before it serves the next.",
         bits=8, step=UNIT_BYTES, field="grant_units", default=64 * UNIT_BYTES, lowest=UNIT_BYTES,

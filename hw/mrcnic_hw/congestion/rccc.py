@@ -8,9 +8,10 @@ from amaranth.lib import data
 from mrcnic_hw.abi.commands import UNIT_BYTES, UNIT_LOG
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import SignalKind
-from mrcnic_hw.abi.rccc import CREDIT_BITS, GROWTH_SHIFT, MOST_WAITS
+from mrcnic_hw.abi.rccc import CREDIT_BITS, GROWTH_SHIFT, KEPT_WAITS, MOST_WAITS
 from mrcnic_hw.congestion.controller import register
 from mrcnic_hw.congestion.nscc import Nscc
+from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.serial import before, distance
 from mrcnic_hw.messages import CWND_BITS
 
@@ -19,7 +20,7 @@ class Rccc(Nscc):
     """The target pays back what is `spent`, in turn and at its link's rate. It has `granted` that much.
 
     A QP sends while less than its `allowance` is unpaid, so the answer is no more than what is in flight and
-    its credit. Without credit it is 0. `waits` counts the packets sent on account since the last grant.
+    its credit. Without credit it is 0. `waits` counts the doublings of its patience.
 
     A signal takes a cycle more than under NSCC.
     """
@@ -61,7 +62,8 @@ class Rccc(Nscc):
         with m.If(signal.kind == SignalKind.SENT):
             m.d.sync += state.spent.eq(state.spent + (signal.size + UNIT_BYTES - 1)[UNIT_LOG:])
         with m.If((signal.kind == SignalKind.CREDIT) & before(state.granted, signal.credit)):
-            m.d.sync += [state.granted.eq(signal.credit), state.waits.eq(0), state.waking.eq(0)]
+            m.d.sync += [state.granted.eq(signal.credit), state.waking.eq(0)]
+            m.d.sync += state.waits.eq(Mux(state.waking, minimum(state.waits, KEPT_WAITS), 0))
         with m.If(signal.kind == SignalKind.TIMER):
             m.d.sync += state.waits.eq(state.waits + (state.waits != MOST_WAITS))
         m.next = "ACCOUNT"

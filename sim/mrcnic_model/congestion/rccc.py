@@ -2,7 +2,7 @@
 
 from mrcnic_hw.abi.commands import UNIT_BYTES
 from mrcnic_hw.abi.congestion import SignalKind
-from mrcnic_hw.abi.rccc import GROWTH_SHIFT, MOST_WAITS
+from mrcnic_hw.abi.rccc import GROWTH_SHIFT, KEPT_WAITS, MOST_WAITS
 from mrcnic_model.congestion.nscc import Nscc
 from mrcnic_model.lib.serial import CREDIT_MASK, before, signed
 from mrcnic_model.messages import Answer, Signal
@@ -11,8 +11,7 @@ from mrcnic_model.messages import Answer, Signal
 class Rccc(Nscc):
     """The target pays back what is `spent`, in turn and at its link's rate. It has `granted` that much.
 
-    A QP sends while less than its `allowance` is unpaid. `waits` counts the packets that it has sent on
-    account since the last grant.
+    A QP sends while less than its `allowance` is unpaid. `waits` counts the doublings of its patience.
     """
 
     def start(self) -> None:
@@ -30,7 +29,8 @@ class Rccc(Nscc):
             self.spent = self.spent - -signal.size // UNIT_BYTES & CREDIT_MASK
         elif kind is SignalKind.CREDIT:
             if before(self.granted, signal.credit, CREDIT_MASK):
-                self.granted, self.waits, self.waking = signal.credit, 0, False
+                self.waits = min(self.waits, KEPT_WAITS) if self.waking else 0
+                self.granted, self.waking = signal.credit, False
         elif kind is SignalKind.TIMER:
             self.waits = min(self.waits + 1, MOST_WAITS)
         elif kind is SignalKind.LAST_HOP_TRIM:
