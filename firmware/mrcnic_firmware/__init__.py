@@ -37,4 +37,5 @@ from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.options import QpOptions
 from mrcnic_hw.abi.pfc import Pfc
 from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.abi.telemetry import Telemetry
 from mrcnic_hw.abi.uet import UetOptions

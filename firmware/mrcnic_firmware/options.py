@@ -31,6 +31,8 @@ class QpAttributes:
     trim_nacks: bool = True
     service_time: bool = False
     transport: str = "mrc"
+    telemetry: bool = False
+    """Its writes have CSIG tags, and it echoes them. Both ends must agree."""
 
 
 def _pmtu_log(pmtu: int, highest: int) -> int:
@@ -103,6 +105,9 @@ def peer_context(own: QpAttributes, peer: QpAttributes, sizes: dict[str, int]) -
         raise ValueError(
             f"this QP's transport is {own.transport} and its peer's {peer.transport}; use the same"
         )
+    if peer.telemetry != own.telemetry:
+        end = "this QP" if own.telemetry else "its peer"
+        raise ValueError(f"only {end} uses telemetry; give both ends such a congestion profile, or neither")
     if peer.ip.version != own.ip.version:
         raise ValueError(f"this QP uses IPv{own.ip.version} and its peer IPv{peer.ip.version}; use the same")
     return {

@@ -103,6 +103,7 @@ class QueuePair:
             pmtu=MIN_PMTU << self._context["pmtu_log"],
             mpr=MPR_UNIT * self._context["receive_mpr"],
             immediates=self._context["immediates"],
+            telemetry=bool(self._options.congestion and self._options.congestion.reads_tags),
             **{name: getattr(self._options, name) for name in chosen},
         )
 

@@ -22,6 +22,7 @@ from mrcnic_hw.abi.classes import (
     PFC,
     SET_CLASS,
 )
+from mrcnic_hw.abi.csig import CSIG, CSIG_ETHERTYPE, CSIG_PORT, FULL_LOAD, MOST_INTERVAL_CYCLES, SCALE_SHIFT
 from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.abi.scheduled import SCHEDULED, scheduled_block
@@ -77,6 +78,8 @@ class Schedule:
 
 class SwitchDriver:
     """Sets up one switch and reads its counters. A refused setting raises `ValueError` and writes nothing."""
+
+    _csig_interval_ns = 0.0
 
     def __init__(self, bus: RegisterBus, config: SwitchConfig) -> None:
         check_identity("switch", IDENTITY, IDENTITY.read(bus.read_register))
@@ -284,6 +287,31 @@ class SwitchDriver:
         self._set_tick("cbfc", clock_mhz)
         for name, fields in registers.items():
             self._write(switch_registers(self._config)[name], **fields)
+
+    def set_csig(self, *, interval_ns: float, clock_mhz: float, ethertype: int = CSIG_ETHERTYPE) -> None:
+        """Do it while idle, and then `set_csig_port`. The interval is best half the fabric's round trip."""
+        if not self._config.csig:
+            raise ValueError("this switch was built without csig")
+        exact, most = interval_ns * clock_mhz / 1000, MOST_INTERVAL_CYCLES
+        if not (clock_mhz > 0 and 0.5 < exact < most + 0.5):
+            raise ValueError(f"interval_ns must be 1 to {most} cycles of clock_mhz, not {exact:g}")
+        cycles = round(exact)
+        self._write(CSIG, ethertype=ethertype, interval_cycles=cycles - 1)
+        self._csig_interval_ns = cycles * 1000 / clock_mhz
+
+    def set_csig_port(self, port: int, *, gbps: float | None, locator: int = 0) -> None:
+        """Have an output report its load on a link of that rate, or with None remove tags, as at first."""
+        if not self._csig_interval_ns:
+            raise ValueError("set_csig must come before set_csig_port")
+        within("port", port, 0, self._config.ports - 1)
+        if gbps is not None and not gbps > 0:
+            raise ValueError(f"gbps must be above 0, not {gbps}")
+        scale = 0
+        if gbps:
+            full_cells = 2 * self._csig_interval_ns * gbps / 8 / CELL_BYTES
+            most = (1 << CSIG_PORT.fields["scale"].bits) - 1
+            scale = min(ceil((FULL_LOAD << SCALE_SHIFT) / full_cells), most)
+        self._write(CSIG_PORT, port=port, locator=locator, scale=scale)
 
     def _set_tick(self, option: str, clock_mhz: float) -> None:
         if not clock_mhz > 0:

@@ -8,6 +8,8 @@ from amaranth.lib import data
 
 from mrcnic_hw import in_band
 from mrcnic_hw.abi.config import MAX_PORTS, NicConfig
+from mrcnic_hw.abi.controllers import tagging
+from mrcnic_hw.abi.csig import ECHO_BITS
 from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.lib.layout import Named
 from mrcnic_hw.protocol import (
@@ -88,10 +90,15 @@ ReceivedPacket = data.StructLayout(
 Source = data.StructLayout({"ip": 128, "ipv6": 1})
 
 
+def with_telemetry(config: NicConfig) -> dict[str, int]:
+    """The field for what a SACK echoes, or what a write's CSIG tag gives it to echo."""
+    return {"telemetry": ECHO_BITS} if tagging(config) else {}
+
+
 def received_packet(config: NicConfig) -> data.StructLayout:
     """`credit` is the word after the first header: a grant, or how much is wanted."""
     besides = in_band.only(config, band=in_band.Received) | in_band.with_credits(config, credit=32)
-    return data.StructLayout(ReceivedPacket.members | besides)
+    return data.StructLayout(ReceivedPacket.members | besides | with_telemetry(config))
 
 
 def parsed_packet(config: NicConfig) -> data.StructLayout:
@@ -164,6 +171,7 @@ def reply(config: NicConfig) -> data.StructLayout:
             "add_time": 1,
             "body": ReplyBody,
             **in_band.only(config, band=in_band.Answer),
+            **with_telemetry(config),
         }
     )
 

@@ -138,6 +138,7 @@ class Messages:
             timestamp=TIMESTAMP_BITS,
             body=descriptors.ReplyBody,
             **besides(recalls=1, rebases=1),
+            **descriptors.with_telemetry(config),
         )
         """One that `recalls` echoes no time and names no MSN. One that `rebases` counts bytes anew.
 

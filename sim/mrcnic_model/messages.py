@@ -185,6 +185,8 @@ class Arrival(Generic[APacket]):
     trim_reason: int = 0
     """The reason for a NACK if the packet was trimmed, otherwise 0."""
     no_buffer: bool = False
+    telemetry: int = 0
+    """What its CSIG tag gives a SACK to echo."""
     context: int = 0
     """In band: the number of the context that a reply is for."""
     message: tuple[int, int, int] | None = None

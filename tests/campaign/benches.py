@@ -88,6 +88,12 @@ _WIDE = {"data_bits": 512, "max_frame_bytes": 4352, "control_queue_bytes": 8192,
 SCHEDULED = Bench("scheduled", QUICK[1].nic, replace(FULL.switch, **_WIDE, **_EDGES))
 """Edges need wider ports than `FULL` has."""
 
+TELEMETRY = Bench(
+    "telemetry",
+    replace(FULL.nic, data_bits=64, ports=1, controllers=(*FULL.nic.controllers, "telemetry")),
+    replace(FULL.switch, data_bits=64, csig=1, rules=0, adaptive=0),
+)
+
 _SHARING = {"lane_ports": 2, "passthrough_bytes": 0}
 BENCHES = {
     bench.name: bench
@@ -95,6 +101,7 @@ BENCHES = {
         *QUICK,
         FULL,
         DRY,
+        TELEMETRY,
         UET,
         LINK,
         SCHEDULED,

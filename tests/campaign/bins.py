@@ -23,6 +23,10 @@ _EV_STATES = ("GOOD", "SKIP", "ASSUMED_BAD", "DENIED")
 _SYNDROMES = (0x1F, 0x61, 0x62, 0x63)
 
 _OF_SWITCH_OPTIONS = {
+    "tests/hw/switch/test_csig.py::equals_the_model_under_any_frames_and_tags": [
+        "csig_frames",
+        "csig_written",
+    ],
     "tests/hw/switch/test_rules.py::equals_the_model_under_random_rules": ["dropped_by_rule", "rule0_hits"],
     "tests/hw/switch/test_arn.py::equals_the_model_while_notices_carrier_and_routes_change": [
         "arn_frames_in",

@@ -4,9 +4,11 @@ from math import inf
 
 from mrcnic_firmware import Status
 from mrcnic_firmware.controller import Routing
+from mrcnic_hw.abi.controllers import tagging
 
 from .end import End
 from .settings import coin, draw_bare_options, draw_common_options, draw_options, longest_pause_ns
+from .telemetry import as_telemetry
 
 
 class Connection:
@@ -26,6 +28,8 @@ class Connection:
         if forged:
             common |= {"dynamic_mpr": True}
         self.bare = bare and not self.frail
+        if tagging(mix.bench.nic) and coin(random, 0.8):
+            congestions = [*map(as_telemetry, congestions)]
         most = mix.bench.nic.evs_per_port
         evs = (
             random.choice([2, 4, most, most]) if mix.routing is not Routing.SRV6 else random.choice([2, most])

@@ -31,6 +31,7 @@ SHARES = {
     "64": 1,
     "ecp5": 1,
     "scheduled": 1,
+    "telemetry": 1,
 }
 """Of the long cases. A packet costs less the wider the NIC is."""
 

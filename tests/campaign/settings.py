@@ -12,6 +12,7 @@ from mrcnic_hw.abi.pfc import RC_DSCP, priority_of
 from mrcnic_model.messages import MAX_PAUSE_TICKS
 
 from .links import nic_link_settings, set_up_links
+from .telemetry import set_up_csig
 
 LOSSY_DSCP = 8
 RC_PRIORITY = priority_of(RC_DSCP)
@@ -197,6 +198,7 @@ def set_up_switch(random, mix, driver):
     frame_bytes = mix.pmtu + 256
     driver.set_salt(random.getrandbits(32))
     set_up_links(random, mix, driver)
+    set_up_csig(random, mix, driver)
 
     def draw_queue(most_bytes):
         queue_bytes = min(most_bytes, frame_bytes * random.choice([3, 6, 20]))

@@ -8,6 +8,7 @@ from mrcnic_hw.abi.rings import CQE, EVENT_BITS, Event
 from mrcnic_model import wire
 from mrcnic_model.congestion.nscc import Nscc
 from mrcnic_model.wire import Opcode, RcOpcode
+from mrcnic_model.wire.csig import without_tag
 from mrcnic_model.wire.retry import Onlooker
 
 from .failure import BrokenPromise
@@ -120,6 +121,7 @@ class Watch(NicChecker):
         if not frame or len(frame) % 2:  # The link's own, or cut short by a stalled port.
             return
         bins, tag = self._bins, 4 * (frame[12] == 0x81)
+        frame, _ = without_tag(frame, at=12 + tag)
         if frame[12] == 0x88:
             bins["opcode", "PFC"] += bool(wire.Pause.unpack(frame))
             return

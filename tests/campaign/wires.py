@@ -8,6 +8,7 @@ from tests.hw.switch import frames
 from . import hostile
 from .settings import LOSSY_DSCP, coin
 from .switch_options import draw_notice, draw_tagged
+from .telemetry import draw_tag, often_tagged
 
 _FLOOD_FRAMES = 150
 _FORGED_SHARE = 0.15
@@ -105,6 +106,8 @@ class Meddler:
         if not (packet := _decoded(frame)):
             return frame
         header = packet.envelope.outermost
+        if packet.envelope.csig:
+            packet.envelope.csig = draw_tag(self._random)
         if dead_paths:
             return None if packet.envelope.udp_sport % 4 == 1 else frame
         if (header.ecn and coin(self._random, 0.6)) or isinstance(packet.body, wire.Probe):
@@ -183,7 +186,7 @@ class Intruder:
                 frame = frames.any_frame(random, [*range(self._hosts + 1), 999], range(4), longest)
             else:
                 frame = frames.frame(host, random.randint(60, mix.pmtu + 200), dscp=dscp, ip=ip)
-            plug.send(frame)
+            plug.send(often_tagged(random, frame) if config.csig else frame)
             self.frames += 1
             room_bytes -= max(len(frame), MIN_FRAME_BYTES) + WIRE_OVERHEAD_BYTES
         return True

@@ -17,7 +17,7 @@ from mrcnic_hw.abi.records import (
 CONTROLLER_BLOCKS = range(0x400, 0x800, 0x80)
 """By slot."""
 OPTION_BLOCKS = range(0x1000, 0x2000, 0x100)
-OPTIONS = dict(zip(("mrc", "rc", "uet", "vlan", "pfc", "llr", "cbfc"), OPTION_BLOCKS, strict=False))
+OPTIONS = dict(zip(("mrc", "rc", "uet", "vlan", "pfc", "llr", "cbfc", "csig"), OPTION_BLOCKS, strict=False))
 """The place of each. Some are only reserved."""
 
 

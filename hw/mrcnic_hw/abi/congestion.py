@@ -46,6 +46,8 @@ class ControllerSettings(Settings):
     """A `window` or a `rate`."""
     asks_for: ClassVar[tuple[SignalKind, ...]] = ()
     """The signals that it needs, beside those that its transport always gives."""
+    reads_tags: ClassVar[bool] = False
+    """Its QPs' writes get a CSIG tag, and its SACKs' signals have the `telemetry` that is echoed."""
 
     enabled: bool = setting(
         "Otherwise the window stays at its largest, and no rate is limited.", bits=1, default=True, key=None

@@ -9,9 +9,15 @@ from mrcnic_hw.abi.dcqcn import Dcqcn
 from mrcnic_hw.abi.nscc import Congestion
 from mrcnic_hw.abi.rccc import Credits
 from mrcnic_hw.abi.records import WORD_BYTES, Access, Register
+from mrcnic_hw.abi.telemetry import Telemetry
 from mrcnic_hw.abi.transports import TRANSPORTS
 
-CONTROLLERS: dict[str, type[ControllerSettings]] = {"nscc": Congestion, "dcqcn": Dcqcn, "rccc": Credits}
+CONTROLLERS: dict[str, type[ControllerSettings]] = {
+    "nscc": Congestion,
+    "dcqcn": Dcqcn,
+    "rccc": Credits,
+    "telemetry": Telemetry,
+}
 """The settings of each. Its name is a value of `nic.cc`, a scenario's table, and an entry of `resolved`."""
 SLOTS = range(len(CONTROLLER_BLOCKS))
 PROFILE_BITS = 8 * (CONTROLLER_BLOCKS.step * 3 // 4 - WORD_BYTES)
@@ -58,6 +64,12 @@ def creditor(config: NicConfig) -> tuple[str, int] | None:
 def credited(config: NicConfig) -> list[int]:
     """The values of `cc` with which a QP in band asks for credit."""
     return asking(config, "window", SignalKind.CREDIT) if creditor(config) else []
+
+
+def tagging(config: NicConfig) -> list[int]:
+    """The values of `cc` with which an MRC QP's writes get a CSIG tag. With none, a NIC knows of no tag."""
+    names = serving(config, "window") if config.mrc else []
+    return [cc for cc, name in enumerate(names) if CONTROLLERS[name].reads_tags]
 
 
 def name_of(settings: ControllerSettings) -> str:

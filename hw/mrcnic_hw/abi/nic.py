@@ -7,7 +7,8 @@ from mrcnic_hw.abi.blocks import OPTIONS, Block, RegisterMap
 from mrcnic_hw.abi.cbfc import MAX_CHANNELS, cbfc_block
 from mrcnic_hw.abi.commands import ARGUMENTS
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.controllers import block_of, slots_of
+from mrcnic_hw.abi.controllers import block_of, slots_of, tagging
+from mrcnic_hw.abi.csig import CSIG_BLOCK
 from mrcnic_hw.abi.llr import LLR_BLOCK
 from mrcnic_hw.abi.options import NicOptions
 from mrcnic_hw.abi.pfc import PFC_BLOCK
@@ -276,6 +277,7 @@ def blocks_of(config: NicConfig) -> list[Block]:
     options += [LLR_BLOCK] * bool(config.llr_bytes) + [cbfc_block(config.cbfc, in_switch=False)] * bool(
         config.cbfc
     )
+    options += [CSIG_BLOCK] * bool(tagging(config))
     return transports + options + [block_of(name, slot) for name, slot in slots_of(config).items()]
 
 
@@ -290,7 +292,7 @@ def nic_registers(config: NicConfig) -> RegisterMap:
 
 _WITH_ALL = NicConfig(**{each.size: 1 for each in TRANSPORTS.values()})  # type: ignore[arg-type]
 _WITH_ALL = replace(_WITH_ALL, llr_bytes=1 << 16, cbfc=MAX_CHANNELS)
-NIC_REGISTERS = registers_with(tuple(blocks_of(_WITH_ALL)), 1 << QUEUE_BITS, 1 << QUEUE_BITS)
+NIC_REGISTERS = registers_with((*blocks_of(_WITH_ALL), CSIG_BLOCK), 1 << QUEUE_BITS, 1 << QUEUE_BITS)
 """Every register that a NIC can have."""
 
 

@@ -7,6 +7,7 @@ from mrcnic_hw.abi.arn import ARN_BLOCK
 from mrcnic_hw.abi.blocks import Block, RegisterMap
 from mrcnic_hw.abi.cbfc import cbfc_block
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, DSCP_CLASSES, MAX_CLASSES, PFC, SET_CLASS, class_counters
+from mrcnic_hw.abi.csig import SWITCH_CSIG_BLOCK
 from mrcnic_hw.abi.llr import LLR_SIZE_DOC, LLR_SIZES, SWITCH_LLR_BLOCK, check_llr_bytes
 from mrcnic_hw.abi.records import Access, Field, Register, checksum, identity_fields, reserved
 from mrcnic_hw.abi.rules import MAX_EXTRACTORS, MAX_RULES, rules_block
@@ -52,6 +53,7 @@ class SwitchConfig(Sizes):
     max_frame_bytes: int = size(
         4352, range(256, 9216 + 1, CELL_BYTES), "The longest frame that is forwarded, without FCS."
     )
+    csig: int = size(0, range(2), "1 writes each output's load into CSIG tags.")
     adaptive: int = size(0, range(2), "1 builds adaptive routing.")
     llr_bytes: int = size(0, LLR_SIZES, LLR_SIZE_DOC)
     cbfc: int = size(0, range(2), "1 lets the lossless classes use credit flow control.")
@@ -77,7 +79,7 @@ class SwitchConfig(Sizes):
         super().__post_init__()
         if self.cbfc and (self.edge_ports or not self.lossless_classes):
             raise ValueError("cbfc needs lossless_classes, and no edge_ports")
-        check_llr_bytes(self.llr_bytes, self.max_frame_bytes)
+        check_llr_bytes(self.llr_bytes, self.max_link_bytes)
         if self.lossless_classes >= self.classes:
             raise ValueError(f"lossless_classes must be below classes, which is {self.classes}")
         for name in ("queue_bytes", "control_queue_bytes", "class_queue_bytes"):
@@ -87,6 +89,8 @@ class SwitchConfig(Sizes):
             self._check_edges()
 
     def _check_edges(self) -> None:
+        if self.csig:
+            raise ValueError("edge_ports and csig exclude each other: an edge reads no CSIG tag")
         if self.edge_ports > self.ports:
             raise ValueError(f"edge_ports must be at most ports, which is {self.ports}")
         if self.data_bits != EDGE_DATA_BITS or not self.lossless_classes:
@@ -102,6 +106,11 @@ class SwitchConfig(Sizes):
     @property
     def data_bytes(self) -> int:
         return self.data_bits // 8
+
+    @property
+    def max_link_bytes(self) -> int:
+        """A CSIG tag does not count towards `max_frame_bytes`."""
+        return self.max_frame_bytes + 4 * self.csig
 
     @property
     def queue_cells(self) -> int:
@@ -259,7 +268,7 @@ def option_blocks(config: SwitchConfig) -> tuple[Block, ...]:
     """Each has its own checksum, so none changes the switch's `layout`."""
     rules = (rules_block(config.rules, config.extractors),) if config.rules else ()
     edges = (scheduled_block(config.edge_ports),) if config.edge_ports else ()
-    return rules + (ARN_BLOCK,) * config.arn + edges
+    return rules + (ARN_BLOCK,) * config.arn + edges + (SWITCH_CSIG_BLOCK,) * config.csig
 
 
 def link_blocks(config: SwitchConfig) -> tuple[Block, ...]:

@@ -15,9 +15,10 @@ from mrcnic_hw.congestion.controller import Controller
 from mrcnic_hw.congestion.dcqcn import Dcqcn
 from mrcnic_hw.congestion.nscc import Nscc
 from mrcnic_hw.congestion.rccc import Rccc
+from mrcnic_hw.congestion.telemetry import Telemetry
 from mrcnic_hw.lib.junctions import Merge, decode, steer
 
-CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn, "rccc": Rccc}
+CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn, "rccc": Rccc, "telemetry": Telemetry}
 
 
 def sets_profile(slot: int, command: data.View) -> Value:

@@ -9,7 +9,8 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.congestion import RATE_BITS, SIGNALS, SignalKind
-from mrcnic_hw.abi.controllers import SLOTS, asking, slots_of
+from mrcnic_hw.abi.controllers import SLOTS, asking, slots_of, tagging
+from mrcnic_hw.abi.csig import ECHO_BITS
 from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.lib.layout import Named
 from mrcnic_hw.messages import CWND_BITS, PAUSE_BITS, SIZE_BITS, UNITS_BITS
@@ -19,8 +20,8 @@ GAP_BITS = 30
 GAP_FRACTION_BITS = 24
 """A `gap` is the time of one byte, in ticks with this many bits of fraction."""
 PENALTY_BITS = 7
-TELEMETRY_BITS = ADVISED_CREDIT_BITS = 0
-"""No transport carries telemetry, and a target grants credit by itself."""
+ADVISED_CREDIT_BITS = 0
+"""A target grants credit by itself."""
 
 
 def cc_bits(config: NicConfig, controls: str) -> int:
@@ -35,7 +36,7 @@ def _about_qp(config: NicConfig, *groups: tuple[bool, dict]) -> data.StructLayou
 
 def signal(config: NicConfig, controls: str) -> data.StructLayout:
     of_packets = {"units": UNITS_BITS, "inflight_units": 16, "timestamp": TIMESTAMP_BITS}
-    of_sacks = {"marked": 1, "penalty": PENALTY_BITS, "restore": 1, "telemetry": TELEMETRY_BITS}
+    of_sacks = {"marked": 1, "penalty": PENALTY_BITS, "restore": 1}
     timed = bool(asking(config, controls, SignalKind.TIMER))
     credited = bool(asking(config, controls, SignalKind.CREDIT))
     kinds = len(SignalKind) if controls == "rate" or credited else SignalKind.TIMER + timed
@@ -45,6 +46,7 @@ def signal(config: NicConfig, controls: str) -> data.StructLayout:
         (True, {"cc": cc_bits(config, controls), "kind": Named(SignalKind, range(kinds))}),
         (sent, {"size": SIZE_BITS}),
         (SignalKind.SACK in SIGNALS[controls].always, of_packets | of_sacks),
+        (controls == "window" and bool(tagging(config)), {"telemetry": ECHO_BITS}),
         (credited, {"credit": CREDIT_BITS}),
     )
 

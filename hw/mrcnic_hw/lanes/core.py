@@ -52,7 +52,7 @@ class Lane(Assembly):
         connect(m, transmit.memory, flipped(nic.m_axi[self.number]).read)
         connect(m, receive.memory, flipped(nic.m_axi[self.number]).write)
 
-        sent, received = self._edge.join(m, around, nic, transmit.frames, receive)
+        sent, received = self._edge.join(m, around, nic, transmit, receive)
         outgoing, incoming, room = [sent], [received], 1
         if len(self.ports) > 1:
             splitter, merger = self._splitter, self._merger

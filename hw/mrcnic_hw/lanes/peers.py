@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT, Encapsulation, Op
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import tagging
 from mrcnic_hw.lib.layout import copy_fields, subset
 from mrcnic_hw.lib.ram import Ram
 from mrcnic_hw.messages import Command, argument
@@ -41,6 +42,8 @@ class Peers(wiring.Component):
         A frame starts with the `peer` that is shown. `usids` and `srh_usids` are its own until the next
         `start`: from the next cycle on, or in a narrow lane from the third.
     peer, usids, srh_usids : Out
+    tagged : Out, only if the NIC knows CSIG
+        With `peer`: its writes get a tag.
     """
 
     def __init__(self, config: NicConfig, transports: int) -> None:
@@ -58,6 +61,7 @@ class Peers(wiring.Component):
                 "peer": Out(peer_layout(transports)),
                 "usids": Out(USID_BITS),
                 "srh_usids": Out(USID_BITS),
+                **({"tagged": Out(1)} if tagging(config) else {}),
             }
         )
 
@@ -75,6 +79,11 @@ class Peers(wiring.Component):
             *addresses.read(self.qp, when=self.read),
             self.peer.eq(addresses.read_data),  # The class is last.
         ]
+        if tagging(config):
+            m.submodules.tagged = tagged = Ram(1, config.qps)
+            asks = (command.transport == 0) & argument(command, QP_CONTEXT).cc.matches(*tagging(config))
+            m.d.comb += tagged.write(command.index, asks, when=addresses.write_enable)
+            m.d.comb += [*tagged.read(self.qp, when=self.read), self.tagged.eq(tagged.read_data)]
         self._route(m)
         return m
 

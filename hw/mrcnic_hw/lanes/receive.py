@@ -7,7 +7,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.descriptors import parsed_packet, verdict
+from mrcnic_hw.descriptors import parsed_packet, verdict, with_telemetry
 from mrcnic_hw.lanes.buffer import ReceiveBuffer
 from mrcnic_hw.lanes.describer import Describer
 from mrcnic_hw.lanes.format import Format, crc_low_first, own_registers
@@ -20,6 +20,7 @@ from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS, counters, register_inputs
+from mrcnic_hw.protocol import Operation
 
 _COUNTERS = ("rx_frames", "rx_foreign", "rx_malformed", "rx_bad_icrc", "rx_overrun", "rx_mac_errors")
 _PIPELINE_FRAMES = 6
@@ -48,6 +49,8 @@ class ReceiveLane(wiring.Component):
     frames : In(stream.Signature(Beat))
     member, bad : In
         With a last beat: the frame is on the NIC's VLAN; the MAC found it bad.
+    telemetry : In, only if the NIC knows CSIG
+        With a last beat: what its tag gives a SACK to echo.
     ended : In
         The port of each frame, within five cycles of its last beat. Left open where the lane has one.
     packets, port : Out
@@ -78,6 +81,7 @@ class ReceiveLane(wiring.Component):
                 "frames": In(stream.Signature(Beat(config.data_bits))),
                 "member": In(1, init=1),
                 "bad": In(1),
+                **{name: In(bits) for name, bits in with_telemetry(config).items()},
                 "ended": In(stream.Signature(config.lane_port)),
                 "packets": Out(stream.Signature(parsed_packet(config))),
                 "port": Out(config.lane_port),
@@ -133,6 +137,11 @@ class ReceiveLane(wiring.Component):
         if forms.unpadded:
             m.d.comb += parser.low_first.eq(crc_low_first(self._formats, self))
         self._admit(m, screen, buffer, packets.i, writer.payloads)
+        if with_telemetry(config):
+            tags = Signal(data.ArrayLayout(len(self.telemetry), _PIPELINE_FRAMES), reset_less=True)
+            m.d.sync += tags.eq(Cat(self.telemetry, tags))
+            with m.If(describer.packet.operation != Operation.SACK):
+                m.d.comb += packets.i.p.packet.telemetry.eq(tags[-1])
         ended, depth = Signal(range(_PIPELINE_FRAMES + 1)), packet_depth(config)
         m.d.sync += ended.eq(ended + (self.frames.valid & self.frames.p.last) - screen.done)
         m.d.sync += self.brimming.eq(packets.level + ended > depth - depth // _HEADROOM_SHARE)

@@ -10,6 +10,7 @@ from amaranth.utils import exact_log2
 from mrcnic_hw import descriptors
 from mrcnic_hw.abi.commands import EV, Op
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import tagging
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.lanes.allowance import Allowance, reply_depth
 from mrcnic_hw.lanes.composer import Choice, Composer
@@ -23,7 +24,7 @@ from mrcnic_hw.lib.axi import AxiRead, Beat
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.tap import Tap
 from mrcnic_hw.messages import TIME_BITS, Command, argument, counters, register_inputs
-from mrcnic_hw.protocol import Operation
+from mrcnic_hw.protocol import WRITES, Operation
 
 _SOURCES = SOURCES["transmit"]
 _COUNTERS = ("tx_frames", "tx_stale", "read_errors")
@@ -65,6 +66,8 @@ class TransmitLane(wiring.Component):
     frames : Out(stream.Signature(Beat))
     started : Out
         The port of each frame, as it is chosen.
+    tagged : Out, only if the NIC knows CSIG
+        With `started`: the frame is to get a tag.
     count : Out, one member per counter
     busy : Out
     """
@@ -90,6 +93,7 @@ class TransmitLane(wiring.Component):
                 "memory": Out(AxiRead(config.address_bits, config.data_bits)),
                 "frames": Out(stream.Signature(Beat(config.data_bits))),
                 "started": Out(stream.Signature(config.lane_port, always_ready=True)),
+                **({"tagged": Out(1)} if tagging(config) else {}),
                 "count": counters(*_COUNTERS, *_TAKING_BACK_COUNTERS * self._takes_back),
                 "busy": Out(1),
             }
@@ -238,6 +242,8 @@ class TransmitLane(wiring.Component):
             count.read_errors.eq(builder.start & refused & ~stale & ~deferring),
             self.started.valid.eq(count.tx_frames),
         ]
+        if tagging(self._config):
+            m.d.comb += self.tagged.eq(peers.tagged & choice.operation.matches(*WRITES))
         with m.If(descriptor & waiting):  # A paused request must not hold up replies.
             m.d.comb += self._allowance.renew.eq(1)
         if self._takes_back:

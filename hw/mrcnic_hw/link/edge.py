@@ -1,26 +1,36 @@
 """The link functions that a lane has once, for all its ports."""
 
-from amaranth.hdl import Module
-from amaranth.lib import stream, wiring
+from amaranth.hdl import Cat, Module, Mux
+from amaranth.lib import data, stream, wiring
 
 from mrcnic_hw.abi.config import NicConfig
+from mrcnic_hw.abi.controllers import tagging
+from mrcnic_hw.abi.csig import LOAD_TYPE
 from mrcnic_hw.assembly import Assembly, Surroundings
+from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.lib.fifo import forward
+from mrcnic_hw.link.csig import TagAdder, TagReader
 from mrcnic_hw.link.passthrough import PassIn, PassOut
 from mrcnic_hw.link.tags import Tagger, Untagger
 
 
 class Edge(Assembly):
-    """As much of this as the configuration asks for. Tags are always taken off.
+    """As much of this as the configuration asks for. VLAN tags are always taken off.
 
     ports -+-> Untagger -> lane           lane -> Tagger -> PassIn -> ports
            +-> PassOut -> m_axis_pass         s_axis_pass ---^
+
+    A CSIG tag is the inner one, so its blocks stand next to the lane.
     """
 
     def __init__(self, config: NicConfig, lane: int) -> None:
         super().__init__(config)
         self._port = config.lanes[lane][0]
         self._untagger = self.add(f"untagger{lane}", Untagger(config.data_bits))
+        if tagging(config):
+            beat = data.StructLayout({**Beat(config.data_bits).members, "user": 2})
+            self._reader = self.add(f"tag_reader{lane}", TagReader(beat))
+            self._adder = self.add(f"tag_adder{lane}", TagAdder(config.data_bits))
         if config.vlan:
             self._tagger = self.add(f"tagger{lane}", Tagger(config.data_bits))
         if config.passthrough_bytes:
@@ -32,13 +42,18 @@ class Edge(Assembly):
         m: Module,
         around: Surroundings,
         nic: wiring.Component,
-        sent: stream.Interface,
+        transmit: wiring.Component,
         receive: wiring.Component,
     ) -> tuple[stream.Interface, stream.Interface]:
-        """To the frames that a lane sends and to its receiving half. Returns the ends that face its ports."""
+        """To the two halves of a lane. Returns the ends that face its ports."""
         untagger, vlan = self._untagger, around.registers.vlan if self.config.vlan else 0
-        m.d.comb += [*forward(untagger.o, receive.frames), receive.member.eq(untagger.member)]
-        m.d.comb += [receive.bad.eq(untagger.bad), untagger.vlan.eq(vlan)]
+        sent = transmit.frames
+        m.d.comb += untagger.vlan.eq(vlan)
+        if tagging(self.config):
+            sent = self._join_csig(m, around, transmit, receive)
+        else:
+            m.d.comb += [*forward(untagger.o, receive.frames), receive.member.eq(untagger.member)]
+            m.d.comb += receive.bad.eq(untagger.bad)
         if self.config.vlan:
             m.d.comb += [self._tagger.vlan.eq(vlan), *forward(sent, self._tagger.i)]
             sent = self._tagger.o
@@ -55,3 +70,20 @@ class Edge(Assembly):
             ]
             sent = into.frames
         return sent, untagger.i
+
+    def _join_csig(
+        self, m: Module, around: Surroundings, transmit: wiring.Component, receive: wiring.Component
+    ) -> stream.Interface:
+        untagger, reader, adder, tag = self._untagger, self._reader, self._adder, self._reader.tag
+        m.d.comb += [
+            *(block.ethertype.eq(around.registers.csig.ethertype) for block in (reader, adder)),
+            *forward(untagger.o, reader.i),
+            reader.i.p.user.eq(Cat(untagger.member, untagger.bad)),
+            *forward(reader.o, receive.frames),
+            Cat(receive.member, receive.bad).eq(reader.o.p.user),
+            receive.telemetry.eq(Mux(tag.present & (tag.type == LOAD_TYPE), Cat(tag.value, 1), 0)),
+            *forward(transmit.frames, adder.i),
+            adder.chosen.valid.eq(transmit.started.valid),
+            adder.chosen.payload.eq(transmit.tagged),
+        ]
+        return adder.o

@@ -1,6 +1,6 @@
 """Putting a word in after a frame's two MAC addresses, and taking it out. A tag is a big-endian number."""
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import stream
 
 from mrcnic_hw.lib.bits import swap_bytes
@@ -28,7 +28,7 @@ class TagPlace:
         self.word = swap_bytes(beat.data[8 * self.byte :][:_TAG_BITS])
         self.whole = ~beat.last | beat.keep[self.byte + TAG_BYTES :][:1].any()
 
-    def has(self, ethertype: int) -> Value:
+    def has(self, ethertype: ValueLike) -> Value:
         return self.here & self.whole & (self.word[16:] == ethertype)
 
 

@@ -8,6 +8,7 @@ from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.lib.axi import Beat
 from mrcnic_hw.lib.layout import copy_fields
 from mrcnic_hw.switch.arbiter import Arbiter
+from mrcnic_hw.switch.csig.stamper import Stamper
 from mrcnic_hw.switch.marker import Marker
 from mrcnic_hw.switch.mesh import (
     Offer,
@@ -32,7 +33,7 @@ class Egress(wiring.Component):
                 +-> data Queues -> Arbiter --+       |
                 +-------------------------------> Reader -> Marker -> beats
 
-    With one class there is no arbiter.
+    With one class there is no arbiter. With `csig`, a `stamper` follows the marker.
 
     Members
     -------
@@ -53,6 +54,7 @@ class Egress(wiring.Component):
 
     def __init__(self, config: SwitchConfig) -> None:
         self._config = config
+        self.stamper = Stamper(config) if config.csig else None
         lossless = {"paused": In(config.classes), "halted": In(1), "drained": Out(1)}
         lossless |= {"starved": In(config.classes)} if config.cbfc else {}
         super().__init__(
@@ -84,7 +86,7 @@ class Egress(wiring.Component):
         data, queue = self._merge(m, classes, scheduler.is_control)
         wiring.connect(m, data, scheduler.data)
         wiring.connect(m, control.frames, scheduler.control)
-        wiring.connect(m, marker.beats, wiring.flipped(self.beats))
+        wiring.connect(m, self.stamper.o if self.stamper else marker.beats, wiring.flipped(self.beats))
 
         for follower in (reader, marker):
             m.d.comb += [
@@ -114,6 +116,8 @@ class Egress(wiring.Component):
         queued = Cat(queue.depth_cells.any() for queue in queues).any()
         m.d.comb += self.busy.eq(queued | scheduler.busy | reader.busy | self.beats.valid)
 
+        if self.stamper:
+            self._stamp(m, self.stamper, queues, scheduler, marker)
         if config.adaptive:
             m.d.comb += self.load.cells.eq(total([queue.depth_cells for queue in queues]))
         if config.lossless:
@@ -122,6 +126,22 @@ class Egress(wiring.Component):
             with m.If(self.departing):
                 m.d.sync += [*copy_fields(self.release, scheduler.frame), self.release.queue.eq(self.queue)]
         return m
+
+    def _stamp(
+        self, m: Module, stamper: Stamper, queues: list[Queue], scheduler: Scheduler, marker: Marker
+    ) -> None:
+        m.submodules.stamper = stamper
+        wiring.connect(m, marker.beats, stamper.i)
+        m.d.comb += [
+            *(getattr(stamper, name).eq(getattr(self, name)) for name in ("number", "leaving", "queue")),
+            *(getattr(stamper, name).eq(getattr(self.settings, name)) for name in ("csig", "csig_port")),
+            *each(stamper.depths_cells, (queue.depth_cells for queue in queues)),
+            stamper.charge.eq(scheduler.frame.charge),
+            stamper.tag.eq(scheduler.frame.csig),
+            stamper.advance.eq(marker.advance),
+        ]
+        with m.If(stamper.busy):
+            m.d.comb += self.busy.eq(1)
 
     def _add_queues(self, m: Module) -> list[Queue]:
         config, offers, port = self._config, self.offers, self.settings.port

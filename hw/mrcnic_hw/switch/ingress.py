@@ -12,6 +12,7 @@ from mrcnic_hw.switch.admission import Admission, Outcome
 from mrcnic_hw.switch.arn.notices import Avoidance, Notice, NoticeReader
 from mrcnic_hw.switch.backlog import ADMISSION_CYCLES, Backlog
 from mrcnic_hw.switch.classifier import Classifier
+from mrcnic_hw.switch.csig.keeper import Keeper
 from mrcnic_hw.switch.mesh import Load, Offer, Room, Settings, each, port_number
 from mrcnic_hw.switch.parser import Parser
 from mrcnic_hw.switch.pauses import PAUSES, PauseReader
@@ -30,7 +31,7 @@ class Ingress(wiring.Component):
                |           +-> UsidPopper ---+     |
                +-> Backlog ------------------+-> Writer -> offer
 
-    With rules, the beats first pass a `Matcher`.
+    With `csig` the beats first pass a `Keeper`, and with rules a `Matcher`.
 
     Members
     -------
@@ -84,6 +85,10 @@ class Ingress(wiring.Component):
         for block in (router, classifier, admission):
             wiring.connect(m, wiring.flipped(self.settings), block.settings)
         beat, valid = self.beats.payload, self.beats.valid
+        if config.csig:
+            m.submodules.keeper = keeper = Keeper(config)
+            m.d.comb += [keeper.i.payload.eq(beat), keeper.i.valid.eq(valid), keeper.o.ready.eq(1)]
+            beat, valid = keeper.o.payload, keeper.o.valid
         if config.rules:
             m.submodules.matcher = matcher = Matcher(config)
             m.d.comb += [matcher.beat.eq(beat), matcher.beat_valid.eq(valid)]
@@ -122,6 +127,8 @@ class Ingress(wiring.Component):
             self.outcome.eq(admission.outcome),
             self.busy.eq(parser.busy | classifier.busy | backlog.busy | admission.outcome.as_value().any()),
         ]
+        if config.csig:
+            self._keep_tags(m, keeper, admission, writer)
         if config.adaptive:
             m.d.comb += [router.number.eq(self.number), *each(router.loads, self.loads)]
         if config.classes > 1:
@@ -146,6 +153,17 @@ class Ingress(wiring.Component):
                 admission.is_notice.eq(self.heard.valid),
             ]
         return m
+
+    def _keep_tags(self, m: Module, keeper: Keeper, admission: Admission, writer: Writer) -> None:
+        m.d.comb += [
+            keeper.ethertype.eq(self.settings.csig.ethertype),
+            keeper.admitting.eq(admission.valid),
+            keeper.runt.eq(admission.candidate.runt),
+            keeper.trimmed.eq(admission.rewrite.trimmed),
+            writer.limit.csig.eq(keeper.tag),
+        ]
+        with m.If(keeper.busy):
+            m.d.comb += self.busy.eq(1)
 
     def _apply_rules(self, m: Module, matcher: Matcher, router: Router, admission: Admission) -> None:
         wiring.connect(m, wiring.flipped(self.settings), matcher.settings)

@@ -24,7 +24,7 @@ def add_link_ends(
     """Returns what stands for `m_axis` and for `s_axis`, and whether they are busy."""
     ends: dict[str, wiring.Component] = {}
     if config.llr_bytes:
-        ends["llr"] = retry = llr.Retry(config.data_bits, config.llr_bytes, config.max_frame_bytes)
+        ends["llr"] = retry = llr.Retry(config.data_bits, config.llr_bytes, config.max_link_bytes)
         m.d.comb += retry.llr.eq(port.settings.llr)
     if config.cbfc:
         ends["cbfc"] = credits = cbfc.Credits(config.data_bits, config.lossless_classes)

@@ -20,6 +20,7 @@ from mrcnic_hw.abi.switch import (
 from mrcnic_hw.lib.bits import tree
 from mrcnic_hw.lib.layout import layout_of, subset
 from mrcnic_hw.lib.registers import member_of
+from mrcnic_hw.link.csig import Tag
 
 PORT_REGISTER = port_register(0)
 
@@ -102,7 +103,8 @@ class Descriptor(data.StructLayout):
     """A stored frame: where it ends, the cells that it was charged, and whether its MAC found it bad."""
 
     def __init__(self, config: SwitchConfig) -> None:
-        super().__init__({"end": ByteIndex(config), "charge": frame_cells(config), "bad": 1})
+        tag = {"csig": Tag} if config.csig else {}
+        super().__init__({"end": ByteIndex(config), "charge": frame_cells(config), "bad": 1, **tag})
 
 
 class Target(data.StructLayout):

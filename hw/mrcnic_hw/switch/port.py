@@ -135,6 +135,8 @@ class SwitchPort(wiring.Component):
         m.d.comb += self.steps.mac_errors.eq(ended_bad)
         if config.adaptive:
             m.d.comb += each(ingress.loads, self.loads)
+        if count := egress.stamper and egress.stamper.count:
+            m.d.comb += [self.steps[name].eq(getattr(count, name)) for name in count.signature.members]
         if config.classes > 1:
             self._count_classes(m, ingress, egress)
         m.d.comb += [

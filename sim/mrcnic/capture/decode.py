@@ -12,6 +12,7 @@ from dpkt.pcap import DLT_EN10MB
 
 from mrcnic.capture.pcap import Record, read_records
 from mrcnic.capture.unwrap import UNKNOWN_MAC, unwrap
+from mrcnic_hw.abi.csig import ECHOED
 from mrcnic_hw.abi.llr import Kind
 from mrcnic_hw.abi.uet import Control, NackCode, ReturnCode
 from mrcnic_model import wire
@@ -35,6 +36,7 @@ _SHOWN = (
     *("message_id", "job_id", "pid_on_fep", "resource_index", "buffer_offset", "message_offset"),
     *("request_length", "header_data"),
     *("llr_number", "cbfc_dscp", "cbfc_asks", "cbfc_consumed", "cbfc_freed"),
+    *("csig_value", "csig_locator"),
     *("lost_rows", "slot", "request_number", "cells_left"),
 )
 _SHOWN_IN_HEX = {
@@ -185,6 +187,8 @@ def _summary(fields: Fields) -> str:
     for name in _SHOWN:
         if name in fields:
             words.append(f"{name}={fields[name]:#x}" if name in _SHOWN_IN_HEX else f"{name}={fields[name]}")
+    if fields.get("telemetry", 0) & ECHOED:
+        words.append(f"load={fields['telemetry'] - ECHOED}")
     if "payload" in fields:
         words.append(f"bytes={fields.get('payload_bytes', len(fields['payload']) // 2)}")
     flags = {

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from mrcnic.manual.bottleneck import bottleneck
 from mrcnic.run import Results, run_plan
 from mrcnic.scenario import Plan, load_plan
 
@@ -29,7 +30,7 @@ class Experiment(BaseModel):
     seeds: list[int] = []
     """Without any, the scenario's own."""
     measures: dict[str, str]
-    """For each heading, a dotted path in `results.json`, `failed_flows`, or `last_drop_rtts`."""
+    """For each heading, a dotted path in `results.json`, `failed_flows`, `last_drop_rtts` or `bottleneck`."""
 
     def rows(self) -> list[tuple[Path, list[str]]]:
         paths = [path for pattern in self.scenarios for path in sorted(Path().glob(pattern))]
@@ -53,10 +54,12 @@ class Experiment(BaseModel):
         results = run_plan(plan, backend=self.backend, check=self.check)
         if results.mismatch:
             raise results.mismatch
+        wants_bottleneck = any(key.startswith("bottleneck.") for key in self.measures.values())
         failed_flows = sum(flow.status != "ok" for flow in results.flows)
         return results.as_json() | {
             "failed_flows": failed_flows,
             "last_drop_rtts": last_drop_rtts(plan, results),
+            "bottleneck": wants_bottleneck and bottleneck(plan, results),
         }
 
 

@@ -8,6 +8,7 @@ from mrcnic_hw.abi import board, commands, rings
 from mrcnic_hw.abi.blocks import CONTROLLER_BLOCKS, OPTIONS, RegisterMap
 from mrcnic_hw.abi.cbfc import MAX_CHANNELS, Cbfc, Channel, channel_name
 from mrcnic_hw.abi.controllers import CONTROLLERS
+from mrcnic_hw.abi.csig import SWITCH_CSIG_BLOCK
 from mrcnic_hw.abi.llr import Llr
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.options import NicOptions, QpOptions
@@ -23,7 +24,9 @@ from mrcnic_hw.abi.switch import (
     port_register,
     register_summary,
 )
+from mrcnic_hw.abi.telemetry import Telemetry
 from mrcnic_hw.abi.uet import UET_WQE, UetOptions
+from mrcnic_hw.abi.window import WindowSettings
 from mrcnic_hw.export.docstrings import attribute_docs, table
 
 _INTRODUCTION = f"""\
@@ -171,7 +174,7 @@ def _paragraphs() -> Iterator[str]:
         yield f"It is like [a NIC's](#the-block-{block.name}), but {place}."
         yield from _records(each for each in block.registers if each.name not in NIC_REGISTERS.registers)
 
-    for block in option_blocks(_ONE_OF_EACH):
+    for block in (*option_blocks(_ONE_OF_EACH), SWITCH_CSIG_BLOCK):
         yield f"## The switch's block `{block.name}`"
         yield from _records(block.registers)
         yield _counter_table(RegisterMap(block.name, (), {}, [block]))
@@ -201,6 +204,8 @@ def _settings(home: str, settings: type[Settings]) -> Iterator[str]:
     yield settings.__doc__ or ""
     rows = []
     base = next((each for each in CONTROLLERS.values() if each in settings.__bases__), Settings)
+    if settings is Telemetry:  # NSCC's table has those of every window.
+        base = WindowSettings
     for name, each in settings.declared.items():
         if name in getattr(base, "declared", ()):
             continue

@@ -12,6 +12,9 @@ def option_figures(results: Results) -> Iterator[tuple[str, str]]:
     """A label and some words for each that was built."""
     yield from link_figures(results)
     counters = results.counters.get("switch", {})
+    if "csig_frames" in counters:
+        tags = count(counters["csig_frames"], "tag")
+        yield "CSIG", f"{tags} left a switch, {counters['csig_written']:,} raised to its load"
     if "dropped_by_rule" in counters:
         numbers = [number for number in range(MAX_RULES) if f"rule.{number}.at" in results.settings]
         hits = [f"rule {at + 1} took {count(counters.get(hits_counter(at), 0), 'frame')}" for at in numbers]

@@ -13,6 +13,7 @@ from mrcnic.scenario.plan import Plan, PortSettings, SwitchPlan
 from mrcnic.scenario.routing import controller_for
 from mrcnic_firmware import Nic
 from mrcnic_firmware.switch import SwitchDriver
+from mrcnic_hw.abi.csig import LOCATORS
 
 MAC_BASE = 0x02_00_00_00_00_00
 IPV4_BASE = IPv4Address("10.0.0.0")
@@ -78,6 +79,8 @@ class Switches:
             if plan.cbfc:
                 driver.set_cbfc(plan.cbfc, plan.channels, clock_mhz=plan.clock_mhz)
             driver.set_queueing(trim_bytes=plan.trim_bytes)
+            if interval_ns := plan.switches[index].csig_interval_ns:
+                driver.set_csig(interval_ns=interval_ns, clock_mhz=plan.clock_mhz)
             set_classes(plan, plan.switches[index], driver)
             if rules := plan.switches[index].rules:
                 driver.set_rules(rules)
@@ -129,3 +132,6 @@ class Switches:
                         trim=settings.trim,
                         last_hop=settings.last_hop,
                     )
+                    if switch.config.csig:
+                        gbps = self._plan.link_gbps(settings.link, time_ns)
+                        driver.set_csig_port(port, gbps=gbps, locator=index % LOCATORS)

@@ -33,10 +33,12 @@ from mrcnic.scenario.settings import Settings
 from mrcnic.scenario.shapes import DEFAULT_HOSTS, resolve_layout
 from mrcnic.scenario.sizing import clock_mhz, nic_config, with_controller, with_ev_rows, with_transports
 from mrcnic.scenario.summary import settings_of
+from mrcnic.scenario.telemetry import with_csig
 from mrcnic.scenario.wiring import resolve_network
 from mrcnic.scenario.workloads import resolve_traffic
 from mrcnic_firmware.controller import Routing
 from mrcnic_firmware.planner import Planner
+from mrcnic_hw.abi.controllers import tagging
 
 DEMONSTRATION = Path(__file__).with_name("demonstration.toml")
 
@@ -155,6 +157,8 @@ def _resolve(scenario: Scenario, name: str, source: str, *, served: bool = False
     switches = switch_plans(scenario.fabric, network, config.data_bits, settings.frames, settings.rtt_ns)
     switches = classes.build_into(switches, network, config, clock, links)
     switches = links.build_switches(switches)
+    if tagging(config):
+        switches = with_csig(switches, scenario.fabric, network, settings.frames, settings.rtt_ns, clock)
     switches = with_rules(switches, scenario, network, classes.resolved)
     switches = with_arn(switches, scenario.fabric, settings.rtt_ns * clock / 1000)
     if scenario.fabric.scheduled:

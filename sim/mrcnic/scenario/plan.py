@@ -209,6 +209,7 @@ class SwitchPlan:
     config: SwitchConfig
     ports: tuple[PortSettings, ...]
     """One for each cabled port, while no link is slowed."""
+    csig_interval_ns: float = 0
     rules: tuple[Rule | None, ...] = ()
     """If it has any, a place for each of the scenario's."""
     arn_period_cycles: int = 0

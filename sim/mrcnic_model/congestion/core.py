@@ -18,8 +18,9 @@ from .controller import Controller, Receiver
 from .dcqcn import Dcqcn
 from .nscc import Nscc
 from .rccc import Rccc
+from .telemetry import Telemetry
 
-CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn, "rccc": Rccc}
+CLASSES: dict[str, type[Controller]] = {"nscc": Nscc, "dcqcn": Dcqcn, "rccc": Rccc, "telemetry": Telemetry}
 
 
 def add_controllers(transport: Assembly, shared: Shared, controls: str, answers: Queue) -> None:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from struct import Struct
 from typing import Any
 
+from mrcnic_hw.abi.controllers import tagging
+from mrcnic_hw.abi.csig import ECHOED, LOAD_TYPE
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.messages import Arrival
 from mrcnic_model.wire import BadFrame, Ecn, NackReason
+from mrcnic_model.wire.csig import without_tag
 from mrcnic_model.wire.envelope import (
     ENTROPY_HEADER_BYTES,
     ETHERNET_BYTES,
@@ -59,7 +62,7 @@ class Receiver(Owner):
 
     def __init__(self, shared: Shared, formats: Sequence[Format[Any]], port: int) -> None:
         super().__init__(shared, port)
-        self._formats = formats
+        self._formats, self._knows_csig = formats, bool(tagging(shared.config))
         self.frames = shared.queues[self.name, "frame"]
         self._port = port
         self._to_dispatch = shared.queues["dispatch", f"lane{port}"]
@@ -84,6 +87,10 @@ class Receiver(Owner):
             vlan = int.from_bytes(frame[ETHERNET_BYTES : ETHERNET_BYTES + 2])
             frame = frame[: ETHERNET_BYTES - 2] + frame[ETHERNET_BYTES - 2 + VLAN_BYTES :]
             ethertype = _ethertype(frame)
+        csig = None
+        if self._knows_csig:
+            frame, csig = without_tag(frame, self._registers.csig.ethertype)
+            ethertype = _ethertype(frame)
         if ethertype == ETHERTYPE_IPV6 and len(frame) >= _OUTER_END + IPV6_BYTES:
             frame = _without_outer_header(frame)
         listens = self._registers.control.enabled and (tag is None or not (tag ^ vlan) & _VLAN_ID_BITS)
@@ -98,7 +105,10 @@ class Receiver(Owner):
                 if own.admits(frame[payload_at:]):
                     if isinstance(packet := own.parse(frame), str):
                         return packet
-                    return self._arrival(transport, packet, trim_reason, sampled)
+                    arrival = self._arrival(transport, packet, trim_reason, sampled)
+                    if csig and csig.type == LOAD_TYPE:
+                        arrival.telemetry = ECHOED + csig.value
+                    return arrival
         return fault
 
     def _trim_reason(self, dscp: int) -> int:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from mrcnic_hw.abi.commands import Encapsulation, Op
+from mrcnic_hw.abi.controllers import tagging
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
 from mrcnic_model.lib.routes import Routes
 from mrcnic_model.lib.settings import UNUSED_QP, Fields, peer_address
 from mrcnic_model.messages import Addressed, Command, EndpointPacket, Reply, Request, Returned
 from mrcnic_model.wire import Envelope, Ip, Srh
+from mrcnic_model.wire.csig import Csig
 
 _LOCATOR_BYTES, _USIDS_BYTES = 4, 12
 _REPLIES_PER_REQUEST, _BYTES_PER_REPLY, _MOST_OWED = 2, 512, 8
@@ -32,7 +34,7 @@ class Transmitter(Owner):
         self._endpoint_packets = shared.queues[self.name, "endpoint"]
         self._contexts: dict[int, Fields] = {}
         self._routes = Routes(shared.config)
-        self._port = port
+        self._port, self._tagging = port, tagging(shared.config)
         self._allowance = self._reply_run = max(64, 2 * shared.config.lane_packets)
         """How many more replies may go before a request. It matters only to `ready`."""
         self._phases: dict[int, int] = {}
@@ -128,6 +130,8 @@ class Transmitter(Owner):
             packet = own.request(request, envelope, context, sampled.time)
             if context.own_dscp and self._config.has_pfc:
                 packet.envelope.ip.dscp = context.dscp
+            if context.cc in self._tagging and own is self._formats[0] and request.wqe:
+                envelope.csig, envelope.csig_ethertype = Csig(), self._registers.csig.ethertype
             self._start(own, request.qp, packet)
 
     def _format(self, qp: int) -> Format[Any]:

@@ -14,6 +14,7 @@ from mrcnic_hw.abi.classes import (
     SET_CLASS,
     class_counter,
 )
+from mrcnic_hw.abi.csig import CSIG_PORT
 from mrcnic_hw.abi.records import Access, Register
 from mrcnic_hw.abi.scheduled import Kind
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, ROUTE, SwitchConfig, cells, port_register, switch_registers
@@ -24,6 +25,7 @@ from mrcnic_model.wire.scheduled import Tag
 from .arn import Heard, Notifier
 from .balancer import Balancer, Detour
 from .classes import ClassOutput, CreditedClasses
+from .csig import Stamper
 from .frames import Header, ecmp_hash, first_usid, marked, popped, read_header, trimmed
 from .pauses import Pause, read_pause
 from .ports import INPUT_CONSTANT, Output, Queue, Queued, draws
@@ -67,6 +69,7 @@ class SwitchModel:
         self._timers = [timer for output in self.class_outputs for timer in output.timers.values()]
         self._dscp_entries = [(0, False)] * DSCPS
         self._draws = [draws(INPUT_CONSTANT + port) for port in range(config.ports)]
+        self._stamper = Stamper(config.ports, self.counters) if config.csig else None
         self.balancer = Balancer(self.outputs)
         self._rules = RuleTable(config, self.counters)
         self.notifier = Notifier(config, lambda row: self._row_at(row).allowed)
@@ -87,7 +90,7 @@ class SwitchModel:
 
     def is_port_register(self, address: int) -> bool:
         found = self._map.locate(address)
-        return found is not None and found[0] in (SET_CLASS, CLASS_SETTINGS, *self._output_of)
+        return found is not None and found[0] in (SET_CLASS, CLASS_SETTINGS, CSIG_PORT, *self._output_of)
 
     def write_register(self, address: int, value: int) -> None:
         self.ends.write_register(address, value)
@@ -124,6 +127,8 @@ class SwitchModel:
         elif name == "srv6":
             self._locator = fields["locator"].to_bytes(4) if fields["enable"] else None
             self._first_usid = fields["first_usid"]
+        elif self._stamper and name in ("csig", "csig_port"):
+            self._stamper.configure(name, fields)
         elif name == "adaptive":
             self._adapting, self.balancer.slack_cells = bool(fields["enable"]), fields["slack_cells"]
         elif name == "detour":
@@ -156,10 +161,13 @@ class SwitchModel:
         """Route a frame from that input, and queue, trim or drop it."""
         if self.config.adaptive:
             self.balancer.step(port)
+        frame, csig = self._stamper.strip(frame) if self._stamper else (frame, None)
         verdict = self._rules.match(port, frame) if self.config.rules else NO_RULE
         outcome, queued = self._decide(port, frame, next(self._draws[port]) >> 8, verdict)
         self.counters["frames_in"] += 1
         self.counters[outcome] += 1
+        if csig and isinstance(queued, Queued):
+            queued.csig = csig._replace(frozen=1) if outcome == "trimmed" else csig
         if isinstance(frame, BadFrame):
             self.counters["mac_errors"] += 1
             if isinstance(queued, Queued):
@@ -256,14 +264,19 @@ class SwitchModel:
         if queued.bad:
             return queued
         self.counters["frames_out"] += 1
-        if queue.traffic_class is None or queued.header.ecn not in _ECN_CAPABLE:
-            return queued
+        if queue.traffic_class is not None and queued.header.ecn in _ECN_CAPABLE:
+            self._mark(queued, drawn)
+        if self._stamper:
+            self._stamper.stamp(queued, now)
+        return queued
+
+    def _mark(self, queued: Queued, drawn: int) -> None:
+        queue = queued.queue
         share = drawn >> 8 if drawn & 0xFF < queue.ecn_probability else 256
         if queue.depth - queued.cells > queue.ecn_min_cells + (share * queue.ecn_span_cells >> 8):
             queued.frame = marked(queued.frame, queued.header)
             self.counters["ecn_marked"] += 1
             self._count(queue, "ecn_marked")
-        return queued
 
     def pause_due(self, port: int, now: float) -> bool:
         """Whether that port must send a pause frame before anything departs."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from mrcnic_hw.abi.classes import ALWAYS
 from mrcnic_hw.abi.switch import SwitchConfig
+from mrcnic_model.wire.csig import Csig
 
 from .frames import Header
 from .pauses import Account
@@ -58,6 +59,7 @@ class Queued:
     """Its input's, in a class that can be lossless."""
     bad: bool = False
     """Its MAC found it bad. It takes its turn at the output, but does not come out."""
+    csig: Csig | None = None
 
     def charge(self) -> None:
         self.queue.depth += self.cells

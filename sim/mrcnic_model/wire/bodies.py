@@ -133,7 +133,7 @@ class Ack:
 class Sack:
     """SETH and CC_STATE (MRC 7.5.5.5, 7.5.5.4). Offsets are signed; with `pr` the first is a probe's id."""
 
-    LAYOUT = Struct(">xBhIHHIBBhQHHI")
+    LAYOUT = Struct(">BBhIHHIBBhQHHI")
 
     m: int = 0
     pr: int = 0
@@ -152,9 +152,12 @@ class Sack:
     rcv_cwnd_pen: int = 0
     rcvd_bytes: int = 0
     restore_cwnd: int = 0
+    telemetry: int | None = None
+    """Our own, in six reserved bits: `ECHOED` plus the value of the request's CSIG tag."""
 
     def pack(self) -> bytes:
         return self.LAYOUT.pack(
+            self.telemetry or 0,
             self.m << 5 | self.pr << 1,
             self.ack_psn_offset,
             self.entropy,
@@ -172,7 +175,7 @@ class Sack:
 
     @classmethod
     def unpack(cls, raw: bytes) -> Self:
-        flags, ack, entropy, spdcid, dpdcid, cack, cc, mpr, offset, bitmap, time, ooo, last = (
+        echo, flags, ack, entropy, spdcid, dpdcid, cack, cc, mpr, offset, bitmap, time, ooo, last = (
             cls.LAYOUT.unpack(raw)
         )
         return cls(
@@ -193,6 +196,7 @@ class Sack:
             rcv_cwnd_pen=last >> 24 & 0x7F,
             rcvd_bytes=last & 0xFFFFFF,
             restore_cwnd=last >> 31,
+            telemetry=echo & 0x3F or None,
         )
 
 

@@ -93,6 +93,8 @@ def _envelope_fields(envelope: Envelope) -> Fields:
     named: Fields = {"eth_dst": envelope.eth_dst.hex(":"), "eth_src": envelope.eth_src.hex(":")}
     if envelope.vlan is not None:
         named |= {"vlan_pcp": envelope.vlan >> 13, "vlan_id": envelope.vlan & 0xFFF}
+    if envelope.csig:
+        named |= {f"csig_{name}": value for name, value in envelope.csig._asdict().items()}
     if envelope.outer is None:
         named["encap"] = f"ipv{envelope.ip.version}"
     else:

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum
 from struct import Struct
 
+from mrcnic_hw.abi.csig import CSIG_ETHERTYPE
+
+from .csig import CSIG_BYTES, Csig
+
 MRC_UDP_PORT = 4971
 ROCE_UDP_PORT = 4791
 TRIMMED_DSCPS = (49, 51)
@@ -103,6 +107,8 @@ class Envelope:
     """The tag's 16 control bits."""
     protocol: int = PROTOCOL_UDP
     """Any other has UET's entropy header in the place of UDP's. It holds only `udp_sport`."""
+    csig: Csig | None = None
+    csig_ethertype: int = CSIG_ETHERTYPE
 
     @property
     def outermost(self) -> Ip:
@@ -144,6 +150,8 @@ def pack_outer(envelope: Envelope, inner_bytes: int) -> bytes:
     front = envelope.eth_dst + envelope.eth_src
     if envelope.vlan is not None:
         front += ETHERTYPE_VLAN.to_bytes(2) + envelope.vlan.to_bytes(2)
+    if envelope.csig:
+        front += envelope.csig_ethertype.to_bytes(2) + envelope.csig.pack()
     front += (ETHERTYPE_IPV4 if envelope.outermost.version == 4 else ETHERTYPE_IPV6).to_bytes(2)
     if envelope.outer is None:
         return front
@@ -173,11 +181,15 @@ def unpack_envelope(
 
     Raises `Rejected`, or `struct.error` if the frame ends inside a header.
     """
-    start, vlan = ETHERNET_BYTES, None
+    start, vlan, csig = ETHERNET_BYTES, None, None
     ethertype = int.from_bytes(frame[start - 2 : start])
     if ethertype == ETHERTYPE_VLAN:
         vlan = int.from_bytes(frame[start : start + 2])
         start += VLAN_BYTES
+        ethertype = int.from_bytes(frame[start - 2 : start])
+    if ethertype == CSIG_ETHERTYPE:
+        csig = Csig.unpack(frame[start : start + 2])
+        start += CSIG_BYTES
         ethertype = int.from_bytes(frame[start - 2 : start])
 
     outer = srh = None
@@ -212,7 +224,7 @@ def unpack_envelope(
     elif end > outer_end:
         raise Rejected(Reject.BAD_LENGTH)
     envelope = Envelope(
-        frame[:6], frame[6:12], ip, sport, dport, length, checksum, outer, srh, vlan, protocol
+        frame[:6], frame[6:12], ip, sport, dport, length, checksum, outer, srh, vlan, protocol, csig
     )
     return envelope, start, end
 

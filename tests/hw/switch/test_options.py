@@ -11,7 +11,7 @@ from mrcnic_hw.export import export
 from mrcnic_hw.switch import Switch, SwitchPort
 
 OPTIONAL_BLOCKS = {"balancer", "arbiter", "class1", "pauser", "account1", "timer1", "pause_reader"}
-OPTIONAL_BLOCKS |= {"matcher", "notice_reader", "notice_sender", "avoided", "edge"}
+OPTIONAL_BLOCKS |= {"matcher", "notice_reader", "notice_sender", "avoided", "edge", "keeper", "stamper"}
 BOARD = SWITCH_PROFILES["ecp5"]
 
 
@@ -40,7 +40,7 @@ def test_a_switch_without_them_has_none_of_their_logic(top, config, flip_flops, 
 
 
 def test_a_switch_with_them_has_all_of_it():
-    config = replace(BOARD, adaptive=1, classes=2, lossless_classes=1, rules=1, arn=1)
+    config = replace(BOARD, adaptive=1, classes=2, lossless_classes=1, rules=1, arn=1, csig=1)
     assert contents(SwitchPort(config))[0] == OPTIONAL_BLOCKS - {"edge"}
 
 

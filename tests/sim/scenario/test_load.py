@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from mrcnic.errors import InputError
 from mrcnic.scenario import ideal_us, load_plan
 from mrcnic.scenario.schema import all_keys
+from mrcnic_hw.abi.window import WindowSettings
 from tests.sim.scenario.helpers import DEFAULTS, ROOT, plan_of, refusal, write
 
 MANUAL = (ROOT / "docs/reference/scenarios.md").read_text(encoding="utf-8")
@@ -35,6 +36,7 @@ def settable(key):
 
 def test_the_manual_lists_every_key():
     inherited = [key.replace("nscc", "rccc") for key in DOCUMENTED if key.startswith("nscc.")]
+    inherited += WindowSettings.scenario_keys("telemetry")
     assert sorted([*DOCUMENTED, *inherited]) == sorted(
         key for key in all_keys() if key == "job.name" or not key.startswith("job.")
     )

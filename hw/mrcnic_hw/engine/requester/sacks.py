@@ -8,6 +8,7 @@ from amaranth.utils import exact_log2
 from mrcnic_hw.abi.commands import UNIT_LOG, Balancer
 from mrcnic_hw.abi.config import BLOCK_LOG, MPR_UNIT
 from mrcnic_hw.abi.congestion import SignalKind
+from mrcnic_hw.descriptors import with_telemetry
 from mrcnic_hw.engine.requester.bitmap import BitmapWords
 from mrcnic_hw.engine.requester.datapath import Datapath
 from mrcnic_hw.engine.requester.round_trip import Estimator
@@ -50,6 +51,8 @@ class SackHandler:
             d.signals.i.p.penalty.eq(sack.rcv_cwnd_pen),
             d.signals.i.p.restore.eq(sack.restore_cwnd),
         ]
+        if with_telemetry(d.config):
+            m.d.comb += d.signals.i.p.telemetry.eq(d.reply.telemetry)
 
     def while_idle(self) -> None:
         """The last SACK is signalled as its row is stored, and the next one's record is looked for."""

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from amaranth.hdl import Cat, Const, Module, Mux, ValueLike
+from amaranth.hdl import Cat, Const, Module, Mux, Value, ValueLike
 from amaranth.lib import data, wiring
 
+from mrcnic_hw.abi.csig import ECHO_BITS
 from mrcnic_hw.lanes.format import ByHeader
 from mrcnic_hw.lanes.wire.fields import Fields
 from mrcnic_hw.lanes.wire.headers import ECN_ECT0, header
@@ -33,7 +34,7 @@ _HEADERS = {
         timestamp=16, _1=1, ooo_count=15, restore_cwnd=1, rcv_cwnd_pen=7, rcvd_bytes=24,
     ),
     "seth": header(  # 7.5.5.5
-        _1=9, m=2, _2=3, pr=1, _3=1, ack_psn_offset=16, **_ECHO, cack_psn=24,
+        _0=2, telemetry=ECHO_BITS, _1=1, m=2, _2=3, pr=1, _3=1, ack_psn_offset=16, **_ECHO, cack_psn=24,
         cc_type=4, cc_fl=4, mpr=8, sack_offset=16, bitmap=64,
     ),
     "neth": header(  # 7.5.5.6
@@ -80,6 +81,7 @@ class MrcFormat(BthFormat):
         own = self.namesakes(body.write, "meth") | self.namesakes(body.sack, "seth", "cc_state")
         own |= self.namesakes(body.nack, "neth") | self.namesakes(body.probe, "peth")
         own |= self.namesakes(body.endpoint, "erth", "eeth")
+        own["seth"] |= _telemetry(packet)
         own["seth"]["cack_psn"] = own["neth"]["nack_psn"] = packet.psn
         for name in ("cc_state", "neth", "eeth"):
             own[name] |= stamp
@@ -114,11 +116,16 @@ class MrcFormat(BthFormat):
         echo = {"entropy": entropy, "spdcid": peer.remote_qpn, "dpdcid": peer.local_qpn}
         sack, reason = self.namesakes(reply.body.sack, "seth", "cc_state"), reply.body.nack.reason
         return {
-            "seth": {**sack["seth"], "cack_psn": reply.psn, **echo},
+            "seth": {**sack["seth"], "cack_psn": reply.psn, **echo, **_telemetry(reply)},
             "cc_state": sack["cc_state"] | stamp,
             "neth": {"reason": reason, "nack_psn": reply.psn, "cc_type": _NETH_CC_TYPE, **echo, **stamp},
             "eeth": {"op": lane.endpoint.op, **stamp},
         }
+
+
+def _telemetry(descriptor: data.View) -> dict[str, Value]:
+    """Our own field, in bits that MRC reserves. Only a NIC that knows CSIG has it."""
+    return {name: descriptor[name] for name, _ in descriptor.shape() if name == "telemetry"}
 
 
 def _envelope(lane: wiring.Component) -> dict[str, ValueLike]:

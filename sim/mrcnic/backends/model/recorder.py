@@ -13,6 +13,7 @@ from mrcnic.backends.base import WIRE_OVERHEAD_BYTES
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
 from mrcnic_hw.abi.classes import PAUSE_TYPE_AND_OPCODE
 from mrcnic_hw.abi.commands import TICK_NS
+from mrcnic_hw.abi.csig import CSIG_ETHERTYPE
 from mrcnic_hw.abi.uet import UET_UDP_PORT
 from mrcnic_model import wire
 from mrcnic_model.congestion.core import Congestion
@@ -76,6 +77,8 @@ def _joined(cells: array) -> array:
 def _headers(frame: bytes) -> tuple[int, int]:
     """The outermost traffic class and where the UDP header is, or -1 and 0 unless the frame is IP."""
     ip = 18 if frame[12] == 0x81 else 14
+    if frame[ip - 2] == CSIG_ETHERTYPE >> 8:
+        ip += 4
     if frame[ip - 2] != 0x86:
         return (frame[ip + 1], ip + 20) if frame[ip - 2] == 0x08 else (-1, 0)
     following = frame[ip + 6]

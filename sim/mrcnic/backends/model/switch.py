@@ -19,7 +19,7 @@ from .wires import Wire
 LATENCY_CYCLES = 9
 """From a frame's last byte in to its first byte out, as `docs/design/switch.md` gives it for a long frame."""
 MATCH_CYCLES = 2
-"""What a match stage adds to that."""
+"""What a match stage adds to that. CSIG adds one."""
 
 
 class TimedSwitch:
@@ -40,7 +40,7 @@ class TimedSwitch:
         self._scheduler = scheduler
         self._cycle_ns = cycle_ns
         self._beat_bytes = config.data_bytes
-        self._latency_ns = (LATENCY_CYCLES + MATCH_CYCLES * bool(config.rules)) * cycle_ns
+        self._latency_ns = (LATENCY_CYCLES + MATCH_CYCLES * bool(config.rules) + config.csig) * cycle_ns
         self._free_ns = [0.0] * config.ports
         self._waiting = [False] * config.ports
         self._notifier = TimedNotifier(self._model, scheduler, cycle_ns, self._notify)

@@ -86,6 +86,8 @@ local AETH = header("aeth", "ACK Header (AETH)", 4, {
     number("syndrome", "Syndrome", 0, 1, { hex = true, names = SYNDROMES }), number("aeth_msn", "MSN", 1, 3),
 })
 local SETH = header("seth", "SACK Header (SETH)", 28, {
+    number("echoed", "Echoes a CSIG tag", 0, 1, { mask = 0x20 }),
+    number("load", "Its load, in 16ths", 0, 1, { mask = 0x1F }),
     number("m", "Congestion mark", 1, 1, { names = MARKS, mask = 0x60 }),
     number("pr", "Answers a probe", 1, 1, { mask = 0x02 }),
     number("ack_psn_offset", "Offset of the acknowledged PSN", 2, 2, { signed = true }),
@@ -655,3 +657,28 @@ end
 
 udp_ports:add(UET_PORT, uet)
 DissectorTable.get("ip.proto"):add(UET_PROTOCOL, uet)
+
+-- The compact CSIG tag
+
+local csig = Proto("mrcnic_csig", "Compact CSIG tag")
+local CSIG_ETHERTYPE = 0x9900
+local CSIG_TYPES = {
+    [0] = "free bandwidth", [1] = "free share", [2] = "hop delay", [3] = "queue delay", [7] = "load, in 16ths",
+}
+local csig_fields = {
+    ProtoField.uint16("mrcnic_csig.type", "Type", base.DEC, CSIG_TYPES, 0xE000),
+    ProtoField.uint16("mrcnic_csig.value", "Value", base.DEC, nil, 0x0F80),
+    ProtoField.uint16("mrcnic_csig.locator", "Locator", base.DEC, nil, 0x007E),
+    ProtoField.uint16("mrcnic_csig.frozen", "Frozen by a trim", base.DEC, nil, 0x0001),
+}
+csig.fields = csig_fields
+
+function csig.dissector(payload, pinfo, root)
+    if payload:len() < 4 then return 0 end
+    local tree = root:add(csig, payload(0, 2))
+    for _, field in ipairs(csig_fields) do tree:add(field, payload(0, 2)) end
+    ethertypes:try(payload(2, 2):uint(), payload(4):tvb(), pinfo, root)
+    return payload:len()
+end
+
+ethertypes:add(CSIG_ETHERTYPE, csig)

@@ -10,7 +10,7 @@ from .events import FrameIn, Settings
 
 PSN_MASK = (1 << 24) - 1
 MSN_MASK = (1 << 16) - 1
-_ETHERTYPE_AT, _VLAN, _IPV6 = 12, b"\x81\x00", b"\x86\xdd"
+_ETHERTYPE_AT, _VLAN, _CSIG, _IPV6 = 12, b"\x81\x00", b"\x99\x00", b"\x86\xdd"
 _IPV6_BYTES, _NEXT_HEADER_AT, _IPV6_IN_IPV6, _ROUTING = 40, 6, 41, 43
 
 
@@ -46,7 +46,8 @@ def read(frame: bytes, settings: Settings) -> wire.Packet | None:
 
 def without_outer_header(frame: bytes) -> bytes:
     """Empty if it has none."""
-    start = _ETHERTYPE_AT + 4 * frame.startswith(_VLAN, _ETHERTYPE_AT) + len(_IPV6)
+    start = _ETHERTYPE_AT + 4 * frame.startswith(_VLAN, _ETHERTYPE_AT)
+    start += 4 * frame.startswith(_CSIG, start) + len(_IPV6)
     inner = start + _IPV6_BYTES
     if len(frame) < inner + _IPV6_BYTES or not frame.endswith(_IPV6, 0, start):
         return b""

@@ -99,7 +99,7 @@ class Acknowledgements:
         self._steps.records.release(state)
         kind = SignalKind.PROBE_ANSWER if sack.pr else SignalKind.SACK
         signal = self._steps.signal(state, kind, min(units, _MAX_SIGNAL_UNITS), sack.tx_timestamp)
-        signal.marked = sack.m != 0
+        signal.marked, signal.telemetry = sack.m != 0, sack.telemetry or 0
         signal.penalty, signal.restore = sack.rcv_cwnd_pen, sack.restore_cwnd
 
     def _take_answer(self, state: SendState, sack: Sack) -> None:

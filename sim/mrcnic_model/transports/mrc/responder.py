@@ -173,6 +173,7 @@ class Responder(Responding[ReceiveState]):
             sack_bitmap=bitmap,
             ooo_count=state.ooo_count,
             rcvd_bytes=state.rcvd_units,
+            telemetry=request.telemetry or None,
         )
         if state.flow_control:
             sack.restore_cwnd = state.context.restore_cwnd

@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.config import MAX_PMTU, MIN_PMTU
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES
-from mrcnic_hw.descriptors import LENGTH_BITS
+from mrcnic_hw.descriptors import LENGTH_BITS, with_telemetry
 from mrcnic_hw.engine.responder.admission import Admission
 from mrcnic_hw.engine.responder.advance import Advance
 from mrcnic_hw.engine.responder.answers import Answers
@@ -201,6 +201,7 @@ class MrcAnswers(Answers):
             sack.restore_cwnd.eq(d.state.flow_control & d.settings.restore_cwnd),
             sack.rcv_cwnd_pen.eq(Mux(d.state.flow_control, penalty, 0)),
         ]
+        m.d.comb += [reply[name].eq(packet[name]) for name in with_telemetry(d.config)]
         with m.If(self._nacking):
             m.d.comb += [reply.operation.eq(Operation.NACK), reply.psn.eq(packet.psn)]
             m.d.comb += [

@@ -46,6 +46,7 @@ struct Headers {
     static std::optional<Headers> of(const uint8_t* frame, size_t length) {
         if (length < 60) return {};
         size_t ip = frame[12] == 0x81 ? 18 : 14;
+        if (frame[ip - 2] == 0x99) ip += 4;  // A CSIG tag.
         if (frame[ip - 2] == 0x08) return Headers{frame[ip + 1], ip, ip + 20};
         if (frame[ip - 2] != 0x86) return {};
         uint8_t traffic_class = frame[ip] << 4 | frame[ip + 1] >> 4;
