@@ -60,6 +60,7 @@ class Nic:
         llr: Llr | None = None,
         cbfc: Cbfc | None = None,
         channels: Sequence[Channel] = (),
+        csig_ethertype: int | None = None,
         **options: Any,
     ) -> None:
         self.mac, self.ipv4, self.ipv6 = mac, IPv4Address(ipv4), IPv6Address(ipv6)
@@ -86,6 +87,11 @@ class Nic:
         if (cbfc or channels) and not hardware.sizes["cbfc"]:
             raise ValueError("cbfc and channels need a NIC that is built with cbfc")
         of_credits = (cbfc or Cbfc()).registers(channels, hardware.sizes["cbfc"])
+        knows_csig = "csig" in hardware.registers.blocks
+        if csig_ethertype is not None and not knows_csig:
+            raise ValueError("csig_ethertype needs a NIC that is built with the controller telemetry")
+        of_csig = {} if csig_ethertype is None else {"ethertype": csig_ethertype}
+        NIC_REGISTERS["csig"].pack(**of_csig)
         if own.vlan is not None and not hardware.sizes["vlan"]:
             raise DriverError("this NIC cannot tag its frames: build it with vlan=1, or give no vlan")
         own = NicOptions.derived(Path(hardware.sizes, self.fabric), **given(own))
@@ -97,6 +103,8 @@ class Nic:
         hardware.set_up(own, dcqcn, pfc)
         if uet:
             hardware.set_uet(uet)
+        if knows_csig:
+            hardware.write("csig", **of_csig)
         if hardware.sizes["llr"]:
             hardware.write("llr", enabled=bool(llr), **(llr or Llr()).fields())
         for name in of_credits if hardware.sizes["cbfc"] else ():

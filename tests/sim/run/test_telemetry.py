@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial, partialmethod
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mrcnic.capture.decode import decode
+from mrcnic.capture.pcap import read_records
 from mrcnic.errors import InputError
 from mrcnic.manual.bottleneck import bottleneck
 from mrcnic.report.switch_options import option_figures
-from mrcnic.run import run_plan
+from mrcnic.run import devices, run_plan
 from mrcnic.scenario import load_plan
 from mrcnic_firmware.options import QpAttributes, peer_context
 from mrcnic_firmware.switch import SwitchDriver
@@ -98,6 +100,16 @@ def test_it_works_with_the_fabrics_other_settings(overrides):
     results, nscc = (run("model", *SMALL, *overrides, f"nic.cc={cc}")[1] for cc in ("telemetry", "nscc"))
     assert results.counters["switch"]["csig_written"] > 100 and results.slowdown < 1.5 * nscc.slowdown
     assert all(fault.hits for fault in results.faults)
+
+
+def test_the_ethertype_is_a_setting(monkeypatch, tmp_path):
+    monkeypatch.setattr(devices, "Nic", partial(devices.Nic, csig_ethertype=0x9912))
+    monkeypatch.setattr(SwitchDriver, "set_csig", partialmethod(SwitchDriver.set_csig, ethertype=0x9912))
+    _, results = run("model", *SMALL, captures=[0], out_dir=tmp_path)
+    types = {record.unwrapped()[0][12:14].hex() for record in read_records(next(tmp_path.glob("*.pcap")))}
+    assert types == {"9912", "86dd"} and results.counters["switch"]["csig_written"] > 100
+    with pytest.raises(ValueError, match="csig_ethertype needs a NIC"):
+        run("model", *SMALL, "nic.cc=nscc")
 
 
 def test_a_slowed_port_reports_its_load_by_its_new_rate():
