@@ -1,6 +1,7 @@
 """The pools: counting how often each runs dry, as the model follows the RTL, and that all comes back."""
 
 from mrcnic_model.host.shares import is_ample
+from mrcnic_model.wire import NackReason
 
 from .failure import BrokenPromise
 
@@ -25,7 +26,7 @@ def count_refusals(model, bins):
     def left_waiting(_, state, *__):
         return state.posted != state.requested and not is_ample(fetcher.pool)
 
-    _count_calls(responder, "_lacks_blocks", bins, "responder", lambda lacks, *_: lacks)
+    _count_calls(responder.pool, "shortage", bins, "responder", lambda why, *_: why is NackReason.NO_BITMAP)
     _count_calls(requester.records, "cover_next_psn", bins, "requester", lambda _, state, *__: state.spilled)
     _count_calls(fetcher, "_fetch", bins, "fetcher", left_waiting)
     _count_calls(paths, "_claim_block", bins, "paths", lambda _, state, *__: not state.has_block)
