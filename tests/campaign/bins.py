@@ -45,7 +45,7 @@ _OF_SWITCH_OPTIONS = {
 
 _GROUPS = {
     "opcode": [*Opcode.__members__, *(f"RC {name}" for name in RcOpcode.__members__), "PFC"],
-    "header": ["IPv4", "IPv6", "SRv6", "SRH", "VLAN"],
+    "header": ["IPv4", "IPv6", "SRv6", "SRH", "VLAN", "CSIG"],
     "NACK": NackReason.__members__,
     "syndrome": [
         *(f"MRC {syndrome:#x}" for syndrome in _SYNDROMES),
@@ -114,6 +114,9 @@ DIRECTED_IF_QUICK = {
         ],
         "tests/hw/link/test_llr.py::test_retry": [
             (device, name) for device in ("NIC counter", "switch counter") for name in LLR_COUNTERS
+        ],
+        "tests/sim/run/test_telemetry.py::test_each_sack_echoes_the_tag_of_the_write_that_drew_it": [
+            ("header", "CSIG")
         ],
         "tests/robustness/test_vlans.py::test_a_nic_tags_its_frames_and_takes_only_those_of_its_vlan": [
             ("header", "VLAN")

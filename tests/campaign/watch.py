@@ -121,7 +121,9 @@ class Watch(NicChecker):
         if not frame or len(frame) % 2:  # The link's own, or cut short by a stalled port.
             return
         bins, tag = self._bins, 4 * (frame[12] == 0x81)
-        frame, _ = without_tag(frame, at=12 + tag)
+        frame, csig = without_tag(frame, at=12 + tag)
+        if csig:
+            bins["header", "CSIG"] += 1
         if frame[12] == 0x88:
             bins["opcode", "PFC"] += bool(wire.Pause.unpack(frame))
             return
