@@ -20,6 +20,6 @@ def test_the_tag_and_the_echo(tshark, tmp_path):  # noqa: F811
     names = ("type", "value", "locator", "frozen")
     assert [first[f"mrcnic_csig.{name}"] for name in names] == [["7"], ["19"], ["41"], ["1"]]
     assert first["mrc.icrc_ok"] == ["1"] and "mrcnic_csig.value" not in cut
-    assert (second["mrc.echoed"], second["mrc.load"]) == (["1"], ["19"])
+    assert second["mrc.telemetry"] == [str(ECHOED + 19)]
     lines = list(decode(tmp_path / "frames.pcap", as_json=False))
     assert "csig_value=19 csig_locator=41" in lines[0] and "load=19" in lines[1] and len(lines) == 2

@@ -86,8 +86,6 @@ local AETH = header("aeth", "ACK Header (AETH)", 4, {
     number("syndrome", "Syndrome", 0, 1, { hex = true, names = SYNDROMES }), number("aeth_msn", "MSN", 1, 3),
 })
 local SETH = header("seth", "SACK Header (SETH)", 28, {
-    number("echoed", "Echoes a CSIG tag", 0, 1, { mask = 0x20 }),
-    number("load", "Its load, in 16ths", 0, 1, { mask = 0x1F }),
     number("m", "Congestion mark", 1, 1, { names = MARKS, mask = 0x60 }),
     number("pr", "Answers a probe", 1, 1, { mask = 0x02 }),
     number("ack_psn_offset", "Offset of the acknowledged PSN", 2, 2, { signed = true }),
@@ -109,6 +107,7 @@ local NETH = header("neth", "NACK Header (NETH)", 20, {
     number("nack_reason", "Reason", 2, 1, { hex = true, names = REASONS }),
     vendor(), entropy(), spdcid(), dpdcid(), number("nack_psn", "PSN", 13, 3), cc_type(), cc_flags(), timestamp(18),
 })
+local TELEMETRY = number("telemetry", "32 plus the load in the CSIG tag", 0, 1, { mask = 0x3F })
 local PROBE_ID = number("probe_id", "Probe", 4, 2)
 local PETH = header("peth", "Probe Header (PETH)", 16, {
     vendor(), PROBE_ID, spdcid(), dpdcid(), timestamp(12), tsr(14), ftype(15),
@@ -211,6 +210,7 @@ end
 -- Bit 0 of the bitmap stands for cack_psn + sack_offset. Returns the received PSNs as runs, in words.
 local function add_sack(tree, seth)
     local cack, bitmap, runs, first = seth(13, 3):uint(), seth(20, 8), {}, nil
+    if seth(0, 1):bitfield(2, 6) > 0 then tree:add(TELEMETRY.field, seth(0, 1)) end
     if seth(1, 1):bitfield(6, 1) == 1 then
         tree:add(PROBE_ID.field, seth(2, 2))
     else
