@@ -68,8 +68,9 @@ def credited(config: NicConfig) -> list[int]:
 
 def tagging(config: NicConfig) -> list[int]:
     """The values of `cc` with which an MRC QP's writes get a CSIG tag. With none, a NIC knows of no tag."""
-    names = serving(config, "window") if config.mrc else []
-    return [cc for cc, name in enumerate(names) if CONTROLLERS[name].reads_tags]
+    readers = [name for name in config.controllers if name in CONTROLLERS and CONTROLLERS[name].reads_tags]
+    names = serving(config, "window") if config.mrc and readers else []
+    return [cc for cc, name in enumerate(names) if name in readers]
 
 
 def name_of(settings: ControllerSettings) -> str:

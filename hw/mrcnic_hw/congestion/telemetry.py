@@ -20,7 +20,7 @@ _LOAD_BITS = TAG_FIELDS["value"]
 class Telemetry(WindowController):
     """Each SACK moves its bytes' part of the window towards target / load times itself.
 
-    `stepped` is when the step was last added. A SACK takes nine cycles, and a division.
+    `stepped` is when the step was last added. The rule takes nine cycles for a SACK, and a division.
     """
 
     STATE: ClassVar = {"stepped": TIMESTAMP_BITS}
