@@ -64,10 +64,11 @@ class WorkQueue:
         count = ((index - self.oldest_index) & INDEX_MASK) + 1
         if count > len(self.pending):
             raise DriverError(f"the NIC completed entry {index} of QP {self.qp_number}, which is not pending")
-        retired = [self.pending.popleft() for _ in range(count)]
-        self.immediates -= sum(work.has_immediate for work in retired)
+        for _ in range(count):
+            work = self.pending.popleft()
+            self.immediates -= work.has_immediate
         self.oldest_index = index + 1
-        return retired[-1]
+        return work
 
 
 class CompletionQueue:
@@ -87,6 +88,11 @@ class CompletionQueue:
     def overflowed(self) -> bool:
         """An event has said that it lost a completion. It takes none any more."""
         return self.index in self._hardware.overflowed_cqs
+
+    @property
+    def until_doorbell(self) -> int:
+        """How many more completions can be polled without a word to the NIC."""
+        return max(self._spare, 0) - self._ring.unannounced
 
     def poll(self) -> list[Completion]:
         """The completions since the last call, in order. Their places in the work rings are free again."""
@@ -141,7 +147,7 @@ class CompletionQueue:
 
     def _announce(self) -> None:
         """Ring the doorbell, unless the NIC has room for all that the work rings can hold without it."""
-        if self._ring.unannounced > max(self._spare, 0):
+        if self.until_doorbell < 0:
             self._ring.announce()
 
     def _complete(

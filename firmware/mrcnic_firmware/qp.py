@@ -62,7 +62,7 @@ class QueuePair:
         receive_entries = ring_entries("receive_entries", options.receive_entries)
         self._hardware, self._events, self._options = hardware, events, options
         self._mac, self._ip = mac, ip
-        self._send_cq, self._receive_cq = send_cq, receive_cq
+        self.send_cq, self._receive_cq = send_cq, receive_cq
         self._exists = True
 
         with ExitStack() as resources:
@@ -206,7 +206,7 @@ class QueuePair:
         if self._sending:
             self._ring_doorbell("send_doorbell", self._sends)
         else:
-            self._send_cq.flush(self._sends)
+            self.send_cq.flush(self._sends)
 
     def post_receives(self, *wr_ids: int) -> None:
         """Make room for one immediate each. A WriteIMM that finds none fails MRC, and waits in RC."""
@@ -233,7 +233,7 @@ class QueuePair:
 
     @property
     def _rings(self) -> list[tuple[CompletionQueue, WorkQueue]]:
-        return [(self._send_cq, self._sends), (self._receive_cq, self._receives)]
+        return [(self.send_cq, self._sends), (self._receive_cq, self._receives)]
 
     @property
     def _known_state(self) -> State:
@@ -286,7 +286,7 @@ class QueuePair:
     def _drain(self) -> None:
         self._events.collect()
         stop_qp(self._hardware, self._events, self.index, reported=self.index not in self._events.doubtful)
-        self._send_cq.collect()
+        self.send_cq.collect()
         # An unsignaled write that succeeded leaves no trace, so one more write marks the end of the ring.
         if self._sends.pending and self._sends.room:
             self._sends.store([Write()], reported=False)

@@ -116,7 +116,7 @@ class UetQp(QueuePair):
 
     @property
     def _rings(self) -> list[tuple[CompletionQueue, WorkQueue]]:
-        return [(self._send_cq, self._sends)]
+        return [(self.send_cq, self._sends)]
 
     def _open(self, peer: QpAttributes, *, send_side: bool) -> None:
         raise DriverError("a UET QP is not connected to another; bind it to an address")

@@ -31,6 +31,7 @@ _WAKING_IDIOM = "if (_start) begin end"
 class CountingBuilder(Builder):
     def __init__(self, verilator, announce):
         super().__init__(verilator, waves=False, announce=announce)
+        self._schedules = False
         self._plain = Builder(verilator, waves=False, announce=announce)
         self._verilator_flags = [*self._verilator_flags, "--coverage-line"]
         self._model_flags += ["-DVM_COVERAGE=1"]

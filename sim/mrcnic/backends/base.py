@@ -50,6 +50,8 @@ class Setup:
     open_ports: tuple[OpenPort, ...] = ()
     track_cells: int = 0
     """The most cells of each `Track`. With 0 nothing is recorded."""
+    jobs: int | None = 1
+    """The RTL back end's threads. None is one for each processor."""
 
     @property
     def memory(self) -> range:
@@ -170,6 +172,9 @@ class Simulation(Protocol):
 
     def advance(self, until_ns: float) -> list[int]:
         """Run until that time, or until a completion is written. Return the hosts that got one."""
+
+    def let_pass(self, host: int, count: int) -> None:
+        """`advance` need not stop for the host's next so many good send completions, but reports them."""
 
     def settle(self, limit_ns: float) -> bool:
         """Run until nothing moves and no timer runs, for at most `limit_ns`, and say whether it came to that.

@@ -32,8 +32,8 @@ class Work(NamedTuple):
 
 
 def run(rig: Rig, plan: Plan, **options: Any) -> Results:
-    """`Rig.run`, with further options of `run_plan`."""
-    return _account(rig, run_plan(plan, backend=rig.backend, announce=rig.announce, **options))
+    """`Rig.run` on one thread, with further options of `run_plan`."""
+    return _account(rig, run_plan(plan, backend=rig.backend, announce=rig.announce, jobs=1, **options))
 
 
 def build(rig: Rig, plan: Plan) -> None:

@@ -41,6 +41,8 @@ class Rig:
     clock_mhz: float | None = None
     cycles: int = 0
     cpu_s: float = 0
+    against: Path | None = None
+    """Another checkout, whose speed is to be compared."""
 
     def scaled(self, amount: float) -> int:
         return ceil(amount * self.scale)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from mrcnic.bench import chip, fabrics, htsim, messages, rates, simulator, uet
+from mrcnic.bench import chip, commands, fabrics, htsim, messages, rates, simulator, uet
 from mrcnic.bench.figures import Curve, Figure, Findings, Reading, shown
 from mrcnic.bench.rig import Rig, RunFailed
 from mrcnic.errors import InputError
@@ -40,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Findings]] = {
     "uet-credits": uet.credits,
     "simulator": simulator.simulator,
     "simulator-large": simulator.large_fabrics,
+    "simulator-wall": commands.whole_commands,
 }
 """Roughly the cheapest first. Each one's docstring is its heading."""
 NEED_HTSIM = ("srv6", "htsim", "uet-htsim", "uet-credits")
@@ -62,7 +63,13 @@ def measure(name: str, rig: Rig, show: Callable[[Figure], None] = lambda figure:
 
 
 def run_benchmarks(
-    name: str | None, *, backend: str, htsim_folder: Path | None, out: Path, announce: Callable[[str], None]
+    name: str | None,
+    *,
+    backend: str,
+    htsim_folder: Path | None,
+    out: Path,
+    announce: Callable[[str], None],
+    against: Path | None = None,
 ) -> bool:
     """Run one or all, print and write each as it ends, and say whether every target was met."""
     if name is not None and name not in BENCHMARKS:
@@ -72,13 +79,15 @@ def run_benchmarks(
     names = [wanted for wanted in names if wanted not in left_out]
     if set(names) & set(NEED_HTSIM):
         htsim.read_cases(folder)
+    if against:
+        commands.check_checkout(against)
     choose_backend(backend, check=False, waves=False, announce=announce)
     prepare_folder(out, *(f"{wanted}.{suffix}" for wanted in names for suffix in ("json", "svg")))
 
     readings = []
     for wanted in names:
         _print(f"{wanted}: {BENCHMARKS[wanted].__doc__ or ''}")
-        rig = Rig(backend=backend, htsim=folder, announce=announce)
+        rig = Rig(backend=backend, htsim=folder, announce=announce, against=against)
         readings.append(reading := measure(wanted, rig, lambda figure: _print(_row(figure))))
         if reading.problem:
             _print(f"  FAILED: {reading.problem}")
@@ -87,7 +96,7 @@ def run_benchmarks(
         if reading.curve:
             write_whole(out / f"{wanted}.svg", _plot(reading.curve, source))
         effort = f"{source}; {reading.cycles:,} cycles in {reading.cpu_s:,.1f} s of CPU"
-        _print(f"  {effort if reading.clock_mhz else 'nothing was simulated'}\n")
+        _print(f"  {effort if reading.clock_mhz else 'nothing was simulated in this process'}\n")
 
     if left_out:
         _print(f"NOT RUN: {' and '.join(left_out)}, for {folder} is absent; name that folder with --htsim")

@@ -46,6 +46,10 @@ def run(
     waves_us: Annotated[
         str | None, typer.Option(metavar="FROM:UNTIL", help="Only of this time, or of `setup`.")
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="The RTL's threads; one for each processor by default."),
+    ] = None,
     out: Annotated[Path, folder("Where results.json and the rest go.")] = OUT,
 ) -> None:
     """Run traffic through a fabric, and compare every byte delivered."""
@@ -72,6 +76,7 @@ def run(
                 out_dir=out,
                 announce=say,
                 progress=progress,
+                jobs=jobs,
             )
     with interrupted("Interrupted: results.json is written, but not the report."):
         page = write_report(plan, results, out)
@@ -183,7 +188,8 @@ def bench(
             help="latency, both-ways, small-writes, ram, message-cycles, message-rate, message-size, 800g, "
             "many-qps, 1600g, most-qps, srv6, tail-latency, "
             "dead-spine, balancers, loss, incast, untuned, wide-incast, htsim, uet-800g, uet-loss, "
-            "uet-htsim, simulator or simulator-large. Without one, all of them run.",
+            "uet-htsim, uet-credits, simulator, simulator-large or simulator-wall. "
+            "Without one, all of them run.",
         ),
     ] = None,
     out: Annotated[Path, folder("Where NAME.json and the plots go.")] = OUT,
@@ -194,10 +200,13 @@ def bench(
         Path | None,
         folder("htsim's cases and reference.json; ../shared/htsim by default."),
     ] = None,
+    against: Annotated[Path | None, folder("Another checkout, which simulator-wall times too.")] = None,
 ) -> None:
     """Measure rates, latencies and recovery from counted cycles, and hold each against its target."""
     from mrcnic.bench.suite import run_benchmarks
 
     with interrupted("Interrupted: the benchmarks that had ended are written."):
-        met = run_benchmarks(name, backend=backend, htsim_folder=htsim, out=out, announce=say)
+        met = run_benchmarks(
+            name, backend=backend, htsim_folder=htsim, out=out, announce=say, against=against
+        )
     raise typer.Exit(0 if met else EXIT_FAILED)

@@ -38,6 +38,16 @@ class Channel(ABC):
             self.sender.post(*self._take_writes())
             self._was_full = not self.sender.send_room
 
+    @property
+    def uneventful_sends(self) -> int:
+        """So many good completions end no flow, and have nothing posted."""
+        if not self._posted or (oldest := self._posted[0]).finish_ns is not None:
+            return 0
+        count = oldest.flow.write_count - oldest.completed
+        if self._waiting:
+            count = min(count, self._send_batch - self.sender.send_room if self._was_full else 1)
+        return max(count - 1, 0)
+
     def _take_writes(self) -> list[Write]:
         batch: list[Write] = []
         room, immediate_room = self.sender.send_room, self.sender.immediate_room

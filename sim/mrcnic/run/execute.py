@@ -43,13 +43,17 @@ def run_plan(
     announce: Callable[[str], None] = lambda message: None,
     progress: Callable[[Progress], None] | None = None,
     congestion: "Factory | None" = None,
+    jobs: int | None = None,
 ) -> Results:
     """Simulate a plan. Bad input raises `InputError`; whatever goes wrong in the fabric is in the results.
 
     Only captures and waves are written to `out_dir`, as the run ends. `announce` is told of slow steps before
     they start, and `progress` is called up to ten times a second.
     `congestion` takes the place of NSCC, in the model.
+    `jobs` is the RTL back end's threads, by default one for each processor. It changes no result.
     """
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {jobs}")
     captures, out_dir = tuple(sorted(set(captures))), Path(out_dir)
     check_captures(plan, captures)
     chosen = Waves() if waves is True else waves or None
@@ -80,6 +84,7 @@ def run_plan(
         captures=captures,
         waves=chosen,
         check=check,
+        jobs=jobs,
         announce=announce,
         track_cells=series.most_intervals(plan),
     )

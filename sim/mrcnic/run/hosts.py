@@ -66,6 +66,13 @@ class Hosts:
             a, b = (index, connection.a), (index, connection.b)
             (self._connect if self._connects(a) else self._bind)(a, b)
 
+    def only_channels(self) -> dict[Channel, int]:
+        """Each that rings all the doorbells of its host, and that host."""
+        sending = [end for end in self.channels if self._writes[end]]
+        counts = Counter(host for _, host in sending)
+        told = {host for (_, host), count in self._immediates.items() if count} | self.listeners.keys()
+        return {self.channels[end]: end[1] for end in sending if counts[end[1]] == 1 and end[1] not in told}
+
     def _connects(self, end: End) -> bool:
         return TRANSPORTS[self._plan.connections[end[0]].transport].connects
 

@@ -41,6 +41,7 @@ class Traffic:
                 self._incoming[dst, channel.receiver.number] = channel
             elif isinstance(channel, UetChannel):
                 self._initiators[dst, index] = channel
+        self._only_channels = self.hosts.only_channels()
         self._to_refill: dict[Channel, None] = {}
         self._ended_flows = 0
         self.running: dict[int, Transfer] = {}
@@ -65,6 +66,10 @@ class Traffic:
             self._start(self.hosts.transfers[index], now_ns)
         for channel in self._to_refill:
             channel.refill()
+            # Where one channel rings all of a host's doorbells, late polling cannot change their order.
+            if (src := self._only_channels.get(channel)) is not None:
+                count = min(channel.uneventful_sends, channel.sender.send_cq.until_doorbell)
+                self._simulation.let_pass(src, count)
         self._to_refill.clear()
 
     def stop(self) -> None:

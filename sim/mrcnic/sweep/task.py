@@ -65,7 +65,7 @@ class Task:
             for plugin in self.plugins:
                 plugin.load()
             plan, backend, check = pickle.loads(zlib.decompress(self.packed))
-            results = run_plan(plan, backend=backend, check=check)
+            results = run_plan(plan, backend=backend, check=check, jobs=1)
             with TemporaryDirectory() as folder:
                 if self.report:
                     write_report(plan, results, folder)

@@ -87,6 +87,7 @@ def test_a_curve_is_plotted_to_scale(bench, monkeypatch):
         (("--htsim", "."), "{", "Invalid JSON"),
         (("--htsim", "."), '{"one": {}}', "one: cm: Field required"),
         (("--htsim", "."), "{}", "has no case perm16_2MB"),
+        (("simulator-wall", "--against", "."), None, "not a checkout of mrcnic"),
         (("latency", "--out", "reference.json"), "", "it is a file"),
     ],
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mrcnic.bench import meters
+from mrcnic.bench import commands, meters
 from mrcnic.bench.rig import CABLE, LEAF_SPINE, Rig
 from mrcnic.bench.simulator import across, two_flows, with_switches_of
 from mrcnic.bench.suite import measure
@@ -65,3 +65,12 @@ def test_a_spell_of_load_does_not_move_a_ratio_of_costs(growth, slow_runs):
 def test_the_simulator_meets_its_targets(rig, name):
     reading = measure(name, Rig(backend=rig.backend, htsim=Path()))
     assert reading.ok, (reading.problem, reading.missed)
+
+
+@pytest.mark.signoff
+def test_whole_commands_are_held_against_another_checkout(monkeypatch):
+    monkeypatch.setattr(commands, "ROUNDS", 1)
+    rig = Rig(backend="model", htsim=Path(), scale=0.01, against=Path(__file__).parents[3])
+    reading = measure("simulator-wall", rig)
+    assert reading.problem is None and len(reading.figures) == 4
+    assert all(figure.at_most == figure.reference.value / 4 for figure in reading.figures)

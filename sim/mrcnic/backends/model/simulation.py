@@ -125,6 +125,9 @@ class ModelSimulation:
         self._completed.clear()
         return hosts
 
+    def let_pass(self, host: int, count: int) -> None:
+        """Stopping costs the model next to nothing."""
+
     def settle(self, limit_ns: float) -> bool:
         return self._scheduler.run(self.now_ns + limit_ns, self._is_quiet)
 

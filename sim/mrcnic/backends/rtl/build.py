@@ -3,18 +3,23 @@
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from mrcnic.backends.rtl.activity import Unsupported, scheduled_verilog
 from mrcnic.backends.rtl.cache import cached
 from mrcnic.backends.rtl.compact import compact
 from mrcnic.backends.rtl.fst import WAVE_FLAGS, with_enumerations
+from mrcnic.backends.rtl.members import leave_rams_unfilled, space_variables
 from mrcnic.backends.rtl.shell import SHELL, pin_table, shell_verilog
 from mrcnic.backends.rtl.tools import LINT_FLAGS, Verilator, processors
 from mrcnic_hw.export import Export
 
 SOURCES = Path(__file__).parent / "cpp"
 MODEL_SOURCES = [SOURCES.parent / name for name in ("compact.py", "shell.py", "cpp/model.h", "cpp/model.cpp")]
+MODEL_SOURCES += [SOURCES.parent / "members.py", SOURCES / "noise.h", SOURCES / "random.h"]
+MODEL_SOURCES += sorted((SOURCES.parent / "activity").glob("*.py"))
 WAVE_SOURCES = [SOURCES.parent / "fst.py", SOURCES / "waves.h", SOURCES / "full_disk.h"]
 LIBRARY = "library.so"
 # Fused arithmetic would make the links' times depend on the processor.
@@ -25,6 +30,8 @@ VERILATOR_FLAGS = [
     *("--top-module", SHELL, "--prefix", "Vshell", "--output-split-cfuncs", "2000", *LINT_FLAGS),
     *("-fno-table", "-fno-reloop"),  # Both trade speed for a little less code.
 ]
+SCHEDULED_FLAGS = ["-fno-split", "-fno-reorder"]
+"""The order of its one block is already the best."""
 
 
 class Builder:
@@ -32,6 +39,7 @@ class Builder:
         self._verilator = verilator
         self._announce = announce
         self._waves = waves
+        self._schedules = not waves
         self._include = verilator.root / "include"
         self._verilator_flags = VERILATOR_FLAGS + WAVE_FLAGS * waves
         self._model_flags = [f"-I{self._include}", f"-I{self._include / 'vltstd'}", f"-I{SOURCES}"]
@@ -43,7 +51,7 @@ class Builder:
     def harness(self) -> Path:
         def build(folder: Path) -> None:
             self._announce("Compiling the harness")
-            self._compile(folder, [["-O2", "-shared", SOURCES / "api.cpp", "-o", LIBRARY]])
+            self._compile(folder, [["-O2", "-shared", "-pthread", SOURCES / "api.cpp", "-o", LIBRARY]])
 
         paths = sorted({*SOURCES.glob("*.h"), *SOURCES.glob("*.cpp")} - {*WAVE_SOURCES})
         sources = [path.read_text() for path in paths]
@@ -54,18 +62,23 @@ class Builder:
             self._announce(f"Compiling the {design.name}")
             work = folder / "work"
             work.mkdir()
-            verilog = with_enumerations(design) if self._waves else compact(design.verilog)
-            (work / "design.v").write_text(shell_verilog(replace(design, verilog=verilog)))
+            verilog, is_scheduled = self._shell(design)
+            (work / "design.v").write_text(verilog)
             (work / "pins.inc").write_text(pin_table(design))
             command: list[str | Path] = [
                 self._verilator.executable,
                 *self._verilator_flags,
+                *(SCHEDULED_FLAGS + self._verilator.known("-fno-ico-change-detect") if is_scheduled else ()),
                 "--Mdir",
                 ".",
                 "design.v",
             ]
             self._verilator.run(command, work)
-            self._compile(work, [[*self._model_flags, "-I.", "-c", *unit] for unit in self._units(work)])
+            space_variables(work)
+            if is_scheduled:
+                leave_rams_unfilled(work)
+            flags = [*self._model_flags, f"-DSCHEDULED={is_scheduled:d}", "-I.", "-c"]
+            self._compile(work, [[*flags, *unit] for unit in self._units(work)])
             objects = [*sorted(work.glob("*.o")), *sorted(self._runtime().glob("*.o"))]
             self._compile(folder, [["-shared", "-pthread", *objects, *self._link_flags, "-o", LIBRARY]])
             shutil.rmtree(work)
@@ -74,6 +87,14 @@ class Builder:
         if self._waves:
             sources += [repr(design.enumerations), *(path.read_text() for path in WAVE_SOURCES)]
         return self._cached(design.name, [*sources, *self._verilator_flags], build) / LIBRARY
+
+    def _shell(self, design: Export) -> tuple[str, bool]:
+        """The Verilog to compile, and whether it is scheduled. What cannot be is only slower."""
+        if self._schedules:
+            with suppress(Unsupported):
+                return scheduled_verilog(design), True
+        verilog = with_enumerations(design) if self._waves else compact(design.verilog)
+        return shell_verilog(replace(design, verilog=verilog)), False
 
     def _runtime(self) -> Path:
         def build(folder: Path) -> None:

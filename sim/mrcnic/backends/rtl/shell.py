@@ -15,11 +15,9 @@ def shell_verilog(design: Export) -> str:
     sets each cycle's inputs before the edge that begins it.
     """
     ports, body, joints = ["input clk"], [], [".clk(clk)"]
-    pins = {
-        name: (f"pin{index}", pin.width, pin.is_input)
-        for index, (name, pin) in enumerate(design.pinout.pins.items())
-    }
-    for name, (port, width, is_input) in ({"rst": ("rst", 1, True)} | pins).items():
+    for name, port in port_names(design).items():
+        pin = design.pinout.pins.get(name)
+        width, is_input = (pin.width, pin.is_input) if pin else (1, True)
         ports.append(f"{'input' if is_input else 'output'} [{width - 1}:0] {port}")
         if is_input:
             body.append(f"  reg [{width - 1}:0] {port}_held;\n  always @(posedge clk) {port}_held <= {port};")
@@ -35,6 +33,11 @@ def shell_verilog(design: Export) -> str:
             "endmodule\n",
         ]
     )
+
+
+def port_names(design: Export) -> dict[str, str]:
+    """The shell's port for each of the design's, but for the clock."""
+    return {"rst": "rst"} | {name: f"pin{index}" for index, name in enumerate(design.pinout.pins)}
 
 
 def pin_table(design: Export) -> str:

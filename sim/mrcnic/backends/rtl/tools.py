@@ -79,6 +79,14 @@ class Verilator:
             )
         return compiling, linking
 
+    def known(self, option: str) -> list[str]:
+        """The option, unless this version would refuse it."""
+        try:
+            self.run([self.executable, option, "--version"])
+        except BuildError:
+            return []
+        return [option]
+
     def run(self, command: Sequence[str | Path], folder: Path | None = None) -> str:
         try:
             result = subprocess.run(

@@ -31,6 +31,8 @@ Fabric* create(uint64_t ram_bytes, Cycle latency, double period_ns, double tick_
 
 void destroy(Fabric* fabric) { delete fabric; }
 
+void set_threads(Fabric* fabric, int threads) { fabric->threads = threads; }
+
 const char* add_node(Fabric* fabric, const NodeOptions* options) {
     return attempt([&] { fabric->add_node(*options); });
 }
@@ -95,6 +97,12 @@ void start(Fabric* fabric) { fabric->start(); }
 
 int take_completions(Fabric* fabric, int* hosts) { return fabric->take_completions(hosts); }
 
+void let_pass(Fabric* fabric, int host, size_t count, const uint8_t* bits) {
+    Pass pass{count};
+    std::memcpy(pass.bits.data(), bits, pass.bits.size());
+    fabric->nodes[host].host->let_pass(pass);
+}
+
 uint64_t evaluations(Fabric* fabric) { return fabric->evaluations; }
 
 void start_profile() { Profile::start(); }
@@ -156,7 +164,11 @@ void remove_buffer(Fabric* fabric, int host, uint64_t address) {
     memory_of(fabric, host).sinks.erase(address);
 }
 
-void attach(Fabric* fabric, int host, Outside outside) { memory_of(fabric, host).outside = outside; }
+// Its owner is called from one thread only.
+void attach(Fabric* fabric, int host, Outside outside) {
+    memory_of(fabric, host).outside = outside;
+    fabric->threads = 1;
+}
 
 void stall_memory(Fabric* fabric, int host, double share, Cycle longest, uint64_t seed) {
     fabric->nodes[host].host->stall({share, longest, seed});

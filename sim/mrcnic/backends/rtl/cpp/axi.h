@@ -150,6 +150,21 @@ private:
     std::optional<Channels> stalls_;
 };
 
+// How many more completions may land without the caller being told at once, if they have none of these bits.
+struct Pass {
+    static constexpr size_t ENTRY_BYTES = 16;
+
+    bool admits(const Bytes& entries) {
+        bool plain = entries.size() % ENTRY_BYTES == 0 && entries.size() / ENTRY_BYTES <= count;
+        for (size_t at = 0; plain && at < entries.size(); ++at) plain = !(entries[at] & bits[at % ENTRY_BYTES]);
+        count = plain ? count - entries.size() / ENTRY_BYTES : 0;
+        return plain;
+    }
+
+    size_t count = 0;
+    std::array<uint8_t, ENTRY_BYTES> bits{};
+};
+
 // A burst lands one latency after its address and last beat, and is answered from then on.
 class AxiWrites : AxiSlave {
 public:
@@ -169,11 +184,20 @@ public:
 
     Cycle next_event() const { return flying_.empty() ? NEVER : flying_.front().due; }
 
+    // The same, without the writes that may pass.
+    Cycle next_urgent() const {
+        Pass left = pass;
+        for (const Write& write : flying_)
+            if (!left.admits(write.bytes)) return write.due;
+        return NEVER;
+    }
+
     void stall(Stalls& like) { stalls_ = Channels{like.another(), like.another(), like.another()}; }
 
     void drive(Cycle cycle) {
         for (; next_event() <= cycle; flying_.pop_front(), ++landings) {
             Write& write = flying_.front();
+            urgent |= !pass.admits(write.bytes);
             if (memory.is_bad(write.address, write.bytes.size()))
                 write.response = RESPONSE_SLAVE_ERROR;
             else if (!memory.write(write.address, write.bytes.data(), write.bytes.size()))
@@ -202,6 +226,8 @@ public:
     }
 
     uint64_t landings = 0;
+    bool urgent = false;  // One of those could not pass.
+    Pass pass;
     Recorder* recorder = nullptr;
 
 private:

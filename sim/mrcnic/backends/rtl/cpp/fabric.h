@@ -1,10 +1,14 @@
 // The clock of all nodes.
 //
-// Each node in turn runs a whole window of cycles, which keeps its code and state in the processor's caches.
-// No result depends on the window: it is shorter than any link, so nothing sent in it arrives in it, and
-// shorter than a memory write, so every completion is foreseen and the window ends with it.
+// Each node runs a whole window of cycles, on one of the threads, which keeps its state in that processor's
+// caches. No result depends on the threads or on the window, which is shorter than any link, so nothing sent
+// in it arrives in it, and shorter than a memory write, so every completion is foreseen and the window ends
+// with it.
 #pragma once
 
+#include <exception>
+
+#include "crew.h"
 #include "node.h"
 #include "plug.h"
 
@@ -17,7 +21,7 @@ public:
     explicit Fabric(const HostOptions& options) : options_(options), window_(options.latency + 1) {}
 
     void add_node(const NodeOptions& options) {
-        nodes.emplace_back(options, options_, epoch, backlog_, roster_.add_node());
+        nodes.emplace_back(options, options_, epoch, roster_.add_node());
     }
 
     // Time 0. The outages to come are now foreseen.
@@ -54,26 +58,21 @@ public:
     // Pauses now and then, so that Python can take the traces and see a Ctrl-C.
     Outcome run(Goal goal, Cycle until) {
         for (Cycle clocked = 0; !reached(goal);) {
-            if (clocked > PAUSE_CYCLES || backlog_ > PAUSE_BYTES) return Outcome::PAUSED;
+            if (clocked > PAUSE_CYCLES || backlog_ > PAUSE_BYTES) {
+                backlog_ = 0;
+                return Outcome::PAUSED;
+            }
             Cycle from = next_event();
             if (from >= until) {
                 if (until != NEVER) now = std::max(now, until);
                 return Outcome::OUT_OF_TIME;
             }
-            Cycle to = window_end(goal, from, until), last_cycle = now - 1;
-            // The roster grows meanwhile, but by nodes whose inputs are due after this window.
-            for (size_t place = 0, places = roster_.nodes.size(); place < places; ++place) {
-                Node& node = nodes[roster_.nodes[place]];
-                Cycle cycles = node.run(from, to);
-                clocked += cycles;
-                evaluations += std::max<Cycle>(cycles, 1);
-                last_cycle = std::max(last_cycle, node.last_cycle);
-            }
-            now = last_cycle + 1;
+            clocked += run_window(from, window_end(goal, from, until));
         }
         return Outcome::REACHED;
     }
 
+    int threads = 1;
     Cycle now = 0;
     uint64_t evaluations = 0;  // Each cycle of each node, and each look at a node that had none to run.
     Epoch epoch;
@@ -85,6 +84,52 @@ public:
 private:
     static constexpr Cycle PAUSE_CYCLES = 50'000;
     static constexpr size_t PAUSE_BYTES = 4 << 20;
+    static constexpr Cycle LEAST_SHARED_CYCLES =
+        32;  // Of all the nodes in a window. Fewer take less than a hand-over.
+
+    struct Turn {
+        int node;
+        Cycle clocked = 0;
+        std::exception_ptr failure;
+    };
+
+    // Returns the cycles that were clocked. The roster grows meanwhile, but by nodes that are due afterwards.
+    Cycle run_window(Cycle from, Cycle to) {
+        turns_.clear();
+        for (int node : roster_.nodes) turns_.push_back({node});
+        // Switches take longest, so they go first.
+        std::sort(turns_.begin(), turns_.end(), [](const Turn& a, const Turn& b) { return a.node > b.node; });
+        auto take_turn = [&](int place) {
+            Turn& turn = turns_[place];
+            try {
+                turn.clocked = nodes[turn.node].run(from, to);
+            } catch (...) {
+                turn.failure = std::current_exception();
+            }
+        };
+        int count = turns_.size();
+        if (threads > 1 && count > 1 && count * (to - from) >= LEAST_SHARED_CYCLES)
+            crew_.share(count, threads, take_turn);
+        else
+            for (int place = 0; place < count; ++place) take_turn(place);
+
+        Cycle clocked = 0, last_cycle = now - 1, failed_at = NEVER;
+        std::exception_ptr first_failure;
+        for (const Turn& turn : turns_) {
+            Node& node = nodes[turn.node];
+            clocked += turn.clocked;
+            evaluations += std::max<Cycle>(turn.clocked, 1);
+            backlog_ += node.checks.growth() + node.capture.growth();
+            last_cycle = std::max(last_cycle, node.last_cycle);
+            if (turn.failure && node.last_cycle <= failed_at) {
+                failed_at = node.last_cycle;
+                first_failure = turn.failure;
+            }
+        }
+        if (first_failure) std::rethrow_exception(first_failure);
+        now = last_cycle + 1;
+        return clocked;
+    }
 
     bool reached(Goal goal) const {
         auto at_rest = [this](int index) { return nodes[index].next_movement(now) == NEVER; };
@@ -94,7 +139,7 @@ private:
             const Node& node = nodes[index];
             if (node.registers.stuck(now))
                 throw std::runtime_error(node.name + " does not answer a register access");
-            completed |= node.host && node.host->has_completion();
+            completed |= node.host && node.host->has_urgent_completion();
             accessing |= node.registers.busy();
         }
         return goal == Goal::COMPLETION ? completed : !accessing;
@@ -125,5 +170,7 @@ private:
     HostOptions options_;
     Cycle window_;
     Roster roster_;
-    size_t backlog_ = 0;
+    size_t backlog_ = 0;  // What the traces have grown by since the last pause.
+    std::vector<Turn> turns_;
+    Crew crew_;
 };

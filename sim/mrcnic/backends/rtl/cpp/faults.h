@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -22,6 +23,15 @@ struct Fault {
     double rate, max_delay, cycles_per_byte;
     uint64_t hits = 0;
     double last_data_drop = -1;
+
+    // The links that it acts on may be on different threads.
+    void count_hit() { __atomic_fetch_add(&hits, 1, __ATOMIC_RELAXED); }
+
+    void note_data_drop(double time) {
+        static std::mutex mutex;
+        std::lock_guard lock(mutex);
+        last_data_drop = std::max(last_data_drop, time);
+    }
 
     // When it begins and ceases to act, for the first time that is not over by then.
     std::pair<double, double> span(double time) const {
@@ -59,7 +69,7 @@ struct Fate {
     void learn_length(size_t bytes) {
         if (dropped || !erring || good_bits >= 8 * (bytes + FCS_BYTES)) return;
         dropped = erring;
-        ++erring->hits;
+        erring->count_hit();
     }
 };
 
@@ -87,8 +97,9 @@ public:
     Fate decide(double time, double cycles_per_byte) {
         Fate fate{cycles_per_byte};
         for (Fault* fault : faults_)
-            if (fault->active(time) && (!fate.dropped || fault->kind == FaultKind::SLOW))
-                fault->hits += strike(*fault, fate);
+            if (fault->active(time) && (!fate.dropped || fault->kind == FaultKind::SLOW) &&
+                strike(*fault, fate))
+                fault->count_hit();
         return fate;
     }
 

@@ -36,9 +36,20 @@ public:
     }
 
     // The ring bus writes nothing but completions.
-    Cycle next_completion() const { return writes_.back().next_event(); }
+    Cycle next_completion() const { return writes_.back().next_urgent(); }
     bool has_completion() const { return writes_.back().landings; }
-    bool take_completion() { return std::exchange(writes_.back().landings, 0); }
+    bool has_urgent_completion() const { return writes_.back().urgent; }
+
+    bool take_completion() {
+        writes_.back().urgent = false;
+        return std::exchange(writes_.back().landings, 0);
+    }
+
+    // The caller did not count on any that it has yet to be told of.
+    void let_pass(const Pass& pass) {
+        writes_.back().urgent |= has_completion();
+        writes_.back().pass = pass;
+    }
 
     Cycle next_event() const {
         Cycle next = NEVER;

@@ -1,7 +1,11 @@
 // The library made for each design: its Verilated shell as a Model.
 #include "model.h"
 
+#include <optional>
+
 #include "Vshell.h"
+#include "Vshell___024root.h"
+#include "noise.h"
 #if VM_TRACE
 #include "waves.h"
 #else
@@ -35,11 +39,24 @@ public:
 #include "pins.inc"
         };
         for (const Pin& pin : pins) std::memset(pin.bytes, 0, pin.size);
+#if SCHEDULED
+#define RAM(name) \
+    {reinterpret_cast<char*>(&shell_.rootp->name), reinterpret_cast<char*>(&shell_.rootp->name + 1)}
+        std::vector<Noise::Range> rams{
+#include "rams.inc"
+        };
+        noise_.emplace(rams, seed);
+        evaluate(0);  // The first call finds no edge.
+#endif
     }
 
     void tick(Cycle cycle) override {
+#if SCHEDULED  // A scheduled design takes a cycle at either edge, which saves a call.
+        evaluate(!shell_.clk);
+#else
         waves_.edge(cycle - 0.5, [this] { evaluate(0); });
         waves_.edge(cycle, [this] { evaluate(1); });
+#endif
     }
 
     // Verilator's destructors find their context through a thread-local pointer.
@@ -54,6 +71,7 @@ private:
     Context context_;
     Vshell shell_{&context_, ""};
     Waves waves_;
+    std::optional<Noise> noise_;
 };
 
 }  // namespace

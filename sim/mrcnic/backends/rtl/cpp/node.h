@@ -17,16 +17,13 @@ struct NodeOptions {
 
 class Node {
 public:
-    Node(const NodeOptions& options, const HostOptions& host_options, const Epoch& epoch, size_t& backlog,
-         Roster::Bell bell)
+    Node(const NodeOptions& options, const HostOptions& host_options, const Epoch& epoch, Roster::Bell bell)
         : name(options.name),
           bell(bell),
           model(reset(options.create(options.seed,
                                      {options.wave_path, options.waves_from_ns, options.waves_until_ns,
                                       host_options.period_ns, options.waves_of_setup, &epoch.origin}))),
           registers(*model, options.check && options.is_host ? &checks : nullptr),
-          checks(backlog),
-          capture(backlog),
           idle_(model->pin("idle")),
           record_pins_(options.record_pins),
           monitored_(options.check && options.is_host) {
@@ -115,9 +112,9 @@ private:
         if (host) host->drive(cycle, ports);
         if (switch_link_up_) drive_carriers(cycle);
 
-        Profile::in_model = true;
+        Profile::note(true);
         model->tick(cycle);
-        Profile::in_model = false;
+        Profile::note(false);
 
         for (uint16_t index = 0; index < taps_.size(); ++index)
             if (const Tap& tap = taps_[index]; tap.valid.high())

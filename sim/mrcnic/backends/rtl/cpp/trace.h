@@ -1,8 +1,10 @@
 // What happened at one node, in order, kept until Python takes it.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
+#include <utility>
 
 #include "model.h"
 
@@ -10,8 +12,11 @@ using Bytes = std::vector<uint8_t>;
 
 // Bytes that may still be arriving: a frame is reported at its first beat, but only once it is whole.
 struct Contents {
+    Contents(Bytes bytes = {}, bool whole = false) : bytes(std::move(bytes)), whole(whole) {}
+    Contents(const Contents& other) : Contents(other.bytes, other.whole) {}
+
     Bytes bytes;
-    bool whole = false;
+    std::atomic<bool> whole;  // The sender's thread sets it.
 };
 
 enum class Kind : uint8_t { TAP, FRAME_IN, FRAME_OUT, MEMORY_READ, MEMORY_WRITE, CAPTURE, PINS, REGISTER, ANSWER, CLOCK };
@@ -28,14 +33,11 @@ struct RecordHeader {
 
 class Trace {
 public:
-    // `backlog` counts the bytes that all traces hold.
-    explicit Trace(size_t& backlog) : backlog_(backlog) {}
-
     void add(RecordHeader header, const uint8_t* bytes = nullptr, size_t length = 0) {
         if (held_.empty())
             append(header, bytes, length);
         else
-            add(header, std::make_shared<Contents>(Contents{Bytes(bytes, bytes + length), true}));
+            add(header, std::make_shared<Contents>(Bytes(bytes, bytes + length), true));
     }
 
     void add(RecordHeader header, std::shared_ptr<const Contents> contents) {
@@ -55,10 +57,16 @@ public:
         }
     }
 
+    // The bytes that have become ready since the last call.
+    size_t growth() {
+        release();
+        return std::exchange(grown_, 0);
+    }
+
     // The records so far. They stay valid until the next call.
     const Bytes& take() {
         release();
-        backlog_ -= ready_.size();
+        grown_ = 0;
         taken_.swap(ready_);
         ready_.clear();
         return taken_;
@@ -75,10 +83,10 @@ private:
         const auto* raw = reinterpret_cast<const uint8_t*>(&header);
         ready_.insert(ready_.end(), raw, raw + sizeof header);
         ready_.insert(ready_.end(), bytes, bytes + length);
-        backlog_ += sizeof header + length;
+        grown_ += sizeof header + length;
     }
 
-    size_t& backlog_;
+    size_t grown_ = 0;
     std::deque<Held> held_;
     Bytes ready_, taken_;
 };

@@ -3,10 +3,15 @@
 // A beat reaches the far end one delay after its last byte went onto the wire, whether or not the rest of its
 // frame has been sent. Frames that a fault brings too close together arrive one after the other, at line
 // rate.
+//
+// The two ends may be on different threads. What is sent in a window is due after it, so it does not matter
+// when the receiver learns of it.
 #pragma once
 
 #include <cmath>
 #include <map>
+#include <mutex>
+#include <thread>
 
 #include "faults.h"
 #include "onlooker.h"
@@ -48,6 +53,19 @@ struct Beat {
     bool bad = false;  // The receiving MAC marks this beat's frame.
 };
 
+// It is held for a beat's copy, and seldom by both ends at once.
+class SpinLock {
+public:
+    void lock() {
+        while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    }
+
+    void unlock() { held_.store(false, std::memory_order_release); }
+
+private:
+    std::atomic<bool> held_{false};
+};
+
 class Wire {
 public:
     Wire(const Epoch& epoch, size_t beat_bytes, double cycles_per_byte, double delay, uint64_t seed)
@@ -70,31 +88,37 @@ public:
     bool has_room(Cycle cycle) const { return cycle >= room_from_; }
 
     void send(Cycle cycle, const Beat& beat) {
+        std::lock_guard lock(lock_);
         sent_until_ = std::max<double>(sent_until_, cycle);
         if (!sending_) begin_frame();
         double beat_began = sent_until_;
         sent_until_ += beat.length * fate_.cycles_per_byte;
         sending_->bytes.insert(sending_->bytes.end(), beat.bytes, beat.bytes + beat.length);
         sending_->beat_ends.push_back(sent_until_ - began_);
-        sending_->bad = beat.bad;
+        if (beat.bad) sending_->bad = true;
         if (held_ && (beat.last || sending_->bytes.size() > LONGEST_CNP_BYTES)) {
             held_ = false;
             launch(sending_, beat_began);
         }
         if (beat.last) end_frame();
         room_from_ = static_cast<Cycle>(sent_until_ - SLACK_BEATS * beat_bytes_ * fate_.cycles_per_byte);
-        next_arrival_ = foresee_arrival();
+        next_arrival_.store(foresee_arrival(), std::memory_order_relaxed);
         receiver.ring();
     }
 
     // The cycle in which the next beat is due, as far as it has been sent.
-    Cycle next_arrival() const { return next_arrival_; }
+    Cycle next_arrival() const { return next_arrival_.load(std::memory_order_relaxed); }
 
     // The frame that the next beat begins, if it begins one.
-    std::shared_ptr<const Frame> beginning() const { return arriving_ ? nullptr : first_flying(); }
+    std::shared_ptr<const Frame> beginning() const {
+        if (arriving_) return nullptr;
+        std::lock_guard lock(lock_);
+        return first_flying();
+    }
 
     // Takes the beat that is due, into `data`.
     Beat receive(uint8_t* data) {
+        std::lock_guard lock(lock_);
         if (!arriving_) arriving_ = std::move(flying_.extract(flying_.begin()).mapped());
         const Frame& frame = *arriving_;
         size_t offset = beat_++ * beat_bytes_;
@@ -108,7 +132,7 @@ public:
             arriving_.reset();
             beat_ = 0;
         }
-        next_arrival_ = foresee_arrival();
+        next_arrival_.store(foresee_arrival(), std::memory_order_relaxed);
         return {data, length, last, bad};
     }
 
@@ -155,7 +179,7 @@ private:
                                 bytes.size() + padding + WIRE_OVERHEAD_BYTES,
                                 fate_.dropped || fate_.flipped_bit);
         if (fate_.dropped && bytes.size() > MAX_CONTROL_FRAME_BYTES)
-            fate_.dropped->last_data_drop = std::max(fate_.dropped->last_data_drop, epoch_.since(began_));
+            fate_.dropped->note_data_drop(epoch_.since(began_));
         if (!fate_.dropped && fate_.flipped_bit) {
             uint64_t bit = *fate_.flipped_bit % (8 * bytes.size());
             bytes[bit / 8] ^= 1 << bit % 8;
@@ -191,5 +215,6 @@ private:
     std::shared_ptr<Frame> arriving_;
     size_t beat_ = 0;
     double received_until_ = 0;
-    Cycle next_arrival_ = NEVER;
+    std::atomic<Cycle> next_arrival_{NEVER};
+    mutable SpinLock lock_;
 };
