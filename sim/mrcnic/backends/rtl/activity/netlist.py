@@ -23,7 +23,7 @@ _WORDS = r"\b(?:begin|end|if|else|casez|endcase|default)\b|\$signed|\d+'[hdb][\w
 _TOKEN = re.compile(rf"{_WORDS}|(?<![\w$])({_OPERAND})")
 _HEADER = re.compile(rf"module ({_NAME})\(.*?\);\n", re.S)
 _ITEM = re.compile(
-    rf"  (?:wire|reg)(?: signed)?(?: \[(?P<top>\d+):0\])? (?P<declared>{_NAME})"
+    rf"  (?:wire|reg)(?P<signed> signed)?(?: \[(?P<top>\d+):0\])? (?P<declared>{_NAME})"
     r"(?: \[(?P<last>\d+):0\]| = \S+)?;\n"
     rf"|  assign (?P<assigned>{_OPERAND}) = (?P<value>.*);\n"
     rf"|  (?P<direction>input|output)(?: signed)?(?: \[\d+:0\])? (?P<port>{_NAME});\n"
@@ -45,6 +45,7 @@ class Unsupported(Exception):
 @dataclass(eq=False, slots=True)
 class _Net:
     width: int
+    signed: bool
     ram: Node | None = None
     drivers: list[tuple[int, int, "_Net | Node | None", int]] = field(default_factory=list)
     """The lowest bit and the width of each driven range, and the source and its lowest bit or value."""
@@ -88,7 +89,10 @@ class _Reader:
             end = 0
             for token in _TOKEN.finditer(text):
                 if token[1]:
-                    node.text += [text[end : token.start()], _operand(token[1], scope)]
+                    before, operand = text[end : token.start()], _operand(token[1], scope)
+                    # No node is signed, so the text must say where a net is.
+                    is_signed = token[1] in scope and scope[token[1]].signed and not scope[token[1]].ram
+                    node.text += [f"{before}$signed(", operand, ")"] if is_signed else [before, operand]
                     end = token.end()
             node.text.append(text[end:])
         if any(net.ram and not self._written[net.ram] for net in self._nets):
@@ -107,7 +111,7 @@ class _Reader:
                 raise Unsupported(text[end:].partition("\n")[0])
             end = item.end()
             if name := item["declared"]:
-                nets[name] = net = _Net(int(item["top"] or 0) + 1)
+                nets[name] = net = _Net(int(item["top"] or 0) + 1, bool(item["signed"]))
                 if item["last"]:
                     net.ram = self._node(Kind.RAM, net.width, module)
                     net.ram.rows = int(item["last"]) + 1
