@@ -58,7 +58,7 @@ class Hardware:
         blocks = (*filter(self._has, options), *starmap(block_of, self.controllers.items()))
         self.registers = registers_with(blocks, self.sizes["qps"], self.sizes["cqs"])
         self.sizes |= {each.size: int(name in self.registers.blocks) for name, each in TRANSPORTS.items()}
-        self.sizes |= {name: int(name in self.registers.blocks) for name in ("vlan", "pfc", "llr")}
+        self.sizes |= {name: int(name in self.registers.blocks) for name in ("vlan", "pfc")}
         if self.sizes["uet"]:
             self.sizes |= _powers(self.read("uet_sizes"))
             self.resources = Handles("UET resource", self.sizes["resources"], QP_NUMBER_BITS)

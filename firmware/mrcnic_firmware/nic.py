@@ -82,7 +82,7 @@ class Nic:
             uet = UetOptions.derived(Path(hardware.sizes, self.fabric), **given(uet or UetOptions()))
             within("pmtu", uet.pmtu or 0, MIN_PMTU, hardware.sizes["pmtu"])
             mpr_units(uet.mpr or 0, hardware.sizes["mpr"])
-        if llr and not hardware.sizes["llr"]:
+        if llr and "llr" not in hardware.registers.blocks:
             raise ValueError("llr needs a NIC that is built with llr_bytes")
         if (cbfc or channels) and not hardware.sizes["cbfc"]:
             raise ValueError("cbfc and channels need a NIC that is built with cbfc")
@@ -105,7 +105,7 @@ class Nic:
             hardware.set_uet(uet)
         if knows_csig:
             hardware.write("csig", **of_csig)
-        if hardware.sizes["llr"]:
+        if "llr" in hardware.registers.blocks:
             hardware.write("llr", enabled=bool(llr), **(llr or Llr()).fields())
         for name in of_credits if hardware.sizes["cbfc"] else ():
             hardware.write(name, **of_credits[name])

@@ -30,7 +30,7 @@ from mrcnic_model.congestion.window import WindowController as WindowModel
 GROUP = "mrcnic.controllers"
 TAKEN_NAMES = (
     *(*BUILT_IN, *OPTIONS, "none", "cc", "format", "seed", "end_us", "fabric", "nic", "host", "workload"),
-    *("class", "classes", "job", "flow", "fault", "qp", "roce", "uet", "trim_bytes", "switches"),
+    *("class", "classes", "job", "flow", "fault", "rule", "qp", "roce", "uet", "trim_bytes", "switches"),
 )
 """By registers, a scenario's tables, and the entries of `resolved`."""
 
