@@ -73,9 +73,7 @@ class Rccc(Nscc):
         with m.State("ACCOUNT"):
             m.next = "FINISH"
             clear = (signal.kind == SignalKind.SACK) & self.timed & ~signal.marked
-            with m.If(
-                clear & (self.queueing < settings.near_zero) & (state.allowance < state.max_cwnd[UNIT_LOG:])
-            ):
+            with m.If(clear & (self.queueing < state.target) & (state.allowance < state.max_cwnd[UNIT_LOG:])):
                 m.d.sync += state.allowance.eq(
                     state.allowance + (signal.units + (1 << GROWTH_SHIFT) - 1)[GROWTH_SHIFT:]
                 )

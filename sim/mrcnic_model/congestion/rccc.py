@@ -38,11 +38,7 @@ class Rccc(Nscc):
             self.allowance = min(self.allowance, max(self.unpaid, signal.units))
         else:
             clear = kind is SignalKind.SACK and self.timed and not signal.marked
-            if (
-                clear
-                and self.queueing < self.settings.near_zero
-                and self.allowance < self.max_cwnd // UNIT_BYTES
-            ):
+            if clear and self.queueing < self.target and self.allowance < self.max_cwnd // UNIT_BYTES:
                 self.allowance += -(-signal.units >> GROWTH_SHIFT)
             if self.settings.nscc:
                 super().react(signal)
