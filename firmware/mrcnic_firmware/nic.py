@@ -198,6 +198,7 @@ class Nic:
         ip = self.ipv6 if own.ip == 6 else self.ipv4
         return Endpoint(
             self._hardware,
+            self._events,
             lambda cq, pd: cast(UetQp, self._create_qp(cq, replace(own, pd=pd), None, ev_profile)),
             UetAddress(ip=ip, mac=self.mac, pid=pid, index=index, generation=generation),
             job=job,
@@ -222,7 +223,9 @@ class Nic:
         own = replace(options or QpOptions(), transport="uet")
         self._advise_targets(own)
         address = {"job": job, "pid": pid, "index": index, "generation": generation}
-        return Listener(self._hardware, pd=self._hardware.domains.name(own.pd), receives=receives, **address)
+        return Listener(
+            self._hardware, self._events, pd=self._hardware.domains.name(own.pd), receives=receives, **address
+        )
 
     def _advise_targets(self, options: QpOptions) -> None:
         check_transport(options, self.sizes)

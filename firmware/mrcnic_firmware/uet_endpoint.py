@@ -8,6 +8,7 @@ from random import Random
 
 from mrcnic_firmware.completions import CompletionQueue
 from mrcnic_firmware.errors import DriverError, QueueFull
+from mrcnic_firmware.events import EventQueue
 from mrcnic_firmware.hardware import Hardware, ring_entries
 from mrcnic_firmware.qp import State
 from mrcnic_firmware.region import MemoryRegion, allocated
@@ -39,6 +40,7 @@ class Endpoint:
     def __init__(
         self,
         hardware: Hardware,
+        events: EventQueue,
         create_qp: Callable[[CompletionQueue, int], UetQp],
         address: UetAddress,
         *,
@@ -66,7 +68,9 @@ class Endpoint:
             resources.callback(self._cq.destroy)
             self._spare = [create_qp(self._cq, self._pd)]
             resources.callback(self._destroy_qps)
-            self._listener = Listener(hardware, job=job, pd=self._pd, receives=receives, **address.resource)
+            self._listener = Listener(
+                hardware, events, job=job, pd=self._pd, receives=receives, **address.resource
+            )
             resources.callback(self._listener.destroy)
             self._resources = resources.pop_all()
 
@@ -135,9 +139,9 @@ class Endpoint:
     def destroy(self) -> None:
         """With its regions. Idle contexts are closed, and writes under way are given up."""
         self._exists = False
+        self._resources.close()
         while self._regions:
             self._regions.pop().destroy()
-        self._resources.close()
 
     def _own(self, region: MemoryRegion) -> MemoryRegion:
         self._regions = {each for each in self._regions if each.registered} | {region}

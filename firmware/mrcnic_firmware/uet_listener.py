@@ -4,7 +4,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from mrcnic_firmware.errors import DriverError
-from mrcnic_firmware.hardware import Hardware
+from mrcnic_firmware.events import EventQueue
+from mrcnic_firmware.hardware import Hardware, wait_for
 from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.config import MOST_CONTEXTS
@@ -34,12 +35,22 @@ class Listener:
     """
 
     def __init__(
-        self, hardware: Hardware, *, job: int, pid: int, index: int, generation: int, pd: int, receives: int
+        self,
+        hardware: Hardware,
+        events: EventQueue,
+        *,
+        job: int,
+        pid: int,
+        index: int,
+        generation: int,
+        pd: int,
+        receives: int,
     ) -> None:
         address = {"job": job, "pid": pid, "index": index, "generation": generation}
         UET_CONTEXT.pack(**address)
         QP_CONTEXT.pack(pd=pd)
         self._hardware, self._receives = hardware, within("receives", receives, 0, MOST_RECEIVES)
+        self._events = events
         self._name, sizes = (job, pid, index), hardware.sizes
         if self._name in hardware.listening:
             raise DriverError(f"job {job} has an endpoint at pid {pid} and index {index}; choose another")
@@ -106,13 +117,21 @@ class Listener:
         self._ring.announce(arm=True)
 
     def destroy(self) -> None:
-        """Later writes to its address are refused. Let those under way end first."""
+        """Later writes to its address are refused. It returns once earlier ones are in memory."""
         if self._exists:
             self._exists = False
+            self._events.forget(self.index)
             self._hardware.load(Op.SET_QP, self.index, QP_CONTEXT)
+            wait_for("the last writes to a listener", self._is_writing)
+            self._events.forget(self.index)
             self._hardware.listening.remove(self._name)
             self._hardware.overflowed_cqs.discard(self._ring.index)
             self._resources.close()
+
+    def _is_writing(self) -> bool:
+        self._hardware.read("interrupt")  # In a simulation, that lets time pass.
+        self._events.collect()
+        return self.index not in self._events.failed
 
     def _must_exist(self) -> None:
         if not self._exists:

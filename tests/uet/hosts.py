@@ -78,8 +78,9 @@ def make_hosts(request):
     )
     with ExitStack() as stack:
 
-        def make(**options):
-            simulation = RtlSimulation(replace(setup, check=True)) if on_rtl else WatchedModel(setup)
+        def make(memory_ns=200, **options):
+            own = replace(setup, memory_latency_ns=memory_ns, check=on_rtl)
+            simulation = RtlSimulation(own) if on_rtl else WatchedModel(own)
             return Hosts(stack.enter_context(closing(simulation)), **options)
 
         yield make

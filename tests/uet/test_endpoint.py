@@ -207,3 +207,17 @@ def test_the_monitor_finds_a_nic_that_closes_a_busy_context(make_hosts, monkeypa
     a.write(b.address, source, key=sink.key)
     with pytest.raises(Violation, match="a context opens and closes in order"):
         hosts.poll(a, 1)
+
+
+def test_an_endpoint_that_is_destroyed_under_traffic_has_finished_its_writes(make_hosts):
+    hosts = make_hosts(memory_ns=6000)
+    a, source, b, sink = endpoints(hosts)
+    memory, where = hosts.simulation.hosts[1], (sink.bus_address, sink.size)
+    a.write(b.address, source, key=sink.key, offset=0)
+    while not hosts.counter(1, "contexts_accepted"):
+        hosts.run(2)
+    assert memory.read_memory(*where) == bytes(sink.size)
+    b.destroy()
+    left = memory.read_memory(*where)
+    hosts.poll(a, 1)
+    assert memory.read_memory(*where) == left != bytes(sink.size)

@@ -221,7 +221,12 @@ UET_CONTEXT = Register(
     Field("relative", 1, "Set rel in its writes.", 1),
     Field("delivery_complete", 1, "Set dc in them.", 1),
     *UetOptions.register_fields(CONTEXT),
-    Field("listens", 1, "The receive side takes any peer's writes to its `pd`, at the address below."),
+    Field(
+        "listens",
+        1,
+        "It takes any peer's writes to its `pd`, at the address below. "
+        "Its next `SET_QP` draws `QP_FAILED` once those have ended.",
+    ),
     Field("resource", 8, "Which of the NIC's `resources` holds that address."),
     Field("pid", 12, "Its PIDonFEP."),
     Field("index", 12, "Its resource index."),

@@ -1,14 +1,14 @@
 """Accepts the requests of contexts that peers have opened, places their payload and answers them."""
 
 from mrcnic_hw.abi.config import MPR_UNIT
-from mrcnic_hw.abi.rings import Status
+from mrcnic_hw.abi.rings import Event, Status
 from mrcnic_hw.abi.uet import Asks, Control, NackCode, NextHeader, Open, PdsType, ResponseOpcode, ReturnCode
 from mrcnic_model.congestion.controller import Advice, Arrived
 from mrcnic_model.congestion.core import receivers
 from mrcnic_model.engine.responder import Blocks
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
-from mrcnic_model.messages import NOMINAL_HEADER_BYTES, Addressed, Command, Completion, Placed, Reset
+from mrcnic_model.messages import NOMINAL_HEADER_BYTES, Addressed, Command, Completion, Notice, Placed, Reset
 from mrcnic_model.wire.uet import Headers
 
 from .contexts import RECENT_SHIFT, Found
@@ -41,6 +41,8 @@ class Target(Owner):
         return not self.rows[qp].closed and self.rows[qp].span > 0
 
     def on_command(self, command: Command, _: Sampled) -> None:
+        if any(each.qp == command.index for each in self._resources.listening.values()):
+            self._ledger.append(Notice(Event.QP_FAILED, command.index, 0))
         self._resources.load(command.index, command.argument)
 
     def on_doorbell(self, message: tuple[int, int], _: Sampled) -> None:

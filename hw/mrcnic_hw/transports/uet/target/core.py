@@ -68,14 +68,15 @@ class Target(core.Responder):
         answers = UetAnswers(m, d, findings, self.advising.advice.penalty, self.replies)
         advance = UetAdvance(m, d, findings)
         with self._machine(m, UetAdmission(m, d, room, findings, advance, answers)):
-            for name, handle in (
-                ("COMMAND", d.resources.obey),
-                ("DOORBELL", lambda: d.resources.post(doorbell)),
-            ):
-                with m.State(name):
-                    handle()
-                    m.d.comb += owner.discard.eq(1)
-                    m.next = "IDLE"
+            with m.State("COMMAND"):
+                d.resources.obey()
+                m.d.comb += owner.discard.eq(1)
+            with m.State("STOPPED"):
+                d.resources.report_stop()
+            with m.State("DOORBELL"):
+                d.resources.post(doorbell)
+                m.d.comb += owner.discard.eq(1)
+                m.next = "IDLE"
             with m.State("RELEASE"), m.If(d.blocks.release()):
                 with m.If(d.request.opens):
                     m.next = "START"

@@ -29,11 +29,14 @@ class Resources:
         m.d.sync += self.starved.eq(between(wanted.posted, wanted.completed)[-1])
 
     def obey(self) -> None:
-        """A `SET_QP`."""
+        """A `SET_QP`. One that stops a resource goes on to `STOPPED`."""
         m, command, given = self._m, self._block.command.p, self._block.context
         context, qp = argument(command, QP_CONTEXT), command.index[: len(self._rings[0].qp)]
         named = given.resource[: (len(self._rings) - 1).bit_length()]
+        m.next = "IDLE"
         for number, (resource, ring) in enumerate(zip(self._block.resources, self._rings, strict=True)):
+            with m.If(resource.listens & (ring.qp == qp)):
+                m.next = "STOPPED"
             with m.If(context.enabled & given.listens & (named == number)):
                 m.d.sync += [
                     *copy_fields(resource, given),
@@ -46,6 +49,14 @@ class Resources:
                 ]
             with m.Elif(resource.listens & (ring.qp == qp)):
                 m.d.sync += resource.listens.eq(0)
+
+    def report_stop(self) -> None:
+        """The event waits in the ledger, so it tells software that the resource's writes have ended."""
+        m, entry = self._m, self._d.entries.i.p
+        m.d.comb += [entry.qp.eq(self._block.command.p.index), entry.in_band.eq(0)]
+        m.d.comb += entry.body.answer.syndrome.eq(0)
+        with m.If(self._d.enter(EntryKind.FAILED)):
+            m.next = "IDLE"
 
     def post(self, doorbell: data.View) -> None:
         for resource, ring in zip(self._block.resources, self._rings, strict=True):
