@@ -37,7 +37,7 @@ class Listener:
     def __init__(
         self,
         hardware: Hardware,
-        events: EventQueue,
+        events: EventQueue | None,
         *,
         job: int,
         pid: int,
@@ -120,18 +120,25 @@ class Listener:
         """Later writes to its address are refused. It returns once earlier ones are in memory."""
         if self._exists:
             self._exists = False
-            self._events.forget(self.index)
-            self._hardware.load(Op.SET_QP, self.index, QP_CONTEXT)
-            wait_for("the last writes to a listener", self._is_writing)
-            self._events.forget(self.index)
+            self._stop()
             self._hardware.listening.remove(self._name)
             self._hardware.overflowed_cqs.discard(self._ring.index)
             self._resources.close()
 
-    def _is_writing(self) -> bool:
-        self._hardware.read("interrupt")  # In a simulation, that lets time pass.
-        self._events.collect()
-        return self.index not in self._events.failed
+    def _stop(self) -> None:
+        """Without events there is nothing to wait for, so the NIC must be at rest."""
+        if not (events := self._events):
+            return self._hardware.load(Op.SET_QP, self.index, QP_CONTEXT)
+
+        def is_writing() -> bool:
+            self._hardware.read("interrupt")  # In a simulation, that lets time pass.
+            events.collect()
+            return self.index not in events.failed
+
+        events.forget(self.index)
+        self._hardware.load(Op.SET_QP, self.index, QP_CONTEXT)
+        wait_for("the last writes to a listener", is_writing)
+        events.forget(self.index)
 
     def _must_exist(self) -> None:
         if not self._exists:

@@ -20,8 +20,6 @@ GAP_BITS = 30
 GAP_FRACTION_BITS = 24
 """A `gap` is the time of one byte, in ticks with this many bits of fraction."""
 PENALTY_BITS = 7
-ADVISED_CREDIT_BITS = 0
-"""A target grants credit by itself."""
 
 
 def cc_bits(config: NicConfig, controls: str) -> int:
@@ -65,11 +63,11 @@ def advising(config: NicConfig) -> wiring.Signature:
 
     An arrival's payload holds until the next, and `advice` is read from the second cycle after it until then.
     """
-    packet = {"size": 16, "marked": 1, "trimmed": 1, "crowding": PENALTY_BITS, "demand": ADVISED_CREDIT_BITS}
+    packet = {"size": 16, "marked": 1, "trimmed": 1, "crowding": PENALTY_BITS}
     arrival = _about_qp(config, (True, {"cc": cc_bits(config, "window"), **packet}))
     return wiring.Signature(
         {
             "arrivals": Out(stream.Signature(arrival, always_ready=True)),
-            "advice": In(data.StructLayout({"penalty": PENALTY_BITS, "grant": ADVISED_CREDIT_BITS})),
+            "advice": In(data.StructLayout({"penalty": PENALTY_BITS})),
         }
     )

@@ -18,12 +18,10 @@ class Arrived(NamedTuple):
     marked: bool
     trimmed: bool
     crowding: int
-    demand: int = 0
 
 
 class Advice(NamedTuple):
     penalty: int = 0
-    grant: int = 0
 
 
 class Receiver:

@@ -145,7 +145,7 @@ class Target:
             if not self._hardware.resources.free:
                 self._listeners.pop(next(iter(self._listeners))).destroy()
             address = dict(zip(("job", "pid", "index"), name, strict=True), generation=h.ri_generation)
-            self._listeners[name] = Listener(self._hardware, pd=0, receives=_RECEIVES, **address)
+            self._listeners[name] = Listener(self._hardware, None, pd=0, receives=_RECEIVES, **address)
 
     def _delivered(self) -> int:
         return sum(each.status is Status.OK for own in self._listeners.values() for each in own.poll())
