@@ -68,7 +68,8 @@ def test_a_missing_completion_fails(monkeypatch, receive, complaint):
             lost.append(completion)
 
     change(monkeypatch, end.End, "complete", lose_one)
-    fails(complaint)
+    # In the impatient case, further immediates follow the first on its QP.
+    fails(complaint, IMPATIENT if receive else MEDDLED)
 
 
 def test_an_error_that_no_fault_explains_fails(monkeypatch):

@@ -112,6 +112,8 @@ class NicConfig(Sizes):
             raise ValueError(f"controllers must be a tuple of {_CONTROLLERS}")
         if not self.transports:
             raise ValueError("mrc must be 1 unless roce is, or uet: a NIC needs a transport")
+        if self.uet and self.cqs < 4:
+            raise ValueError("cqs must be at least 4 with uet: events, a sender and a listener need one each")
         if self.lane_bytes < 2 * self.pmtu:
             raise ValueError(f"lane_bytes must hold two packets of pmtu {self.pmtu}, not {self.lane_bytes}")
         for name in ("passthrough_bytes", "llr_bytes", "cbfc"):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from mrcnic.backends.base import OpenPort, Setup
 from mrcnic.backends.model import ModelSimulation
 from mrcnic.network import Network
-from mrcnic_firmware import Nic, QpOptions, Write
+from mrcnic_firmware import Nic, QpOptions, UetAddress, UetOptions, Write
 from mrcnic_firmware.switch import SwitchDriver
+from mrcnic_firmware.uet_qp import UetQp
 from mrcnic_hw.abi.config import MIN_PMTU, NicConfig
 from mrcnic_hw.abi.rings import MIN_RING_ENTRIES
 from mrcnic_hw.abi.switch import SwitchConfig
@@ -60,16 +61,23 @@ class _Recorder:
 
 
 def nic_steps(config: NicConfig) -> list[Step]:
-    """A Write of three packets from one QP to another, with each port looped back."""
+    """A Write of three packets from the NIC to itself, with each port looped back."""
     simulation = _lone_nic(config)
     device = _Recorder(simulation.hosts[0])
-    nic = Nic(device, mac=2 << 40 | 1, ipv4="10.0.0.1", ipv6="fd00::1", event_entries=MIN_RING_ENTRIES)
+    transport, uet = config.transports[0], UetOptions(pmtu=MIN_PMTU) if config.uet else None
+    nic = Nic(
+        device, mac=2 << 40 | 1, ipv4="10.0.0.1", ipv6="fd00::1", event_entries=MIN_RING_ENTRIES, uet=uet
+    )
     entries: dict[str, Any] = dict.fromkeys(("send_entries", "receive_entries"), MIN_RING_ENTRIES)
-    options = QpOptions(transport=config.transports[0], pmtu=MIN_PMTU, **entries)
+    options = QpOptions(transport=transport, pmtu=MIN_PMTU, **entries)
     cq = nic.create_cq(4 * MIN_RING_ENTRIES)
-    sender, receiver = nic.create_qp(cq, options), nic.create_qp(cq, options)
-    sender.connect(receiver.attributes)
-    receiver.connect(sender.attributes)
+    if isinstance(sender := nic.create_qp(cq, options), UetQp):
+        nic.listen(job=1, receives=0)
+        sender.bind(UetAddress(ip=nic.ipv6, mac=nic.mac), job=1, psn=0)
+    else:
+        receiver = nic.create_qp(cq, options)
+        sender.connect(receiver.attributes)
+        receiver.connect(sender.attributes)
     source, sink = nic.allocate(_WRITE_BYTES), nic.allocate(_WRITE_BYTES, remote_write=True)
     source.write(data := Random(1).randbytes(_WRITE_BYTES))
     local = {"local_address": source.address, "local_key": source.key}
