@@ -31,6 +31,9 @@ class Experiment(BaseModel):
     """Without any, the scenario's own."""
     measures: dict[str, str]
     """For each heading, a dotted path in `results.json`, `failed_flows`, `last_drop_rtts` or `bottleneck`."""
+    names: list[str] = []
+    grids: list[dict[str, tuple[str, str]]] = []
+    """Tables with a row for each variant, by those names. A column shows one scenario's measure."""
 
     def rows(self) -> list[tuple[Path, list[str]]]:
         paths = [path for pattern in self.scenarios for path in sorted(Path().glob(pattern))]
@@ -46,7 +49,8 @@ class Experiment(BaseModel):
                 for heading, key in self.measures.items()
             }
             rows.append({"scenario": path.name, "set": variant, "clock_mhz": runs[0]["clock_mhz"], **cells})
-        about = self.model_dump(include={"backend", "common", "seeds", "measures", *["check"] * self.check})
+        optional = (name for name in ("check", "names", "grids") if getattr(self, name))
+        about = self.model_dump(include={"backend", "common", "seeds", "measures", *optional})
         return json.dumps({"format": FORMAT, **about, "rows": rows}, indent=1) + "\n"
 
     def _run(self, path: Path, variant: list[str], seed: int | None) -> dict[str, Any]:
@@ -73,6 +77,8 @@ def last_drop_rtts(plan: Plan, results: Results) -> float | None:
 
 
 def _member(value: Any, key: str) -> Any:
+    if not value:
+        return None
     return value[int(key)] if isinstance(value, list) else value[key]
 
 

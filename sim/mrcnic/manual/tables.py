@@ -54,6 +54,9 @@ def _experiment(stored: Stored) -> str:
         for row in stored["rows"]
     ]
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
+    tables = [table(titles, ([row[title] for title in titles] for row in rows))]
+    if "grids" in stored:
+        tables = [_grid(columns, stored["names"], rows) for columns in stored["grids"]]
     clocks = " or ".join(sorted({f"{row['clock_mhz']:g}" for row in stored["rows"]}))
     method = f"On the {_BACKENDS[stored['backend']]} at an assumed {clocks} MHz"
     method += " with `--check`" * stored.get("check", False)
@@ -63,7 +66,15 @@ def _experiment(stored: Stored) -> str:
         method += f", as the mean and range of seeds {seeds[0]} to {seeds[-1]}"
     if stored["common"]:
         method += f", all with {keys(stored['common'])}"
-    return f"{table(titles, ([row[title] for title in titles] for row in rows))}\n\n{method}."
+    return "\n\n".join([*tables, f"{method}."])
+
+
+def _grid(columns: dict[str, list[str]], names: list[str], rows: list[dict[str, str]]) -> str:
+    cells = (
+        [row[measure] for row in rows if row["Scenario"] == f"`{scenario}`"]
+        for scenario, measure in columns.values()
+    )
+    return table(["", *columns], zip(names, *cells, strict=True))
 
 
 def _resources(report: Stored) -> dict[str, str]:
