@@ -98,7 +98,7 @@ def test_half_of_the_messages_are_lost_and_no_credit_leaks(monkeypatch):
 def test_after_heavy_loss_of_data_and_messages_a_flow_is_as_fast_as_ever(backend):
     flows = 'flow=[{src=1,dst=0,bytes="300KB"},{src=1,dst=0,bytes="400KB",start_us=3000}]'
     sound, _ = run(backend, *LISTED, flows, "rc.ack_timeout=5")
-    results, counts = run(backend, *LISTED, flows, "rc.ack_timeout=5", "fault=[{rate=0.2,until_us=100}]")
+    results, counts = run(backend, *LISTED, flows, "rc.ack_timeout=5", "fault=[{rate=0.2,until_us=150}]")
     assert results.frames_lost > 50 and counts["cbfc_repairs"] > 10 and switch_drops(counts) == 0
     assert results.completion_us == pytest.approx(sound.completion_us, abs=0.5)
 
