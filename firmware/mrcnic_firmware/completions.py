@@ -2,15 +2,17 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import NamedTuple
+from operator import itemgetter
 
 from mrcnic_firmware.errors import DriverError
 from mrcnic_firmware.hardware import Hardware
 from mrcnic_firmware.ring import INDEX_MASK, CompletionRing
 from mrcnic_hw.abi.rings import Status
 
+_OK, _STATUSES = Status.OK, {status.value: status for status in Status}
 
-@dataclass(frozen=True)
+
+@dataclass(unsafe_hash=True)  # A frozen one would take four times as long to make.
 class Completion:
     qp_number: int
     wr_id: int
@@ -22,11 +24,8 @@ class Completion:
     """Of a received message, otherwise 0."""
 
 
-class Posted(NamedTuple):
-    wr_id: int | None
-    """None for the driver's own work, which is never reported."""
-    signaled: bool = True
-    has_immediate: bool = False
+Posted = tuple[int | None, bool, bool]
+"""Its `wr_id`, and whether it is signaled and has an immediate. The driver's own work has no `wr_id`."""
 
 
 class WorkQueue:
@@ -55,18 +54,19 @@ class WorkQueue:
     def next_index(self) -> int:
         return (self.oldest_index + len(self.pending)) & INDEX_MASK
 
-    def append(self, work: Posted) -> None:
-        self.pending.append(work)
-        self.immediates += work.has_immediate
+    def extend(self, works: list[Posted]) -> None:
+        self.pending += works
+        self.immediates += sum(map(itemgetter(2), works))
 
     def retire(self, index: int) -> Posted:
         """Forget the entries up to and including `index`, and return that one."""
         count = ((index - self.oldest_index) & INDEX_MASK) + 1
         if count > len(self.pending):
             raise DriverError(f"the NIC completed entry {index} of QP {self.qp_number}, which is not pending")
-        for _ in range(count):
-            work = self.pending.popleft()
-            self.immediates -= work.has_immediate
+        while count:
+            _, _, has_immediate = work = self.pending.popleft()
+            self.immediates -= has_immediate
+            count -= 1
         self.oldest_index = index + 1
         return work
 
@@ -136,7 +136,8 @@ class CompletionQueue:
             queue = self._queues.get((entry["qp"], bool(entry["receive"])))
             if queue is None:
                 raise DriverError(f"the NIC wrote a completion for QP index {entry['qp']} to another's CQ")
-            status = Status(entry["status"])
+            if (status := _STATUSES.get(entry["status"])) is None:
+                raise DriverError(f"the NIC wrote a completion with the unknown status {entry['status']}")
             self._complete(queue, entry["index"], status, entry["length"], entry["immediate"])
         self._announce()
 
@@ -153,11 +154,13 @@ class CompletionQueue:
     def _complete(
         self, queue: WorkQueue, index: int, status: Status, length: int = 0, immediate: int = 0
     ) -> None:
-        work = queue.retire(index)
-        queue.failed |= status is not Status.OK and status not in queue.survives
-        if work.wr_id is not None and (work.signaled or status is not Status.OK):
-            completion = Completion(queue.qp_number, work.wr_id, status, queue.receive, length, immediate)
-            self._collected.append(completion)
+        wr_id, signaled, _ = queue.retire(index)
+        if status is not _OK and status not in queue.survives:
+            queue.failed = True
+        if wr_id is not None and (signaled or status is not _OK):
+            self._collected.append(
+                Completion(queue.qp_number, wr_id, status, queue.receive, length, immediate)
+            )
 
     def _must_exist(self) -> None:
         if not self._exists:

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from enum import Enum
 from ipaddress import IPv4Address, IPv6Address
 
-from mrcnic_firmware.completions import CompletionQueue, Posted, WorkQueue
+from mrcnic_firmware.completions import CompletionQueue, WorkQueue
 from mrcnic_firmware.congestion import Profiles
 from mrcnic_firmware.errors import DriverError, QueueFull
 from mrcnic_firmware.ev_profile import EvProfile
@@ -192,7 +192,7 @@ class QueuePair:
         """Post all of the writes with one doorbell, or none of them."""
         self._must_be("send", State.RTS, State.ERROR)
         self._check_room("send", self._sends, len(writes))
-        immediates = sum(write.immediate is not None for write in writes)
+        immediates = len([write for write in writes if write.immediate is not None])
         if immediates and self.peer and not self.peer.immediates and self._transport.sprays:
             raise DriverError(f"the peer of QP {self.number} keeps no immediates; post plain Writes")
         if immediates > self.immediate_room:
@@ -212,8 +212,7 @@ class QueuePair:
         """Make room for one immediate each. A WriteIMM that finds none fails MRC, and waits in RC."""
         self._must_be("post receives", State.INIT, State.RTR, State.RTS, State.ERROR)
         self._check_room("receive", self._receives, len(wr_ids))
-        for wr_id in wr_ids:
-            self._receives.append(Posted(wr_id))
+        self._receives.extend([(wr_id, True, False) for wr_id in wr_ids])
         if self.peer and wr_ids:
             self._ring_doorbell("receive_doorbell", self._receives)
         elif not self.peer and self._state is State.ERROR:

@@ -31,10 +31,10 @@ class CompletionRing:
 
     def take(self) -> Iterator[dict[str, int]]:
         """The fields of each new entry."""
+        read, start, size = self._hardware.device.read_memory, self._block.start, CQE.size_bytes
         while True:
             passes, position = divmod(self._consumed, self.entries)
-            address = self._block.start + position * CQE.size_bytes
-            raw = self._hardware.device.read_memory(address, CQE.size_bytes)
+            raw = read(start + position * size, size)
             if raw[_PHASE_BYTE] >> _PHASE_BIT & 1 == passes % 2:
                 return
             self._consumed += 1

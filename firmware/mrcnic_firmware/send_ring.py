@@ -1,14 +1,28 @@
 """Writes, and the ring that takes them to the NIC."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mrcnic_firmware.completions import Posted, WorkQueue
+from mrcnic_firmware.completions import WorkQueue
 from mrcnic_firmware.hardware import Hardware
+from mrcnic_hw.abi.records import Record
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, RING_ALIGNMENT, SEND_WQE, WorkOpcode
 
 
-@dataclass(frozen=True, kw_only=True)
+def _layout(record: Record) -> struct.Struct:
+    """Of a record whose fields each have bytes of their own."""
+    layout = "<"
+    for name, field in record.fields.items():
+        padding = record.offsets[name] // 8 - struct.calcsize(layout)
+        layout += f"{padding}x" + {1: "?", 8: "B", 32: "I", 64: "Q"}[field.bits]
+    return struct.Struct(f"{layout}{record.size_bytes - struct.calcsize(layout)}x")
+
+
+_pack_wqe = _layout(SEND_WQE).pack
+
+
+@dataclass(kw_only=True, unsafe_hash=True)  # A frozen one would take four times as long to make.
 class Write:
     """An RDMA Write, or with an `immediate` a WriteIMM. One of no bytes needs no addresses or keys."""
 
@@ -30,7 +44,23 @@ class Write:
         return vars(self) | own
 
     def wqe(self, signaled: bool) -> bytes:
-        return SEND_WQE.to_bytes(**self.fields(signaled))
+        opcode = WorkOpcode.WRITE if self.immediate is None else WorkOpcode.WRITE_IMMEDIATE
+        try:
+            if self.length <= MAX_MESSAGE_BYTES:
+                return _pack_wqe(
+                    opcode,
+                    signaled,
+                    self.length,
+                    self.local_key,
+                    self.remote_key,
+                    self.local_address,
+                    self.remote_address,
+                    self.immediate or 0,
+                    self.wr_id,
+                )
+        except struct.error:
+            pass
+        return SEND_WQE.to_bytes(**self.fields(signaled))  # That names the field that does not fit.
 
 
 class SendRing(WorkQueue):
@@ -46,13 +76,13 @@ class SendRing(WorkQueue):
         # Only a completion frees places in the ring, so the write that fills it always asks for one.
         last_place = self.room - 1
         wqes = b"".join(
-            self.encode(each, each.signaled or at == last_place) for at, each in enumerate(writes)
+            [self.encode(each, each.signaled or at == last_place) for at, each in enumerate(writes)]
         )
         offset = self.next_index % self.entries * SEND_WQE.size_bytes
         before_wrap = len(self.block) - offset
         self._device.write_memory(self.block.start + offset, wqes[:before_wrap])
         if len(wqes) > before_wrap:
             self._device.write_memory(self.block.start, wqes[before_wrap:])
-        for write in writes:
-            wr_id = write.wr_id if reported else None
-            self.append(Posted(wr_id, write.signaled, write.immediate is not None))
+        self.extend(
+            [(each.wr_id if reported else None, each.signaled, each.immediate is not None) for each in writes]
+        )

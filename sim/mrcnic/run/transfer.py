@@ -78,12 +78,13 @@ class Transfer:
     def writes(self, source: Buffer, sink: Buffer) -> Iterator[Write]:
         """The buffers are those of its whole flow."""
         plain = self.flow.write_count - immediate_count(self.flow)
+        local, remote = source.address + self.offset, sink.address + self.offset
         for number, (offset, length) in enumerate(self.flow.writes()):
             yield Write(
                 length=length,
-                local_address=source.address + self.offset + offset,
+                local_address=local + offset,
                 local_key=source.key,
-                remote_address=sink.address + self.offset + offset,
+                remote_address=remote + offset,
                 remote_key=sink.key,
                 immediate=None if number < plain else zlib.crc32(b"%d/%d" % (self.index, number)),
                 wr_id=self.index,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from math import inf
 from typing import Any, Literal
 
@@ -108,9 +109,9 @@ class Flow:
 
     def writes(self) -> Iterator[tuple[int, int]]:
         """The offset and length of each write. A flow of no bytes is one empty write."""
-        for index in range(self.write_count):
-            offset = index * self.message_bytes
-            yield offset, min(self.message_bytes, self.bytes - offset)
+        last = (self.write_count - 1) * self.message_bytes
+        whole = zip(range(0, last, self.message_bytes), repeat(self.message_bytes))
+        return chain(whole, [(last, self.bytes - last)])
 
 
 @dataclass(frozen=True)
