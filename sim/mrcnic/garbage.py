@@ -14,3 +14,11 @@ def collecting_seldom(objects: int = 100_000) -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For what lives as long as a command, such as modules. No collection visits it, now or later."""
+    with collecting_seldom(0):
+        yield
+        gc.freeze()

@@ -169,6 +169,13 @@ def test_start_up_loads_nothing_heavy():
     assert "typer" in loaded and not loaded & {"amaranth", "numpy", "pydantic"}
 
 
+def test_a_run_imports_nothing_heavy_that_it_does_not_use(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "mrcnic", *SMALL, "--out", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "numpy" in loaded and not loaded & {"amaranth", "dpkt", "rich.console"}
+
+
 def test_a_terminal_gets_a_progress_bar_and_ctrl_c_keeps_the_old_results(tmp_path):
     (tmp_path / "results.json").write_text("old")
     screen, terminal = pty.openpty()

@@ -52,6 +52,7 @@ def _top(
 @collecting_seldom()
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # It would search every package for some.
     atexit.register(gc.freeze)  # The last collection would visit every object, only to free it.
     try:
         app(arguments, prog_name="mrcnic")
@@ -63,3 +64,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         say(f"Error: cannot write {error.filename or 'the output'}: {error.strerror}")
         sys.exit(InputError.exit_status)
+    finally:
+        gc.unfreeze()  # What was `lasting`, should the caller go on.

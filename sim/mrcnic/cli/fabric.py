@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mrcnic.cli.output import aligned
+from mrcnic.columns import aligned
 from mrcnic.errors import InputError
 from mrcnic.scenario.census import FIGURES, census
 from mrcnic.scenario.document import read_document

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from math import inf
 from typing import Any
+
+from mrcnic.columns import aligned
 
 
 def show(as_json: bool, answer: Mapping[str, Any], lines: Sequence[str]) -> None:
@@ -23,10 +24,3 @@ def table(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def pairs(fields: Mapping[str, Any]) -> list[str]:
     return aligned([[name, cell(value)] for name, value in fields.items()])
-
-
-def aligned(rows: list[list[str]], *, left: float = inf) -> list[str]:
-    """The first `left` columns are text, and the others numbers."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    formats = [f"{'<' if at < left else '>'}{width}" for at, width in enumerate(widths)]
-    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]

@@ -21,6 +21,7 @@ from mrcnic.cli.common import (
     say,
     setting,
 )
+from mrcnic.garbage import lasting
 
 Topo = Annotated[Path | None, typer.Option(metavar="FILE", help="An htsim topology or ns-3 link list.")]
 
@@ -53,11 +54,12 @@ def run(
     out: Annotated[Path, folder("Where results.json and the rest go.")] = OUT,
 ) -> None:
     """Run traffic through a fabric, and compare every byte delivered."""
-    from mrcnic.backends.waves import Waves, options_around
-    from mrcnic.report.console import print_summary, progress_bar
-    from mrcnic.report.files import prepare_report, write_report
-    from mrcnic.run import run_plan
-    from mrcnic.scenario import load_plan
+    with lasting():
+        from mrcnic.backends.waves import Waves, options_around
+        from mrcnic.report.console import print_summary, progress_bar
+        from mrcnic.report.files import prepare_report, write_report
+        from mrcnic.run import run_plan
+        from mrcnic.scenario import load_plan
 
     chosen = (waves or bool(waves_node) or waves_us is not None) and Waves.parse(
         tuple(waves_node or ()), waves_us

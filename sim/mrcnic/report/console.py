@@ -1,14 +1,14 @@
-"""What `mrcnic run` shows: a progress bar, and a summary."""
+"""What `mrcnic run` shows: a progress bar, and a summary. Only a terminal pays for importing rich's."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, repeat
 from math import inf
 
-from rich import filesize, progress
-from rich.console import Console
-from rich.table import Table
+from rich import filesize
 
+from mrcnic.columns import aligned
 from mrcnic.report.switch_options import option_figures
 from mrcnic.report.text import count
 from mrcnic.run import FlowResult, JobResult, Progress, Results
@@ -24,16 +24,18 @@ SHOWN_QPS = 4
 @contextmanager
 def progress_bar(plan: Plan) -> Iterator[Callable[[Progress], None] | None]:
     """A function that moves a bar on standard error, or None if that is not a terminal."""
-    console = Console(stderr=True)
-    if not console.file.isatty():
+    if not sys.stderr.isatty():
         yield None
         return
+    from rich import progress
+    from rich.console import Console
+
     bar = progress.Progress(
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TextColumn("{task.description}"),
         progress.TimeRemainingColumn(),
-        console=console,
+        console=Console(stderr=True),
         transient=True,
     )
     task = bar.add_task("", total=sum(flow.bytes for flow in plan.flows) or None)
@@ -51,24 +53,32 @@ def progress_bar(plan: Plan) -> Iterator[Callable[[Progress], None] | None]:
 
 
 def print_summary(plan: Plan, results: Results) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    console.print(f"{results.name}: {heading(plan, results)}", style="bold")
-    console.print(_flow_table(results.flows))
+    _stress(f"{results.name}: {heading(plan, results)}", "bold")
+    print(*_flow_table(results.flows), sep="\n")
     for label, text in _figures(results):
-        console.print(f"{label:<11} {text}")
+        print(f"{label:<11} {text}")
     for qp in results.stuck[:SHOWN_QPS]:
-        console.print(_stuck_table(qp))
+        print(*_stuck_table(qp), sep="\n")
     if hidden := results.stuck[SHOWN_QPS:]:
-        console.print(f"... and {count(len(hidden), 'more stuck QP')} in results.json")
+        print(f"... and {count(len(hidden), 'more stuck QP')} in results.json")
     for warning in results.warnings:
-        console.print(f"Warning: {warning}", style="yellow")
+        _stress(f"Warning: {warning}", "yellow")
     for problem in results.problems[:SHOWN_PROBLEMS]:
-        console.print(f"FAILED: {problem}", style="bold red")
+        _stress(f"FAILED: {problem}", "bold red")
     if unshown := results.problems[SHOWN_PROBLEMS:]:
-        console.print(f"... and {count(len(unshown), 'more problem')} in results.json")
+        print(f"... and {count(len(unshown), 'more problem')} in results.json")
     if results.ok:
         total = filesize.decimal(sum(flow.delivered_bytes for flow in results.flows))
-        console.print(f"OK: {total} delivered and compared, guards intact", style="bold green")
+        _stress(f"OK: {total} delivered and compared, guards intact", "bold green")
+
+
+def _stress(line: str, style: str) -> None:
+    if sys.stdout.isatty():
+        from rich.console import Console
+
+        Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print(line, style=style)
+    else:
+        print(line)
 
 
 def heading(plan: Plan, results: Results) -> str:
@@ -83,20 +93,19 @@ def heading(plan: Plan, results: Results) -> str:
     return f"{', '.join(sizes)}, on {engine} at {clock}, seed {results.seed}"
 
 
-def _flow_table(flows: Sequence[FlowResult]) -> Table:
+def _flow_table(flows: Sequence[FlowResult]) -> Iterator[str]:
     """Every flow, or if they are many the failed and then the slowest."""
-    table = Table(box=None, pad_edge=False, caption_justify="left")
+    shown = flows
     if len(flows) > SHOWN_FLOWS:
-        table.caption = f"The worst {SHOWN_FLOWS} of {len(flows):,} flows"
-        flows = sorted(flows, key=lambda flow: (flow.start_us is None, -(flow.slowdown or inf)))[:SHOWN_FLOWS]
-    for title in ("flow", "src", "dst", "bytes", "start us", "finish us", "slowdown"):
-        table.add_column(title, justify="right")
-    table.add_column("status")
-    for flow in flows:
+        shown = sorted(flows, key=lambda flow: (flow.start_us is None, -(flow.slowdown or inf)))[:SHOWN_FLOWS]
+    rows = [["flow", "src", "dst", "bytes", "start us", "finish us", "slowdown"]]
+    for flow in shown:
         times = (flow.start_us, flow.finish_us, flow.slowdown)
         figures = ("-" if value is None else f"{value:,.2f}" for value in times)
-        table.add_row(str(flow.id), str(flow.src), str(flow.dst), f"{flow.bytes:,}", *figures, flow.status)
-    return table
+        rows.append([str(flow.id), str(flow.src), str(flow.dst), f"{flow.bytes:,}", *figures])
+    yield from map("{}  {}".format, aligned(rows, left=0), ["status", *(flow.status for flow in shown)])
+    if shown is not flows:
+        yield f"The worst {SHOWN_FLOWS} of {len(flows):,} flows"
 
 
 def _figures(results: Results) -> Iterator[tuple[str, str]]:
@@ -174,9 +183,7 @@ def _job_lines(job: JobResult, tail: Tail, *, alone: bool) -> Iterator[str]:
         yield f"algbw {job.algbw_gbps / 8:,.2f} GB/s, busbw {busbw}{right}"
 
 
-def _stuck_table(qp: StuckQp) -> Table:
+def _stuck_table(qp: StuckQp) -> list[str]:
     flows = ", ".join(map(str, qp.flows[:SHOWN_FLOWS])) + ", ..." * (len(qp.flows) > SHOWN_FLOWS)
-    table = Table("", "sender", "receiver", title=f"Stuck: flow {flows}", title_justify="left", box=None)
-    for name in qp.sender:
-        table.add_row(name, str(qp.sender[name]), str(qp.receiver.get(name, "")))
-    return table
+    rows = ([name, str(qp.sender[name]), str(qp.receiver.get(name, ""))] for name in qp.sender)
+    return [f"Stuck: flow {flows}", *aligned([["", "sender", "receiver"], *rows])]

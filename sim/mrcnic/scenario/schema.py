@@ -111,7 +111,7 @@ Transport = Annotated[str, _one_of(*TRANSPORTS)]
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     def given(self) -> dict[str, Any]:
         """The keys that the scenario sets, with their values."""
