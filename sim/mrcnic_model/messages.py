@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.congestion import SignalKind
 from mrcnic_hw.abi.rings import Event, Status
-from mrcnic_model.wire import Ack, Cnp, EndpointRequest, EndpointResponse, Envelope, Nack, Packet, Sack
+from mrcnic_model.wire import (
+    Ack,
+    Cnp,
+    EndpointRequest,
+    EndpointResponse,
+    Envelope,
+    Nack,
+    Packet,
+    Payload,
+    Sack,
+)
 
 from .lib.memory import Access
 from .lib.serial import PSN_MASK, STAMP_MASK
@@ -100,7 +110,7 @@ class Request:
     """What the initiator of a context that opens in band adds, for its own format."""
 
     @property
-    def payload(self) -> bytes:
+    def payload(self) -> Payload:
         return (self.read and self.read.data) or b""
 
 

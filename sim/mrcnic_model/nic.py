@@ -21,7 +21,7 @@ from .link.passthrough import PassIn, PassOut
 from .link.pfc import Pfc
 from .messages import Command
 from .transports.table import TRANSPORT_CLASSES
-from .wire import BadFrame
+from .wire import BadFrame, Frame
 
 
 def _lane_takes(port: int) -> Concern:
@@ -40,7 +40,7 @@ class Nic(Assembly):
     def __init__(self, config: NicConfig) -> None:
         super().__init__()
         shared = self._shared = Shared(config)
-        self.config = config
+        self.config, self._shared_frame_bytes = config, config.shared_frame_bytes
         self.counters = shared.counters
         self.accesses = shared.accesses
         kinds = [TRANSPORT_CLASSES[name] for name in config.transports]
@@ -80,13 +80,14 @@ class Nic(Assembly):
     def read_register(self, address: int) -> int:
         return self.registers.read(address)
 
-    def receive(self, port: int, frame: bytes) -> None:
-        config = self.config
-        if not isinstance(frame, BadFrame):
-            self.pfc.watch(port, frame)
-            if len(frame) > config.shared_frame_bytes and len(config.lanes[port // config.lane_ports]) > 1:
-                last_beat = frame[(len(frame) - 1) // config.data_bytes * config.data_bytes :]
-                frame = frame[: config.shared_frame_bytes - config.data_bytes] + last_beat
+    def receive(self, port: int, frame: bytes | Frame) -> None:
+        head, size = (frame.head, frame.size) if isinstance(frame, Frame) else (frame, len(frame))
+        if not isinstance(head, BadFrame):
+            self.pfc.watch(port, head)
+            config = self.config
+            if size > self._shared_frame_bytes and len(config.lanes[port // config.lane_ports]) > 1:
+                whole, last_beat = bytes(frame), (size - 1) // config.data_bytes * config.data_bytes
+                frame = whole[: self._shared_frame_bytes - config.data_bytes] + whole[last_beat:]
         self.receivers[port].frames.append(frame)
 
     def pending(self) -> list[str]:

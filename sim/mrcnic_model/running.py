@@ -6,6 +6,7 @@ from mrcnic_hw.abi.nic import DARK_STALL_LOG
 from .lib.owner import Sampled
 from .lib.serial import TIME_MASK
 from .nic import Nic
+from .wire import Frame
 
 
 class RunningNic(Nic):
@@ -79,7 +80,7 @@ class RunningNic(Nic):
                 for each in shared.timers:
                     each.is_due(tick)
 
-    def transmit(self, port: int, tick: int) -> bytes | None:
+    def transmit(self, port: int, tick: int) -> bytes | Frame | None:
         """Start the next frame on a port whose wire is free, if one is ready."""
         lane = self.transmitters[port]
         while source := lane.ready:

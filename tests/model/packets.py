@@ -95,3 +95,4 @@ def _packets(opcode):
 
 
 packets = st.one_of([_packets(opcode) for opcode in wire.Opcode])
+writes = st.one_of([_packets(opcode) for opcode in wire.Opcode if "WRITE" in opcode.name])

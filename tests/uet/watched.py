@@ -31,6 +31,6 @@ class WatchedModel(ModelSimulation):
                 see(events.MemoryWrite, bus, it.address, bytes(it.data))
 
         before("write_register", lambda *write: (see(RegisterWrite, *write), see(RegisterAnswer)))
-        before("_receive", lambda port, frame: see(events.FrameIn, port, frame))
-        before("_send", lambda port, frame: see(events.FrameOut, port, frame))
+        before("receive", lambda port, frame: see(events.FrameIn, port.number, bytes(frame)))
+        before("_send", lambda port, frame: see(events.FrameOut, port.number, bytes(frame)))
         before("_finish_access", access)

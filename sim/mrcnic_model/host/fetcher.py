@@ -122,7 +122,7 @@ class Fetcher(Owner):
             (self._turns.appendleft if ahead else self._turns.append)(state.row)
 
     def _pass_on(self, first_msn: int, pd: int, alone: bool, read: Access) -> None:
-        size, data = SEND_WQE.size_bytes, read.data or b""
+        size, data = SEND_WQE.size_bytes, bytes(read.data or b"")
         for start in range(0, read.length, size):
             raw = data[start : start + size]
             wqe = Wqe(

@@ -6,7 +6,7 @@ from typing import Generic
 from mrcnic_model.lib.owner import Shared
 from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Addressed, APacket, Arrival, EndpointPacket, Reply, Request
-from mrcnic_model.wire import Envelope
+from mrcnic_model.wire import Envelope, Frame, Tail
 
 
 class Format(ABC, Generic[APacket]):
@@ -35,11 +35,14 @@ class Format(ABC, Generic[APacket]):
         """Whether the start of a UDP payload is that of one of its packets."""
 
     @abstractmethod
-    def parse(self, frame: bytes) -> APacket | str:
-        """The packet in a frame that it admits, or the name of the counter for its drop."""
+    def parse(self, frame: bytes, tail: Tail | None) -> APacket | str:
+        """The packet in a frame that it admits, or the name of the counter for its drop.
+
+        With a `tail`, `frame` is only the headers.
+        """
 
     @abstractmethod
-    def encode(self, packet: APacket) -> bytes: ...
+    def encode(self, packet: APacket) -> bytes | Frame: ...
 
     @abstractmethod
     def describe(self, arrival: Arrival[APacket]) -> None:

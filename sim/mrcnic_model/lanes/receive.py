@@ -10,7 +10,7 @@ from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.messages import Arrival
-from mrcnic_model.wire import BadFrame, Ecn, NackReason
+from mrcnic_model.wire import BadFrame, Ecn, Frame, NackReason, Tail
 from mrcnic_model.wire.csig import without_tag
 from mrcnic_model.wire.envelope import (
     ENTROPY_HEADER_BYTES,
@@ -25,9 +25,11 @@ from mrcnic_model.wire.envelope import (
     SRH_ROUTING_TYPE,
     UDP_BYTES,
     VLAN_BYTES,
+    word_at,
 )
 
 _FRAGMENT_MASK = 0x3FFF
+_ETHERTYPE_AT = ETHERNET_BYTES - 2
 _OUTER_END = ETHERNET_BYTES + IPV6_BYTES
 _LONGEST_SRH_OCTETS = 6
 _TRAFFIC_CLASS_BITS = 0x0FF0
@@ -51,10 +53,6 @@ def _without_outer_header(frame: bytes) -> bytes:
     return frame[:ETHERNET_BYTES] + first.to_bytes(2) + frame[inner + 2 :]
 
 
-def _ethertype(frame: bytes) -> int:
-    return int.from_bytes(frame[ETHERNET_BYTES - 2 : ETHERNET_BYTES])
-
-
 class Receiver(Owner):
     """Takes each frame after its end, and passes it to the dispatch or counts why not."""
 
@@ -68,29 +66,30 @@ class Receiver(Owner):
         self._to_dispatch = shared.queues["dispatch", f"lane{port}"]
         self._to_host = shared.queues[f"pass_out{port}", "frame"]
 
-    def on_frame(self, frame: bytes, sampled: Sampled) -> None:
+    def on_frame(self, frame: bytes | Frame, sampled: Sampled) -> None:
         self._counters["rx_frames"] += 1
-        arrival = "rx_mac_errors" if isinstance(frame, BadFrame) else self._parse(frame, sampled)
+        head, tail = (frame.head, frame.tail) if isinstance(frame, Frame) else (frame, None)
+        arrival = "rx_mac_errors" if isinstance(head, BadFrame) else self._parse(head, tail, sampled)
         if isinstance(arrival, str):
             self._counters[arrival] += 1
             if arrival == "rx_foreign" and self._config.passthrough_bytes:
-                self._to_host.append(frame)
+                self._to_host.append(bytes(frame))
         elif sampled.overrun:
             self._counters["rx_overrun"] += 1
         else:
             self._to_dispatch.append(arrival)
 
-    def _parse(self, frame: bytes, sampled: Sampled) -> Arrival | str:
+    def _parse(self, frame: bytes, tail: Tail | None, sampled: Sampled) -> Arrival | str:
         """The packet, or the name of the counter for its drop."""
-        ethertype, vlan, tag = _ethertype(frame), 0, self._shared.tag
+        ethertype, vlan, tag = word_at(frame, _ETHERTYPE_AT), 0, self._shared.tag
         if ethertype == ETHERTYPE_VLAN:
             vlan = int.from_bytes(frame[ETHERNET_BYTES : ETHERNET_BYTES + 2])
             frame = frame[: ETHERNET_BYTES - 2] + frame[ETHERNET_BYTES - 2 + VLAN_BYTES :]
-            ethertype = _ethertype(frame)
+            ethertype = word_at(frame, _ETHERTYPE_AT)
         csig = None
         if self._knows_csig:
             frame, csig = without_tag(frame, self._registers.csig.ethertype)
-            ethertype = _ethertype(frame)
+            ethertype = word_at(frame, _ETHERTYPE_AT)
         if ethertype == ETHERTYPE_IPV6 and len(frame) >= _OUTER_END + IPV6_BYTES:
             frame = _without_outer_header(frame)
         listens = self._registers.control.enabled and (tag is None or not (tag ^ vlan) & _VLAN_ID_BITS)
@@ -103,7 +102,7 @@ class Receiver(Owner):
             if port == own.udp_port if protocol == PROTOCOL_UDP else protocol == own.protocol:
                 fault = "rx_malformed"
                 if own.admits(frame[payload_at:]):
-                    if isinstance(packet := own.parse(frame), str):
+                    if isinstance(packet := own.parse(frame, tail), str):
                         return packet
                     arrival = self._arrival(transport, packet, trim_reason, sampled)
                     if csig and csig.type == LOAD_TYPE:

@@ -11,7 +11,7 @@ from mrcnic_model.lib.owner import NotPending, Owner, Sampled, Shared
 from mrcnic_model.lib.routes import Routes
 from mrcnic_model.lib.settings import UNUSED_QP, Fields, peer_address
 from mrcnic_model.messages import Addressed, Command, EndpointPacket, Reply, Request, Returned
-from mrcnic_model.wire import Envelope, Ip, Srh
+from mrcnic_model.wire import Envelope, Frame, Ip, Srh
 from mrcnic_model.wire.csig import Csig
 
 _LOCATOR_BYTES, _USIDS_BYTES = 4, 12
@@ -26,7 +26,7 @@ class Transmitter(Owner):
     def __init__(self, shared: Shared, formats: Sequence[Format[Any]], port: int) -> None:
         super().__init__(shared, port)
         self._formats, self._in_band = formats, shared.config.in_band or 0
-        self.frames: deque[tuple[int | None, bytes]] = deque()
+        self.frames: deque[tuple[int | None, bytes | Frame]] = deque()
         self.requests = shared.queues[self.name, "request"]
         self.backlog_bytes = 0
         """The payload of `requests`."""

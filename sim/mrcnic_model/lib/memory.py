@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mrcnic_model.wire import Payload
+
 
 @dataclass(slots=True, eq=False)
 class Access:
@@ -16,13 +18,13 @@ class Access:
     qp: int
     address: int
     length: int
-    data: bytes | None
+    data: Payload | None
     """What to write. For a read it is None until the answer."""
     answered: bool = False
     error: bool = False
     then: Callable[["Access"], None] | None = None
 
-    def answer(self, data: bytes = b"", error: bool = False) -> None:
+    def answer(self, data: Payload = b"", error: bool = False) -> None:
         """Give a read its data or a write its response. With `error` the memory refused some of it."""
         if self.data is None:
             self.data = data

@@ -16,6 +16,7 @@ from mrcnic_model.lib.regions import RegionTable
 from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.lib.timers import Timers
 from mrcnic_model.lib.wqes import Wqes
+from mrcnic_model.wire import Payload
 
 Queue = deque[Any]
 _TRANSPORT_CODES = 1 << QP_CONTEXT.fields["transport"].bits
@@ -121,7 +122,7 @@ class Shared:
         mask = self.paused[port]
         return bool(mask and context.pausable and mask >> context.priority & 1)
 
-    def access(self, master: int | None, qp: int, address: int, length: int, data: bytes | None) -> Access:
+    def access(self, master: int | None, qp: int, address: int, length: int, data: Payload | None) -> Access:
         """Start a read, or with `data` a write."""
         access = Access(master, qp, address % (1 << self.config.address_bits), length, data)
         self.accesses.append(access)

@@ -35,10 +35,10 @@ class Outlet(Owner):
         lane = self._lane
         if not (lane.pauses or lane.frames):
             raise NotPending("no frame")
-        leaving = Leaving(None, lane.pauses.popleft()) if lane.pauses else Leaving(*lane.frames.popleft())
+        qp, frame = (None, lane.pauses.popleft()) if lane.pauses else lane.frames.popleft()
         self._stalled = not sampled.up
         if sampled.up:
-            self.frames.append(leaving)
+            self.frames.append(Leaving(qp, bytes(frame)))
         else:
             self._counters["tx_discarded"] += 1
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mrcnic_hw.abi.switch import DETOUR, DETOUR_MASKS, MAX_SWITCH_PORTS, STAGGER
 
-from .ports import Output, draws
+from .ports import Draws, Output
 
 _CONSTANT = 0xAD00
 
@@ -27,11 +27,11 @@ class Balancer:
     def __init__(self, outputs: Sequence[Output]) -> None:
         self.slack_cells = 0
         self._outputs = outputs
-        self._draws = [draws(_CONSTANT + port) for port in range(len(outputs))]
+        self._draws = [Draws(_CONSTANT + port) for port in range(len(outputs))]
         self._phase = self._chance = 0
 
     def step(self, port: int) -> None:
-        draw, self._chance = divmod(next(self._draws[port]), 256)
+        draw, self._chance = divmod(self._draws[port].next(), 256)
         self._phase = draw + STAGGER * port & 0xFF
 
     def choose(self, group: range, live: int, detour: Detour) -> int:

@@ -21,6 +21,10 @@ class ClassOutput(Output):
         for number in range(config.classes):
             self.configure_class(number, CLASS_SETTINGS.unpack(CLASS_SETTINGS.pack()))
 
+    @property
+    def has_frames(self) -> bool:
+        return any(queue.frames for queue in self.queues)
+
     def configure_class(self, number: int, fields: dict[str, int]) -> None:
         queue, capacity_cells = self.classes[number], self._config.data_queue_cells[number]
         if number:
@@ -50,7 +54,7 @@ class ClassOutput(Output):
                 credits[number] += self._turns[number]
         chosen = next(number for number in rivals if credits[number] >= 0)
         queued = self.classes[chosen].frames.popleft()
-        credits[chosen] -= len(queued.frame) + WIRE_OVERHEAD_BYTES
+        credits[chosen] -= queued.carried.size + WIRE_OVERHEAD_BYTES
         self._counters[class_counter(chosen, "frames_out")] += not queued.bad
         return queued
 

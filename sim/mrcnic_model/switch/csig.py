@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mrcnic_hw.abi.csig import CARRIED_BITS, LOAD_TYPE, MOST_LOAD, SCALE_SHIFT
 from mrcnic_model.wire.csig import Csig, with_tag, without_tag
+from mrcnic_model.wire.frame import Frame
 
 from .ports import Queued
 
@@ -43,8 +44,9 @@ class Stamper:
             meter = self._meters[fields["port"]]
             meter.locator, meter.scale = fields["locator"], fields["scale"]
 
-    def strip(self, frame: bytes) -> tuple[bytes, Csig | None]:
-        return without_tag(frame, self._ethertype)
+    def strip(self, frame: Frame) -> tuple[Frame, Csig | None]:
+        head, tag = without_tag(frame.head, self._ethertype)
+        return frame if tag is None else Frame(head, frame.tail), tag
 
     def stamp(self, queued: Queued, now: float) -> None:
         """A frame departs, and has not been released."""
@@ -58,4 +60,4 @@ class Stamper:
             tag = tag._replace(value=load, locator=meter.locator)
             self._counters["csig_written"] += 1
         self._counters["csig_frames"] += 1
-        queued.frame = with_tag(queued.frame, tag, self._ethertype)
+        queued.carried = Frame(with_tag(queued.carried.head, tag, self._ethertype), queued.carried.tail)

@@ -1,10 +1,8 @@
 """A switch's decisions: admission at each input and departure at each output."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf
-from typing import NamedTuple
 
 from mrcnic_hw.abi.classes import (
     CLASS_SETTINGS,
@@ -17,18 +15,28 @@ from mrcnic_hw.abi.classes import (
 from mrcnic_hw.abi.csig import CSIG_PORT
 from mrcnic_hw.abi.records import Access, Register
 from mrcnic_hw.abi.scheduled import Kind
-from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, ROUTE, SwitchConfig, cells, port_register, switch_registers
+from mrcnic_hw.abi.switch import (
+    CELL_BYTES,
+    MIN_FRAME_BYTES,
+    ROUTE,
+    SwitchConfig,
+    cells,
+    port_register,
+    switch_registers,
+)
 from mrcnic_model.link.ends import Ends
 from mrcnic_model.wire import BadFrame
+from mrcnic_model.wire.frame import Frame
+from mrcnic_model.wire.outermost import Header, read_header
 from mrcnic_model.wire.scheduled import Tag
 
 from .arn import Heard, Notifier
 from .balancer import Balancer, Detour
 from .classes import ClassOutput, CreditedClasses
 from .csig import Stamper
-from .frames import Header, ecmp_hash, first_usid, marked, popped, read_header, trimmed
+from .frames import ecmp_hash, first_usid, marked, popped, trimmed
 from .pauses import Pause, read_pause
-from .ports import INPUT_CONSTANT, Output, Queue, Queued, draws
+from .ports import INPUT_CONSTANT, Draws, Output, Queue, Queued
 from .rules import NO_RULE, RuleTable, Verdict
 from .scheduled import Edge, EdgeSettings
 
@@ -37,8 +45,10 @@ _USID_MASK = 0xFFFF
 _ECN_CAPABLE = (1, 2)
 
 
-class _Row(NamedTuple):
-    group: range
+@dataclass(slots=True)
+class _Row:
+    first: int
+    count: int
     allowed: int
     """A bit for each port of the group that is not withdrawn."""
     detour: Detour
@@ -47,7 +57,7 @@ class _Row(NamedTuple):
 @lru_cache(1024)
 def _row(first: int, count: int, detour: Detour) -> _Row:
     """A table has many rows, and few that differ."""
-    return _Row(range(first, first + count), (1 << count) - 1 << first & ~detour.withdrawn, detour)
+    return _Row(first, count, (1 << count) - 1 << first & ~detour.withdrawn, detour)
 
 
 _NO_ROUTE = _row(0, 0, Detour())
@@ -62,13 +72,15 @@ class SwitchModel:
 
     def __init__(self, config: SwitchConfig) -> None:
         self.config = config
+        self._ports, self._max_frame_bytes = config.ports, config.max_frame_bytes
+        self._has_balancer, self._has_rules = bool(config.adaptive), bool(config.rules)
         self.counters = dict.fromkeys(switch_registers(config).counters, 0)
         ports = range(config.ports)
         self.class_outputs = [ClassOutput(p, config, self.counters) for p in ports if config.classes > 1]
-        self.outputs: Sequence[Output] = self.class_outputs or [Output(port, config) for port in ports]
+        self.outputs: list[Output] = [*self.class_outputs] or [Output(port, config) for port in ports]
         self._timers = [timer for output in self.class_outputs for timer in output.timers.values()]
         self._dscp_entries = [(0, False)] * DSCPS
-        self._draws = [draws(INPUT_CONSTANT + port) for port in range(config.ports)]
+        self._draws = [Draws(INPUT_CONSTANT + port) for port in range(config.ports)]
         self._stamper = Stamper(config.ports, self.counters) if config.csig else None
         self.balancer = Balancer(self.outputs)
         self._rules = RuleTable(config, self.counters)
@@ -135,7 +147,8 @@ class SwitchModel:
             self._detour = Detour.unpack(self._values[register])
         elif name == "dscp":
             self._trimmed_dscps = (fields["trimmed"], fields["trimmed_last_hop"])
-            self._control_dscps = (fields["control"], *self._trimmed_dscps)
+            control_dscps = fields["control"], *self._trimmed_dscps
+            self._is_control = [dscp in control_dscps for dscp in range(DSCPS)]
             self._trimmable_dscps = (fields["trimmable"], fields["retransmission"])
         elif name == "queueing":
             self._trim_bytes = max(MIN_FRAME_BYTES, fields["trim_bytes"])
@@ -159,99 +172,116 @@ class SwitchModel:
 
     def admit(self, port: int, frame: bytes) -> Queued | Pause | Heard | None:
         """Route a frame from that input, and queue, trim or drop it."""
-        if self.config.adaptive:
+        return self.take(port, Frame(frame))
+
+    def take(self, port: int, frame: Frame) -> Queued | Pause | Heard | None:
+        """As `admit`."""
+        counters, csig, bad = self.counters, None, isinstance(frame.head, BadFrame)
+        if self._has_balancer:
             self.balancer.step(port)
-        frame, csig = self._stamper.strip(frame) if self._stamper else (frame, None)
-        verdict = self._rules.match(port, frame) if self.config.rules else NO_RULE
-        outcome, queued = self._decide(port, frame, next(self._draws[port]) >> 8, verdict)
-        self.counters["frames_in"] += 1
-        self.counters[outcome] += 1
-        if csig and isinstance(queued, Queued):
+        if self._stamper is not None:
+            frame, csig = self._stamper.strip(frame)
+        verdict = self._rules.match(port, frame) if self._has_rules else NO_RULE
+        outcome, queued = self._decide(port, frame, self._draws[port].next() >> 8, verdict)
+        counters["frames_in"] += 1
+        counters[outcome] += 1
+        if csig is not None and isinstance(queued, Queued):
             queued.csig = csig._replace(frozen=1) if outcome == "trimmed" else csig
-        if isinstance(frame, BadFrame):
-            self.counters["mac_errors"] += 1
+        if bad:
+            counters["mac_errors"] += 1
             if isinstance(queued, Queued):
                 queued.bad = True
         return queued
 
     def _decide(
-        self, source: int, frame: bytes, draw: int, verdict: Verdict
+        self, source: int, frame: Frame, draw: int, verdict: Verdict
     ) -> tuple[str, Queued | Pause | Heard | None]:
-        if len(frame) < MIN_FRAME_BYTES:
+        if frame.size < MIN_FRAME_BYTES:
             return "dropped_runt", None
-        if (header := read_header(frame[:MIN_FRAME_BYTES])) is None:
-            sound = len(frame) == MIN_FRAME_BYTES and not isinstance(frame, BadFrame)
-            if self._timers and sound and (quanta := read_pause(frame)) is not None:
-                return "pause_frames_in", self.class_outputs[source].heed(quanta)
-            if sound and (heard := self.notifier.read(source, frame)):
-                return "arn_frames_in", heard
-            return "dropped_not_ip", None
-        if header.size > self.config.max_frame_bytes:
+        if (header := frame.header) is None:
+            header = frame.header = read_header(frame.head)
+            if header is None:
+                return self._heed(source, bytes(frame))
+        if header.size > self._max_frame_bytes:
             return "dropped_giant", None
         if verdict.drop:
             return "dropped_by_rule", None
         if verdict.key is not None:
             header = replace(header, source_port=verdict.key, destination_port=0, label=0)
-        if self._locator and (usid := first_usid(frame, self._locator)) is not None:
-            named = usid - self._first_usid & _USID_MASK
-            if named >= self.config.ports:
+        if self._locator is not None and (usid := first_usid(frame.head, self._locator)) is not None:
+            port = usid - self._first_usid & _USID_MASK
+            if port >= self._ports:
                 return "dropped_unknown_usid", None
-            return self._enqueue(source, popped(frame), header, named, draw, verdict)
-        if (port := self._route(header, Tag.of(frame) if self.edges else None)) is None:
+            frame = Frame(popped(frame.head), frame.tail)
+        elif (port := self._route(header, Tag.of(frame.head) if self.edges else None)) < 0:
             return "dropped_unroutable", None
+        if header.size < frame.size:
+            frame = Frame(frame.first(header.size))
         return self._enqueue(source, frame, header, port, draw, verdict)
 
+    def _heed(self, source: int, frame: bytes) -> tuple[str, Queued | Pause | Heard | None]:
+        """A frame that is not IP."""
+        sound = len(frame) == MIN_FRAME_BYTES and not isinstance(frame, BadFrame)
+        if self._timers and sound and (quanta := read_pause(frame)) is not None:
+            return "pause_frames_in", self.class_outputs[source].heed(quanta)
+        if sound and (heard := self.notifier.read(source, frame)):
+            return "arn_frames_in", heard
+        return "dropped_not_ip", None
+
     def _enqueue(
-        self, source: int, frame: bytes, header: Header, port: int, draw: int, verdict: Verdict
-    ) -> tuple[str, Queued | None]:
-        output, size, charge = self.outputs[port], header.size, cells(header.size)
-        number, trimmable = self._dscp_entries[header.dscp]
-        if verdict.traffic_class is not None:
-            number = verdict.traffic_class
-        data, control = output.classes[number], output.control
-        if header.dscp in self._control_dscps:
+        self, source: int, frame: Frame, header: Header, port: int, draw: int, verdict: Verdict
+    ) -> tuple[str, Queued | Pause | Heard | None]:
+        output, dscp, charge = self.outputs[port], header.dscp, -(-header.size // CELL_BYTES)
+        control = output.control
+        if self._is_control[dscp]:
             if control.depth + charge > control.limit:
                 return "dropped_control_full", None
-            return "forwarded", Queued(frame[:size], header, port, control, charge)
+            return "forwarded", Queued(frame, header, port, control, charge)
+        number, trimmable = self._dscp_entries[dscp]
+        if verdict.traffic_class is not None:
+            number = verdict.traffic_class
+        data = output.classes[number]
         account = self.class_outputs[source].accounts.get(number) if number else None
-        if account and account.lossless:
+        if account is not None and account.lossless:
             fits = account.held + charge <= account.limit
         else:
             fits = data.depth + charge + (draw & data.dither_mask) <= data.limit
         if fits:
-            return "forwarded", Queued(frame[:size], header, port, data, charge, account)
+            return "forwarded", Queued(frame, header, port, data, charge, account)
         self._count(data, "overflows")
-        if account and account.lossless:
+        if account is not None and account.lossless:
             return "dropped_headroom_full", None
-        if not (data.trim and (trimmable or header.dscp in self._trimmable_dscps)):
+        if not (data.trim and (trimmable or dscp in self._trimmable_dscps)):
             return "dropped_data_full", None
-        size = min(size, self._trim_bytes)
+        size = min(header.size, self._trim_bytes)
         if control.depth + cells(size) > control.limit:
             return "dropped_control_full", None
-        frame = trimmed(frame, header, size, self._trimmed_dscps[output.last_hop])
-        return "trimmed", Queued(frame, header, port, control, cells(size))
+        cut = trimmed(frame.first(size), header, size, self._trimmed_dscps[output.last_hop])
+        return "trimmed", Queued(Frame(cut), header, port, control, cells(size))
 
     def _row_at(self, row: int) -> _Row:
         return self._routes[row] if row < self._route_rows else _NO_ROUTE
 
-    def _route(self, header: Header, tag: Tag | None) -> int | None:
-        group, allowed, detour = self._row_at(header.row)
-        if self._hop_mask and (hop := header.entropy >> self._hop_offset & self._hop_mask) < len(group):
-            return group[hop] if group[hop] < self.config.ports else None
-        live = allowed & self.links_up
+    def _route(self, header: Header, tag: Tag | None) -> int:
+        """The output, or -1 if there is none."""
+        row = self._row_at(header.row)
+        first, count = row.first, row.count
+        if self._hop_mask and (hop := header.entropy >> self._hop_offset & self._hop_mask) < count:
+            return first + hop if first + hop < self._ports else -1
+        live = row.allowed & self.links_up
         if avoided := self.notifier.avoided:
             live = live & ~avoided.get(header.row, 0) or live
-        if live.bit_count() < 2:
-            return live.bit_length() - 1 if live else None
+        if not live & live - 1:
+            return live.bit_length() - 1
         if self._adapting:
-            return self.balancer.choose(group, live, detour)
+            return self.balancer.choose(range(first, first + count), live, row.detour)
         fraction, second_fraction = ecmp_hash(header, self._salt)
-        port = group[fraction * len(group) >> 16]
-        if tag and tag.kind is Kind.DATA:
+        port = first + (fraction * count >> 16)
+        if tag is not None and tag.kind is Kind.DATA:
             second_fraction = tag.turn << 8
         elif live >> port & 1:
             return port
-        others = [port for port in group if live >> port & 1]
+        others = [each for each in range(first, first + count) if live >> each & 1]
         return others[second_fraction * len(others) >> 16]
 
     def depart(self, port: int, now: float = 0) -> Queued | None:
@@ -260,21 +290,23 @@ class SwitchModel:
         queued = output.take(self._control_burst_cells, now)
         if queued is None:
             return None
-        queue, drawn = queued.queue, next(output.draws)
+        queue, drawn = queued.queue, output.draws.next()
         if queued.bad:
             return queued
         self.counters["frames_out"] += 1
-        if queue.traffic_class is not None and queued.header.ecn in _ECN_CAPABLE:
+        if queue.depth - queued.cells > queue.ecn_min_cells and queue.traffic_class is not None:
             self._mark(queued, drawn)
-        if self._stamper:
+        if self._stamper is not None:
             self._stamper.stamp(queued, now)
         return queued
 
     def _mark(self, queued: Queued, drawn: int) -> None:
-        queue = queued.queue
+        """Its queue is past the depth at which marking begins."""
+        queue, frame = queued.queue, queued.carried
         share = drawn >> 8 if drawn & 0xFF < queue.ecn_probability else 256
-        if queue.depth - queued.cells > queue.ecn_min_cells + (share * queue.ecn_span_cells >> 8):
-            queued.frame = marked(queued.frame, queued.header)
+        threshold = queue.ecn_min_cells + (share * queue.ecn_span_cells >> 8)
+        if queue.depth - queued.cells > threshold and queued.header.ecn in _ECN_CAPABLE:
+            queued.carried = Frame(marked(frame.head, queued.header), frame.tail)
             self.counters["ecn_marked"] += 1
             self._count(queue, "ecn_marked")
 

@@ -1,28 +1,35 @@
 """The state that each port of a switch owns."""
 
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mrcnic_hw.abi.classes import ALWAYS
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_model.wire.csig import Csig
+from mrcnic_model.wire.frame import Frame
+from mrcnic_model.wire.outermost import Header
 
-from .frames import Header
 from .pauses import Account
 
 INPUT_CONSTANT = 0x9E00
 OUTPUT_CONSTANT = 0x7900
 
 
-def draws(constant: int) -> Iterator[int]:
+class Draws:
     """The states of a 16-bit linear-feedback generator. The high byte is a draw, and the low its chance."""
-    state = 0
-    while True:
-        yield state
-        state ^= state << 7 & 0xFFFF
+
+    __slots__ = ("_constant", "_state")
+
+    def __init__(self, constant: int) -> None:
+        self._constant = constant
+        self._state = 0
+
+    def next(self) -> int:
+        drawn = self._state
+        state = drawn ^ drawn << 7 & 0xFFFF
         state ^= state >> 9
-        state ^= state << 8 & 0xFFFF ^ constant
+        self._state = state ^ state << 8 & 0xFFFF ^ self._constant
+        return drawn
 
 
 @dataclass(slots=True, eq=False)
@@ -50,7 +57,7 @@ class Queue:
 class Queued:
     """An admitted frame. Its three methods are the effects that other ports see only after a delay."""
 
-    frame: bytes
+    carried: Frame
     header: Header
     output: int
     queue: Queue
@@ -60,6 +67,10 @@ class Queued:
     bad: bool = False
     """Its MAC found it bad. It takes its turn at the output, but does not come out."""
     csig: Csig | None = None
+
+    @property
+    def frame(self) -> bytes:
+        return bytes(self.carried)
 
     def charge(self) -> None:
         self.queue.depth += self.cells
@@ -83,9 +94,12 @@ class Output:
         self.classes = [Queue(number) for number in range(config.classes)]
         self.data, self.control = self.classes[0], Queue(None)
         self.queues = [*self.classes, self.control]
-        self.stored = [queue.frames for queue in self.queues]
-        self.draws = draws(OUTPUT_CONSTANT + port)
-        self._burst = 0
+        self.draws = Draws(OUTPUT_CONSTANT + port)
+        self.rate = self.last_hop = self._burst = 0
+
+    @property
+    def has_frames(self) -> bool:
+        return bool(self.data.frames) or bool(self.control.frames)
 
     def configure(self, fields: dict[str, int]) -> None:
         self.data.configure(fields, self._config.queue_cells)
@@ -100,7 +114,8 @@ class Output:
     def take(self, control_burst_cells: int, now: float) -> Queued | None:
         """The next frame, if there is one."""
         data = self.data.frames
-        return self._take_control(control_burst_cells, bool(data)) or (data.popleft() if data else None)
+        queued = self._take_control(control_burst_cells, bool(data))
+        return data.popleft() if queued is None and data else queued
 
     def _take_control(self, control_burst_cells: int, data_waiting: bool) -> Queued | None:
         """Control goes first, but not so much of it as to starve data."""

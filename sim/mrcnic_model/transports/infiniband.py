@@ -4,9 +4,9 @@ from collections.abc import Container
 
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.messages import Wqe
-from mrcnic_model.wire import Invalid, Packet, RcOpcode, RcWrite, Reject, Trimmed, Write, decode, encode
+from mrcnic_model.wire import Frame, Invalid, Packet, RcOpcode, RcWrite, Reject, Tail, Trimmed, Write, decode
 from mrcnic_model.wire.bodies import CONTROL_BODIES
-from mrcnic_model.wire.codec import BTH_BYTES
+from mrcnic_model.wire.codec import BTH_BYTES, to_frame
 from mrcnic_model.wire.envelope import IPV4_BYTES
 
 
@@ -30,15 +30,15 @@ class BthFormat(Format):
     writes: Container[int]
     trimmable: Container[int] = ()
 
-    def encode(self, packet: Packet) -> bytes:
-        return encode(packet)
+    def encode(self, packet: Packet) -> bytes | Frame:
+        return to_frame(packet)
 
     def admits(self, payload: bytes) -> bool:
         return len(payload) >= BTH_BYTES and payload[0] in self.opcodes and not payload[1] & 0xF
 
-    def parse(self, frame: bytes) -> Packet | str:
+    def parse(self, frame: bytes, tail: Tail | None) -> Packet | str:
         dscps = self._registers.dscp
-        packet = decode(frame, (self.udp_port,), (dscps.trimmed, dscps.trimmed_last_hop))
+        packet = decode(frame, (self.udp_port,), (dscps.trimmed, dscps.trimmed_last_hop), tail)
         if isinstance(packet, Reject):
             return "rx_malformed"
         if isinstance(packet.body, Trimmed):
@@ -50,11 +50,11 @@ class BthFormat(Format):
     def _well_formed(self, packet: Packet) -> bool:
         """Whether the lengths fit the opcode. Bytes after a control header are ignored."""
         ip, opcode, body = packet.envelope.ip, packet.bth.opcode, packet.body
-        udp_length = (ip.length or 0) - (IPV4_BYTES if ip.version == 4 else 0)
+        udp_length = (ip.length or 0) - (IPV4_BYTES if len(ip.src) == 4 else 0)
         if udp_length % 4:
             return False
         if opcode in self.writes:
-            return isinstance(body, Write | RcWrite) and udp_length == packet.envelope.udp_length
+            return isinstance(body, (Write, RcWrite)) and udp_length == packet.envelope.udp_length
         if isinstance(body, Invalid) and (control := CONTROL_BODIES.get(opcode)):
             if len(body.raw) < control.LAYOUT.size:
                 return False

@@ -20,5 +20,6 @@ from .bodies import (
 from .codec import Bth, Packet, decode, encode
 from .describe import describe, first_difference
 from .envelope import BadFrame, Ecn, Envelope, Ip, Reject, Srh
+from .frame import Excerpt, Frame, Payload, Tail
 from .pause import Pause
 from .roce import Cnp, RcOpcode, RcWrite, Reth

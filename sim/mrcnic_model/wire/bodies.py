@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from struct import Struct
-from typing import NamedTuple, Self
+from typing import Self
 
+from .frame import Payload
 from .roce import Cnp, RcOpcode, RcWrite
 
 
@@ -52,12 +53,15 @@ class NackReason(IntEnum):
 
 _METH = Struct(">HH")
 _TSETH = Struct(">HBB")
-_RETH = Struct(">QII")
+_STAMPED_WRITE = Struct(">HHHBBQII")
+_PLAIN_WRITE = Struct(">HHQII")
+_STAMPED_WRITE_BYTES, _PLAIN_WRITE_BYTES = _STAMPED_WRITE.size, _PLAIN_WRITE.size
 _WORD = Struct(">I")
 _PSN_MASK = 0xFFFFFF
 
 
-class Timestamp(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Timestamp:
     """A TSETH (MRC 6.2.2.3). In a probe or an endpoint request, `ftype` 0 says that there is no timestamp."""
 
     tx_timestamp: int
@@ -82,34 +86,38 @@ class Write:
     va: int
     r_key: int
     dma_len: int
-    payload: bytes
+    payload: Payload
     timestamp: Timestamp | None = None
     imm: int | None = None
 
-    def pack(self) -> bytes:
-        return b"".join(
-            (
-                _METH.pack(self.rqmsn, self.msn),
-                b"" if self.timestamp is None else self.timestamp.pack(),
-                _RETH.pack(self.va, self.r_key, self.dma_len),
-                b"" if self.imm is None else _WORD.pack(self.imm),
-                self.payload,
-                bytes(-len(self.payload) % 4),
+    def pack_headers(self) -> bytes:
+        if (stamp := self.timestamp) is None:
+            headers = _PLAIN_WRITE.pack(self.rqmsn, self.msn, self.va, self.r_key, self.dma_len)
+        else:
+            time, tsr, ftype = stamp.tx_timestamp, stamp.tsr << 7, stamp.ftype
+            headers = _STAMPED_WRITE.pack(
+                self.rqmsn, self.msn, time, tsr, ftype, self.va, self.r_key, self.dma_len
             )
-        )
+        return headers if self.imm is None else headers + _WORD.pack(self.imm)
 
-    @classmethod
-    def unpack(cls, raw: bytes, *, ts: int, has_imm: bool, pad_count: int) -> Self | None:
+    def pack(self) -> bytes:
+        return self.pack_headers() + bytes(self.payload) + bytes(-len(self.payload) % 4)
+
+    @staticmethod
+    def unpack(raw: bytes, ts: int, has_imm: bool, pad_count: int) -> "Write | None":
         """None if the headers and the pad do not fit, or the whole is not a number of words."""
-        reth = _METH.size + _TSETH.size * ts
-        start, end = reth + _RETH.size + _WORD.size * has_imm, len(raw) - pad_count
+        imm_at = _STAMPED_WRITE_BYTES if ts else _PLAIN_WRITE_BYTES
+        start, end, stamp = imm_at + 4 if has_imm else imm_at, len(raw) - pad_count, None
         if start > end or len(raw) % 4:
             return None
-        rqmsn, msn = _METH.unpack_from(raw)
-        va, r_key, dma_len = _RETH.unpack_from(raw, reth)
-        timestamp = Timestamp.unpack(raw, _METH.size) if ts else None
-        imm = _WORD.unpack_from(raw, reth + _RETH.size)[0] if has_imm else None
-        return cls(rqmsn, msn, va, r_key, dma_len, raw[start:end], timestamp, imm)
+        words: tuple[int, ...] = (_STAMPED_WRITE if ts else _PLAIN_WRITE).unpack_from(raw)
+        if ts:
+            rqmsn, msn, time, resolution, ftype, va, r_key, dma_len = words
+            stamp = Timestamp(time, resolution >> 7, ftype & 0xF)
+        else:
+            rqmsn, msn, va, r_key, dma_len = words
+        imm = int.from_bytes(raw[imm_at:start]) if has_imm else None
+        return Write(rqmsn, msn, va, r_key, dma_len, raw[start:end], stamp, imm)
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """A packet as named fields that JSON can hold."""
 
-from dataclasses import fields
+from dataclasses import asdict, fields
 from ipaddress import ip_address
 from typing import Any
 
@@ -137,7 +137,7 @@ def _body_fields(packet: Packet) -> Fields:
         if body.meth:
             named["rqmsn"], named["msn"] = body.meth
         if packet.bth.ts and body.timestamp:
-            named |= body.timestamp._asdict()
+            named |= asdict(body.timestamp)
     of_roce = isinstance(body, Invalid) and body_fields(packet.bth.opcode, body.raw, packet.bth.pad_count)
     if isinstance(of_roce, dict):
         return of_roce
@@ -145,7 +145,9 @@ def _body_fields(packet: Packet) -> Fields:
         return named | {"bytes_after_bth": body.raw.hex()}
     for field in fields(body):
         value = getattr(body, field.name)
-        if isinstance(value, Timestamp | Reth):
+        if isinstance(value, Timestamp):
+            named |= asdict(value)
+        elif isinstance(value, Reth):
             named |= value._asdict()
         elif value is not None:
             named[field.name] = value.hex() if isinstance(value, bytes) else value

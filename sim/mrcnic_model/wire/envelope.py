@@ -33,6 +33,7 @@ _IPV6 = Struct(">IHBB16s16s")
 _SRH = Struct(">BBBBB3x")
 _UDP = Struct(">HHHH")
 _ENTROPY_HEADER = Struct(">H2x")
+_IPV4_TYPE, _IPV6_TYPE = ETHERTYPE_IPV4.to_bytes(2), ETHERTYPE_IPV6.to_bytes(2)
 _IPV4_WITHOUT_OPTIONS = 0x45
 _DONT_FRAGMENT_BIT = 14
 _FRAGMENT_MASK = 0x3FFF
@@ -150,9 +151,9 @@ def pack_outer(envelope: Envelope, inner_bytes: int) -> bytes:
     front = envelope.eth_dst + envelope.eth_src
     if envelope.vlan is not None:
         front += ETHERTYPE_VLAN.to_bytes(2) + envelope.vlan.to_bytes(2)
-    if envelope.csig:
+    if envelope.csig is not None:
         front += envelope.csig_ethertype.to_bytes(2) + envelope.csig.pack()
-    front += (ETHERTYPE_IPV4 if envelope.outermost.version == 4 else ETHERTYPE_IPV6).to_bytes(2)
+    front += _IPV4_TYPE if len((envelope.outer or envelope.ip).src) == 4 else _IPV6_TYPE
     if envelope.outer is None:
         return front
     if envelope.srh is None:
@@ -174,23 +175,32 @@ class Rejected(Exception):
         self.reason = reason
 
 
-def unpack_envelope(
-    frame: bytes, udp_ports: Container[int], trimmed_dscps: Container[int], protocols: Container[int] = ()
-) -> tuple[Envelope, int, int]:
-    """The envelope, where its inner IP header starts, and where the packet ends.
+def word_at(frame: bytes, at: int) -> int:
+    """16 bits, or what the frame has of them."""
+    return frame[at] << 8 | frame[at + 1] if at + 2 <= len(frame) else int.from_bytes(frame[at:])
 
-    Raises `Rejected`, or `struct.error` if the frame ends inside a header.
+
+def unpack_envelope(
+    frame: bytes,
+    size: int,
+    udp_ports: Container[int],
+    trimmed_dscps: Container[int],
+    protocols: Container[int] = (),
+) -> tuple[Envelope, int, int]:
+    """The envelope of a frame of that size, where its inner IP header starts, and where the packet ends.
+
+    Raises `Rejected`, or `struct.error` if the bytes end inside a header.
     """
     start, vlan, csig = ETHERNET_BYTES, None, None
-    ethertype = int.from_bytes(frame[start - 2 : start])
+    ethertype = word_at(frame, start - 2)
     if ethertype == ETHERTYPE_VLAN:
-        vlan = int.from_bytes(frame[start : start + 2])
+        vlan = word_at(frame, start)
         start += VLAN_BYTES
-        ethertype = int.from_bytes(frame[start - 2 : start])
+        ethertype = word_at(frame, start - 2)
     if ethertype == CSIG_ETHERTYPE:
         csig = Csig.unpack(frame[start : start + 2])
         start += CSIG_BYTES
-        ethertype = int.from_bytes(frame[start - 2 : start])
+        ethertype = word_at(frame, start - 2)
 
     outer = srh = None
     if ethertype == ETHERTYPE_IPV4:
@@ -218,8 +228,8 @@ def unpack_envelope(
         raise Rejected(Reject.FOREIGN)
 
     if (outer or ip).dscp in trimmed_dscps:
-        end = min(outer_end, len(frame))
-    elif outer_end > len(frame):
+        end = min(outer_end, size)
+    elif outer_end > size:
         raise Rejected(Reject.TRUNCATED)
     elif end > outer_end:
         raise Rejected(Reject.BAD_LENGTH)
@@ -230,7 +240,8 @@ def unpack_envelope(
 
 
 def _unpack_ipv4(frame: bytes, start: int) -> tuple[Ip, int, int]:
-    first, tos, length, ident, flags, ttl, protocol, _, src, dst = _IPV4.unpack_from(frame, start)
+    fields: tuple[int, int, int, int, int, int, int, int, bytes, bytes] = _IPV4.unpack_from(frame, start)
+    first, tos, length, ident, flags, ttl, protocol, _, src, dst = fields
     if first != _IPV4_WITHOUT_OPTIONS or flags & _FRAGMENT_MASK:
         raise Rejected(Reject.FOREIGN)
     checksum_ok = ipv4_checksum(frame[start : start + IPV4_BYTES]) == 0
@@ -239,7 +250,8 @@ def _unpack_ipv4(frame: bytes, start: int) -> tuple[Ip, int, int]:
 
 
 def _unpack_ipv6(frame: bytes, start: int) -> tuple[Ip, int, int]:
-    word, length, protocol, hop_limit, src, dst = _IPV6.unpack_from(frame, start)
+    fields: tuple[int, int, int, int, bytes, bytes] = _IPV6.unpack_from(frame, start)
+    word, length, protocol, hop_limit, src, dst = fields
     if word >> 28 != 6:
         raise Rejected(Reject.FOREIGN)
     ip = Ip(src, dst, word >> 22 & 0x3F, word >> 20 & 3, hop_limit, word & 0xFFFFF, length)

@@ -5,6 +5,8 @@ from enum import IntEnum
 from struct import Struct
 from typing import NamedTuple, Self
 
+from .frame import Payload
+
 
 class RcOpcode(IntEnum):
     WRITE_FIRST = 0x06
@@ -44,22 +46,24 @@ class RcWrite:
 
     reth: Reth | None
     imm: int | None
-    payload: bytes
+    payload: Payload
+
+    def pack_headers(self) -> bytes:
+        reth = b"" if self.reth is None else _RETH.pack(*self.reth)
+        return reth if self.imm is None else reth + self.imm.to_bytes(_IMMEDIATE_BYTES)
 
     def pack(self) -> bytes:
-        reth = b"" if self.reth is None else _RETH.pack(*self.reth)
-        imm = b"" if self.imm is None else self.imm.to_bytes(_IMMEDIATE_BYTES)
-        return reth + imm + self.payload + bytes(-len(self.payload) % 4)
+        return self.pack_headers() + bytes(self.payload) + bytes(-len(self.payload) % 4)
 
-    @classmethod
-    def unpack(cls, raw: bytes, *, opcode: int, pad_count: int) -> Self | None:
+    @staticmethod
+    def unpack(raw: bytes, opcode: int, pad_count: int) -> "RcWrite | None":
         """None if the headers and the pad do not fit, or the whole is not a number of words."""
         imm_at = _RETH.size * (opcode in _OPENING)
         start, end = imm_at + _IMMEDIATE_BYTES * (opcode in _WITH_IMMEDIATE), len(raw) - pad_count
         if start > end or len(raw) % 4:
             return None
         reth = Reth(*_RETH.unpack_from(raw)) if imm_at else None
-        return cls(reth, int.from_bytes(raw[imm_at:start]) if start > imm_at else None, raw[start:end])
+        return RcWrite(reth, int.from_bytes(raw[imm_at:start]) if start > imm_at else None, raw[start:end])
 
 
 @dataclass(slots=True)

@@ -75,7 +75,7 @@ def decode(
     `read` gives the parts of that header, for a reader who knows fewer of them.
     """
     try:
-        envelope, start, end = unpack_envelope(frame, udp_ports, trimmed_dscps, protocols)
+        envelope, start, end = unpack_envelope(frame, len(frame), udp_ports, trimmed_dscps, protocols)
     except Rejected as rejected:
         return rejected.reason
     except struct.error:

@@ -183,7 +183,7 @@ class Host:
         place = slice(access.address, access.address + access.length)
         refused = access.address in self.refused
         if access.data is not None and not refused:
-            self.memory[place] = access.data
+            self.memory[place] = bytes(access.data)
             if access.master is not None:
                 self.payload_writes += 1
             elif (cqe := CQE.from_bytes(access.data))["event"]:

@@ -162,15 +162,17 @@ def test_frames_that_never_come_out_are_not_kept_for_ever(monkeypatch):
     plan, whole = run("model", "dropping")
     assert total(whole, "switch_drops") > 150
     monkeypatch.setattr(recorder, "MOST_INSIDE", 150)
-    finish, kept = recorder.Recorder.finish, []
-    monkeypatch.setattr(recorder.Recorder, "finish", lambda r, n: kept.append(len(r._inside)) or finish(r, n))
+    finish, kept = recorder.SwitchRecorder.finish, []
+    monkeypatch.setattr(
+        recorder.SwitchRecorder, "finish", lambda r, n: kept.append(len(r._inside)) or finish(r, n)
+    )
     drops = run_plan(plan, backend="model").series["switch_drops"]
     assert 0 < max(kept) <= 150 and (drops.values == whole.series["switch_drops"].values).all()
 
 
 def test_a_run_without_windows_has_no_series_of_qps(monkeypatch):
     plan, usual = run("model", "alone")
-    monkeypatch.setattr(recorder.Recorder, "_on_window", lambda *_: None)
+    monkeypatch.setattr(recorder.HostRecorder, "_on_window", lambda *_: None)
     found = run_plan(plan, backend="model").series
     assert set(usual.series) - set(found) == {"cwnd_bytes", "rtt_us", "evs_bad", "evs_skipped"}
 

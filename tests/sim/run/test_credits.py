@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mrcnic.backends.model.wires import Wire
+from mrcnic.backends.model.wires import Inlet, Wire
 from mrcnic.errors import InputError
 from mrcnic.report.link_options import link_figures
 from mrcnic.run import run_plan
@@ -80,8 +80,8 @@ def test_half_of_the_messages_are_lost_and_no_credit_leaks(monkeypatch):
 
     def lossy(self, frame):
         receiver = self.receiver
-        if CreditMessage.unpack(frame) and self.scheduler.now_ns < 60_000 and next(messages) % 7 < 4:
-            self.receiver = lambda *_: None
+        if CreditMessage.unpack(bytes(frame)) and self.scheduler.now_ns < 60_000 and next(messages) % 7 < 4:
+            self.receiver = Inlet()
         send(self, frame)
         self.receiver = receiver
 

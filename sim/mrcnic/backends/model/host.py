@@ -1,6 +1,5 @@
 """The NIC model and its memory, with time."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from math import inf
@@ -12,12 +11,13 @@ from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.running import RunningNic
+from mrcnic_model.wire import Frame
 
-from .link import TimedEnds
+from .cells import Cells
+from .link import Port
 from .memory import Memory
 from .scheduler import Scheduler
 from .stall import Stall
-from .wires import Wire
 
 if TYPE_CHECKING:
     from mrcnic.capture.pcap import PcapWriter
@@ -42,37 +42,32 @@ _COMMANDS_AT_ONCE = 32
 """While a driver empties the tables of a NIC that is not enabled, before time begins."""
 
 
+class _Bus:
+    """When a memory master is free to read, and to write."""
+
+    def __init__(self) -> None:
+        self.reads_ns = self.writes_ns = 0.0
+
+
 class TimedHost(Memory):
     """A `Host`. Each memory master moves one beat a cycle in each direction, with any number in flight."""
 
     def __init__(self, setup: Setup, scheduler: Scheduler, on_completion: Callable[[], None]) -> None:
         super().__init__(setup.memory)
         self.nic = RunningNic(setup.nic)
-        self.on_placed: Callable[[int], None] | None = None
-        self.wires: dict[int, Wire] = {}
-        self.ends = TimedEnds(
-            self.nic.ends,
-            setup.nic,
-            scheduler,
-            self.wires,
-            self._expect,
-            lambda _: self._run(),
-            self._capture,
-            self.nic.is_crowded,
-        )
-        self.captures: dict[int, PcapWriter] = {}
+        self.placed: Cells | None = None
+        """Counts the payload that is written."""
         self._scheduler = scheduler
         self._on_completion = on_completion
         self._cycle_ns = 1000 / setup.clock_mhz
         self._beat_bytes = setup.nic.data_bytes
         self._read_ns = setup.memory_latency_ns + READ_CYCLES * self._cycle_ns
         self._write_ns = setup.memory_latency_ns + WRITE_CYCLES * self._cycle_ns
-        self._bus_free_ns: dict[tuple[int | None, bool], float] = defaultdict(float)
+        self._ring_bus = _Bus()
         self._requester_free_ns = 0.0
-        self._sending = [False] * setup.nic.ports
-        self._stalls: dict[int, Stall] = {}
         self._alarm_ns = inf
         self._commands = 0
+        self.ports = [HostPort(number, scheduler, self, self._cycle_ns) for number in range(setup.nic.ports)]
 
     def write_register(self, address: int, value: int) -> None:
         if address != _COMMAND and address not in _ARGUMENTS:
@@ -83,13 +78,13 @@ class TimedHost(Memory):
             if self._commands == _COMMANDS_AT_ONCE:
                 self.catch_up()
         elif address not in _ARGUMENTS:
-            self._run()
+            self.run()
 
     def catch_up(self) -> None:
         """Carry out the commands that wait."""
         if self._commands:
             self._commands = 0
-            self._run()
+            self.run()
 
     def read_register(self, address: int) -> int:
         self.catch_up()
@@ -98,57 +93,45 @@ class TimedHost(Memory):
 
     def set_carrier(self, port: int, up: bool) -> None:
         self.nic.links_up = self.nic.links_up & ~(1 << port) | up << port
-        self.ends.set_carrier(port, up)
-        if port in self._stalls:
-            self._stalls[port].review()
-        self._run()
+        self.ports[port].set_carrier(up)
+        if stall := self.ports[port].stall:
+            stall.review()
+        self.run()
 
-    def set_ready(self, port: int, ready: bool) -> None:
+    def set_ready(self, number: int, ready: bool) -> None:
+        port = self.ports[number]
         if not ready:
-            self._stalls.setdefault(port, Stall(self.nic, port, self._scheduler, partial(self._free, port)))
-        elif stall := self._stalls.pop(port, None):
+            port.stall = port.stall or Stall(self.nic, number, self._scheduler, partial(self._free, port))
+        elif stall := port.stall:
+            port.stall = None
             if frame := stall.end():
                 self._send(port, frame)
-            self._run()
+            self.run()
 
-    def _free(self, port: int) -> None:
-        self._sending[port] = False
-        self._run()
+    def _free(self, port: "HostPort") -> None:
+        port.sending = False
+        self.run()
 
-    def expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
-        if port in self.captures:
-            self._scheduler.at(first_ns, self._capture, port, frame)
-        self.ends.expect(port, frame, first_ns, byte_ns)
-
-    def _expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
-        self._scheduler.at(
-            first_ns + len(frame) * byte_ns + RECEIVE_CYCLES * self._cycle_ns, self._receive, port, frame
-        )
-
-    def _capture(self, port: int, frame: bytes) -> None:
-        if port in self.captures:
-            self.captures[port].write(self._scheduler.now_ns, frame)
-
-    def _receive(self, port: int, frame: bytes) -> None:
+    def receive(self, port: "HostPort", frame: Frame) -> None:
         self._note_waiting_bytes(port)
-        self.nic.receive(port, frame)
-        self._run()
+        self.nic.receive(port.number, frame)
+        self.run()
 
-    def _note_waiting_bytes(self, port: int) -> None:
-        unwritten_ns = self._bus_free_ns[port, False] - self._scheduler.now_ns - self._write_ns
+    def _note_waiting_bytes(self, port: "HostPort") -> None:
+        unwritten_ns = port.bus.writes_ns - self._scheduler.now_ns - self._write_ns
         beats = int(unwritten_ns / self._cycle_ns) if unwritten_ns > 0 else 0
-        self.nic.waiting_bytes[port] = beats * self._beat_bytes
+        self.nic.waiting_bytes[port.number] = beats * self._beat_bytes
 
-    def _run(self) -> None:
+    def run(self) -> None:
         """Let the NIC act on all that it has, and schedule what follows from that."""
-        nic, tick = self.nic, int(self._scheduler.now_ns // TICK_NS)
+        nic, tick = self.nic, int(self._scheduler.now_ns / TICK_NS)
         nic.run(tick)
-        while not all(self._sending) and self._start_frames(tick):
+        while self._start_frames(tick):
             nic.run(tick)
         while nic.accesses:
             self._start_access(nic.accesses.popleft())
         if (wake_tick := nic.wake_tick) is not None:
-            alarm_ns = (wake_tick if wake_tick > tick else tick + 1) * TICK_NS
+            alarm_ns = float((wake_tick if wake_tick > tick else tick + 1) * TICK_NS)
             if alarm_ns < self._alarm_ns:
                 self._alarm_ns = alarm_ns
                 self._scheduler.alarm(alarm_ns, self._wake)
@@ -156,67 +139,106 @@ class TimedHost(Memory):
     def _wake(self) -> None:
         if self._alarm_ns <= self._scheduler.now_ns:
             self._alarm_ns = inf
-            self._run()
+            self.run()
 
     def _start_frames(self, tick: int) -> bool:
         """Whether any lane took an input."""
         taken = False
-        for port, transmitter in enumerate(self.nic.transmitters):
-            if not self._sending[port] and transmitter.ready:
+        for port in self.ports:
+            if not port.sending and port.lane.ready is not None:
                 taken = True
-                if frame := self.nic.transmit(port, tick):
-                    self._send(port, frame.ljust(MIN_FRAME_BYTES, b"\0"))
+                if (made := self.nic.transmit(port.number, tick)) is not None:
+                    frame = made if isinstance(made, Frame) else Frame(made)
+                    if frame.size < MIN_FRAME_BYTES:
+                        frame = Frame(bytes(frame).ljust(MIN_FRAME_BYTES, b"\0"))
+                    self._send(port, frame)
         return taken
 
-    def _send(self, port: int, frame: bytes) -> None:
-        self._sending[port] = True
-        if port in self._stalls:
-            self._stalls[port].offer(frame)
+    def _send(self, port: "HostPort", frame: Frame) -> None:
+        port.sending = True
+        if port.stall is not None:
+            port.stall.offer(frame)
             return
-        free_ns = self._scheduler.now_ns + self._beats_ns(len(frame))
-        if end := self.ends.at.get(port):
-            end.send(frame)
-        else:
-            if wire := self.wires.get(port):
-                wire.send(frame)
-                free_ns = max(free_ns, wire.free_ns)
-            self._capture(port, frame)
-        self._scheduler.at(free_ns, self._sent, port)
+        free_ns, wire_free_ns = self._scheduler.now_ns + self._beats_ns(frame.size), port.transmit(frame)
+        self._scheduler.post(wire_free_ns if wire_free_ns > free_ns else free_ns, self._sent, port)
 
-    def _sent(self, port: int) -> None:
-        if (end := self.ends.at.get(port)) and end.is_busy(partial(self._sent, port)):
+    def _sent(self, port: "HostPort") -> None:
+        if port.end is not None and port.end.is_busy(partial(self._sent, port)):
             return
-        self._sending[port] = False
-        if self.nic.transmitters[port].ready:
-            self._run()
+        port.sending = False
+        if port.lane.ready is not None:
+            self.run()
 
     def _start_access(self, access: Access) -> None:
-        bus = access.master, access.data is None
+        bus = self._ring_bus if access.master is None else self.ports[access.master].bus
         asked_ns = self._scheduler.now_ns
-        if access.master is not None and access.data is None:
-            asked_ns = max(asked_ns, self._requester_free_ns)
-            self._requester_free_ns = asked_ns + PACKET_CYCLES * self._cycle_ns
-        start_ns = max(
-            asked_ns + (self._read_ns if access.data is None else self._write_ns), self._bus_free_ns[bus]
-        )
-        self._bus_free_ns[bus] = end_ns = start_ns + self._beats_ns(access.length)
-        self._scheduler.at(end_ns, self._finish_access, access)
+        if access.data is not None:
+            end_ns = bus.writes_ns = max(asked_ns + self._write_ns, bus.writes_ns) + self._beats_ns(
+                access.length
+            )
+        else:
+            if access.master is not None:
+                asked_ns = max(asked_ns, self._requester_free_ns)
+                self._requester_free_ns = asked_ns + PACKET_CYCLES * self._cycle_ns
+            end_ns = bus.reads_ns = max(asked_ns + self._read_ns, bus.reads_ns) + self._beats_ns(
+                access.length
+            )
+        self._scheduler.post(end_ns, self._finish_access, access)
 
     def _finish_access(self, access: Access) -> None:
-        if access.data is None:
-            data, whole = self.read(access.address, access.length)
-            access.answer(data, error=not whole)
-        else:
-            access.answer(error=not self.write(access.address, access.data))
+        if access.data is not None:
+            access.answer(b"", not self.write(access.address, access.data))
             if access.master is None:
                 self._on_completion()
             else:
-                if self.on_placed:
-                    self.on_placed(access.length)
+                if self.placed is not None:
+                    self.placed.count(self._scheduler.now_ns, access.length)
                 if self.nic.pfc.owners:
-                    self._note_waiting_bytes(access.master)
-                    self.ends.freed(access.master)
-        self._run()
+                    self._note_waiting_bytes(self.ports[access.master])
+                    self.ports[access.master].freed()
+        elif (
+            access.master is not None and (excerpt := self.excerpt(access.address, access.length)) is not None
+        ):
+            access.answer(excerpt)
+        else:
+            data, whole = self.read(access.address, access.length)
+            access.answer(data, not whole)
+        self.run()
 
     def _beats_ns(self, length_bytes: int) -> float:
         return -(-length_bytes // self._beat_bytes) * self._cycle_ns
+
+
+class HostPort(Port):
+    def __init__(self, number: int, scheduler: Scheduler, host: TimedHost, cycle_ns: float) -> None:
+        super().__init__(number, scheduler, host.nic.ends, host.nic.config)
+        self.lane, self.bus, self.sending = host.nic.transmitters[number], _Bus(), False
+        self.stall: Stall | None = None
+        self.capture: PcapWriter | None = None
+        self._host, self._receive_ns = host, RECEIVE_CYCLES * cycle_ns
+
+    def expect(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
+        if self.capture is not None:
+            self.scheduler.post(first_ns, self._capture, frame)
+        super().expect(frame, first_ns, byte_ns)
+
+    def enter(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
+        self.scheduler.post(first_ns + frame.size * byte_ns + self._receive_ns, self._receive, frame)
+
+    def put(self, frame: Frame) -> float:
+        if self.capture is not None:
+            self._capture(frame)
+        return super().put(frame)
+
+    def wake(self) -> None:
+        self._host.run()
+
+    def is_crowded(self) -> bool:
+        return self._host.nic.is_crowded(self.number)
+
+    def _receive(self, frame: Frame) -> None:
+        self._host.receive(self, frame)
+
+    def _capture(self, frame: Frame) -> None:
+        if self.capture is not None:
+            self.capture.write(self.scheduler.now_ns, bytes(frame))

@@ -1,7 +1,6 @@
-"""The link options of a modelled NIC or switch, with time. They take none themselves."""
+"""A port of a modelled NIC or switch, and its link options. They take no time themselves."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from math import inf
 
@@ -11,56 +10,73 @@ from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.abi.units import TICK_NS
 from mrcnic_model.link.ends import Ends
 from mrcnic_model.link.llr import Retry
-from mrcnic_model.wire import BadFrame
+from mrcnic_model.wire import BadFrame, Frame
 from mrcnic_model.wire.credits import is_extension
 
 from .scheduler import Scheduler
-from .wires import Wire
-
-PortReceiver = Callable[[int, bytes, float, float], None]
-"""A `Receiver` that is first given the port."""
+from .wires import Inlet, Wire
 
 
-@dataclass(eq=False)
-class TimedEnds:
-    """`at` has one for each port, if the node has any option."""
+class Port(Inlet):
+    """A port of a NIC or a switch. Frames pass through its `end` if the node has any link option."""
 
-    model: Ends
-    config: NicConfig | SwitchConfig
-    scheduler: Scheduler
-    wires: dict[int, Wire]
-    core: PortReceiver
-    wake: Callable[[int], None]
-    """Is told of a port that has credit again."""
-    sent: Callable[[int, bytes], None] = lambda port, frame: None
-    crowded: Callable[[int], bool] = lambda port: False
+    def __init__(
+        self, number: int, scheduler: Scheduler, ends: Ends, config: NicConfig | SwitchConfig
+    ) -> None:
+        self.number, self.scheduler = number, scheduler
+        self.wire: Wire | None = None
+        self.end = TimedEnd(self, ends, config) if ends else None
 
-    def __post_init__(self) -> None:
-        self.at = {port: TimedEnd(self, port) for port in range(self.config.ports if self.model else 0)}
-        self.expect: PortReceiver = self._expect if self.at else self.core
+    def expect(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
+        if self.end is None:
+            self.enter(frame, first_ns, byte_ns)
+        else:
+            self.scheduler.at(first_ns, self.end.begin, bytes(frame), byte_ns)
 
-    def set_carrier(self, port: int, up: bool) -> None:
-        if self.at:
-            self.at[port].up = up
-            self.at[port].run()
+    def enter(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
+        """As `expect`, for a frame that the link options have let through."""
+        raise NotImplementedError
 
-    def freed(self, port: int) -> None:
-        """The core holds less of what came in there."""
-        if self.model.credits:
-            self.scheduler.at(self.scheduler.now_ns, self.at[port].run)
+    def wake(self) -> None:
+        """It may have something to send."""
+        raise NotImplementedError
 
-    def _expect(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None:
-        self.scheduler.at(first_ns, self.at[port].begin, frame, byte_ns)
+    def put(self, frame: Frame) -> float:
+        """Start a frame on the wire, if there is one, and say when the next may follow."""
+        if self.wire is None:
+            return self.scheduler.now_ns
+        self.wire.send(frame)
+        return self.wire.free_ns
+
+    def transmit(self, frame: Frame) -> float:
+        """As `put`, for a frame of the core. Behind an `end`, the next must also wait while it `is_busy`."""
+        if self.end is None:
+            return self.put(frame)
+        self.end.send(bytes(frame))
+        return self.scheduler.now_ns
+
+    def is_crowded(self) -> bool:
+        return False
+
+    def set_carrier(self, up: bool) -> None:
+        if self.end is not None:
+            self.end.up = up
+            self.end.run()
+
+    def freed(self) -> None:
+        """The core holds less of what came in here."""
+        if self.end is not None and self.end.has_credits:
+            self.scheduler.at(self.scheduler.now_ns, self.end.run)
 
 
 class TimedEnd:
     """Stands before a port's wire. It holds one frame of the core, which then has to ask `is_busy`."""
 
-    def __init__(self, node: TimedEnds, port: int) -> None:
-        self.up = True
-        self._node, self._port, self._scheduler = node, port, node.scheduler
-        self._retry = node.model.retries[port] if node.model.retries else None
-        self._credits = node.model.credits[port] if node.model.credits else None
+    def __init__(self, port: Port, model: Ends, config: NicConfig | SwitchConfig) -> None:
+        self.up, self.has_credits = True, bool(model.credits)
+        self._port, self._config, self._scheduler = port, config, port.scheduler
+        self._retry = model.retries[port.number] if model.retries else None
+        self._credits = model.credits[port.number] if model.credits else None
         self._held = b""
         self._resume: Callable[[], None] | None = None
         self._wire_is_free, self._alarm_ns = True, inf
@@ -82,7 +98,7 @@ class TimedEnd:
     def begin(self, frame: bytes, byte_ns: float) -> None:
         now_ns, inner = self._scheduler.now_ns, self._retry.receiver.passed(frame) if self._retry else frame
         if inner and not (self._credits and is_extension(inner)):
-            self._node.core(self._port, inner, now_ns, byte_ns)
+            self._port.enter(Frame(inner), now_ns, byte_ns)
         self._scheduler.at(now_ns + len(frame) * byte_ns, self._end, frame, inner)
 
     def run(self) -> None:
@@ -100,7 +116,7 @@ class TimedEnd:
             credits.review(now)
             credits.block(dark=not self.up)
             if was_blocked & ~credits.blocked:
-                self._scheduler.at(self._scheduler.now_ns, self._node.wake, self._port)
+                self._scheduler.at(self._scheduler.now_ns, self._port.wake)
         if (next_ns := TICK_NS * self._deadline) < self._alarm_ns:
             self._alarm_ns = next_ns
             self._scheduler.alarm(next_ns, partial(self._wake, next_ns))
@@ -136,7 +152,7 @@ class TimedEnd:
     def _next_frame(self, retry: Retry, now: float) -> bytes:
         if (ack_due := now >= retry.ack_deadline) or retry.has_own:
             return retry.start(now, ack_due=ack_due).frame
-        config, kept = self._node.config, retry.kept
+        config, kept = self._config, retry.kept
         room_bytes = config.llr_bytes - sum([len(each.body) for each in kept])
         has_room = room_bytes >= config.max_frame_bytes and len(kept) < most_frames(config.llr_bytes)
         if not (has_room and (body := self._new_frame())):
@@ -148,7 +164,7 @@ class TimedEnd:
     def _new_frame(self) -> bytes:
         """A credit message, or else the core's, or nothing."""
         if credits := self._credits:
-            crowded = self._node.crowded(self._port)
+            crowded = self._port.is_crowded()
             if (channel := credits.due(crowded=crowded)) is not None:
                 return credits.tell(channel, crowded=crowded)
             if self._held:
@@ -157,11 +173,8 @@ class TimedEnd:
         return frame
 
     def _start(self, frame: bytes) -> None:
-        self._node.sent(self._port, frame)
-        if wire := self._node.wires.get(self._port):
-            wire.send(frame)
         self._wire_is_free = False
-        self._scheduler.at(wire.free_ns if wire else self._scheduler.now_ns, self._sent)
+        self._scheduler.at(self._port.put(Frame(frame)), self._sent)
 
     def _sent(self) -> None:
         self._wire_is_free = True

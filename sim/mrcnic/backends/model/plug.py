@@ -1,14 +1,15 @@
 """The far end of a modelled node's open port."""
 
 from mrcnic.backends.base import WIRE_OVERHEAD_BYTES, OpenPort
+from mrcnic_model.wire import Frame
 
 from .host import TimedHost
 from .scheduler import Scheduler
 from .switch import TimedSwitch
-from .wires import Wire
+from .wires import Inlet, Wire
 
 
-class ModelPlug:
+class ModelPlug(Inlet):
     """A `Plug`. What the host sends reaches it after `lane_ns`."""
 
     def __init__(
@@ -18,12 +19,12 @@ class ModelPlug:
         self._byte_ns = 8 / port.gbps
         self._free_ns = 0.0
         self._frames: list[tuple[float, bytes]] = []
-        host.wires[port.port] = Wire(scheduler, self._expect, port.gbps, lane_ns)
+        host.ports[port.port].wire = Wire(scheduler, self, port.gbps, lane_ns)
 
     def send(self, frame: bytes) -> None:
         first_ns = max(self._scheduler.now_ns, self._free_ns)
         self._free_ns = first_ns + (len(frame) + WIRE_OVERHEAD_BYTES) * self._byte_ns
-        self._host.expect(self._port, frame, first_ns, self._byte_ns)
+        self._host.ports[self._port].expect(Frame(frame), first_ns, self._byte_ns)
 
     def take(self) -> list[tuple[float, bytes]]:
         frames, self._frames = self._frames, []
@@ -37,5 +38,8 @@ class ModelPlug:
             raise ValueError("only a NIC's port can be held")
         self._host.set_ready(self._port, ready)
 
-    def _expect(self, frame: bytes, first_ns: float, byte_ns: float) -> None:
-        self._scheduler.at(first_ns + len(frame) * byte_ns, lambda: self._frames.append((first_ns, frame)))
+    def expect(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
+        self._scheduler.post(first_ns + frame.size * byte_ns, self._keep, (first_ns, bytes(frame)))
+
+    def _keep(self, timed: tuple[float, bytes]) -> None:
+        self._frames.append(timed)

@@ -3,28 +3,16 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 from mrcnic_hw.abi.scheduled import RESERVE_SHARE, Source
 from mrcnic_hw.abi.switch import cells
 from mrcnic_model.switch.classes import ClassOutput
 from mrcnic_model.switch.scheduled import Edge
+from mrcnic_model.wire import Frame
 
-from .scheduler import Scheduler
+from .link import Port
 
 _TURN_CELLS = 64
-
-
-class Port(Protocol):
-    """The switch, as its edges use it."""
-
-    def feed(self, port: int, frame: bytes, first_ns: float, byte_ns: float) -> None: ...
-
-    def transmit(self, port: int, frame: bytes) -> float: ...
-
-    def link_is_busy(self, port: int, resume: Callable[[], None]) -> bool: ...
-
-    def wake(self, port: int) -> None: ...
 
 
 class _Merge:
@@ -46,13 +34,21 @@ class _Merge:
 
 
 class TimedEdge:
-    """Only its two merges take time. The port's output asks `is_busy` before each `send`."""
+    """Only its two merges take time. The port's output asks `is_busy` before each `send`.
+
+    `feed` takes the frames that it gives to the switch.
+    """
 
     def __init__(
-        self, port: int, model: Edge, output: ClassOutput, switch: Port, scheduler: Scheduler, cycle_ns: float
+        self,
+        port: Port,
+        feed: Callable[[Frame, float, float], None],
+        model: Edge,
+        output: ClassOutput,
+        cycle_ns: float,
     ) -> None:
         self.model = model
-        self._port, self._switch, self._scheduler, self._cycle_ns = port, switch, scheduler, cycle_ns
+        self._port, self._feed, self._scheduler, self._cycle_ns = port, feed, port.scheduler, cycle_ns
         last = model.config.classes - 1
         self._account, self._timer = output.accounts[last], output.timers[last]
         self._inward, self._outward = _Merge(model.inward), _Merge(model.outward)
@@ -93,11 +89,12 @@ class TimedEdge:
         model, receiver = self.model, self.model.receiver
         while receiver.open and receiver.open[0].done:
             receiver.close()
-        if self._outward.is_free and not self._switch.link_is_busy(self._port, self.run):
+        end = self._port.end
+        if self._outward.is_free and not (end and end.is_busy(self.run)):
             paused = self._timer.paused(self._scheduler.now_ns / self._cycle_ns)
             if frame := self._outward.next_frame(holding_containers=paused):
                 self._outward.is_free = False
-                free_ns = max(self._switch.transmit(self._port, frame), self._after(cells(len(frame)) + 1))
+                free_ns = max(self._port.transmit(Frame(frame)), self._after(cells(len(frame)) + 1))
                 self._scheduler.at(free_ns, self._free, self._outward)
         while receiver.requests and len(receiver.open) + len(receiver.closed) < model.config.containers:
             model.give_grant()
@@ -132,14 +129,14 @@ class TimedEdge:
         if self._inward.is_free and (frame := self._inward.next_frame(holding_containers=is_backed_up)):
             self._inward.is_free = False
             self._scheduler.at(self._after(cells(len(frame)) + 1), self._free, self._inward)
-            self._switch.feed(self._port, frame, self._after(1), self._cycle_ns / model.config.data_bytes)
+            self._feed(Frame(frame), self._after(1), self._cycle_ns / model.config.data_bytes)
         if sender.waiting and not self._visiting:
             self._visiting = True
             self._scheduler.at(self._after(model.settings.visit_cycles * model.settings.rows), self._visit)
         is_short = self._free_containers <= model.config.containers // RESERVE_SHARE
         if account.crowded != (crowded := is_short or self._intake_cells > 3 * self._longest):
             account.crowded = crowded
-            self._scheduler.at(self._after(1), self._switch.wake, self._port)
+            self._scheduler.at(self._after(1), self._port.wake)
 
     @property
     def _free_containers(self) -> int:

@@ -6,14 +6,13 @@ from functools import partial
 from math import inf
 
 from mrcnic.backends.base import ABSENT, Setup, Statistics
-from mrcnic.backends.recording import Track
+from mrcnic.backends.recording import Measure, Track
 from mrcnic.capture import capture_path
-from mrcnic.network import Endpoint, FaultKind
-from mrcnic_model.wire.retry import Onlooker
+from mrcnic.network import Endpoint, FaultKind, Link
 
 from .host import TRANSMIT_CYCLES, TimedHost
 from .plug import ModelPlug
-from .recorder import Recorder
+from .recorder import HostRecorder, PortRecorder, Recorder, SwitchRecorder
 from .scheduler import Scheduler
 from .switch import TimedSwitch
 from .wires import Faults, Wire
@@ -25,7 +24,7 @@ class ModelSimulation:
     def __init__(self, setup: Setup) -> None:
         network = setup.network
         self._setup = setup
-        self._scheduler = Scheduler()
+        self._scheduler = Scheduler(2 * len(network.links))
         self._faults = Faults(network.faults, setup.seed)
         self._completed: set[int] = set()
         self._down: set[int] = set()
@@ -39,55 +38,67 @@ class ModelSimulation:
         ]
         self._nodes: dict[int, TimedHost | TimedSwitch] = dict(self._hosts)
         self._nodes |= enumerate(self.switches, start=network.hosts)
-        self._recorders = {
-            node: Recorder(setup.track_cells, self._scheduler) for node in self._nodes if setup.track_cells
-        }
-        for host, recorder in zip(self._hosts.values(), self._recorders.values(), strict=False):
-            recorder.watch(
-                host, may_be_damaged=any(each.kind is FaultKind.CORRUPT for each in network.faults)
-            )
+        self._recorders = self._make_recorders() if setup.track_cells else {}
         self._faults_of_link: dict[int, list[int]] = defaultdict(list)
         for number, fault in enumerate(network.faults):
             for link_number in fault.links:
                 self._faults_of_link[link_number].append(number)
         for link_number, link in enumerate(network.links):
-            self._connect(link_number, link.a, link.b)
-            self._connect(link_number, link.b, link.a)
+            self._connect(link_number, link)
         self.plugs = [
             ModelPlug(at, self._nodes[at.host], self._scheduler, self._lane_ns(at.host))
             for at in setup.open_ports
         ]
         for host in self._hosts.values():
-            host.nic.links_up = sum(1 << port for port in host.wires)
-        for switch, config in zip(self.switches, setup.switches, strict=True):
-            for port in range(config.ports):
-                switch.set_carrier(port, port in switch.wires)
+            host.nic.links_up = sum(1 << port.number for port in host.ports if port.wire)
+        for switch in self.switches:
+            for output in switch.ports:
+                switch.set_carrier(output.number, output.wire is not None)
         for number in set(setup.captures):
             from mrcnic.capture.pcap import PcapWriter  # dpkt is slow to import.
 
-            paths = {port: capture_path(setup.out_dir, number, port) for port in self.hosts[number].wires}
-            self.hosts[number].captures = {port: PcapWriter(path) for port, path in paths.items()}
+            for port in self.hosts[number].ports:
+                if port.wire:
+                    port.capture = PcapWriter(capture_path(setup.out_dir, number, port.number))
+
+    def _make_recorders(self) -> dict[int, Recorder]:
+        cells, faults = self._setup.track_cells, self._setup.network.faults
+        may_be_damaged = any(each.kind is FaultKind.CORRUPT for each in faults)
+        recorders: dict[int, Recorder] = {}
+        for number, node in self._nodes.items():
+            if isinstance(node, TimedHost):
+                recorders[number] = HostRecorder(
+                    cells, self._scheduler, node.nic, may_be_damaged=may_be_damaged
+                )
+                node.placed = recorders[number].track(Measure.PLACED_BYTES)
+            else:
+                recorders[number] = SwitchRecorder(cells)
+        return recorders
 
     def _lane_ns(self, node: int) -> float:
         return TRANSMIT_CYCLES * 1000 / self._setup.clock_mhz if node < self._setup.network.hosts else 0
 
-    def _connect(self, link_number: int, sender: Endpoint, receiver: Endpoint) -> None:
+    def _connect(self, link_number: int, link: Link) -> None:
+        there, back = self._lay(link_number, link.a, link.b), self._lay(link_number, link.b, link.a)
+        if self._recorders:
+            retries = bool(self._setup.nic.llr_bytes)
+            there.near = back.far = PortRecorder(self._recorders[link.a.node], link.a.port, retries=retries)
+            back.near = there.far = PortRecorder(self._recorders[link.b.node], link.b.port, retries=retries)
+
+    def _lay(self, link_number: int, sender: Endpoint, receiver: Endpoint) -> Wire:
         network = self._setup.network
         link, switch = network.links[link_number], receiver.node - network.hosts
-        entry_ns = network.switches[switch].latency_ns if switch >= 0 else 0
-        self._nodes[sender.node].wires[sender.port] = wire = Wire(
+        entry_ns = network.switches[switch].latency_ns if switch >= 0 else 0.0
+        self._nodes[sender.node].ports[sender.port].wire = wire = Wire(
             self._scheduler,
-            partial(self._nodes[receiver.node].expect, receiver.port),
+            self._nodes[receiver.node].ports[receiver.port],
             gbps=link.gbps,
             delay_ns=self._lane_ns(sender.node) + link.delay_ns + entry_ns,
             faults=self._faults,
             fault_numbers=self._faults_of_link.get(link_number, ()),
             cnp_delay_ns=network.cnp_delay_ns * (sender.node < network.hosts),
         )
-        if self._recorders:
-            near, far = (Onlooker().news if self._setup.nic.llr_bytes else bytes for _ in range(2))
-            wire.on_sent = partial(self._recorders[sender.node].sent, sender.port, near)
-            wire.receiver = partial(self._recorders[receiver.node].received, wire.receiver, far)
+        return wire
 
     @property
     def now_ns(self) -> float:
@@ -134,7 +145,7 @@ class ModelSimulation:
     def _is_quiet(self) -> bool:
         if self._scheduler.moving or any(host.nic.pending() for host in self._hosts.values()):
             return False
-        return not any(end.has_work for node in self._nodes.values() for end in node.ends.at.values())
+        return not any(port.end and port.end.has_work for node in self._nodes.values() for port in node.ports)
 
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
         started, self._scheduler.started = self._scheduler.started, False
@@ -157,5 +168,7 @@ class ModelSimulation:
 
     def close(self) -> None:
         for host in self._hosts.values():
-            while host.captures:
-                host.captures.popitem()[1].close()
+            for port in host.ports:
+                if capture := port.capture:
+                    port.capture = None
+                    capture.close()

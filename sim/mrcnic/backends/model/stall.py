@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_model.running import RunningNic
+from mrcnic_model.wire import Frame
 
 from .scheduler import Scheduler
 
@@ -15,10 +16,10 @@ class Stall:
         self, nic: RunningNic, port: int, scheduler: Scheduler, on_given_up: Callable[[], None]
     ) -> None:
         self._nic, self._port, self._scheduler, self._on_given_up = nic, port, scheduler, on_given_up
-        self._frame: bytes | None = None
+        self._frame: Frame | None = None
         self._offered_ns = 0.0
 
-    def offer(self, frame: bytes) -> None:
+    def offer(self, frame: Frame) -> None:
         self._frame, self._offered_ns = frame, self._scheduler.now_ns
         self.review()
 
@@ -33,7 +34,7 @@ class Stall:
             self._nic.give_up(self._port)
             self._on_given_up()
 
-    def end(self) -> bytes | None:
+    def end(self) -> Frame | None:
         """The frame that the port takes now, if one still waits."""
         frame, self._frame = self._frame, None
         self._nic.take_back(self._port)

@@ -1,16 +1,14 @@
 """Each direction of a cable, and the faults that act on it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from random import Random
 
 from mrcnic.backends.base import MAX_CONTROL_FRAME_BYTES, WIRE_OVERHEAD_BYTES
 from mrcnic.network import Fault, FaultKind
+from mrcnic_model.wire import Frame
 
+from .recorder import PortRecorder
 from .scheduler import Scheduler
-
-Receiver = Callable[[bytes, float, float], None]
-"""Is told, ahead of time, of a frame, when its first byte will arrive, and the nanoseconds of each byte."""
 
 _BY_CHANCE = (FaultKind.LOSS, FaultKind.CORRUPT, FaultKind.DUPLICATE)
 _LOSING = (FaultKind.BLACKHOLE, FaultKind.DOWN, FaultKind.FLAP, FaultKind.LOSS, FaultKind.BIT_ERRORS)
@@ -18,9 +16,12 @@ _FCS_BYTES = 4
 _LONGEST_CNP_BYTES = 158
 
 
-def _is_cnp(frame: bytes) -> bool:
+def _is_cnp(frame: Frame) -> bool:
     """By the UDP port and length and the opcode, counted from the end so that no outer header matters."""
-    return len(frame) <= _LONGEST_CNP_BYTES and frame[-38:-34] == b"\x12\xb7\0\x28" and frame[-32] == 0x81
+    if frame.size > _LONGEST_CNP_BYTES:
+        return False
+    whole = bytes(frame)
+    return whole[-38:-34] == b"\x12\xb7\0\x28" and whole[-32] == 0x81
 
 
 class Faults:
@@ -34,8 +35,8 @@ class Faults:
         self._random = Random(seed)
 
     def apply(
-        self, numbers: Sequence[int], frame: bytes, now_ns: float, gbps: float
-    ) -> tuple[list[bytes], float, float, bool]:
+        self, numbers: Sequence[int], frame: Frame, now_ns: float, gbps: float
+    ) -> tuple[list[Frame], float, float, bool]:
         """The copies of a frame that arrive, their extra delay, the rate, and if it was lost or damaged."""
         copies, delay_ns, lost, damaged = 1, 0.0, False, False
         for number in numbers:
@@ -50,7 +51,7 @@ class Faults:
             match fault.kind:
                 case kind if kind in _LOSING:
                     lost = True
-                    if len(frame) > MAX_CONTROL_FRAME_BYTES:
+                    if frame.size > MAX_CONTROL_FRAME_BYTES:
                         self.last_data_drops_ns[number] = now_ns
                 case FaultKind.CORRUPT:
                     frame, damaged = self._with_one_bit_flipped(frame), True
@@ -63,51 +64,77 @@ class Faults:
         self.frames_lost += lost or damaged
         return [] if lost else [frame] * copies, delay_ns, gbps, lost or damaged
 
-    def _is_spared(self, frame: bytes, ber: float) -> bool:
-        return self._random.random() < (1 - ber) ** (8 * (len(frame) + _FCS_BYTES))
+    def _is_spared(self, frame: Frame, ber: float) -> bool:
+        return self._random.random() < (1 - ber) ** (8 * (frame.size + _FCS_BYTES))
 
-    def _with_one_bit_flipped(self, frame: bytes) -> bytes:
-        damaged = bytearray(frame)
-        damaged[self._random.randrange(len(frame))] ^= 1 << self._random.randrange(8)
-        return bytes(damaged)
+    def _with_one_bit_flipped(self, frame: Frame) -> Frame:
+        damaged = bytearray(bytes(frame))
+        damaged[self._random.randrange(frame.size)] ^= 1 << self._random.randrange(8)
+        return Frame(bytes(damaged))
 
 
-@dataclass(eq=False, slots=True)
+class Inlet:
+    """Where a wire ends. As it stands, it ignores what comes."""
+
+    __slots__ = ()
+
+    def expect(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
+        """Is told, ahead of time, when a frame's first byte will arrive, and the nanoseconds of each."""
+
+
 class Wire:
     """Carries one frame at a time, and is free again at `free_ns`.
 
     Frames that a fault brings too close together arrive one after the other.
     """
 
-    scheduler: Scheduler
-    receiver: Receiver
-    gbps: float
-    delay_ns: float
-    faults: Faults = field(default_factory=Faults)
-    fault_numbers: Sequence[int] = ()
-    cnp_delay_ns: float = 0
-    on_sent: Callable[[bytes, bool], None] | None = None
-    """Is told of each frame, and whether a fault lost or damaged it."""
-    free_ns: float = 0
-    _received_ns: float = 0
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        receiver: Inlet,
+        gbps: float,
+        delay_ns: float,
+        faults: Faults | None = None,
+        fault_numbers: Sequence[int] = (),
+        cnp_delay_ns: float = 0,
+    ) -> None:
+        self.scheduler, self.receiver = scheduler, receiver
+        self.near: PortRecorder | None = None
+        self.far: PortRecorder | None = None
+        self.free_ns = 0.0
+        self._gbps, self._byte_ns, self._delay_ns = gbps, 8 / gbps, delay_ns
+        self._faults = faults if fault_numbers or cnp_delay_ns else None
+        self._fault_numbers, self._cnp_delay_ns = fault_numbers, cnp_delay_ns
+        self._received_ns = 0.0
 
-    def send(self, frame: bytes) -> None:
-        now_ns, wire_bytes, lost = self.scheduler.now_ns, len(frame) + WIRE_OVERHEAD_BYTES, False
-        if self.fault_numbers or self.cnp_delay_ns:
-            copies, delay_ns, gbps, lost = self.faults.apply(self.fault_numbers, frame, now_ns, self.gbps)
-            byte_ns = 8 / gbps
-            delay_ns += self.cnp_delay_ns and self.cnp_delay_ns * _is_cnp(frame)
-            self.free_ns = now_ns + (len(copies) or 1) * wire_bytes * byte_ns
-            for copy in copies:
-                self.scheduler.at(now_ns + self.delay_ns + delay_ns, self._arrive, copy, byte_ns)
+    def send(self, frame: Frame) -> None:
+        now_ns, lost = self.scheduler.now_ns, False
+        if self._faults is None:
+            self.free_ns = now_ns + (frame.size + WIRE_OVERHEAD_BYTES) * self._byte_ns
+            first_ns = now_ns + self._delay_ns
+            if self.far is not None:
+                self.far.received(frame, first_ns)
+            self.receiver.expect(frame, first_ns, self._byte_ns)
         else:
-            byte_ns = 8 / self.gbps
-            self.free_ns = now_ns + wire_bytes * byte_ns
-            self.receiver(frame, now_ns + self.delay_ns, byte_ns)
-        if self.on_sent:
-            self.on_sent(frame, lost)
+            lost = self._send_through(self._faults, frame, now_ns)
+        if self.near is not None:
+            self.near.sent(frame, now_ns, lost)
 
-    def _arrive(self, frame: bytes, byte_ns: float) -> None:
+    def _send_through(self, faults: Faults, frame: Frame, now_ns: float) -> bool:
+        """Whether they lost or damaged it."""
+        copies, delay_ns, gbps, lost = faults.apply(self._fault_numbers, frame, now_ns, self._gbps)
+        byte_ns = 8 / gbps
+        if self._cnp_delay_ns and _is_cnp(frame):
+            delay_ns += self._cnp_delay_ns
+        self.free_ns = now_ns + (len(copies) or 1) * (frame.size + WIRE_OVERHEAD_BYTES) * byte_ns
+        for copy in copies:
+            self.scheduler.post(now_ns + self._delay_ns + delay_ns, self._arrive, (copy, byte_ns))
+        return lost
+
+    def _arrive(self, coming: tuple[Frame, float]) -> None:
+        frame, byte_ns = coming
         first_ns = max(self.scheduler.now_ns, self._received_ns)
-        self._received_ns = first_ns + (len(frame) + WIRE_OVERHEAD_BYTES) * byte_ns
-        self.receiver(frame, first_ns, byte_ns)
+        self._received_ns = first_ns + (frame.size + WIRE_OVERHEAD_BYTES) * byte_ns
+        if self.far is not None:
+            self.far.received(frame, first_ns)
+        self.receiver.expect(frame, first_ns, byte_ns)

@@ -43,7 +43,7 @@ class NicChecker:
         self._states = expected_states(tap_layouts)
         self._healths: deque[tuple[tuple[int, int, str], Input]] = deque()
         self._recent: deque[Input] = deque(maxlen=_KEPT_INPUTS)
-        self._built: deque[tuple[bytes, Input]] = deque(maxlen=_KEPT_INPUTS // 4)
+        self._built: deque[tuple[object, Input]] = deque(maxlen=_KEPT_INPUTS // 4)
         """A lane's newest frame, after each of its last inputs."""
         self._arrivals = [f"received on port {port}" for port in range(config.ports)]
         self._lane_ports, self._beat_bytes = config.lane_ports, config.data_bytes

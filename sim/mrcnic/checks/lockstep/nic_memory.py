@@ -39,7 +39,7 @@ class ExpectedBursts:
             raise self._wrong("address", address, wanted_address, access)
         if len(data) > wanted_bytes:
             raise self._wrong("length", len(data), wanted_bytes, access)
-        wanted = (access.data or b"")[len(self._served) :][: len(data)]
+        wanted = bytes(access.data or b"")[len(self._served) :][: len(data)]
         if data != wanted:
             at = next(at for at in range(len(data)) if data[at] != wanted[at])
             raise self._wrong(f"data at {address + at:#x}", data[at:], wanted[at:], access)

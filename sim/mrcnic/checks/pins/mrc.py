@@ -26,7 +26,7 @@ class MrcRequester(WindowRequester):
 
     def send(self, event: FrameOut, packet: wire.Packet) -> None:
         if isinstance(packet.body, wire.Write):
-            sent = Sent(event, self._header_of(packet), packet.body.payload, bool(packet.bth.rtx))
+            sent = Sent(event, self._header_of(packet), bytes(packet.body.payload), bool(packet.bth.rtx))
             self._send_data(sent, self._psn_of(packet.bth.psn), packet.bth.opcode == Opcode.WRITE_MIDDLE)
 
     def hear(self, event: FrameIn, packet: wire.Packet) -> None:
@@ -86,7 +86,9 @@ class MrcResponder(Responder):
             return
         if isinstance(body, wire.Write):
             ends = bth.opcode not in _OPENERS
-            content = Content(body.r_key, body.va, body.payload, ends, body.imm, body.dma_len, body.rqmsn)
+            content = Content(
+                body.r_key, body.va, bytes(body.payload), ends, body.imm, body.dma_len, body.rqmsn
+            )
             if self._expect(psn, arrival, content):
                 self.holdings.arrive(psn, self._claimed_psn, immediate=body.imm is not None)
 

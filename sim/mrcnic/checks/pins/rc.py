@@ -49,7 +49,9 @@ class RcRequester(Requester):
     def send(self, event: FrameOut, packet: wire.Packet) -> None:
         if isinstance(packet.body, wire.RcWrite):
             psn = self._psn_of(packet.bth.psn)
-            self._send_write(Sent(event, self._header_of(packet), packet.body.payload, again=False), psn)
+            self._send_write(
+                Sent(event, self._header_of(packet), bytes(packet.body.payload), again=False), psn
+            )
             self.deadlines.retries += psn <= self._previous_psn
             self._previous_psn = psn
 
@@ -100,14 +102,14 @@ class RcResponder(Responder):
         if not self._slot_for(psn, arrival, self._reach) or not isinstance(body, wire.RcWrite):
             return
         if not body.reth:
-            self._followers[psn][bth.opcode, body.payload, body.imm] = arrival
+            self._followers[psn][bth.opcode, bytes(body.payload), body.imm] = arrival
         known = [(psn, arrival, reth) for reth in ([body.reth] if body.reth else self._sequels[psn])]
         while known:
             psn, arrival, reth = known.pop()
             body = arrival.packet.body
             assert isinstance(body, wire.RcWrite)
             ends = arrival.packet.bth.opcode not in _OPENERS
-            content = Content(reth.r_key, reth.va, body.payload, ends, body.imm, reth.dma_len)
+            content = Content(reth.r_key, reth.va, bytes(body.payload), ends, body.imm, reth.dma_len)
             if self._expect(psn, arrival, content) and not ends:
                 sequel = reth._replace(va=reth.va + len(body.payload))
                 self._sequels[psn + 1].add(sequel)

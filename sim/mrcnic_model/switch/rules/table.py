@@ -1,16 +1,18 @@
 """Which rule a frame gets."""
 
+from dataclasses import dataclass
 from functools import reduce
 from operator import xor
-from typing import NamedTuple
 
 from mrcnic_hw.abi.rules import WINDOW, hits_counter
 from mrcnic_hw.abi.switch import SwitchConfig
+from mrcnic_model.wire.frame import Frame
 
 _VERSIONS = {b"\x08\x00": 4, b"\x86\xdd": 6}
 
 
-class Verdict(NamedTuple):
+@dataclass(slots=True)
+class Verdict:
     drop: bool = False
     traffic_class: int | None = None
     key: int | None = None
@@ -40,10 +42,12 @@ class RuleTable:
             if not fields["enable"]:
                 self._spent[number].clear()
 
-    def match(self, port: int, frame: bytes) -> Verdict:
-        if (version := _VERSIONS.get(frame[12:14])) is None:
+    def match(self, port: int, frame: Frame) -> Verdict:
+        if (version := _VERSIONS.get(frame.head[12:14])) is None:
             return NO_RULE
-        words = [int.from_bytes(frame[at : at + 2]) * (at + 2 <= len(frame)) for at in self._starts[version]]
+        starts = self._starts[version]
+        read = frame.first(max(starts, default=0) + 2)
+        words = [int.from_bytes(read[at : at + 2]) * (at + 2 <= len(read)) for at in starts]
         for number, (rule, spent) in enumerate(zip(self._rules, self._spent, strict=True)):
             if not rule["enable"] or port in spent:
                 continue

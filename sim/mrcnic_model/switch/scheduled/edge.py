@@ -4,8 +4,8 @@ from collections import deque
 
 from mrcnic_hw.abi.scheduled import Kind, Source
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES, SwitchConfig
-from mrcnic_model.switch.frames import read_header
 from mrcnic_model.wire import BadFrame
+from mrcnic_model.wire.outermost import read_header
 from mrcnic_model.wire.scheduled import Tag, sender_of
 
 from .receiver import Receiver
@@ -57,9 +57,7 @@ class Edge:
     def next_row(self) -> int | None:
         """The queue of the intake's first frame, if that is scheduled. A stack of uSIDs ends in row 0."""
         frame = self.intake[0]
-        header = (
-            read_header(frame[:MIN_FRAME_BYTES]) if self.own_row and len(frame) >= MIN_FRAME_BYTES else None
-        )
+        header = read_header(frame) if self.own_row and len(frame) >= MIN_FRAME_BYTES else None
         return (
             header.row
             if header and header.dscp == self.settings.dscp and 0 < header.row < self.settings.rows

@@ -7,7 +7,7 @@ from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Addressed, Arrival, Request, Role
-from mrcnic_model.wire import Ecn, Envelope, Reject, uet
+from mrcnic_model.wire import Ecn, Envelope, Reject, Tail, uet
 from mrcnic_model.wire.envelope import ENTROPY_HEADER_BYTES, PROTOCOL_UDP, UDP_BYTES
 from mrcnic_model.wire.uet import ByteOrder, Headers, UetPacket
 from mrcnic_model.wire.uet_headers import DELIVERED, write_parts
@@ -57,7 +57,8 @@ class UetFormat(Format[UetPacket]):
     def admits(self, payload: bytes) -> bool:
         return len(payload) >= _LEAST_PDS_BYTES and payload[0] >> 3 in _KNOWN
 
-    def parse(self, frame: bytes) -> UetPacket | str:
+    def parse(self, frame: bytes, tail: Tail | None) -> UetPacket | str:
+        frame += bytes(tail or b"")
         if isinstance(packet := self._decode(frame), Reject):
             # A switch may have cut off a request's credit target.
             packet = self._decode(frame + bytes(CREDIT_TARGET_BYTES))
@@ -97,7 +98,7 @@ class UetFormat(Format[UetPacket]):
             return self._packet(envelope, headers)
         first_dscp = dscps.trimmable if context.trimmable else dscps.no_trim
         envelope.ip.dscp, envelope.ip.ecn = dscps.retransmit if request.rtx else first_dscp, Ecn.ECT0
-        fields, first, payload = wqe.fields, request.psn == wqe.first_psn, request.payload
+        fields, first, payload = wqe.fields, request.psn == wqe.first_psn, bytes(request.payload)
         vars(headers).update(
             next_hdr=NextHeader.REQUEST,
             opcode=SesOpcode.WRITE,

@@ -44,6 +44,31 @@ def test_any_stretch_of_a_long_buffer_has_its_own_bytes(offset, length, damaged)
     assert memory.sink_report(SINK) == SinkReport(missing_bytes=40_000 - length, wrong_bytes=1)
 
 
+@given(st.sampled_from([7, 8]), st.integers(0, 20), st.integers(-9, 45), st.integers(1, 30))
+def test_an_excerpt_is_judged_as_its_bytes_are(seed, source_offset, sink_offset, length):
+    def outcome(form):
+        memory = Memory(ORDINARY)
+        memory.add_sink(SINK, 50, 7)
+        memory.add_source(SINK + 100, 50, seed)
+        excerpt = memory.excerpt(SINK + 100 + source_offset, length)
+        assert (bytes(excerpt), True) == memory.read(SINK + 100 + source_offset, length)
+        taken = [memory.write(at, form(excerpt)) for at in (SINK + sink_offset, SINK + source_offset, 4090)]
+        return taken, memory.sink_report(SINK), memory.stray_bytes, memory.read(4090, length)
+
+    assert outcome(lambda excerpt: excerpt) == outcome(bytes)
+
+
+def test_an_excerpt_of_another_pattern_or_place_is_wrong():
+    memory = Memory(ORDINARY)
+    memory.add_sink(SINK, 16, 7)
+    memory.add_source(SINK + 16, 16, 7)
+    memory.add_source(SINK + 32, 16, 8)
+    assert [memory.excerpt(at, 8) for at in (0, SINK, SINK + 28, SINK + 44)] == [None] * 4
+    memory.write(SINK, memory.excerpt(SINK + 24, 8))
+    memory.write(SINK + 8, memory.excerpt(SINK + 40, 8))
+    assert memory.sink_report(SINK) == SinkReport(missing_bytes=0, wrong_bytes=16)
+
+
 def test_wrong_and_stray_bytes_are_counted():
     memory = Memory(ORDINARY)
     memory.add_sink(SINK, 10, 7)

@@ -1,10 +1,13 @@
 from random import Random
 
+import pytest
+
 from mrcnic.backends.model.scheduler import Scheduler
 
 
-def test_events_run_by_time_and_then_in_the_order_given_however_the_run_is_cut_up():
-    random, scheduler, given, ran = Random(1), Scheduler(), [], []
+@pytest.mark.parametrize("ports", [1, 500, 50_000])
+def test_events_run_by_time_and_then_in_the_order_given_however_the_run_is_cut_up(ports):
+    random, scheduler, given, ran = Random(1), Scheduler(ports), [], []
 
     def add():
         given.append((scheduler.now_ns + random.choice([0, 0.5, 1, 7, 8, 9, 64, 1000]), len(given)))
