@@ -10,7 +10,7 @@ from .subject import HERE, ROOT, digest
 SOUND = "0"
 """The name of the design with no fault."""
 KILLS = ("failed", "hung", "crashed")
-_JUDGING = ("trial.py", "reuse.py", "narrow.py")
+_JUDGING = ("trial.py", "reuse.py", "carriers.py")
 
 
 @dataclass(frozen=True)

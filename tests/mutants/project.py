@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from mrcnic_hw.abi.config import PROFILES
 from mrcnic_hw.nic import Nic
 from mrcnic_hw.switch import Switch
 from tests.hw.switch.sizes import small_switch, with_options
 
-from .narrow import prepare
+from .carriers import NICS, SWITCHES, prepare
 from .subject import HERE, ROOT, Subject, Suite
 
 PACKAGE, SPARED = ROOT / "hw/mrcnic_hw", ("abi/", "export/")
@@ -19,13 +18,9 @@ LEFT_OUT = r"model|_page|_stalls|_goodput|_passthrough|at_line_rate\[[1-9]"
 
 
 def designs():
-    """Narrow and wide, since some logic is built for only one, and between them with every option."""
-    return [
-        Nic(replace(PROFILES["ecp5"], roce=1, vlan=1)),
-        Nic(replace(PROFILES["100g"], qps=4, regions=2, cqs=2)),
-        Switch(small_switch(32, ports=2)),
-        Switch(replace(with_options(512), ports=2)),
-    ]
+    """Narrow and wide, since some logic is built for only one."""
+    yield from map(Nic, NICS)
+    yield from map(Switch, (*SWITCHES, small_switch(32, ports=2), replace(with_options(512), ports=2)))
 
 
 SUBJECT = Subject(
@@ -45,8 +40,10 @@ SUBJECT = Subject(
             f"^(?!.*({LEFT_OUT}))",
             seconds=0.5,
         ),
-        Suite("tests/mutants/test_cases.py", NIC, seconds=2),
-        Suite("tests/hw/switch", SWITCH, r"test_(classes|adaptive)\.py(?!.*narrow)", seconds=2),
+        Suite("tests/uet", NIC, r"\brtl\b", seconds=0.5),
+        Suite("tests/mutants/test_cases.py", seconds=2),
+        Suite("tests/hw/switch", SWITCH, r"test_(classes|adaptive|carrier)\.py(?!.*narrow)", seconds=2),
+        Suite("tests/hw/switch", SWITCH, r"test_(arn|csig|rules|scheduled)\.py", seconds=30),
         Suite("tests/hw/switch/test_top.py", SWITCH, "^(?!.*(icarus|32))", seconds=6),
         Suite("tests/hw/switch/test_top.py", SWITCH, "^(?!.*icarus).*32", seconds=20),
         *(Suite(f"tests/hw/{block}", (block,)) for block in BLOCKS),

@@ -5,7 +5,7 @@ from collections import Counter
 
 from .ledger import KILLS, SOUND
 
-GOAL = 0.95
+GOAL = 0.98
 
 
 def report(subject, mutants, ledger):

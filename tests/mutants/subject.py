@@ -6,7 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class Subject:
     """Its functions are called in other processes, which import the changed copy of `package`."""
 
     package: Path
-    designs: Callable[[], list]
+    designs: Callable[[], Iterable]
     """Only a place that can reach an output of one of these components, taps apart, is given a fault."""
     suites: tuple[Suite, ...]
     equivalents: Path

@@ -1,17 +1,17 @@
-"""Short cases of the random campaign on the NIC that carries the mutants: one of each theme."""
+"""Short cases of the random campaign on the designs that carry the mutants: three of each theme."""
 
 import pytest
 
 from tests.bench.launch import require_verilator
-from tests.campaign.benches import Bench
 from tests.campaign.case import run_case
 from tests.campaign.mix import THEMES
 
-from .narrow import NARROW
+from .carriers import BENCHES
 
 
 @pytest.mark.signoff
-@pytest.mark.parametrize("number", range(len(THEMES)))
-def test_a_short_case(number):
+@pytest.mark.parametrize("number", range(3 * len(THEMES)))
+@pytest.mark.parametrize("bench", BENCHES, ids=lambda bench: bench.name)
+def test_a_short_case(bench, number):
     require_verilator()
-    assert run_case(Bench("narrow", NARROW), number)
+    assert run_case(bench, number)
