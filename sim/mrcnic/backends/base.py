@@ -1,7 +1,7 @@
 """What every back end offers to the run that drives it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -45,6 +45,8 @@ class Setup:
     captures: tuple[int, ...] = ()
     waves: Waves | None = None
     check: bool = False
+    checks_lag: bool = False
+    """They may fail late, so that `jobs` processes can run them meanwhile. Those of a plug-in stay in this one."""
     announce: Callable[[str], None] = lambda message: None
     """Told of anything slow before it starts, such as a compilation."""
     open_ports: tuple[OpenPort, ...] = ()
@@ -143,6 +145,8 @@ class Statistics:
     """Frames that faults removed or damaged."""
     checked_events: int
     """Inputs given to the model under `Setup.check`."""
+    checks_cpu_s: float = field(default=0, compare=False)
+    """What the checks took in other processes."""
 
 
 class Simulation(Protocol):
@@ -181,6 +185,9 @@ class Simulation(Protocol):
 
         If it did, under `Setup.check` the model must have nothing pending.
         """
+
+    def await_checks(self) -> None:
+        """Under `Setup.checks_lag`, raise what they would have raised by now without it."""
 
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
         """Those registers of each present host and then of each switch, in as little time as can be."""

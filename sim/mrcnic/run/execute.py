@@ -50,7 +50,7 @@ def run_plan(
     Only captures and waves are written to `out_dir`, as the run ends. `announce` is told of slow steps before
     they start, and `progress` is called up to ten times a second.
     `congestion` takes the place of NSCC, in the model.
-    `jobs` is the RTL back end's threads, by default one for each processor. It changes no result.
+    `jobs` is the RTL back end's threads, and the checks' processes, by default one for each processor. It changes no result.
     """
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
@@ -84,6 +84,7 @@ def run_plan(
         captures=captures,
         waves=chosen,
         check=check,
+        checks_lag=True,
         jobs=jobs,
         announce=announce,
         track_cells=series.most_intervals(plan),
@@ -128,18 +129,31 @@ def _noting_failure(results: Results) -> Iterator[None]:
         results.problems.append(problem_of(failure))
 
 
+@contextmanager
+def _checks_first(simulation: Simulation) -> Iterator[None]:
+    """The checks lag, so what they have yet to find came before any other failure."""
+    try:
+        yield
+    except Exception:
+        simulation.await_checks()
+        raise
+    simulation.await_checks()
+
+
 def _run(
     plan: Plan, simulation: Simulation, results: Results, progress: Callable[[Progress], None] | None
 ) -> None:
     traffic, started_s, at_rest = None, time.process_time(), False
-    with _noting_failure(results):
+    with _noting_failure(results), _checks_first(simulation):
         switches = Switches(plan, simulation)
         traffic = Traffic(plan, simulation)
         history = History(plan, traffic)
         results.events, results.event_counts = history.events, history.event_counts
         simulation.start()
         started_s = time.process_time()
-        if stall := _carry(plan, simulation, switches, traffic, history, progress):
+        stall = _carry(plan, simulation, switches, traffic, history, progress)
+        simulation.await_checks()
+        if stall:
             results.problems.append(f"stalled at {simulation.now_ns / 1000:,.1f} us: {stall}")
             results.stuck = stuck_qps(traffic)
         elif not traffic.over:

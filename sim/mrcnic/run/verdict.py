@@ -194,6 +194,7 @@ def record_counters(plan: Plan, simulation: Simulation, results: Results) -> Non
 def record_statistics(plan: Plan, simulation: Simulation, results: Results) -> None:
     statistics = simulation.statistics()
     results.cycles, results.frames_lost = statistics.cycles, statistics.frames_lost
+    results.cpu_s = round(results.cpu_s + statistics.checks_cpu_s, 3)
     if results.checked_events is not None:
         results.checked_events = statistics.checked_events
     faults = zip(plan.network.faults, statistics.fault_hits, statistics.last_data_drops_ns, strict=True)

@@ -147,6 +147,9 @@ class ModelSimulation:
             return False
         return not any(port.end and port.end.has_work for node in self._nodes.values() for port in node.ports)
 
+    def await_checks(self) -> None:
+        """It has none."""
+
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
         started, self._scheduler.started = self._scheduler.started, False
         nodes = zip(self._nodes.values(), addresses, strict=True)

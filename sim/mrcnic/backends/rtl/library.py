@@ -59,6 +59,7 @@ _TYPES: dict[str, Any] = {
     "Outside": Outside,
     "char*": c_char_p,
 } | dict.fromkeys(("int", "Goal", "Outcome", "FaultKind"), c_int)
+_ANY_BYTES = ctypes.c_char * (1 << 40)
 _DEFINITION = re.compile(r"^(\w[\w *]*) (\w+)\(([^)]*)\) \{", re.M)
 
 
@@ -117,9 +118,11 @@ class Fabric:
         setattr(self, name, call)
         return call
 
-    def trace(self, node: int, *, capture: bool) -> bytes:
+    def trace(self, node: int, *, capture: bool) -> memoryview:
+        """It is valid until the next is taken."""
         length = c_size_t()
-        return ctypes.string_at(self.take_trace(node, capture, length), length.value)
+        address = self.take_trace(node, capture, length)
+        return memoryview(_ANY_BYTES.from_address(address) if address else b"").cast("B")[: length.value]
 
     def close(self) -> None:
         if self._handle is not None:

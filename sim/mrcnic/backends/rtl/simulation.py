@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from mrcnic.backends.base import ABSENT, OpenPort, Setup, Statistics
 from mrcnic.backends.recording import Track
 from mrcnic.backends.rtl.build import Builder
+from mrcnic.backends.rtl.checking import Checks, NodeChecks
 from mrcnic.backends.rtl.designs import exported
 from mrcnic.backends.rtl.devices import RtlHost, RtlRegisters
 from mrcnic.backends.rtl.fst import is_whole
@@ -22,7 +23,7 @@ from mrcnic.backends.rtl.library import NEVER, Fabric, Goal, NodeOptions, Outcom
 from mrcnic.backends.rtl.plug import RtlPlug
 from mrcnic.backends.rtl.recorder import add_recorder, take_tracks
 from mrcnic.backends.rtl.tools import BuildError, find_verilator, processors
-from mrcnic.backends.rtl.trace import Kind, checker_for, feed, pin_levels, records
+from mrcnic.backends.rtl.trace import Kind, checker_for, pin_levels, records
 from mrcnic.backends.waves import Waves
 from mrcnic.capture import capture_path
 from mrcnic.capture.pcap import PcapWriter
@@ -31,6 +32,7 @@ from mrcnic.checks.pins.adapter import Adapter, described
 from mrcnic.checks.pins.monitor import Monitor
 from mrcnic.errors import DesignError
 from mrcnic.network import Endpoint, FaultKind
+from mrcnic.plugins import sources_of
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import CQE
@@ -93,10 +95,7 @@ class RtlSimulation:
         self._outcome = ctypes.c_int()
         self._completed = (ctypes.c_int * setup.network.hosts)()
         self._random = random.Random(setup.seed)
-        self._checkers: dict[int, Any] = {}
-        self._monitors: dict[int, Adapter] = {}
         self._make_checker = make_checker
-        self._checking = setup.check
         self._captures: dict[Endpoint, PcapWriter] = {}
         self.pin_history: dict[int, list[dict[str, int]]] = {node: [] for node in record_pins}
 
@@ -114,6 +113,11 @@ class RtlSimulation:
         built = dict(zip(configs, designs, strict=True))
         self._pinouts = {node: design.pinout for node, design in built.items()}
 
+        # Before the nodes are made, so that no copy of this process keeps their memory.
+        self._checks = Checks(
+            {node: self._checks_of(node, config) for node, config in configs.items() if setup.check},
+            processes=(setup.jobs or processors()) if setup.checks_lag and not sources_of(setup.nic) else 1,
+        )
         self._fabric = fabric = Fabric(
             harness,
             ram_bytes=setup.memory.stop,
@@ -161,11 +165,15 @@ class RtlSimulation:
     def settle(self, limit_ns: float) -> bool:
         settled = self._run(Goal.QUIET, self._cycle_at(self.now_ns + limit_ns))
         self._drain()
-        if settled and self._checking:
+        self.await_checks()
+        if settled:
             with self._timing_failures():
-                for checker in (*self._checkers.values(), *self._monitors.values()):
-                    checker.finish()
+                self._checks.finish()
         return settled
+
+    def await_checks(self) -> None:
+        with self._timing_failures():
+            self._checks.wait()
 
     def read_together(self, addresses: Sequence[Sequence[int]]) -> list[list[int]]:
         values: list[list[int]] = [[] for _ in addresses]
@@ -186,7 +194,8 @@ class RtlSimulation:
             fault_hits=tuple(map(self._fabric.fault_hits, faults)),
             last_data_drops_ns=tuple(None if cycle < 0 else cycle * self._period_ns for cycle in drops),
             frames_lost=self._fabric.frames_lost(),
-            checked_events=sum(checker.events for checker in self._checkers.values()),
+            checked_events=self._checks.events,
+            checks_cpu_s=self._checks.cpu_s,
         )
 
     def tracks(self) -> Iterator[Track]:
@@ -194,6 +203,7 @@ class RtlSimulation:
             yield from take_tracks(self._fabric, slot, node)
 
     def close(self) -> None:
+        self._checks.close()
         if self._captures:
             self._fabric.end_captures()
             self._write_captures()
@@ -214,8 +224,6 @@ class RtlSimulation:
             yield
         except CHECK_FAILURES as failure:
             failure.time_base = self._time_base
-            # The checks cannot follow any further, but the fabric can still be asked about its state.
-            self._checking = False
             raise
 
     @property
@@ -254,12 +262,15 @@ class RtlSimulation:
         for port in range(config.ports * capture):
             self._captures[Endpoint(node, port)] = PcapWriter(capture_path(setup.out_dir, node, port))
         if setup.check:
-            self._checkers[node] = self._make_checker(name, config, pinout)
-            if isinstance(config, NicConfig):
-                self._monitors[node] = Adapter(Monitor(described(name, config, self._period_ns)), config)
             for tap in pinout.taps.values():
                 fields = tap.payload[0] if tap.payload else str(tap.valid)
                 self._fabric.add_tap(self._slots[node], str(tap.valid).encode(), fields.encode())
+
+    def _checks_of(self, node: int, config: Config) -> NodeChecks:
+        name, pinout, monitor = self._setup.network.node_name(node), self._pinouts[node], None
+        if isinstance(config, NicConfig):
+            monitor = Adapter(Monitor(described(name, config, self._period_ns)), config)
+        return NodeChecks(self._make_checker(name, config, pinout), monitor, list(pinout.taps))
 
     def _add_links(self) -> None:
         network = self._setup.network
@@ -309,18 +320,18 @@ class RtlSimulation:
 
     def _drain(self) -> None:
         self._write_captures()
-        for node, checker in self._checkers.items():
-            trace = self._fabric.trace(self._slots[node], capture=False)
-            if self._checking:
-                with self._timing_failures():
-                    see = self._monitors[node].see if node in self._monitors else id
-                    feed(checker, see, list(self._pinouts[node].taps), trace)
+        if self._setup.check:
+            with self._timing_failures():
+                for node in self._checks.nodes:
+                    self._checks.follow(node, self._fabric.trace(self._slots[node], capture=False))
+                if not self._setup.checks_lag:
+                    self._checks.wait()
 
     def _write_captures(self) -> None:
         origin = self._time_base.origin
         for node in {*self._setup.captures, *self.pin_history}:
             for cycle, kind, _, port, _, contents in records(
-                self._fabric.trace(self._slots[node], capture=True)
+                bytes(self._fabric.trace(self._slots[node], capture=True))
             ):
                 if kind == Kind.PINS:
                     self.pin_history[node].append(pin_levels(self._pinouts[node], contents))

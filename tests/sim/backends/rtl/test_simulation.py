@@ -252,7 +252,7 @@ def test_idle_time_runs_no_clock(tmp_path):
 
 
 def test_after_a_mismatch_the_fabric_can_still_be_read(pair):
-    checker = pair.simulation._checkers[1]
+    checker = pair.simulation._checks.nodes[1].checker
     checker.frame_in = lambda *frame: None
     with pytest.raises(Mismatch, match="host1"):
         pair.write(*(nic.allocate(8).address for nic in pair.nics), 8)

@@ -217,7 +217,7 @@ def _converse(fault, transport, number):
     os.environ[VARIABLE] = f"{number:x}"
     try:
         with closing(RcRig("rtl", config=NARROW, gbps=2.5, memory_ns=500)) as rig:
-            adapter = rig.simulation._monitors[0]
+            adapter = rig.simulation._checks.nodes[0].monitor
             adapter.see, adapter.finish = noting(adapter.see), noting(adapter.finish)
             fault.conversation(rig, (rig.connect if transport == "rc" else rig.connect_mrc)(timeout=6))
             rig.run(10)
