@@ -46,7 +46,7 @@ class Setup:
     waves: Waves | None = None
     check: bool = False
     checks_lag: bool = False
-    """They may fail late, so that `jobs` processes can run them meanwhile. Those of a plug-in stay in this one."""
+    """They may fail late, so that `jobs` other processes can run them, unless the NIC has a plug-in."""
     announce: Callable[[str], None] = lambda message: None
     """Told of anything slow before it starts, such as a compilation."""
     open_ports: tuple[OpenPort, ...] = ()

@@ -49,7 +49,7 @@ def run(
     ] = None,
     jobs: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="The RTL's threads; one for each processor by default."),
+        typer.Option(metavar="N", min=1, help="Processors for the RTL and its checks; all by default."),
     ] = None,
     out: Annotated[Path, folder("Where results.json and the rest go.")] = OUT,
 ) -> None:

@@ -50,7 +50,8 @@ def run_plan(
     Only captures and waves are written to `out_dir`, as the run ends. `announce` is told of slow steps before
     they start, and `progress` is called up to ten times a second.
     `congestion` takes the place of NSCC, in the model.
-    `jobs` is the RTL back end's threads, and the checks' processes, by default one for each processor. It changes no result.
+    `jobs` is the RTL back end's threads and the checks' processes, by default one for each processor.
+    It changes no result.
     """
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")

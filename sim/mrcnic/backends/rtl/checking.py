@@ -8,9 +8,9 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from mrcnic.backends.rtl.forked import MOST_BYTES, MOST_CALLS, Forked, can_fork
-from mrcnic.backends.rtl.trace import feed
 from mrcnic.checks import CheckFailure
 from mrcnic.checks.pins.adapter import Adapter
+from mrcnic.checks.records import feed
 
 _MOST_PROCESSES = 8
 """More would wait for the simulation."""
@@ -109,7 +109,7 @@ class Checks:
         events = checker.events
         try:
             if task == _Task.FOLLOW:
-                feed(checker, monitor.see if monitor else id, taps, trace)
+                feed(checker, monitor, taps, trace)
             elif task == _Task.FINISH_CHECKER:
                 checker.finish()
             elif monitor:

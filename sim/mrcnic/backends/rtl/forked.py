@@ -52,7 +52,9 @@ class Forked:
         try:
             result, self.cpu_s = pickle.load(self._answers)
         except (EOFError, pickle.UnpicklingError):
-            raise InputError("a process of the checks has died; is memory short? --jobs 1 needs none") from None
+            raise InputError(
+                "a process of the checks has died; is memory short? --jobs 1 needs none"
+            ) from None
         return result
 
     def _serve(self, function: Callable[[Any, bytes], Any], calls: BinaryIO, answers: BinaryIO) -> NoReturn:

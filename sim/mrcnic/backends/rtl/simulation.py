@@ -23,7 +23,7 @@ from mrcnic.backends.rtl.library import NEVER, Fabric, Goal, NodeOptions, Outcom
 from mrcnic.backends.rtl.plug import RtlPlug
 from mrcnic.backends.rtl.recorder import add_recorder, take_tracks
 from mrcnic.backends.rtl.tools import BuildError, find_verilator, processors
-from mrcnic.backends.rtl.trace import Kind, checker_for, pin_levels, records
+from mrcnic.backends.rtl.trace import captured, checker_for, pin_levels
 from mrcnic.backends.waves import Waves
 from mrcnic.capture import capture_path
 from mrcnic.capture.pcap import PcapWriter
@@ -330,10 +330,8 @@ class RtlSimulation:
     def _write_captures(self) -> None:
         origin = self._time_base.origin
         for node in {*self._setup.captures, *self.pin_history}:
-            for cycle, kind, _, port, _, contents in records(
-                bytes(self._fabric.trace(self._slots[node], capture=True))
-            ):
-                if kind == Kind.PINS:
+            for cycle, port, contents in captured(bytes(self._fabric.trace(self._slots[node], capture=True))):
+                if port is None:
                     self.pin_history[node].append(pin_levels(self._pinouts[node], contents))
                 else:
                     cycles = max(0, cycle - origin)

@@ -2,13 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Sized
-from dataclasses import fields
-from functools import lru_cache, partial
-from typing import Any
+from functools import partial
 
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_model.lanes.transmit import Transmitter
-from mrcnic_model.lib.owner import NotPending, Sampled
+from mrcnic_model.lib.owner import NotPending
 from mrcnic_model.lib.pool import Pool
 from mrcnic_model.nic import Nic
 from mrcnic_model.wire import first_difference
@@ -17,13 +14,12 @@ from .history import Input, explained
 from .link import LinkChecker
 from .mismatch import Mismatch
 from .nic_memory import ExpectedBursts
-from .nic_states import STATE, ev_state, expected_states
+from .nic_states import STATE, ExpectedStates, ev_state, expected_states
+from .owner_tap import OwnerTap
 from .taps import TapLayout, TapLayouts, unpacker
 
-_WITHOUT_MESSAGE = ("timer", "carrier", "start", "stall")
 _POOL = "_pool"
 _KEPT_INPUTS = 256
-_SAMPLED = frozenset(field.name for field in fields(Sampled))
 
 
 class NicChecker:
@@ -39,6 +35,7 @@ class NicChecker:
         self.events = 0
         """Inputs given to the model's owners and registers."""
         self._model = Nic(config)
+        self._accesses = self._model.accesses
         self._cycle = 0
         self._states = expected_states(tap_layouts)
         self._healths: deque[tuple[tuple[int, int, str], Input]] = deque()
@@ -61,11 +58,26 @@ class NicChecker:
         self._free = {name: pool.blocks for name, pool in self.pools.items() if name + _POOL in tap_layouts}
         """What the RTL last showed of each pool. It may lag behind the model until it has come to rest."""
         self._link = LinkChecker(self._model.ends, tap_layouts, self.mismatch)
-        self._handlers = {tap: self._handler(tap, layout) for tap, layout in tap_layouts.items()}
+        self._owner_taps = {
+            name: OwnerTap(owner, tap_layouts[name], self._states.get(name + STATE))
+            for name, owner in self._model.owners.items()
+            if name in tap_layouts
+        }
+        self._handlers = {
+            tap: self._handler(tap, layout)
+            for tap, layout in tap_layouts.items()
+            if tap not in self._owner_taps and not tap.endswith(STATE)
+        }
 
     def tap(self, cycle: int, name: str, value: int) -> None:
         self._cycle = cycle
-        self._handlers[name](value)
+        if tap := self._owner_taps.get(name):
+            self._step(name, tap, value)
+        elif states := self._states.get(name):
+            if not states.take(value):
+                raise self._wrong_state(name, states, value)
+        elif not name.endswith(STATE):
+            self._handlers[name](value)
 
     def frame_in(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its first beat. It is a `BadFrame` if it ends with `tuser`."""
@@ -108,19 +120,23 @@ class NicChecker:
 
     def memory_read(self, cycle: int, master: int | None, address: int, data: bytes, error: bool) -> None:
         """A whole burst of full beats, as the first is offered."""
-        self._sort_accesses(cycle)
-        self._reads[master].read(address, bytes(data), error)
+        self._cycle = cycle
+        if self._accesses:
+            self._sort_accesses(None)
+        self._reads[master].read(address, data, error)
 
     def memory_write(self, cycle: int, master: int | None, address: int, data: bytes, error: bool) -> None:
         """The strobed bytes of one burst, as its response is offered."""
-        self._sort_accesses(cycle)
-        self._writes[master].write(address, bytes(data), error)
+        self._cycle = cycle
+        if self._accesses:
+            self._sort_accesses(None)
+        self._writes[master].write(address, data, error)
 
     def finish(self) -> None:
         """The RTL has come to rest, so the model must have nothing left to do or to see."""
-        self._sort_accesses(self._cycle)
+        self._sort_accesses(None)
         awaited: dict[str, Sized] = {
-            **{owner + STATE: states.rows for owner, states in self._states.items()},
+            **{tap: states.rows for tap, states in self._states.items()},
             **{bus.name: bus.accesses for bus in (*self._reads.values(), *self._writes.values())},
             **{f"frame from {lane.name}": lane.frames for lane in self._model.transmitters},
             **{f"frame from {port.name}": port.owed for port in self._model.outlets},
@@ -147,17 +163,13 @@ class NicChecker:
             if not self._model.owners[name].may_hold(qp)
         ]
 
-    def _sort_accesses(self, cycle: int, cause: Input | None = None) -> None:
-        self._cycle, accesses = cycle, self._model.accesses
-        while accesses:
-            access = accesses.popleft()
+    def _sort_accesses(self, cause: Input | None) -> None:
+        while self._accesses:
+            access = self._accesses.popleft()
             master = None if access.master is None else access.master // self._lane_ports
             (self._reads if access.data is None else self._writes)[master].accesses.append((access, cause))
 
     def _handler(self, tap: str, layout: TapLayout) -> Callable[[int], None]:
-        if tap.endswith(STATE):
-            owner = tap.removesuffix(STATE)
-            return partial(self._compare_state, owner) if owner in self._states else lambda _: None
         if tap.endswith(_POOL):
             return partial(self._free.__setitem__, tap.removesuffix(_POOL))
         if tap in self._link.handlers:
@@ -166,49 +178,30 @@ class NicChecker:
             return partial(self._write_register, unpacker(layout))
         if tap == "health":
             return partial(self._compare_health, unpacker(layout))
-        if tap not in self._model.owners:
-            raise ValueError(f"the RTL has a tap named {tap}, and the model no such owner")
-        return self._stepper(tap, layout)
+        raise ValueError(f"the RTL has a tap named {tap}, and the model no such owner")
 
-    def _stepper(self, name: str, layout: TapLayout) -> Callable[[int], None]:
-        """What to do when the RTL reports that this owner took an input."""
-        owner, states = self._model.owners[name], self._states.get(name)
-        written = getattr(owner, "written", None) if name == "paths" else None
-        sources, unpack = dict(enumerate(owner.sources)), unpacker(layout)
-        remember, accesses = self._recent.append, self._model.accesses
-        frames = owner.frames if isinstance(owner, Transmitter) else None
-
-        @lru_cache(maxsize=64)  # An owner reports the same few records until the time moves on.
-        def decode(value: int) -> tuple[str, int | None, Sampled, Any]:
-            shown = unpack(value)
-            source = sources.get(shown.get("source", 0)) or f"source {shown['source']}"
-            sampled = Sampled(**{field: shown[field] for field in _SAMPLED & set(shown)})
-            queue, _ = owner.inputs.get(f"lane{sampled.port}" if source == "lane" else source, (None, None))
-            return source, shown.get("qp"), sampled, queue
-
-        def step(value: int) -> None:
-            self.events += 1
-            source, qp, sampled, queue = decode(value)
-            if source in _WITHOUT_MESSAGE:
-                queue.append(qp)
-            remember(taken := (self._cycle, name, source, queue[0] if queue else None, sampled))
-            try:
-                state = owner.step(source, sampled)
-            except NotPending as reason:
-                raise self.mismatch(
-                    f"the {source} input of {name}", "taken", str(reason), None, taken
-                ) from None
-            if states and state:
-                states.expect(state, taken)
-            if accesses:
-                self._sort_accesses(self._cycle, taken)
-            if frames:
-                self._built.append((frames[-1][1], taken))
-            while written:
-                qp, ev, health = written.popleft()
-                self._healths.append(((qp, ev, ev_state(**health._asdict())), taken))
-
-        return step
+    def _step(self, name: str, tap: OwnerTap, value: int) -> None:
+        """The RTL reports that this owner took an input."""
+        self.events += 1
+        report = tap.reports.get(value) or tap.read(value)
+        source, sampled, queue = report.source, report.sampled, report.queue
+        if report.is_own_message and queue is not None:
+            queue.append(report.qp)
+        taken: Input = self._cycle, name, source, queue[0] if queue else None, sampled
+        self._recent.append(taken)
+        try:
+            state = tap.owner.step(source, sampled)
+        except NotPending as reason:
+            raise self.mismatch(f"the {source} input of {name}", "taken", str(reason), None, taken) from None
+        if state and tap.states:
+            tap.states.expect(state, taken)
+        if self._accesses:
+            self._sort_accesses(taken)
+        if tap.frames:
+            self._built.append((tap.frames[-1][1], taken))
+        while tap.healths:
+            qp, ev, health = tap.healths.popleft()
+            self._healths.append(((qp, ev, ev_state(**health._asdict())), taken))
 
     def _write_register(self, unpack: Callable[[int], dict[str, int]], value: int) -> None:
         self.events += 1
@@ -216,14 +209,13 @@ class NicChecker:
         self._recent.append((self._cycle, None, "register write", write, None))
         self._model.write_register(write["address"], write["data"])
 
-    def _compare_state(self, owner: str, value: int) -> None:
-        states = self._states[owner]
+    def _wrong_state(self, tap: str, states: ExpectedStates, value: int) -> Mismatch:
         if not states.rows:
-            raise self.mismatch(owner + STATE, "shown", None)
-        if difference := states.difference(value):
-            cause, row, field, rtl, model = difference
-            of_cq, qp = (f" of CQ {row}", None) if owner == "completions" else ("", row)
-            raise self.mismatch(f"{owner}.{field}{of_cq}", rtl, model, qp, cause)
+            return self.mismatch(tap, "shown", None)
+        owner = tap.removesuffix(STATE)
+        cause, row, field, rtl, model = states.difference(value)
+        of_cq, qp = (f" of CQ {row}", None) if owner == "completions" else ("", row)
+        return self.mismatch(f"{owner}.{field}{of_cq}", rtl, model, qp, cause)
 
     def _compare_health(self, unpack: Callable[[int], dict[str, int]], value: int) -> None:
         shown = unpack(value)

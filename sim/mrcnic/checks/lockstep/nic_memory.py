@@ -39,10 +39,8 @@ class ExpectedBursts:
             raise self._wrong("address", address, wanted_address, access)
         if len(data) > wanted_bytes:
             raise self._wrong("length", len(data), wanted_bytes, access)
-        wanted = bytes(access.data or b"")[len(self._served) :][: len(data)]
-        if data != wanted:
-            at = next(at for at in range(len(data)) if data[at] != wanted[at])
-            raise self._wrong(f"data at {address + at:#x}", data[at:], wanted[at:], access)
+        if not bytes(access.data or b"").startswith(data, len(self._served)):
+            raise self._wrong_data(address, data, access)
         self._serve(access, data, error)
 
     def _next(self, address: int) -> tuple[Access, int, int]:
@@ -55,9 +53,16 @@ class ExpectedBursts:
     def _wrong(self, field: str, rtl: object, model: object, access: Access) -> Exception:
         return self._mismatch(f"{self.name} {field}", rtl, model, access.qp, self.accesses[0][1])
 
+    def _wrong_data(self, address: int, data: bytes, access: Access) -> Exception:
+        wanted = bytes(access.data or b"")[len(self._served) :][: len(data)]
+        at = next(at for at in range(len(data)) if data[at] != wanted[at])
+        return self._wrong(f"data at {address + at:#x}", data[at:], wanted[at:], access)
+
     def _serve(self, access: Access, data: bytes, error: bool) -> None:
         self._served += data
-        self._error |= bool(error)
+        if error:
+            self._error = True
         if len(self._served) == access.length:
-            self.accesses.popleft()[0].answer(self._served, self._error)
+            self.accesses.popleft()
+            access.answer(self._served, self._error)
             self._served, self._error = b"", False

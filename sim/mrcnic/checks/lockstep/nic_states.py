@@ -46,20 +46,27 @@ class ExpectedStates:
         self._fields = {name.removeprefix("state."): place for name, place in layout.items()}
         self._whole = whole
         self._get: Callable[[Any], tuple[int, ...]] | None = None
-        self.rows: deque[tuple[Input, tuple[int, ...]]] = deque()
+        self.rows: deque[tuple[Input, int, tuple[int, ...]]] = deque()
         """What made each row, and its number and fields, oldest first."""
 
     def expect(self, state: Any, cause: Input) -> None:
-        self._get = self._get or self._choose(state)
-        self.rows.append((cause, self._get(state)))
+        get = self._get or self._choose(state)
+        self.rows.append((cause, state.row, get(state)))
 
-    def difference(self, shown: int) -> tuple[Input, int, str, int, int] | None:
-        """Take the oldest row. If it differs: its cause, its number, the field, and both its values."""
-        cause, (row, *values) = self.rows.popleft()
-        if sum(map(lshift, values, self._offsets)) == (shown & self._mask) - ((shown & self._signs) << 1):
-            return None
+    def take(self, shown: int) -> bool:
+        """Take the oldest row, if there is one and the RTL shows the same."""
+        if not self.rows:
+            return False
+        shown = (shown & self._mask) - ((shown & self._signs) << 1)
+        if is_same := sum(map(lshift, self.rows[0][2], self._offsets)) == shown:
+            self.rows.popleft()
+        return is_same
+
+    def difference(self, shown: int) -> tuple[Input, int, str, int, int]:
+        """Take the oldest row, which differs: its cause, its number, the field, and both its values."""
+        cause, row, values = self.rows.popleft()
         rtl = unpacker(self._fields)(shown)
-        pairs = zip(self._fields, values, strict=True)
+        pairs = zip(self._fields, values, strict=False)
         return next((cause, row, name, rtl[name], int(value)) for name, value in pairs if rtl[name] != value)
 
     def _choose(self, state: Any) -> Callable[[Any], tuple[int, ...]]:
@@ -68,13 +75,14 @@ class ExpectedStates:
         self._offsets = [offset for offset, _, _ in fields.values()]
         self._mask = sum((1 << width) - 1 << offset for offset, width, _ in fields.values())
         self._signs = sum((signed << width) >> 1 << offset for offset, width, signed in fields.values())
-        return attrgetter("row", *fields)
+        self._get = attrgetter(*fields, "row")  # A tuple, even of one field.
+        return self._get
 
 
 def expected_states(taps: TapLayouts) -> dict[str, ExpectedStates]:
-    """By owner, for those that show anything to compare."""
+    """For those taps that show anything to compare."""
     return {
-        tap.removesuffix(STATE): ExpectedStates(layout, whole=tap.startswith(_CONTROLLERS))
+        tap: ExpectedStates(layout, whole=tap.startswith(_CONTROLLERS))
         for tap, layout in taps.items()
         if tap.endswith(STATE)
         and (tap.startswith(_CONTROLLERS) or any(f"state.{name}" in layout for name in PROTOCOL_STATE))

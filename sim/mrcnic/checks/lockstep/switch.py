@@ -1,7 +1,7 @@
 """Holds one RTL switch, or one switch port, against the model."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from math import inf
 
@@ -53,6 +53,7 @@ class SwitchChecker:
         }
         self._recent: deque[Input] = deque(maxlen=_KEPT_INPUTS)
         self._ports = [f"port {port}" for port in range(config.ports)]
+        self._receptions = [f"received on port {port}" for port in range(config.ports)]
         self._arrivals: dict[int, Input] = {}
         """Of each queued frame, by its `id`."""
         self._received: list[deque[Input]] = [deque() for _ in range(config.ports)]
@@ -64,6 +65,17 @@ class SwitchChecker:
     def tap(self, cycle: int, name: str, value: int) -> None:
         self._cycle = cycle
         self._settle(cycle)
+        if (step := self._steps.get(name)) is None:
+            self._follow(cycle, name, value)
+            return
+        while value:  # Such a tap is a mask of ports. The lowest goes first.
+            port = (value & -value).bit_length() - 1
+            value &= value - 1
+            self.events += 1
+            step(port)
+            self._recent.append((cycle, self._ports[port], name, None, None))
+
+    def _follow(self, cycle: int, name: str, value: int) -> None:
         if name in self._link.handlers:
             self.events += 1
             self._link.handlers[name](value)
@@ -71,29 +83,21 @@ class SwitchChecker:
         fields = self._unpackers[name](value)
         if name.startswith("edge"):
             self._follow_edge(int(name.removeprefix("edge")), fields)
-            return
-        if name == "arn_visit":
+        elif name == "arn_visit":
             self._route_writes.append((cycle + ROUTE_SETTLE_CYCLES, self._arn.visit(**fields)))
-            return
-        if name == "arn_age":
+        elif name == "arn_age":
             self.model.notifier.age()
-            return
-        if name == "registers":
+        elif name == "registers":
             self.events += 1
             self._recent.append((cycle, None, "register write", fields, None))
             self._write_register(fields["address"], fields["data"])
-            return
-        if name == "carrier":
+        elif name == "carrier":
             self.events += 1
             self._recent.append((cycle, None, "carrier", fields, None))
             self._later(partial(setattr, self.model, "links_up", fields["ports"]))
             self._later(partial(self._arn.set_carrier, fields["ports"]))
-            return
-        step = self._steps[name]
-        for port in _set_bits(fields["ports"]):
-            self.events += 1
-            step(port)
-            self._recent.append((cycle, self._ports[port], name, None, None))
+        else:
+            raise ValueError(f"the RTL has a tap named {name}, and the model nothing that follows it")
 
     def frame_in(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its first beat. It is a `BadFrame` if it ends with `tuser`."""
@@ -106,7 +110,7 @@ class SwitchChecker:
             self._receive(port, frame)
 
     def _receive(self, port: int, frame: bytes) -> None:
-        self._recent.append(arrival := (self._cycle, None, f"received on port {port}", frame, None))
+        self._recent.append(arrival := (self._cycle, None, self._receptions[port], frame, None))
         self._received[port].append(arrival)
 
     def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
@@ -215,11 +219,3 @@ class SwitchChecker:
 
     def _mismatch(self, field: str, rtl: object, model: object, cause: Input | None = None) -> Mismatch:
         return explained(Mismatch(self.name, self._cycle, field, rtl, model), cause, self._recent)
-
-
-def _set_bits(mask: int) -> Iterator[int]:
-    """Lowest first."""
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest

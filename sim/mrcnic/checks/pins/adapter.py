@@ -1,7 +1,5 @@
 """Tells the monitor what this project's registers and rings mean. Another NIC needs another of these."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from mrcnic_hw.abi.commands import TICK_NS, Op
@@ -72,19 +70,20 @@ class Adapter:
         self._on_answer: list[Any] = []
         self._rings = Rings(monitor.see)
         self._keys: dict[int, int] = {}
-        self._handlers: dict[type, Callable[[Any], None]] = {
-            RegisterWrite: self._write_register,
-            RegisterAnswer: self._answer,
-            events.MemoryRead: partial(self._access, self._rings.read),
-            events.MemoryWrite: partial(self._access, self._rings.write),
-        }
         self._tell_settings(0)
 
     def see(self, event: Any) -> None:
-        self._handlers.get(type(event), self._tell)(event)
-
-    def _access(self, of_ring: Callable[[Any], None], access: Any) -> None:
-        (of_ring if access.bus == RING_BUS else self._tell)(access)
+        kind = type(event)
+        if kind is events.MemoryWrite and event.bus == RING_BUS:
+            self._rings.write(event)
+        elif kind is events.MemoryRead and event.bus == RING_BUS:
+            self._rings.read(event)
+        elif kind is RegisterWrite:
+            self._write_register(event)
+        elif kind is RegisterAnswer:
+            self._answer(event)
+        else:
+            self._tell(event)
 
     def _fields(self, name: str) -> dict[str, int]:
         return NIC_REGISTERS[name].unpack(self._values[name])

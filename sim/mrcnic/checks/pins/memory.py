@@ -1,7 +1,6 @@
 """Regions, the payload that may be placed in them, and how much of it waits in the NIC."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .blocks import Blocks
@@ -74,6 +73,11 @@ class Payload:
     def written(self) -> bool:
         return self.tallies is not None and all(tally.written for tally in self.tallies)
 
+    @property
+    def surely_written(self) -> bool:
+        """Even if other payloads have equal pieces."""
+        return self.tallies is not None and all(tally.written >= tally.due for tally in self.tallies)
+
     def came_by(self, port: int) -> None:
         """If the same bytes wait at two ports, their placement says nothing of either's backlog."""
         for tally in self.tallies or ():
@@ -113,9 +117,9 @@ class Memory:
         ):
             port, payload.tallies = payload.arrival.event.port, []
             for piece in self._pieces(region.bus_address + payload.address - region.start, data):
-                tally = self._tallies.get(piece) or Tally(piece, port, payload.arrival.place)
+                if not (tally := self._tallies.get(piece)):
+                    tally = self._tallies[piece] = Tally(piece, port, payload.arrival.place)
                 tally.due += 1
-                self._tallies[piece] = tally
                 payload.tallies.append(tally)
             payload.came_by(port)
         else:
@@ -144,9 +148,10 @@ class Memory:
         """Keep as much of each bus's data as can still be inside the NIC."""
         reads = self._reads[read.bus]
         reads.append(read)
-        self._read_bytes[read.bus] += len(read.data)
-        while self._read_bytes[read.bus] > 4 * self._nic.buffer_bytes:
-            self._read_bytes[read.bus] -= len(reads.popleft().data)
+        kept = self._read_bytes[read.bus] + len(read.data)
+        while kept > 4 * self._nic.buffer_bytes:
+            kept -= len(reads.popleft().data)
+        self._read_bytes[read.bus] = kept
 
     def gave(self, key: int, address: int, data: bytes) -> bool:
         """Whether the NIC has lately read these very bytes from there."""
@@ -162,12 +167,13 @@ class Memory:
                 return True
         return False
 
-    def _pieces(self, address: int, data: bytes) -> Iterator[Piece]:
-        start, size = 0, self._nic.burst_bytes
+    def _pieces(self, address: int, data: bytes) -> list[Piece]:
+        pieces, start, size = [], 0, self._nic.burst_bytes
         while start < len(data):
             part = data[start : start + size - (address + start) % size]
-            yield address + start, len(part), hash(part)
+            pieces.append((address + start, len(part), hash(part)))
             start += len(part)
+        return pieces
 
     def _stray(self, write: MemoryWrite) -> Breach:
         for payload in reversed(self._homeless):

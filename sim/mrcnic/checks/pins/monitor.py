@@ -1,7 +1,7 @@
 """Follows one NIC's events, and hands each to the rules of the QP that it concerns."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import inf
 from typing import Any
@@ -133,7 +133,7 @@ class Monitor:
         self._received_at = self._timeline.free(event.cycle)
         if isinstance(event.frame, wire.BadFrame):
             return
-        if of_uet := uet.read(event.frame, self._settings):
+        if self._settings.uet and (of_uet := uet.read(event.frame, self._settings)):
             self._take_uet(Arrival(event, of_uet, place))
         elif not (packet := read(event.frame, self._settings)):
             if pause := wire.Pause.unpack(event.frame):
@@ -173,7 +173,7 @@ class Monitor:
         peer = packet.envelope.ip.dst, number_of(headers.spdcid, self._nic.pdcid_qps)
         if not (lives := [life for life in self._qps.sending_to(peer) if life.requester]):
             raise self._violation(Breach(Rule.SEGMENT, "no QP is bound to that address", event), None, UET)
-        self._judge(lambda life: life.requester and life.requester.send(event, packet), lives)
+        self._judge(_judge_uet_request, lives, event, packet)
 
     def _judge_target(self, judge: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -186,38 +186,27 @@ class Monitor:
             event = event._replace(frame=self._outgoing[event.port].news(event.frame))
         if self._settings.hold_ns:
             self._timeline.excuse(event.cycle, self._settings.hold_ns)
-        if of_uet := uet.read(event.frame, self._settings):
+        if self._settings.uet and (of_uet := uet.read(event.frame, self._settings)):
             return self._uet_out(event, of_uet)
         if not (packet := read(event.frame, self._settings)):
             return
-        opcode, peer = packet.bth.opcode, (packet.envelope.ip.dst, packet.bth.dest_qp)
-        self._timeline.writes_sent[event.port] += isinstance(packet.body, wire.Write | wire.RcWrite)
-
-        def judge(life: Life) -> None:
-            if life.responder and opcode in life.transport.replies:
-                life.responder.answer(event, packet)
-            elif life.requester and opcode in life.transport.requests:
-                life.requester.send(event, packet)
-            else:
-                raise Breach(Rule.SEGMENT, "the QP has no such packet to send", event)
-
-        self._judge(judge, self._qps.sending_to(peer))
+        if isinstance(packet.body, (wire.Write, wire.RcWrite)):
+            self._timeline.writes_sent[event.port] += 1
+        lives = self._qps.sending_to((packet.envelope.ip.dst, packet.bth.dest_qp))
+        self._judge(_judge_packet, lives, event, packet)
 
     def _complete(self, event: events.Completion) -> None:
-        def judge(life: Life) -> None:
-            if not (side := life.responder if event.receive else life.requester):
-                raise Breach(Rule.ORDER, "the QP is not ready to send", event)
-            side.complete(event)
-
         self._memory.writes += 1
-        self._judge(judge, self._qps.known_as(event.qp))
+        self._judge(_judge_completion, self._qps.known_as(event.qp), event, None)
 
-    def _judge(self, judge: Callable[[Life], object], lives: Iterable[Life]) -> None:
+    def _judge(
+        self, judge: Callable[[Life, Any, Any], None], lives: list[Life], event: Any, packet: Any
+    ) -> None:
         """An output is sound if it is so for any of these."""
         violation = None
         for life in lives:
             try:
-                judge(life)
+                judge(life, event, packet)
                 return
             except Breach as breach:
                 violation = violation or self._violation(breach, life)
@@ -248,3 +237,23 @@ class Monitor:
                     requester.review(self._cycle, slack_cycles, round_writes)
             except Breach as breach:
                 raise self._violation(breach, life) from None
+
+
+def _judge_packet(life: Life, event: events.FrameOut, packet: wire.Packet) -> None:
+    if life.responder and packet.bth.opcode in life.transport.replies:
+        life.responder.answer(event, packet)
+    elif life.requester and packet.bth.opcode in life.transport.requests:
+        life.requester.send(event, packet)
+    else:
+        raise Breach(Rule.SEGMENT, "the QP has no such packet to send", event)
+
+
+def _judge_uet_request(life: Life, event: events.FrameOut, packet: UetPacket) -> None:
+    assert life.requester
+    life.requester.send(event, packet)
+
+
+def _judge_completion(life: Life, event: events.Completion, _: None) -> None:
+    if not (side := life.responder if event.receive else life.requester):
+        raise Breach(Rule.ORDER, "the QP is not ready to send", event)
+    side.complete(event)

@@ -80,7 +80,7 @@ class MrcResponder(Responder):
     def take(self, arrival: Arrival) -> None:
         bth, body = arrival.packet.bth, arrival.packet.body
         psn = self._psn_of(bth.psn)
-        if not isinstance(body, wire.Write | wire.Trimmed) or not self._slot_for(
+        if not isinstance(body, (wire.Write, wire.Trimmed)) or not self._slot_for(
             psn, arrival, 2 * self.qp.mpr
         ):
             return
@@ -138,7 +138,7 @@ class MrcResponder(Responder):
 
     def _may_have_lacked_a_block(self, psn: int, slot: Slot) -> bool:
         needs = self.holdings.is_far(psn, slot.claimed_psn) or any(
-            content.immediate is not None for content in slot.payloads
+            content.immediate is not None for content, _ in slot.payloads
         )
         return needs and self._memory.blocks.may_have_refused(slot.blocks_given)
 

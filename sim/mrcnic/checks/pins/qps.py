@@ -1,7 +1,6 @@
 """A NIC's QPs, as its frames and completions name them."""
 
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .events import ReadyToReceive
@@ -42,32 +41,43 @@ class Qps:
     def __init__(self) -> None:
         self.lives: dict[int, Life] = {}
         self.by_number: dict[int, Life] = {}
+        self._former: deque[Life] = deque()
+        # The present lives, oldest first, and then the former ones, newest first.
         self._by_peer: dict[Peer, list[Life]] = {}
-        self._former: deque[Life] = deque(maxlen=_FORMER_LIVES)
+        self._by_qp: dict[int, list[Life]] = {}
 
     def open(self, life: Life) -> None:
         self.close(life.qp.qp)
+        sharers = self._by_peer.setdefault(life.peer, [])
+        if present := self._present_among(sharers):
+            sharers[0].timed = life.timed = False
+        sharers.insert(present, life)
+        self._by_qp.setdefault(life.qp.qp, []).insert(0, life)
         self.lives[life.qp.qp] = self.by_number[life.qp.number] = life
-        namesakes = self._by_peer.setdefault(life.peer, [])
-        namesakes.append(life)
-        if len(namesakes) > 1:
-            namesakes[0].timed = life.timed = False
 
     def close(self, qp: int) -> None:
         if life := self.lives.pop(qp, None):
             if life.responder:
                 life.responder.holdings.close()
             self.by_number.pop(life.qp.number, None)
-            self._by_peer[life.peer].remove(life)
-            if not self._by_peer[life.peer]:
-                del self._by_peer[life.peer]
-            self._former.appendleft(life)
+            sharers = self._by_peer[life.peer]
+            sharers.remove(life)
+            sharers.insert(self._present_among(sharers), life)
+            self._former.append(life)
+            if len(self._former) > _FORMER_LIVES:
+                self._forget(self._former.popleft())
 
-    def sending_to(self, peer: Peer) -> Iterator[Life]:
-        yield from self._by_peer.get(peer, ())
-        yield from (life for life in self._former if life.peer == peer)
+    def sending_to(self, peer: Peer) -> list[Life]:
+        return self._by_peer.get(peer) or []
 
-    def known_as(self, qp: int) -> Iterator[Life]:
-        if qp in self.lives:
-            yield self.lives[qp]
-        yield from (life for life in self._former if life.qp.qp == qp)
+    def known_as(self, qp: int) -> list[Life]:
+        return self._by_qp.get(qp) or []
+
+    def _present_among(self, lives: list[Life]) -> int:
+        return sum(self.lives.get(life.qp.qp) is life for life in lives)
+
+    def _forget(self, life: Life) -> None:
+        self._by_qp[life.qp.qp].remove(life)
+        self._by_peer[life.peer].remove(life)
+        if not self._by_peer[life.peer]:
+            del self._by_peer[life.peer]

@@ -1,7 +1,7 @@
 """What every transport asks of a responder: that it claims, places and delivers only what has arrived."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from mrcnic_model import wire
@@ -45,7 +45,7 @@ class Slot:
     receives: int
     claimed_psn: int
     blocks_given: int
-    payloads: dict[Content, Payload] = field(default_factory=dict)
+    payloads: list[tuple[Content, Payload]]
     """More than one only if the peer contradicts itself. The NIC may then have taken any."""
 
 
@@ -112,21 +112,23 @@ class Responder(ABC):
         """None for a duplicate of what is placed, and for a PSN that the NIC cannot have room to track."""
         if not self._placed_psn < psn <= self._arrived_psn + reach:
             return None
-        if psn not in self._slots:
-            memory = self._memory
-            stood = memory.backlog.left, memory.writes, self.receives, self._claimed_psn, memory.blocks.given
-            self._slots[psn] = Slot(arrival.event, *stood)
-        return self._slots[psn]
+        if not (slot := self._slots.get(psn)):
+            left, writes, given = self._memory.backlog.left, self._memory.writes, self._memory.blocks.given
+            slot = Slot(arrival.event, left, writes, self.receives, self._claimed_psn, given, [])
+            self._slots[psn] = slot
+        return slot
 
     def _expect(self, psn: int, arrival: Arrival, content: Content) -> bool:
         """Return whether this is new."""
         payloads = self._slots[psn].payloads
-        if content in payloads:
-            payloads[content].came_by(arrival.event.port)
-            return False
+        for known, payload in payloads:
+            if known == content:
+                payload.came_by(arrival.event.port)
+                return False
         self._packets += not payloads
         self._contradicted |= bool(payloads)
-        payloads[content] = payload = Payload(arrival, self.qp.pd, content.key, content.address, content.data)
+        payload = Payload(arrival, self.qp.pd, content.key, content.address, content.data)
+        payloads.append((content, payload))
         self._memory.expect(payload)
         if content.immediate is not None:
             self._immediates += 1
@@ -162,8 +164,7 @@ class Responder(ABC):
         psn = self._placed_psn + 1
         if not self._has_arrived(psn):
             raise self._missing(psn, event)
-        payloads = self._slots[psn].payloads.values()
-        if not any(payload.written for payload in payloads):
+        if not any(payload.written for _, payload in self._slots[psn].payloads):
             arrived = self._slots[psn].first
             raise Breach(Rule.PLACEMENT, f"PSN {psn & PSN_MASK} is not in memory", arrived, event)
         self._forget_next()
@@ -171,17 +172,17 @@ class Responder(ABC):
     def _forget_placed(self) -> None:
         """Forget what has been claimed and is surely placed, so that a long message takes no more memory."""
         while self._placed_psn < self._claimed_psn:
-            payload, *others = self._slots[self._placed_psn + 1].payloads.values()
-            if others or payload.tallies is None or any(each.written < each.due for each in payload.tallies):
+            payloads = self._slots[self._placed_psn + 1].payloads
+            if len(payloads) > 1 or not payloads[0][1].surely_written:
                 return
             self._forget_next()
 
     def _forget_next(self) -> None:
         self._placed_psn += 1
         payloads = self._slots.pop(self._placed_psn).payloads
-        self._placed_messages += any(content.ends_message for content in payloads)
+        self._placed_messages += any(content.ends_message for content, _ in payloads)
         if len(payloads) == 1:
-            self._memory.settle(*payloads.values())
+            self._memory.settle(payloads[0][1])
 
     def _require_crowd(self, psn: int, event: FrameOut) -> None:
         """A reply says that there was no buffer for that packet."""

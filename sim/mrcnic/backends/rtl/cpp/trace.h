@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstring>
 #include <deque>
 #include <memory>
 #include <utility>
@@ -21,14 +22,14 @@ struct Contents {
 
 enum class Kind : uint8_t { TAP, FRAME_IN, FRAME_OUT, MEMORY_READ, MEMORY_WRITE, CAPTURE, PINS, REGISTER, ANSWER, CLOCK };
 
-// `trace.py` reads this layout.
+// `checks/records.py` reads this layout.
 struct RecordHeader {
     Cycle cycle;
     Kind kind;
     bool error;
     uint16_t index;  // Of the tap, port or memory master.
     uint32_t length;
-    uint64_t address;
+    uint64_t address;  // Or the value of a tap, if it fits. Its length is then 0.
 };
 
 class Trace {
@@ -63,10 +64,16 @@ public:
         return std::exchange(grown_, 0);
     }
 
-    // The records so far. They stay valid until the next call.
+    // The records so far, if any: all their contents, their headers, and the size of the contents.
+    // They stay valid until the next call.
     const Bytes& take() {
         release();
         grown_ = 0;
+        if (uint64_t size = ready_.size(); !headers_.empty()) {
+            put(headers_.data(), headers_.size() * sizeof(RecordHeader));
+            put(&size, sizeof size);
+        }
+        headers_.clear();
         taken_.swap(ready_);
         ready_.clear();
         return taken_;
@@ -79,14 +86,21 @@ private:
     };
 
     void append(RecordHeader header, const uint8_t* bytes, size_t length) {
-        header.length = length;
-        const auto* raw = reinterpret_cast<const uint8_t*>(&header);
-        ready_.insert(ready_.end(), raw, raw + sizeof header);
-        ready_.insert(ready_.end(), bytes, bytes + length);
+        if (header.kind == Kind::TAP && length <= sizeof header.address)
+            std::memcpy(&header.address, bytes, length);
+        else
+            put(bytes, header.length = length);
+        headers_.push_back(header);
         grown_ += sizeof header + length;
+    }
+
+    void put(const void* from, size_t length) {
+        const auto* bytes = static_cast<const uint8_t*>(from);
+        ready_.insert(ready_.end(), bytes, bytes + length);
     }
 
     size_t grown_ = 0;
     std::deque<Held> held_;
+    std::vector<RecordHeader> headers_;
     Bytes ready_, taken_;
 };
