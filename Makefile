@@ -21,7 +21,9 @@ skipped. Install it (Debian: apt-get install iverilog) to run them.
 demo: env
 	$(BIN)/mrcnic run --backend rtl --check
 
+# Only `make env` itself waits for the model to compile. Otherwise its first run starts that in the background.
 env: $(PACKAGES)
+	$(if $(filter env,$(MAKECMDGOALS)),-$(BIN)/python -m mrcnic.compiled)
 
 test: env
 	@$(WITH_TOOLS) command -v iverilog >/dev/null || echo '$(NO_ICARUS)'
@@ -32,6 +34,7 @@ lint: env
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m mrcnic.compiled --check
 
 # Every part runs even if one fails. After an interruption, all but the slow tests go on where they were.
 signoff: env

@@ -1,8 +1,13 @@
+import os
 import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Tests patch the model, which compiled code would not notice. `MRCNIC_COMPILE=wait pytest` runs them on that.
+if os.environ.get("MRCNIC_COMPILE") != "wait":
+    os.environ["MRCNIC_COMPILE"] = "never"
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(

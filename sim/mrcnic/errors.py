@@ -10,5 +10,9 @@ class InputError(Exception):
     exit_status = 2
 
 
+class BuildError(InputError):
+    """A tool is missing or has failed."""
+
+
 class DesignError(Exception):
     """A simulated design broke the rules of one of its buses. The run fails, with this message."""

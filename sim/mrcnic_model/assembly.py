@@ -9,7 +9,7 @@ from mrcnic_hw.abi.commands import Op
 from .lib.owner import Owner, Queue
 from .messages import Command
 
-Takes = Callable[[Command], bool]
+Takes = Callable[[Command], object]
 Concern = dict[Op, Takes]
 """The kinds of command that an owner may take, each with what tells whether it takes one."""
 AnOwner = TypeVar("AnOwner", bound=Owner)

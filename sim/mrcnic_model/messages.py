@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
+
+from typing_extensions import TypeVar
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.congestion import SignalKind
@@ -30,12 +32,7 @@ _WRITE_OVERHEAD_BYTES = NOMINAL_HEADER_BYTES + 8 + 12 + 4 + 4 + 16 + 4
 _IMMEDIATE_BYTES = 4
 MAX_PAUSE_TICKS = (1 << 15) - 1
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    APacket = typing_extensions.TypeVar("APacket", default=Packet)
-else:
-    APacket = TypeVar("APacket")
+APacket = TypeVar("APacket", default=Packet)
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from mrcnic.backends.rtl.cache import cached
+from mrcnic.cache import cached
 from mrcnic_boards import ecp5, rams
 from tests.boards.cells import Nets, add_cell, join
 

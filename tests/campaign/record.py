@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from mrcnic.backends.rtl.cache import cache_root
+from mrcnic.cache import cache_root
 
 FORMAT = 1
 ROOT = Path(__file__).resolve().parents[2]

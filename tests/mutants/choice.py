@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from amaranth.hdl import Fragment, _ir, _nir
 
-from mrcnic.backends.rtl.cache import cached
+from mrcnic.cache import cached
 from mrcnic_hw.export.pins import Top
 
 from .faults import SELECTED

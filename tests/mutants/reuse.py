@@ -7,7 +7,7 @@ import re
 from amaranth.lib import wiring
 
 import mrcnic_hw.export
-from mrcnic.backends.rtl.cache import cached
+from mrcnic.cache import cached
 from mrcnic.testbench import launch as kit
 from tests.bench import launch
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mrcnic.backends.rtl.cache import cached
+from mrcnic.cache import cached
 
 from .sites import candidates, rewritten
 

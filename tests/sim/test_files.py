@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
-from mrcnic.backends.rtl.cache import cached
 from mrcnic.build import flows
+from mrcnic.cache import cached
 from mrcnic.capture.pcap import PcapWriter, read_capture
 from mrcnic.cli import main
 from mrcnic.errors import InputError

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from mrcnic.bench.figures import Figure, Findings, Reference
 from mrcnic.bench.rig import Rig, RunFailed
+from mrcnic.compiled.build import missing_tool
+from mrcnic.compiled.policy import VARIABLE, mode
 from mrcnic.errors import InputError
 
 ROUNDS = 3
@@ -73,6 +75,8 @@ def _cost(command: list[str], folder: Path, checkout: Path | None) -> _Cost:
     """A run that had to build something is repeated."""
     paths = [checkout / name for name in PACKAGE_FOLDERS] if checkout else list(map(Path, sys.path))
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(path.absolute()) for path in paths)}
+    if mode() == "auto" and not missing_tool():
+        environment[VARIABLE] = "wait"
     for _ in range(2):
         began = time.perf_counter()
         with subprocess.Popen(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from mrcnic.backends.base import Setup, Simulation
+from mrcnic.compiled.policy import compile_for_later
 from mrcnic.errors import InputError
 from mrcnic.scenario import Plan
 
@@ -63,6 +64,8 @@ def setup_for(plan: Plan, out_dir: Path) -> Setup:
 
 
 def start_backend(name: str, setup: Setup) -> Simulation:
+    if name == "model" or setup.check:
+        compile_for_later(setup.announce)
     if name == "model":
         from mrcnic.backends.model import ModelSimulation
 

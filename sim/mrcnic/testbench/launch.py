@@ -14,9 +14,9 @@ import cocotb
 import find_libpython
 from cocotb_tools import config
 
-from mrcnic.backends.rtl.cache import cached
 from mrcnic.backends.rtl.tools import LINT_FLAGS, BuildError, find_program, find_verilator, processors
 from mrcnic.build.description import descriptions_in
+from mrcnic.cache import cached
 from mrcnic.errors import InputError
 from mrcnic.testbench.design import VERILOG_VARIABLE
 

@@ -65,8 +65,7 @@ class Congestion(Owner):
 
     def __init__(self, shared: Shared, name: str, slot: int, answers: Queue) -> None:
         self.declared, self.rule = CONTROLLERS[name], CLASSES[name]
-        self.sources = controller_sources(SignalKind.TIMER in self.declared.asks_for)
-        super().__init__(shared, name)
+        super().__init__(shared, name, controller_sources(SignalKind.TIMER in self.declared.asks_for))
         self.qps = _States(self._start)
         self.watch: Callable[[Answer], None] = lambda answer: None
         """Is told of each QP's start, and of each answer."""

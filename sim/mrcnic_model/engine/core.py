@@ -7,7 +7,7 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_model.assembly import Assembly, receive_side
 from mrcnic_model.lanes.transmit import Transmitter
 from mrcnic_model.lib.junctions import Merge
-from mrcnic_model.lib.owner import Queue, Shared
+from mrcnic_model.lib.owner import Ends, Queue, Shared
 from mrcnic_model.messages import Command
 
 from .dispatch import Dispatch
@@ -52,8 +52,8 @@ class Engine(Assembly):
         self.senders = list(dict.fromkeys(self._parts[kind.core or kind] for kind in kinds))
         for owner in (owner for each in self._parts.values() for owner in each.owners.values()):
             self.add(owner)
-        shared.transports = self.transports
-        shared.serving = [self.transports[0]] * shared.config.qps
+        shared.transports = [Ends(each.requester, each.doors(), each.complete) for each in self.transports]
+        shared.serving = [shared.transports[0]] * shared.config.qps
         self.ledger = self.add(Ledger(shared))
         self.add(Replies(shared))
         self.add(Segmenter(shared, lanes))
@@ -63,12 +63,12 @@ class Engine(Assembly):
         super().deliver(command)
         shared, op = self._shared, command.op
         if enables := op is Op.SET_QP and command.argument.enabled:
-            shared.serving[command.index] = self.transports[shared.transport_of(command.argument)]
+            shared.serving[command.index] = shared.transports[shared.transport_of(command.argument)]
         elif op is Op.QUERY_QP:
             shared.report.clear()
         told: Iterable[type[Sender] | None] = self._parts
         if enables or op in (Op.FAIL_QP, Op.QUERY_QP):
-            kind = next(type(each) for each in self.transports if each is shared.serving[command.index])
+            kind = type(self.transports[shared.transports.index(shared.serving[command.index])])
             told = kind.core, kind
         for part in filter(None, told):
             self._parts[part].deliver(command)

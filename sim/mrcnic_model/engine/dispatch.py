@@ -1,6 +1,7 @@
 """Finds each received packet's QP and memory region."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
@@ -31,10 +32,13 @@ class Dispatch(Owner):
         else:
             self._shared.regions.load(command.index, command.argument)
 
-    def on_lane(self, arrival: Arrival, sampled: Sampled) -> None:
+    def on_lane(self, arrival: Arrival[Any], sampled: Sampled) -> None:
         if arrival.transport == self._in_band:
             self._pass_in_band(arrival, sampled)
-            return
+        else:
+            self._pass(arrival, sampled)
+
+    def _pass(self, arrival: Arrival, sampled: Sampled) -> None:
         bth, body = arrival.packet.bth, arrival.packet.body
         arrival.qp = bth.dest_qp % self._config.qps
         context = self._contexts.get(arrival.qp, UNUSED_QP)
@@ -60,7 +64,7 @@ class Dispatch(Owner):
             )
         doors["request"].append(arrival)
 
-    def _pass_in_band(self, arrival: Arrival, sampled: Sampled) -> None:
+    def _pass_in_band(self, arrival: Arrival[Any], sampled: Sampled) -> None:
         """Only a reply has a QP. A write's region is checked for its whole message, in any domain."""
         shared, doors = self._shared, self._shared.transports[arrival.transport].doors
         if sampled.overrun:

@@ -26,11 +26,11 @@ class Multipath(Sender):
     """One for all such transports. Each of its `users` must `join` it. A subclass adds the controllers."""
 
     outputs = ("retirements", "events")
-    requester: Requester
 
     def __init__(self, shared: Shared, users: int, *, retirements: Queue, events: Queue) -> None:
         super().__init__()
-        self.requester = self.add(Requester(shared, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP))
+        self._requester = Requester(shared, retirements)
+        self.requester = self.add(self._requester, send_side(Op.FAIL_QP, Op.QUERY_QP))
         self._routed: list[Queue] = []
         self.paths = self.add(Paths(shared, self._routed, events), send_side(*_EV_COMMANDS))
         self._heard = self.add(Merge(shared, "merged_heard", shared.queues["requester", "reply"], users))
@@ -70,7 +70,7 @@ class Multipath(Sender):
     def _take_turn(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
         """Give a turn to the first QP that can use one. Those before it go to the back."""
         if len(lanes) == 1:
-            self.requester.take_turn(sampled)
+            self._requester.take_turn(sampled)
             return True
         if self._reach.overfilled:
             self._reach.note_room(_room(lanes))
@@ -78,8 +78,8 @@ class Multipath(Sender):
             qp = self._turns[0]
             own = self.paths.qps[qp].reach & sampled.up
             room = self._reach.may_send(qp, own, sampled.up)
-            self.requester.take_turn(sampled if room else Sampled(sampled.time, room=0))
-            self._reach.note_turn(qp, own, refused=not room and self.requester.qps[qp].listed)
+            self._requester.take_turn(sampled if room else Sampled(sampled.time, room=0))
+            self._reach.note_turn(qp, own, refused=not room and self._requester.qps[qp].listed)
             if room:
                 return True
         return False

@@ -35,8 +35,8 @@ class Paths(Owner):
         self.watch: Callable[[int, Health, Health], None] = lambda qp, old, new: None
         """Is told of each health that is written."""
         self._evs_per_port = shared.config.evs_per_port
-        self.blocks = Pool(shared.config.path_blocks)
-        self._reserve = self.blocks.blocks // 4 * shared.config.shares_path_blocks
+        self.pool = Pool(shared.config.path_blocks)
+        self._reserve = self.pool.blocks // 4 * shared.config.shares_path_blocks
         """Only a loss may take these last blocks."""
         self.refused = False
         """A QP has been refused a block since `visit_a_holder`."""
@@ -49,7 +49,7 @@ class Paths(Owner):
     def on_command(self, command: Command, _: Sampled) -> PathState:
         argument = command.argument
         if command.op is Op.SET_QP:
-            self.blocks.hold(command.index, 0)
+            self.pool.hold(command.index, 0)
             if not argument.enabled:
                 self._routed_ports.pop(command.index, None)
             return self.qps.load(command.index, argument)
@@ -85,8 +85,8 @@ class Paths(Owner):
             state.heard_at = sampled.time >> _AGE_LOG
         if state.has_block:
             return
-        if self.blocks.free > (0 if loss else self._reserve):
-            self.blocks.take(state.row)
+        if self.pool.free > (0 if loss else self._reserve):
+            self.pool.take(state.row)
             state.has_block = True
         else:
             self.refused = True
@@ -94,13 +94,13 @@ class Paths(Owner):
     def on_timer(self, qp: int, sampled: Sampled) -> PathState:
         state = self.qps[qp]
         if state.has_block and (sampled.time >> _AGE_LOG) - state.heard_at & _AGE_MASK > 1:
-            self.blocks.give(qp)
+            self.pool.give(qp)
             state.forget()
         return state
 
     def visit_a_holder(self, sampled: Sampled) -> None:
         """What follows a refusal, at most once a tick, in a NIC that runs by itself. They take turns."""
-        self.refused, held = False, self.blocks.held
+        self.refused, held = False, self.pool.held
         if held and sampled.time != self._visited_at:
             self._visited_at, qp = sampled.time, next(iter(held))
             held[qp] = held.pop(qp)

@@ -18,4 +18,8 @@ class Replies(Owner):
         else:
             self._counters["replies_dropped"] += 1
 
-    on_ledger = on_dispatch = on_responder
+    def on_ledger(self, reply: Reply | Addressed, sampled: Sampled) -> None:
+        self.on_responder(reply, sampled)
+
+    def on_dispatch(self, reply: Reply, sampled: Sampled) -> None:
+        self.on_responder(reply, sampled)

@@ -56,7 +56,8 @@ class Responding(Owner, Generic[State]):
     def on_failed(self, qp: int, _: Sampled) -> State:
         return self._fail(self.qps[qp], 0)
 
-    on_overflow = on_failed
+    def on_overflow(self, qp: int, sampled: Sampled) -> State:
+        return self.on_failed(qp, sampled)
 
     def on_unplaced(self, qp: int, _: Sampled) -> State:
         return self._fail(self.qps[qp], Syndrome.REMOTE_OPERATION)

@@ -1,7 +1,6 @@
 """What the engine asks of a transport. docs/guide/transports.md says how to write one."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from mrcnic_hw.abi.records import Register
@@ -40,8 +39,7 @@ class Transport(Sender):
     """What sends for it, and for all others that name the same. It is given that after the `Shared`."""
     responder: Owner
 
-    @cached_property
-    def doors(self) -> Mapping[str, Queue]:
+    def doors(self) -> dict[str, Queue]:
         """Where the engine puts each `reply` and `request`, and all else that a `Responding` takes."""
         return {name: queue for name, (queue, _) in self.responder.inputs.items()} | self.own_doors()
 

@@ -63,9 +63,9 @@ class Completions(Owner):
         return state
 
     def on_receive(self, entry: Completion | Notice, sampled: Sampled) -> CqState | None:
-        return self._on_event(entry, sampled) if isinstance(entry, Notice) else self.on_send(entry, sampled)
+        return self._on_event(entry) if isinstance(entry, Notice) else self.on_send(entry, sampled)
 
-    def _on_event(self, notice: Notice, _: Sampled) -> CqState | None:
+    def _on_event(self, notice: Notice) -> CqState | None:
         events = self._registers.events
         if not events.enabled:
             return None
@@ -73,7 +73,14 @@ class Completions(Owner):
         self._write(state, qp=notice.qp, event=notice.event, immediate=notice.data)
         return state
 
-    on_overflow = on_endpoint = on_paths = _on_event
+    def on_overflow(self, notice: Notice, _: Sampled) -> CqState | None:
+        return self._on_event(notice)
+
+    def on_endpoint(self, notice: Notice, _: Sampled) -> CqState | None:
+        return self._on_event(notice)
+
+    def on_paths(self, notice: Notice, _: Sampled) -> CqState | None:
+        return self._on_event(notice)
 
     def _write(self, state: CqState, **fields: int) -> bool:
         """Add an entry, or count it as dropped and return False."""

@@ -56,7 +56,7 @@ def _without_outer_header(frame: bytes) -> bytes:
 class Receiver(Owner):
     """Takes each frame after its end, and passes it to the dispatch or counts why not."""
 
-    KIND, sources = "receive", ("frame",)
+    KIND, INPUTS = "receive", ("frame",)
 
     def __init__(self, shared: Shared, formats: Sequence[Format[Any]], port: int) -> None:
         super().__init__(shared, port)

@@ -1,15 +1,16 @@
 """What all state owners have in common."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 from mrcnic_hw.abi.commands import QP_CONTEXT
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.controllers import serving
 from mrcnic_hw.abi.nic import NIC_REGISTERS, nic_registers
 from mrcnic_hw.abi.trace import SOURCES
+from mrcnic_model.lib.fields import Bank
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.lib.pace import Pace
 from mrcnic_model.lib.regions import RegionTable
@@ -58,16 +59,13 @@ class NotPending(Exception):
     """An owner was told to take an input that it does not have, or cannot take yet. The argument says why."""
 
 
-class Ends(Protocol):
+@dataclass(slots=True, eq=False)
+class Ends:
     """As much of a transport as the other owners see."""
 
-    @property
-    def requester(self) -> "Owner": ...
-
-    @property
-    def doors(self) -> Mapping[str, Queue]: ...
-
-    def complete(self, wqe: Any, context: Fields) -> None: ...
+    requester: "Owner"
+    doors: dict[str, Queue]
+    complete: Callable[[Any, Fields], None]
 
 
 class Shared:
@@ -75,9 +73,9 @@ class Shared:
 
     def __init__(self, config: NicConfig) -> None:
         self.config = config
-        self.registers = Fields(**{each.name: reset_fields(each) for each in NIC_REGISTERS})
+        self.registers = Bank({each.name: reset_fields(each) for each in NIC_REGISTERS})
         """The `Fields` of each that software can read and write."""
-        self.transports: Sequence[Ends] = ()
+        self.transports: list[Ends] = []
         """By number."""
         self._numbers = {code: number for number, code in enumerate(config.transport_codes)}
         last = len(self._numbers) - 1
@@ -137,12 +135,12 @@ class Owner:
     """
 
     KIND: ClassVar[str]
-    sources: tuple[str, ...] = ()
-    """Those of its `KIND` in `SOURCES`, if it is there."""
+    INPUTS: ClassVar[tuple[str, ...]] = ()
+    """Its sources, unless `SOURCES` has those of its `KIND`."""
 
-    def __init__(self, shared: Shared, port: int | str | None = None) -> None:
+    def __init__(self, shared: Shared, port: int | str | None = None, sources: tuple[str, ...] = ()) -> None:
         self.name = self.KIND if port is None else f"{self.KIND}{port}"
-        self.sources = SOURCES.get(self.KIND, self.sources)
+        self.sources = sources or SOURCES.get(self.KIND, self.INPUTS)
         self.inputs: dict[str, tuple[Queue, Callable[[Any, Sampled], Any]]] = {}
         self._shared = shared
         self._config = shared.config

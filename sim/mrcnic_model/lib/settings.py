@@ -2,21 +2,12 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
 from mrcnic_hw.abi.commands import EV, QP_CONTEXT
 from mrcnic_hw.abi.records import Record
 
-
-class Fields:
-    """A record of `mrcnic_hw.abi`, never changed. Python reads it faster than it does a `SimpleNamespace`."""
-
-    def __init__(self, /, **values: Any) -> None:
-        self.__dict__ = values
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
+from .fields import Fields
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ from mrcnic_model.lib.owner import Owner, Sampled, Shared
 class PassOut(Owner):
     """Takes each frame that its port's receiver found foreign, and leaves it in `frames` if there is room."""
 
-    KIND, sources = "pass_out", ("frame",)
+    KIND, INPUTS = "pass_out", ("frame",)
 
     def __init__(self, shared: Shared, port: int) -> None:
         super().__init__(shared, port)
@@ -34,7 +34,7 @@ class PassOut(Owner):
 class PassIn(Owner):
     """Takes each of the host's frames as it starts, ahead of any that the lane has started."""
 
-    KIND, sources = "pass_in", ("frame",)
+    KIND, INPUTS = "pass_in", ("frame",)
 
     def __init__(self, shared: Shared, port: int, transmitter: Transmitter) -> None:
         super().__init__(shared, port)

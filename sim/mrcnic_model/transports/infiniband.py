@@ -1,6 +1,7 @@
 """What MRC and RC both take from InfiniBand and from its annex on RoCEv2."""
 
 from collections.abc import Container
+from typing import ClassVar
 
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.messages import Wqe
@@ -25,10 +26,10 @@ def immediate(wqe: Wqe, psn: int) -> int | None:
 
 
 class BthFormat(Format):
-    opcodes: Container[int]
+    opcodes: ClassVar[Container[int]]
     """Those that are its own, known or not."""
-    writes: Container[int]
-    trimmable: Container[int] = ()
+    writes: ClassVar[Container[int]]
+    trimmable: ClassVar[Container[int]] = ()
 
     def encode(self, packet: Packet) -> bytes | Frame:
         return to_frame(packet)

@@ -33,11 +33,11 @@ def tell(a, qps, feedback):
 def test_the_last_quarter_is_kept_for_losses_and_a_reset_gives_a_block_back():
     a, paths = with_other_qps()
     tell(a, OTHERS, Feedback.GOOD)
-    assert [*paths.blocks.held] == [*OTHERS[:-1]]
+    assert [*paths.pool.held] == [*OTHERS[:-1]]
     tell(a, [QP], Feedback.LOST)
-    assert (paths.blocks.free, a.ev_report(0)["doubt"]) == (0, 1)
+    assert (paths.pool.free, a.ev_report(0)["doubt"]) == (0, 1)
     a.set_qp(enabled=0)
-    assert paths.blocks.free == 1
+    assert paths.pool.free == 1
 
 
 @pytest.mark.parametrize("balancer", Balancer)
@@ -54,7 +54,7 @@ def test_a_qp_without_a_block_finishes_round_dead_paths_and_keeps_its_denials(ba
 
     log = converse(a, b, wire)
     assert_delivered(a, b, 100 * PMTU)
-    assert QP not in paths.blocks.held and a.counts()["retransmits"] > 10
+    assert QP not in paths.pool.held and a.counts()["retransmits"] > 10
     assert {ev_of(packet) for _, sender, packet in log if sender is a} == set(range(16)) - {1}
 
 
@@ -65,10 +65,10 @@ def test_holders_that_hear_only_of_losses_give_way_and_keep_their_denials():
     for _ in range(2):
         tell(a, OTHERS, Feedback.LOST)
         tell(a, [QP], Feedback.LOST)
-        assert not paths.blocks.free and QP not in paths.blocks.held
+        assert not paths.pool.free and QP not in paths.pool.held
         a.tick += AGE_TICKS
         a.run()
-    [gave_way] = set(OTHERS) - set(paths.blocks.held)
+    [gave_way] = set(OTHERS) - set(paths.pool.held)
     state = paths.qps[gave_way]
     assert (state.health(0).active, state.health(1).denied, sum(state.active)) == (True, True, 15)
     tell(a, [QP], Feedback.LOST)

@@ -28,7 +28,7 @@ def test_feedback_that_comes_after_a_reset_takes_no_block():
     a.run()
     paths = a.nic.owners["paths"]
     state = paths.on_feedback((QP, packet.bth.psn, Feedback.GOOD), Sampled())
-    assert not (state.has_proven or paths.blocks.held)
+    assert not (state.has_proven or paths.pool.held)
 
 
 def test_ports_share_the_load_and_one_without_carrier_is_avoided():

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from mrcnic.backends.rtl.activity import Unsupported, scheduled_verilog
-from mrcnic.backends.rtl.cache import cached
 from mrcnic.backends.rtl.compact import compact
 from mrcnic.backends.rtl.fst import WAVE_FLAGS, with_enumerations
 from mrcnic.backends.rtl.members import leave_rams_unfilled, space_variables
 from mrcnic.backends.rtl.shell import SHELL, pin_table, shell_verilog
 from mrcnic.backends.rtl.tools import LINT_FLAGS, Verilator, processors
+from mrcnic.cache import cached
 from mrcnic_hw.export import Export
 
 SOURCES = Path(__file__).parent / "cpp"

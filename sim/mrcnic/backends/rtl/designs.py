@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 
 import mrcnic_hw
 from mrcnic import plugins
-from mrcnic.backends.rtl.cache import cached
 from mrcnic.backends.rtl.tools import BuildError
+from mrcnic.cache import cached
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.switch import SwitchConfig
 from mrcnic_hw.export import Export

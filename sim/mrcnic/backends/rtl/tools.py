@@ -11,14 +11,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from mrcnic.errors import InputError
+from mrcnic.errors import BuildError
 
 # Amaranth relies on Verilog's rules for widths, and its structs make loops of signals that are none of bits.
 LINT_FLAGS = ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-Wno-UNOPTFLAT", "-Wno-INITIALDLY", "-Wno-COMBDLY"]
-
-
-class BuildError(InputError):
-    """A tool is missing or has failed."""
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,7 @@ class NicChecker:
         self.pools = {
             name: each
             for name, owner in self._model.owners.items()
-            for each in vars(owner).values()
-            if isinstance(each, Pool)
+            if isinstance(each := getattr(owner, "pool", None), Pool)
         }
         self._free = {name: pool.blocks for name, pool in self.pools.items() if name + _POOL in tap_layouts}
         """What the RTL last showed of each pool. It may lag behind the model until it has come to rest."""

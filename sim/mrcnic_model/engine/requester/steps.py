@@ -23,7 +23,7 @@ class Steps(Requesting[SendState]):
 
     def __init__(self, shared: Shared, retirements: Queue) -> None:
         super().__init__(shared, partial(SendState, places=shared.config.mpr), retirements)
-        self.records = Records(shared.config)
+        self.records = self.pool = Records(shared.config)
         self._turns = shared.queues["requester", "turn"]
         self._scans = shared.queues["requester", "scan"]
         self._feedback = shared.queues["paths", "feedback"]

@@ -15,7 +15,7 @@ _EVENT_PORTS_MASK = 0xFF
 class Inbox(Owner):
     """Drops what the endpoint has no room for, so that it never holds up the dispatch."""
 
-    KIND, sources = "inbox", ("packet",)
+    KIND, INPUTS = "inbox", ("packet",)
 
     def on_packet(self, arrival: Arrival, sampled: Sampled) -> None:
         if sampled.room:

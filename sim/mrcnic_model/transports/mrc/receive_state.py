@@ -14,7 +14,7 @@ class Immediate(NamedTuple):
     length: int
 
 
-class ReceiveState(ResponderState, Window):
+class ReceiveState(Window, ResponderState):
     """`ends` is as `received`, but marks the last packets of messages."""
 
     def __init__(self, row: int, context: Fields) -> None:

@@ -10,8 +10,11 @@ from mrcnic_model.wire.roce import BECN, RC_OPCODES, RC_REPLY_OPCODES, RC_WRITE_
 
 class RcFormat(BthFormat):
     opcodes, writes = RC_OPCODES, RC_WRITE_OPCODES
-    udp_port = ROCE_UDP_PORT
     takes_back = True
+
+    @property
+    def udp_port(self) -> int:
+        return ROCE_UDP_PORT
 
     def describe(self, arrival: Arrival) -> None:
         if isinstance(body := arrival.packet.body, RcWrite):

@@ -19,7 +19,6 @@ from .responder import RcResponder
 class Rc(Transport):
     """One path for each QP, and go-back-N. Every reply waits in the ledger."""
 
-    requester: RcRequester
     headers, context = RcFormat, QP_TRANSPORT
 
     def __init__(self, shared: Shared, *, packets: Queue, retirements: Queue, entries: Queue) -> None:
@@ -27,9 +26,8 @@ class Rc(Transport):
         turns = self.add(
             Merge(shared, "rc_turns", shared.queues["rc_requester", "turn"], shared.config.ports)
         )
-        self.requester = self.add(
-            RcRequester(shared, turns.queues, packets, retirements), send_side(Op.FAIL_QP, Op.QUERY_QP)
-        )
+        self._requester = RcRequester(shared, turns.queues, packets, retirements)
+        self.requester = self.add(self._requester, send_side(Op.FAIL_QP, Op.QUERY_QP))
         add_controllers(self, shared, "rate", shared.queues["rc_requester", "answer"])
         self.responder = self.add(RcResponder(shared, entries), receive_side(Op.FAIL_QP, Op.QUERY_QP))
         self.gated = {("rc_requester", "turn"), *(("rc_turns", source) for source in turns.sources)}
@@ -39,11 +37,11 @@ class Rc(Transport):
         """Give a turn to the first QP that waits for a port with room."""
         for turns, lane in zip(self._turns, lanes, strict=True):
             if turns and lane.has_room:
-                self.requester.on_turn(turns.popleft(), sampled)
+                self._requester.on_turn(turns.popleft(), sampled)
                 return True
         return False
 
     def watch_ports(self, links_up: int) -> None:
         if self._paused != self._shared.paused:
             self._paused = list(self._shared.paused)
-            self.requester.rearmed.update(self.requester.qps)
+            self._requester.rearmed.update(self._requester.qps)

@@ -48,7 +48,7 @@ class Oracle:
             await self.compare()
             self.command(Op.SET_QP, qp, enabled=0)
         await self.compare()
-        assert self.model.blocks.free == config.path_blocks
+        assert self.model.pool.free == config.path_blocks
         assert all(self.seen[each] for each in ("timer", "taken back", "dry", "event"))
 
     def command(self, op, qp, **fields):
@@ -129,14 +129,14 @@ class Oracle:
         await self.bench.until(lambda: not self.bench.get("busy"))
         await self.bench.cycles(2)
         for record in self.taken.items:
-            source, qp, free = SOURCES["paths"][record.pop("source")], record.pop("qp"), model.blocks.free
+            source, qp, free = SOURCES["paths"][record.pop("source")], record.pop("qp"), model.pool.free
             if source == "timer":
                 model.put(source, qp)
             model.step(source, Sampled(**record))
             healths += [{"qp": qp, "ev": ev, **health._asdict()} for qp, ev, health in model.written]
             model.written.clear()
             self.seen.update({source: 1, "dry": free == 0})
-            self.seen["taken back"] += source == "timer" and model.blocks.free > free
+            self.seen["taken back"] += source == "timer" and model.pool.free > free
         assert not any(self.shared.queues.values())
         names = ("qp", "port", "entropy", "psn")
         assert [tuple(item[name] for name in names) for item in rig.routed.items] == [
@@ -146,7 +146,7 @@ class Oracle:
         assert self.healths.items == healths
         events = [(item["event"], item["qp"], item["data"]) for item in rig.events.items]
         assert events == [(each.event, each.qp, each.data) for each in self.events]
-        assert all(item["free"] == model.blocks.free for item in self.free.items[-1:])
+        assert all(item["free"] == model.pool.free for item in self.free.items[-1:])
         self.seen["event"] += len(events)
         for each in (self.taken, self.healths, rig.routed, rig.events):
             each.items.clear()

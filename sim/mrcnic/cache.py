@@ -12,9 +12,8 @@ from pathlib import Path
 
 import platformdirs
 
-from mrcnic.backends.rtl.tools import BuildError
+from mrcnic.errors import BuildError
 from mrcnic.files import NO_ROOM
-from mrcnic.scenario.text import parse_size
 
 DEFAULT_SIZE = "2 GiB"
 SPARED_S = 6 * 3600
@@ -26,17 +25,22 @@ def cache_root() -> Path:
     return Path(os.environ.get("MRCNIC_CACHE") or platformdirs.user_cache_dir("mrcnic")).absolute()
 
 
+def kept(kind: str, ingredients: Iterable[str]) -> Path:
+    """The folder for these ingredients, which may not exist. If it does, it counts as used now."""
+    digest = hashlib.sha256("\0".join(ingredients).encode()).hexdigest()[:20]
+    folder = cache_root() / f"{kind}-{digest}"
+    if folder.is_dir():
+        with suppress(OSError), _guard(fcntl.LOCK_SH):  # It may be gone by now, or the cache read-only.
+            os.utime(folder)
+    return folder
+
+
 def cached(kind: str, ingredients: Iterable[str], build: Callable[[Path], None]) -> Path:
     """The folder that `build` fills, which it is called to do only if no run has yet for these ingredients.
 
     The folder appears whole or not at all, and a second run that wants it meanwhile waits for the first.
     """
-    digest = hashlib.sha256("\0".join(ingredients).encode()).hexdigest()[:20]
-    folder = cache_root() / f"{kind}-{digest}"
-    most_bytes = _most_bytes()
-    if folder.is_dir():
-        with suppress(OSError), _guard(fcntl.LOCK_SH):  # It may be gone by now, or the cache read-only.
-            os.utime(folder)
+    most_bytes, folder = _most_bytes(), kept(kind, ingredients)
     if folder.is_dir():
         return folder
     try:
@@ -68,6 +72,8 @@ def cached(kind: str, ingredients: Iterable[str], build: Callable[[Path], None])
 
 
 def _most_bytes() -> int:
+    from mrcnic.scenario.text import parse_size  # That imports the model, whose library is found here.
+
     text = os.environ.get("MRCNIC_CACHE_SIZE") or DEFAULT_SIZE
     if (size := parse_size(text)) is None:
         raise BuildError(f"MRCNIC_CACHE_SIZE must be a size such as 500MB or 10GiB, not {text!r:.40}")

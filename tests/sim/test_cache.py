@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mrcnic.backends.rtl.cache import SPARED_S, cached
 from mrcnic.backends.rtl.designs import modules_of
 from mrcnic.backends.rtl.tools import BuildError
+from mrcnic.cache import SPARED_S, cached
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,1 @@
+"""The golden model, compiled by mypyc into the cache. docs/design/compiled-model.md describes it."""
