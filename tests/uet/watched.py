@@ -33,4 +33,4 @@ class WatchedModel(ModelSimulation):
         before("write_register", lambda *write: (see(RegisterWrite, *write), see(RegisterAnswer)))
         before("receive", lambda port, frame: see(events.FrameIn, port.number, bytes(frame)))
         before("_send", lambda port, frame: see(events.FrameOut, port.number, bytes(frame)))
-        before("_finish_access", access)
+        before("finish_access", access)

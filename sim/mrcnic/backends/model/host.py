@@ -16,7 +16,7 @@ from mrcnic_model.wire import Frame
 from .cells import Cells
 from .link import Port
 from .memory import Memory
-from .scheduler import Scheduler
+from .scheduler import Event, Scheduler
 from .stall import Stall
 
 if TYPE_CHECKING:
@@ -160,10 +160,10 @@ class TimedHost(Memory):
             port.stall.offer(frame)
             return
         free_ns, wire_free_ns = self._scheduler.now_ns + self._beats_ns(frame.size), port.transmit(frame)
-        self._scheduler.post(wire_free_ns if wire_free_ns > free_ns else free_ns, self._sent, port)
+        self._scheduler.post(wire_free_ns if wire_free_ns > free_ns else free_ns, _Sending(self, port))
 
-    def _sent(self, port: "HostPort") -> None:
-        if port.end is not None and port.end.is_busy(partial(self._sent, port)):
+    def sent(self, port: "HostPort") -> None:
+        if port.end is not None and port.end.is_busy(partial(self.sent, port)):
             return
         port.sending = False
         if port.lane.ready is not None:
@@ -183,9 +183,9 @@ class TimedHost(Memory):
             end_ns = bus.reads_ns = max(asked_ns + self._read_ns, bus.reads_ns) + self._beats_ns(
                 access.length
             )
-        self._scheduler.post(end_ns, self._finish_access, access)
+        self._scheduler.post(end_ns, _Answer(self, access))
 
-    def _finish_access(self, access: Access) -> None:
+    def finish_access(self, access: Access) -> None:
         if access.data is not None:
             access.answer(b"", not self.write(access.address, access.data))
             if access.master is None:
@@ -219,11 +219,13 @@ class HostPort(Port):
 
     def expect(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
         if self.capture is not None:
-            self.scheduler.post(first_ns, self._capture, frame)
+            self.scheduler.at(first_ns, self._capture, frame)
         super().expect(frame, first_ns, byte_ns)
 
     def enter(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
-        self.scheduler.post(first_ns + frame.size * byte_ns + self._receive_ns, self._receive, frame)
+        self.scheduler.post(
+            first_ns + frame.size * byte_ns + self._receive_ns, _Reception(self._host, self, frame)
+        )
 
     def put(self, frame: Frame) -> float:
         if self.capture is not None:
@@ -236,9 +238,36 @@ class HostPort(Port):
     def is_crowded(self) -> bool:
         return self._host.nic.is_crowded(self.number)
 
-    def _receive(self, frame: Frame) -> None:
-        self._host.receive(self, frame)
-
     def _capture(self, frame: Frame) -> None:
         if self.capture is not None:
             self.capture.write(self.scheduler.now_ns, bytes(frame))
+
+
+class _Sending(Event):
+    __slots__ = ("_host", "_port")
+
+    def __init__(self, host: TimedHost, port: HostPort) -> None:
+        self._host, self._port = host, port
+
+    def happen(self) -> None:
+        self._host.sent(self._port)
+
+
+class _Reception(Event):
+    __slots__ = ("_frame", "_host", "_port")
+
+    def __init__(self, host: TimedHost, port: HostPort, frame: Frame) -> None:
+        self._host, self._port, self._frame = host, port, frame
+
+    def happen(self) -> None:
+        self._host.receive(self._port, self._frame)
+
+
+class _Answer(Event):
+    __slots__ = ("_access", "_host")
+
+    def __init__(self, host: TimedHost, access: Access) -> None:
+        self._host, self._access = host, access
+
+    def happen(self) -> None:
+        self._host.finish_access(self._access)

@@ -39,7 +39,7 @@ class ModelPlug(Inlet):
         self._host.set_ready(self._port, ready)
 
     def expect(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
-        self._scheduler.post(first_ns + frame.size * byte_ns, self._keep, (first_ns, bytes(frame)))
+        self._scheduler.at(first_ns + frame.size * byte_ns, self._keep, first_ns, bytes(frame))
 
-    def _keep(self, timed: tuple[float, bytes]) -> None:
-        self._frames.append(timed)
+    def _keep(self, first_ns: float, frame: bytes) -> None:
+        self._frames.append((first_ns, frame))

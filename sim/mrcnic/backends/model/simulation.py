@@ -13,9 +13,36 @@ from mrcnic.network import Endpoint, FaultKind, Link
 from .host import TRANSMIT_CYCLES, TimedHost
 from .plug import ModelPlug
 from .recorder import HostRecorder, PortRecorder, Recorder, SwitchRecorder
-from .scheduler import Scheduler
+from .scheduler import Goal, Scheduler
 from .switch import TimedSwitch
 from .wires import Faults, Wire
+
+
+class _Completions(Goal):
+    def __init__(self) -> None:
+        self.hosts: set[int] = set()
+
+    def is_reached(self) -> bool:
+        return len(self.hosts) > 0
+
+
+class _Quiet(Goal):
+    def __init__(self, scheduler: Scheduler, nodes: list[TimedHost | TimedSwitch]) -> None:
+        self._scheduler, self._nodes = scheduler, nodes
+        self._busy = 0
+        """The node that last had work. It is asked first, so each event need not ask all."""
+
+    def is_reached(self) -> bool:
+        if self._scheduler.moving:
+            return False
+        for _ in self._nodes:
+            node = self._nodes[self._busy]
+            if isinstance(node, TimedHost) and node.nic.pending():
+                return False
+            if any(port.end and port.end.has_work for port in node.ports):
+                return False
+            self._busy = (self._busy + 1) % len(self._nodes)
+        return True
 
 
 class ModelSimulation:
@@ -26,10 +53,10 @@ class ModelSimulation:
         self._setup = setup
         self._scheduler = Scheduler(2 * len(network.links))
         self._faults = Faults(network.faults, setup.seed)
-        self._completed: set[int] = set()
+        self._completed = _Completions()
         self._down: set[int] = set()
         self._hosts = {
-            host: TimedHost(setup, self._scheduler, partial(self._completed.add, host))
+            host: TimedHost(setup, self._scheduler, partial(self._completed.hosts.add, host))
             for host in network.present_hosts
         }
         self.hosts: list[TimedHost] = [self._hosts.get(host, ABSENT) for host in range(network.hosts)]
@@ -131,21 +158,18 @@ class ModelSimulation:
             self._scheduler.alarm(edge_ns, partial(self._follow_outages, number, edge_ns))
 
     def advance(self, until_ns: float) -> list[int]:
-        self._scheduler.run(until_ns, self._completed.__len__)
-        hosts = sorted(self._completed)
-        self._completed.clear()
+        self._scheduler.run(until_ns, self._completed)
+        hosts = sorted(self._completed.hosts)
+        self._completed.hosts.clear()
         return hosts
 
     def let_pass(self, host: int, count: int) -> None:
         """Stopping costs the model next to nothing."""
 
     def settle(self, limit_ns: float) -> bool:
-        return self._scheduler.run(self.now_ns + limit_ns, self._is_quiet)
-
-    def _is_quiet(self) -> bool:
-        if self._scheduler.moving or any(host.nic.pending() for host in self._hosts.values()):
-            return False
-        return not any(port.end and port.end.has_work for node in self._nodes.values() for port in node.ports)
+        return self._scheduler.run(
+            self.now_ns + limit_ns, _Quiet(self._scheduler, list(self._nodes.values()))
+        )
 
     def await_checks(self) -> None:
         """It has none."""

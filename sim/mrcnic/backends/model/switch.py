@@ -13,7 +13,7 @@ from mrcnic_model.wire import Frame
 from .arn import TimedNotifier
 from .link import Port
 from .scheduled import TimedEdge
-from .scheduler import Scheduler
+from .scheduler import Event, Scheduler
 
 LATENCY_CYCLES = 9
 """From a frame's last byte in to its first byte out, as `docs/design/switch.md` gives it for a long frame."""
@@ -87,24 +87,20 @@ class SwitchPort(Port):
 
     def feed(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
         """As `enter`, past any edge."""
-        self.scheduler.post(first_ns + MIN_FRAME_BYTES * byte_ns, _admit, (self, frame, byte_ns))
+        self.scheduler.post(first_ns + MIN_FRAME_BYTES * byte_ns, _Admission(self, frame, byte_ns))
 
     def admit(self, frame: Frame, byte_ns: float) -> None:
         admitted, now_ns = self._model.take(self.number, frame), self.scheduler.now_ns
         if isinstance(admitted, Queued):
             admitted.charge()
             wait_ns = (frame.size - MIN_FRAME_BYTES) * byte_ns + self._latency_ns
-            self.scheduler.post(now_ns + wait_ns, self._ports[admitted.output].store, admitted)
+            self.scheduler.post(now_ns + wait_ns, _Storing(self._ports[admitted.output], admitted))
             if admitted.account is not None and admitted.account.due(self._cycle):
                 self.wake()
         elif isinstance(admitted, Pause):
-            self.scheduler.post(now_ns + self._latency_ns, self._obey, admitted)
+            self.scheduler.at(now_ns + self._latency_ns, self._obey, admitted)
         elif admitted is not None:
             self._notifier.hear(admitted)
-
-    def store(self, queued: Queued) -> None:
-        queued.store()
-        self.wake()
 
     def notify(self, notice: bytes) -> None:
         if self._notices is None:
@@ -119,11 +115,11 @@ class SwitchPort(Port):
             self.depart()
         else:
             self._waiting = True
-            self.scheduler.post(self._free_ns, _depart, self)
+            self.scheduler.post(self._free_ns, _Departure(self))
 
     def depart(self) -> None:
         edge = self._edge if self._edge is not None and self._edge.model.own_row else None
-        if (gate := self.end if edge is None else edge) is not None and gate.is_busy(self.depart):
+        if edge.is_busy(self.depart) if edge else self.end is not None and self.end.is_busy(self.depart):
             self._waiting = True
             return
         model, now_ns, rate, bad = self._model, self.scheduler.now_ns, 0, False
@@ -150,7 +146,7 @@ class SwitchPort(Port):
             free_ns = wire_free_ns
         self._free_ns, self._waiting = free_ns, self._output.has_frames or self._notices is not None
         if self._waiting:
-            self.scheduler.post(free_ns, _depart, self)
+            self.scheduler.post(free_ns, _Departure(self))
         if account is not None:
             self._ports[account.port].hold_less(account, now)
 
@@ -185,10 +181,32 @@ class SwitchPort(Port):
             self.scheduler.alarm(time_ns, self._edge.run)
 
 
-def _admit(coming: tuple[SwitchPort, Frame, float]) -> None:
-    port, frame, byte_ns = coming
-    port.admit(frame, byte_ns)
+class _Admission(Event):
+    __slots__ = ("_byte_ns", "_frame", "_port")
+
+    def __init__(self, port: SwitchPort, frame: Frame, byte_ns: float) -> None:
+        self._port, self._frame, self._byte_ns = port, frame, byte_ns
+
+    def happen(self) -> None:
+        self._port.admit(self._frame, self._byte_ns)
 
 
-def _depart(port: SwitchPort) -> None:
-    port.depart()
+class _Storing(Event):
+    __slots__ = ("_port", "_queued")
+
+    def __init__(self, port: SwitchPort, queued: Queued) -> None:
+        self._port, self._queued = port, queued
+
+    def happen(self) -> None:
+        self._queued.store()
+        self._port.wake()
+
+
+class _Departure(Event):
+    __slots__ = ("_port",)
+
+    def __init__(self, port: SwitchPort) -> None:
+        self._port = port
+
+    def happen(self) -> None:
+        self._port.depart()

@@ -8,7 +8,7 @@ from mrcnic.network import Fault, FaultKind
 from mrcnic_model.wire import Frame
 
 from .recorder import PortRecorder
-from .scheduler import Scheduler
+from .scheduler import Event, Scheduler
 
 _BY_CHANCE = (FaultKind.LOSS, FaultKind.CORRUPT, FaultKind.DUPLICATE)
 _LOSING = (FaultKind.BLACKHOLE, FaultKind.DOWN, FaultKind.FLAP, FaultKind.LOSS, FaultKind.BIT_ERRORS)
@@ -128,13 +128,22 @@ class Wire:
             delay_ns += self._cnp_delay_ns
         self.free_ns = now_ns + (len(copies) or 1) * (frame.size + WIRE_OVERHEAD_BYTES) * byte_ns
         for copy in copies:
-            self.scheduler.post(now_ns + self._delay_ns + delay_ns, self._arrive, (copy, byte_ns))
+            self.scheduler.post(now_ns + self._delay_ns + delay_ns, _Arrival(self, copy, byte_ns))
         return lost
 
-    def _arrive(self, coming: tuple[Frame, float]) -> None:
-        frame, byte_ns = coming
+    def arrive(self, frame: Frame, byte_ns: float) -> None:
         first_ns = max(self.scheduler.now_ns, self._received_ns)
         self._received_ns = first_ns + (frame.size + WIRE_OVERHEAD_BYTES) * byte_ns
         if self.far is not None:
             self.far.received(frame, first_ns)
         self.receiver.expect(frame, first_ns, byte_ns)
+
+
+class _Arrival(Event):
+    __slots__ = ("_byte_ns", "_frame", "_wire")
+
+    def __init__(self, wire: Wire, frame: Frame, byte_ns: float) -> None:
+        self._wire, self._frame, self._byte_ns = wire, frame, byte_ns
+
+    def happen(self) -> None:
+        self._wire.arrive(self._frame, self._byte_ns)

@@ -21,7 +21,7 @@ def test_events_run_by_time_and_then_in_the_order_given_however_the_run_is_cut_u
     for _ in range(300):
         add()
         until_ns = scheduler.now_ns + random.choice([0, 1, 8, 500])
-        scheduler.run(until_ns, lambda: False)
+        scheduler.run(until_ns)
         assert ran == sorted(event for event in given if event[0] <= until_ns)
         assert scheduler.moving == (len(ran) < len(given))
     assert len(ran) > 1000
