@@ -22,14 +22,10 @@ from mrcnic_model.wire import (
 )
 
 from .lib.memory import Access
-from .lib.serial import PSN_MASK, STAMP_MASK
+from .lib.serial import STAMP_MASK
 from .lib.settings import Fields
+from .lib.wqes import Wqe
 
-NOMINAL_HEADER_BYTES = 40
-"""A packet's size is its UDP length plus this (MRC 8.3.1)."""
-_WRITE_OVERHEAD_BYTES = NOMINAL_HEADER_BYTES + 8 + 12 + 4 + 4 + 16 + 4
-"""That, and UDP, BTH, METH, TSETH, RETH and iCRC."""
-_IMMEDIATE_BYTES = 4
 MAX_PAUSE_TICKS = (1 << 15) - 1
 
 APacket = TypeVar("APacket", default=Packet)
@@ -40,40 +36,6 @@ class Command:
     op: Op
     index: int
     argument: Fields
-
-
-@dataclass(slots=True, kw_only=True)
-class Wqe:
-    """A send WQE. The fetcher makes it; `send_regions` and the intake fill in the rest."""
-
-    qp: int
-    msn: int
-    pd: int
-    fields: Fields
-    raw: bytes
-    takes_own_slot: bool
-    ends_burst: bool
-    status: Status
-    slot: int = 0
-    bus_address: int = 0
-    length: int = 0
-    has_immediate: bool = False
-    pmtu: int = 0
-    rqmsn: int = 0
-    first_psn: int = 0
-    last_psn: int = 0
-    overhead: int = _WRITE_OVERHEAD_BYTES
-    exact: bool = False
-    """Its last packet has no pad, and no more bytes for an immediate."""
-
-    def packet_size(self, psn: int) -> int:
-        """What congestion control counts of one of its packets."""
-        if psn != self.last_psn:
-            return self.overhead + self.pmtu
-        payload = self.length - (psn - self.first_psn & PSN_MASK) * self.pmtu
-        if self.exact:
-            return self.overhead + payload
-        return self.overhead + payload + -payload % 4 + _IMMEDIATE_BYTES * self.has_immediate
 
 
 @dataclass(slots=True)

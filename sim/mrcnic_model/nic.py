@@ -67,7 +67,7 @@ class Nic(Assembly):
 
     @property
     def enabled(self) -> bool:
-        return bool(self._shared.registers.control.enabled)
+        return self._shared.enabled
 
     def deliver(self, command: Command) -> None:
         super().deliver(command)

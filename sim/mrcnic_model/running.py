@@ -4,6 +4,7 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.nic import DARK_STALL_LOG
 
 from .lib.owner import Sampled
+from .lib.queue import Waiting
 from .lib.serial import TIME_MASK
 from .nic import Nic
 from .wire import Frame
@@ -31,9 +32,11 @@ class RunningNic(Nic):
         gated |= {(outlet.name, source) for outlet in self.outlets for source in outlet.inputs}
         inputs = ((owner.name, *each) for owner in self.owners.values() for each in owner.inputs.items())
         free = [entry for name, source, entry in inputs if (name, source) not in gated]
-        self._entries = self.engine.ledger.inputs["entry"][0]
         self._free_queues = [queue for queue, _ in free]
-        self._takers = {id(queue): take for queue, take in free}
+        self._takers = [take for _, take in free]
+        self._waiting = Waiting()
+        for number, queue in enumerate(self._free_queues):
+            queue.report_to(self._waiting, 1 << number)
 
     @property
     def links_up(self) -> int:
@@ -48,18 +51,20 @@ class RunningNic(Nic):
     def wake_tick(self) -> int | None:
         """When to `run` for the timers: never late, but maybe early. None if no timer runs."""
         earliest = self.pfc.deadline
-        for timers in self._shared.timers if self._shared.registers.control.enabled else ():
-            if timers.deadline is not None and (earliest is None or timers.deadline < earliest):
-                earliest = timers.deadline
+        if self._shared.enabled:
+            for timers in self._shared.timers:
+                if timers.deadline is not None and (earliest is None or timers.deadline < earliest):
+                    earliest = timers.deadline
         return earliest
 
     def is_crowded(self, port: int) -> bool:
-        return bool(self.waiting_bytes[port] > self._shared.registers.flow_control.crowded_bytes)
+        waiting_bytes = self.waiting_bytes[port]
+        return waiting_bytes > 0 and waiting_bytes > self._shared.registers.flow_control.crowded_bytes
 
     def run(self, tick: int) -> None:
         """Step every owner that has input, and the timers that are due, until none can go on."""
         shared, links_up = self._shared, self.registers.links_up
-        usable = links_up & ~self.registers.stalled & ~shared.registers.fabric.denied_ports
+        usable = links_up & ~self.registers.stalled & ~shared.denied_ports
         sampled = Sampled(tick & TIME_MASK, 1, usable)
         for port, lane in enumerate(self.receivers):
             while lane.frames:
@@ -74,7 +79,7 @@ class RunningNic(Nic):
         self._drain(sampled)
         for timers in shared.timers:
             may_be_due = timers.rearmed or (timers.deadline is not None and tick >= timers.deadline)
-            if may_be_due and timers.is_due(tick) and shared.registers.control.enabled:
+            if may_be_due and timers.is_due(tick) and shared.enabled:
                 timers.visit(sampled.time)
                 self._drain(sampled)
                 for each in shared.timers:
@@ -84,7 +89,10 @@ class RunningNic(Nic):
         """Start the next frame on a port whose wire is free, if one is ready."""
         lane = self.transmitters[port]
         while source := lane.ready:
-            lane.step(source, Sampled(tick & TIME_MASK))
+            if source == "request":
+                lane.on_request(lane.requests.popleft(), Sampled(tick & TIME_MASK))
+            else:
+                lane.step(source, Sampled(tick & TIME_MASK))
             if lane.frames:
                 _, frame = lane.frames.popleft()
                 if not self.registers.stalled >> port & 1:
@@ -106,21 +114,29 @@ class RunningNic(Nic):
         self.registers.stalled &= ~(1 << port)
 
     def _drain(self, sampled: Sampled) -> None:
+        ledger, senders = self.engine.ledger, self._senders
         while True:
-            take = None
-            for queue in filter(None, self._free_queues):
-                take = self._takers[id(queue)]
-                while queue:
-                    take(queue.popleft(), sampled)
-            if take:
+            while self._waiting.mask:
+                self._take_free(sampled)
+            if ledger.ready:
+                ledger.on_entry(ledger.entries.popleft(), sampled)
                 continue
-            if self._entries and self.engine.ledger.ready:
-                self.engine.ledger.step("entry", sampled)
-                continue
-            for sender in self._senders:
+            for sender in senders:
                 if sender.send(sampled, self.transmitters):
-                    self._senders.remove(sender)
-                    self._senders.append(sender)
+                    if sender is not senders[-1]:
+                        senders.remove(sender)
+                        senders.append(sender)
                     break
             else:
                 return
+
+    def _take_free(self, sampled: Sampled) -> None:
+        """One round of the inputs that wait for no room. Each queue is emptied as its turn comes."""
+        waiting, number = self._waiting, 0
+        while ahead := waiting.mask >> number:
+            number += (ahead & -ahead).bit_length() - 1
+            queue, take = self._free_queues[number], self._takers[number]
+            while queue:
+                take(queue.popleft(), sampled)
+            waiting.mask ^= 1 << number
+            number += 1

@@ -3,12 +3,13 @@
 - A module's name in capitals is `Final`, so that it is folded or kept in a C variable.
 - A member of an enumeration is looked up once.
 - A class's own attributes are `ClassVar`, unless its methods assign them. `__slots__` go.
-- A dataclass gets an `__init__` that can be compiled.
+- A dataclass gets an `__init__` that can be compiled, and takes any truth value for a `bool`.
 - `x in (a, *b)` gets a list, since mypyc would crash.
 - A subclass of `bytes` stays a class of Python's.
 """
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Container, Iterator
 
@@ -193,15 +194,17 @@ def _hint_dataclass(node: ast.ClassDef, decorator: ast.expr, text: _Text, *, has
     fields = [each for each in fields if "ClassVar" not in ast.unparse(each.annotation)]
     inherits = has_heirs or any(not ast.unparse(base).startswith("Generic") for base in node.bases)
     plain = not any(isinstance(each.value, ast.Call | ast.Lambda) for each in fields)
-    parameters = ", ".join(["self", *["*"] * ("kw_only" in options), *map(ast.unparse, fields)])
-    body = [f"self.{name} = {name}" for name in (ast.unparse(each.target) for each in fields)]
+    names = [ast.unparse(each.target) for each in fields]
+    flags = [name for name, each in zip(names, fields, strict=True) if ast.unparse(each.annotation) == "bool"]
+    declared = (re.sub(r": bool(?=$| =)", ": object", ast.unparse(each)) for each in fields)
+    parameters = ", ".join(["self", *["*"] * ("kw_only" in options), *declared])
+    body = [f"self.{name} = {f'bool({name})' if name in flags else name}" for name in names]
     body += ["self.__post_init__()"] * any(getattr(each, "name", "") == "__post_init__" for each in node.body)
     init = f"    def __init__({parameters}) -> None: {'; '.join(body)}"
     assert node.end_lineno
     if fields and plain and not (inherits or "frozen" in options) and text.fill(node.end_lineno + 1, init):
         options["init"] = "False"
         if node.bases:  # mypyc cannot make a dataclass of a generic class. `dataclasses.fields` still works.
-            names = [ast.unparse(each.target) for each in fields]
             known = f"vars(_dataclasses.make_dataclass('{node.name}', {names}))['__dataclass_fields__']"
             text.replace(decorator, "_mypyc.mypyc_attr()")
             text.append(fields[0], f"__dataclass_fields__: _typing.ClassVar = {known}")

@@ -59,7 +59,7 @@ class Controller:
         """Ask for a `TIMER` signal, in the place of any that is to come."""
         if not self.may_wake:
             raise TypeError(f"{type(self).__name__} wakes, so its settings must ask for TIMER")
-        self.waking, self.wake_at = True, self.now + ticks & TIME_MASK
+        self.waking, self.wake_at = True, self.now + int(ticks) & TIME_MASK
 
     def ticks_until_woken(self, time: int) -> int | None:
         return max(signed(self.wake_at - time, TIME_MASK), 0) if self.waking else None

@@ -101,7 +101,7 @@ class WindowController(Controller):
         excess = min(UNIT_BYTES * signal.units, self.settings.packet_bytes) - self.cwnd
         if excess > 0:
             self.pause = min((self.base_rtt + self.target) * excess // self.cwnd >> 1, MAX_PAUSE_TICKS)
-        return Answer(self.row, self.cwnd, self.pause, rouses=self.rouses)
+        return Answer(self.row, self.cwnd, int(self.pause), 0, 0, bool(self.rouses))
 
     def _obey_responder(self, signal: Signal) -> None:
         """MRC 7.5.1: a rcv_cwnd_pen of 128 would take all that was acknowledged."""

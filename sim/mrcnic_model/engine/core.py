@@ -70,5 +70,6 @@ class Engine(Assembly):
         if enables or op in (Op.FAIL_QP, Op.QUERY_QP):
             kind = type(self.transports[shared.transports.index(shared.serving[command.index])])
             told = kind.core, kind
-        for part in filter(None, told):
-            self._parts[part].deliver(command)
+        for part in told:
+            if part is not None:
+                self._parts[part].deliver(command)

@@ -27,7 +27,7 @@ class Ledger(Owner):
 
     def __init__(self, shared: Shared) -> None:
         super().__init__(shared)
-        self._entries = shared.queues["ledger", "entry"]
+        self.entries = shared.queues["ledger", "entry"]
         self._replies = shared.queues["replies", "ledger"]
         self._naks: dict[int, Reply] = {}
         """For each QP that has sent one, the NAK that failed it."""
@@ -37,8 +37,10 @@ class Ledger(Owner):
     @property
     def ready(self) -> bool:
         """There is an entry, and it does not wait for the memory."""
-        entries = self._entries
-        return bool(entries) and (not isinstance(entries[0], Placed) or entries[0].write.answered)
+        if not self.entries:
+            return False
+        entry = self.entries[0]
+        return not isinstance(entry, Placed) or entry.write.answered
 
     def on_entry(self, entry: Entry, _: Sampled) -> None:
         if isinstance(entry, Placed):

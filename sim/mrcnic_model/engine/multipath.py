@@ -1,12 +1,11 @@
 """What the transports that spray share: the requester and the paths, and how they run by themselves."""
 
-from collections.abc import Sequence
-
 from mrcnic_hw.abi.commands import Op
 from mrcnic_model.assembly import send_side
 from mrcnic_model.lanes.transmit import Transmitter
 from mrcnic_model.lib.junctions import Merge
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
+from mrcnic_model.messages import Request
 
 from .paths import Paths
 from .reach import Reach
@@ -18,7 +17,7 @@ _PACKETS_AHEAD = 2
 """The requester takes no turn while this many of its packets wait for a port."""
 
 
-def _room(lanes: Sequence[Transmitter]) -> int:
+def _room(lanes: list[Transmitter]) -> int:
     return sum(lane.has_room << port for port, lane in enumerate(lanes))
 
 
@@ -45,16 +44,16 @@ class Multipath(Sender):
         self._routed.append(packets)
         return self._heard.queues[number], self._failed.queues[number]
 
-    def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+    def send(self, sampled: Sampled, lanes: list[Transmitter]) -> bool:
         if self.paths.refused:
             self.paths.visit_a_holder(sampled)
         if self._packets and self._route(sampled, lanes):
             return True
         return bool(self._turns) and len(self._packets) < _PACKETS_AHEAD and self._take_turn(sampled, lanes)
 
-    def _route(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+    def _route(self, sampled: Sampled, lanes: list[Transmitter]) -> bool:
         """Have the paths take the next packet, unless they must wait for room."""
-        up, room, request = sampled.up, 0, self._packets[0]
+        up, room = sampled.up, 0
         for port, lane in enumerate(lanes):
             if lane.is_overfull:
                 return False
@@ -62,12 +61,13 @@ class Multipath(Sender):
         self._reach.note_room(room)
         if up and not room & up:
             return False
-        self.paths.step("packet", Sampled(sampled.time, room, up, overfilled=self._reach.overfilled))
+        request: Request = self._packets.popleft()
+        self.paths.on_packet(request, Sampled(sampled.time, room, up, overfilled=self._reach.overfilled))
         if request.probe_id is None and not self.paths.is_stale(request):
             self._reach.overfilled |= 1 << request.port & ~room
         return True
 
-    def _take_turn(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+    def _take_turn(self, sampled: Sampled, lanes: list[Transmitter]) -> bool:
         """Give a turn to the first QP that can use one. Those before it go to the back."""
         if len(lanes) == 1:
             self._requester.take_turn(sampled)
@@ -75,7 +75,7 @@ class Multipath(Sender):
         if self._reach.overfilled:
             self._reach.note_room(_room(lanes))
         for _ in range(len(self._turns)):
-            qp = self._turns[0]
+            qp: int = self._turns[0]
             own = self.paths.qps[qp].reach & sampled.up
             room = self._reach.may_send(qp, own, sampled.up)
             self._requester.take_turn(sampled if room else Sampled(sampled.time, room=0))

@@ -1,7 +1,5 @@
 """One QP's EVs: the health of each, and the walk over them (MRC 9.3.1)."""
 
-from collections import defaultdict
-from functools import partial
 from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import Balancer
@@ -11,6 +9,7 @@ from mrcnic_model.lib.settings import Fields
 
 RECYCLED_EVS = 32
 REUSED_EVS = 8
+_RUN_PSNS = 64
 
 
 class Health(NamedTuple):
@@ -43,11 +42,15 @@ class PathState:
         *("active", "doubted_evs", "peer_ports", "proven", "has_proven", "has_block", "heard_at"),
         *("recycled", "recycle_head", "recycle_tail", "remembered", "reused"),
         *("cursor", "probed_at", "probes", "_mask", "_evs_per_port", "_health"),
+        *("epoch", "explicit_evs", "entropy", "recycling"),
     )
 
     def __init__(self, row: int, context: Fields, config: NicConfig) -> None:
         self.row = row
         self.context = context
+        self.epoch = context.epoch if context.enabled else None
+        self.explicit_evs, self.entropy = context.explicit_evs, context.entropy
+        self.recycling = context.balancer == Balancer.RECYCLE
         self._mask: int = (1 << context.evs_log) - 1
         self._evs_per_port = config.evs_per_port
         self._health: dict[int, Health] = {}
@@ -63,11 +66,7 @@ class PathState:
         self.cursor = self.probed_at = self.probes = 0
         self.has_proven = self.has_block = False
         self.heard_at = 0
-        self.recycled = [0] * RECYCLED_EVS
-
-    @property
-    def recycling(self) -> bool:
-        return self.context.balancer == Balancer.RECYCLE
+        self.recycled = bytearray(RECYCLED_EVS)
 
     def recycle(self, ev: int) -> None:
         queued = (self.recycle_tail - self.recycle_head) % (2 * RECYCLED_EVS)
@@ -90,7 +89,10 @@ class PathState:
         return bool(self.ports >> port & 1) and k <= self._mask
 
     def health(self, ev: int) -> Health:
-        return self._health.get(ev, _GOOD)
+        return self._health.get(ev, _GOOD) if self._health else _GOOD
+
+    def is_active(self, ev: int) -> bool:
+        return (health := self.health(ev)) is _GOOD or health.active
 
     def set_health(self, ev: int, new: Health) -> None:
         old, self._health[ev] = self.health(ev), new
@@ -148,16 +150,19 @@ class PathState:
 class UsedEvs:
     """The EV last used for each QP and PSN, modulo `places`. A byte for each, in runs made on demand."""
 
-    _RUN = 64
-
     def __init__(self, places: int) -> None:
         self._places = places
-        self._runs: defaultdict[int, bytearray] = defaultdict(partial(bytearray, self._RUN))
+        self._runs: dict[int, bytearray] = {}
 
     def get(self, qp: int, psn: int) -> int:
-        run, place = divmod(qp * self._places + psn % self._places, self._RUN)
-        return self._runs[run][place]
+        place = qp * self._places + psn % self._places
+        return self._run(place)[place % _RUN_PSNS]
 
     def set(self, qp: int, psn: int, ev: int) -> None:
-        run, place = divmod(qp * self._places + psn % self._places, self._RUN)
-        self._runs[run][place] = ev
+        place = qp * self._places + psn % self._places
+        self._run(place)[place % _RUN_PSNS] = ev
+
+    def _run(self, place: int) -> bytearray:
+        if (run := self._runs.get(place // _RUN_PSNS)) is None:
+            run = self._runs[place // _RUN_PSNS] = bytearray(_RUN_PSNS)
+        return run

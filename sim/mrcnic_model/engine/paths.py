@@ -1,7 +1,7 @@
 """Chooses each packet's port and entropy value, and judges each path by what it carries (MRC 9.3)."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from mrcnic_hw.abi.commands import Balancer, Op
@@ -26,7 +26,7 @@ _AGE_LOG, _AGE_MASK = 10, 15
 class Paths(Owner):
     KIND = "paths"
 
-    def __init__(self, shared: Shared, packets: Sequence[Queue], events: Queue) -> None:
+    def __init__(self, shared: Shared, packets: list[Queue], events: Queue) -> None:
         """A packet goes to the first of `packets`, or to the last if its QP's contexts open in band."""
         super().__init__(shared)
         self.qps = QpTable(partial(PathState, config=shared.config))
@@ -34,6 +34,7 @@ class Paths(Owner):
         """The QP, the EV and the health of the last writes. One input makes at most two."""
         self.watch: Callable[[int, Health, Health], None] = lambda qp, old, new: None
         """Is told of each health that is written."""
+        self._ports, self._mpr = shared.config.ports, shared.config.mpr
         self._evs_per_port = shared.config.evs_per_port
         self.pool = Pool(shared.config.path_blocks)
         self._reserve = self.pool.blocks // 4 * shared.config.shares_path_blocks
@@ -111,13 +112,13 @@ class Paths(Owner):
     def on_feedback(self, message: tuple[int, int, Feedback], sampled: Sampled) -> PathState:
         qp, subject, feedback = message
         state, lost = self.qps[qp], feedback in (Feedback.LOST, Feedback.CONDEMNED)
-        if not state.context.enabled:
+        if state.epoch is None:
             return state
         self._claim_block(state, sampled, loss=lost)
         if feedback in (Feedback.ANSWERED, Feedback.ANSWERED_MARKED):
             if state.owns(subject):
                 self._revive(state, subject, marked=feedback is Feedback.ANSWERED_MARKED)
-        elif before(subject, state.next_psn, 2 * self._config.mpr - 1):
+        elif before(subject, state.next_psn, 2 * self._mpr - 1):
             ev = self._used.get(state.row, subject)
             if feedback is Feedback.GOOD:
                 state.proven, state.has_proven = ev, True
@@ -134,8 +135,8 @@ class Paths(Owner):
 
     def on_arrived(self, message: tuple[int, int, int], sampled: Sampled) -> PathState:
         qp, epoch, psn = message
-        state, mpr = self.qps[qp], self._config.mpr
-        if state.context.enabled and epoch == state.context.epoch:
+        state, mpr = self.qps[qp], self._mpr
+        if epoch == state.epoch:
             self._claim_block(state, sampled, loss=False)
             if before(psn, state.next_psn, 2 * mpr - 1):
                 state.recycle(self._used.get(state.row, psn))
@@ -181,17 +182,23 @@ class Paths(Owner):
     # Choice
 
     def is_stale(self, request: Request) -> bool:
-        context = self.qps[request.qp].context
-        return not context.enabled or request.epoch != context.epoch
+        return request.epoch != self.qps[request.qp].epoch
 
     def on_packet(self, request: Request, sampled: Sampled) -> PathState:
         state = self.qps[request.qp]
-        if self.is_stale(request):
+        if request.epoch != state.epoch:
             self._counters["tx_stale"] += 1
             return state
         candidates = state.ports
-        for wanted in (sampled.up, state.peer_ports, state.active_ports, ~sampled.overfilled, sampled.room):
-            candidates = candidates & wanted or candidates
+        if candidates & candidates - 1:
+            for wanted in [
+                sampled.up,
+                state.peer_ports,
+                state.active_ports,
+                ~sampled.overfilled,
+                sampled.room,
+            ]:
+                candidates = candidates & wanted or candidates
         avoided = self._used.get(state.row, request.psn) if request.rtx else None
 
         probe = request.probe_id is not None
@@ -205,31 +212,31 @@ class Paths(Owner):
         else:
             self._used.set(state.row, request.psn, ev)
             if not request.rtx:
-                state.next_psn = (request.psn + 1) % (2 * self._config.mpr)
+                state.next_psn = (request.psn + 1) % (2 * self._mpr)
         self._send(state, request, ev)
-        state.next_port = (request.port + 1) % self._config.ports
+        state.next_port = (request.port + 1) % self._ports
         if not explores:
             self._probe_a_path(state, sampled, paced=request.paced)
-        elif state.health(ev := state.walk(self._next_port(state, candidates))).active:
+        elif state.is_active(ev := state.walk(self._next_port(state, candidates))):
             self._send_probe(state, ev)
         return state
 
     def _may_use(self, state: PathState, ev: int, candidates: int) -> bool:
-        return state.health(ev).active and bool(candidates >> ev // self._evs_per_port & 1)
+        return state.is_active(ev) and bool(candidates >> ev // self._evs_per_port & 1)
 
     def _next_port(self, state: PathState, candidates: int) -> int:
-        ports = self._config.ports
+        ports = self._ports
         for turn in range(state.next_port, state.next_port + ports):
             if candidates >> turn % ports & 1:
                 return turn % ports
         return state.next_port
 
     def _pick(self, state: PathState, port: int, avoided: int | None) -> int:
-        oblivious, lowered = state.context.balancer == Balancer.OBLIVIOUS, False
+        lowered = False
         for _ in range(_MOST_PASSED_OVER):
             ev = state.walk(port)
             health = state.health(ev)
-            skipped = health.penalty and not oblivious
+            skipped = health.penalty > 0 and state.context.balancer != Balancer.OBLIVIOUS
             if ev != avoided and not skipped:
                 return ev
             if skipped and not lowered:
@@ -239,11 +246,12 @@ class Paths(Owner):
 
     def _probe_a_path(self, state: PathState, sampled: Sampled, *, paced: bool) -> None:
         """One step of a round over the EVs, which probes each that is out of use."""
-        period, now = state.context.path_probe_ticks, sampled.time & STAMP_MASK
         usable = state.ports & sampled.up
         unreached = usable & ~state.peer_ports
-        rests = state.cursor == 0 and now - state.probed_at & STAMP_MASK < period
-        if not period or not (state.doubted_evs or unreached) or rests:
+        if not (state.doubted_evs or unreached):
+            return
+        period, now = state.context.path_probe_ticks, sampled.time & STAMP_MASK
+        if not period or (state.cursor == 0 and now - state.probed_at & STAMP_MASK < period):
             return
         ev = state.take_cursor(usable if state.doubted_evs else unreached)
         health, port_bit = state.health(ev), 1 << ev // self._evs_per_port
@@ -265,11 +273,9 @@ class Paths(Owner):
         return number << 9 | ev << 1
 
     def _send(self, state: PathState, request: Request, ev: int) -> None:
-        context = state.context
         request.port = ev // self._evs_per_port
-        request.entropy = (
-            self._routes.row(state.row, request.port, ev).entropy
-            if context.explicit_evs
-            else context.entropy ^ ev
-        )
-        self._packets[-(context.transport in self._banded)].append(request)
+        if state.explicit_evs:
+            request.entropy = self._routes.row(state.row, request.port, ev).entropy
+        else:
+            request.entropy = state.entropy ^ ev
+        self._packets[-1 if self._banded and state.context.transport in self._banded else 0].append(request)

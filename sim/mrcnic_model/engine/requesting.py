@@ -75,9 +75,9 @@ class Requesting(Owner, Generic[State]):
     def on_posted(self, message: tuple[int, int, bool], _: Sampled) -> State:
         state = self.qps[message[0]]
         state.posted_msn, state.faulty = message[1:]
-        if state.status == QpState.READY:
+        if state.status is QpState.READY:
             self.wake(state)
-        elif state.status == QpState.ERROR:
+        elif state.status is QpState.ERROR:
             self._flush(state, Status.FLUSHED)
         return state
 
@@ -86,7 +86,7 @@ class Requesting(Owner, Generic[State]):
         raise NotImplementedError
 
     def wqe(self, state: State, msn: int) -> Wqe:
-        return self._shared.wqes.held[state.row, msn]
+        return self._shared.wqes.held(state.row, msn)
 
     def retry(self, state: State) -> bool:
         """Use up one retry, or fail the QP and return False."""
@@ -103,7 +103,7 @@ class Requesting(Owner, Generic[State]):
             state.acked_msn = end
 
     def fail(self, state: State, status: Status) -> State:
-        if state.status == QpState.READY:
+        if state.status is QpState.READY:
             state.status = QpState.ERROR
             self._flush(state, status)
             state.abandon()

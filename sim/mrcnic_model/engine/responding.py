@@ -65,9 +65,9 @@ class Responding(Owner, Generic[State]):
     def on_doorbell(self, message: tuple[int, int], _: Sampled) -> State:
         qp, posted = message
         state = self.qps[qp]
-        if state.status != QpState.RESET:
+        if state.status is not QpState.RESET:
             state.rq_posted = posted
-        if state.status == QpState.ERROR:
+        if state.status is QpState.ERROR:
             self._flush(state)
         return state
 
@@ -78,7 +78,7 @@ class Responding(Owner, Generic[State]):
         self._fail(state, nak.body.syndrome)
 
     def _fail(self, state: State, nak_syndrome: int) -> State:
-        if state.status == QpState.READY:
+        if state.status is QpState.READY:
             state.status, state.refused = QpState.ERROR, nak_syndrome != 0
             self._failures.append(state.row)
             self.release(state.row)

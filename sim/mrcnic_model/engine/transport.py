@@ -1,6 +1,5 @@
 """What the engine asks of a transport. docs/guide/transports.md says how to write one."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from mrcnic_hw.abi.records import Register
@@ -25,7 +24,7 @@ class Sender(Assembly):
     gated: set[tuple[str, str]]
     """The owners and sources whose inputs wait for room. A NIC that runs by itself leaves them to `send`."""
 
-    def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+    def send(self, sampled: Sampled, lanes: list[Transmitter]) -> bool:
         """Take one gated input, if any can be taken."""
         raise NotImplementedError
 

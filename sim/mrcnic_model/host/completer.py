@@ -1,7 +1,7 @@
 """The retiring of send WQEs."""
 
 from mrcnic_hw.abi.rings import Status
-from mrcnic_model.lib.owner import Owner, Sampled
+from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK
 from mrcnic_model.messages import Completion, Retirement
 
@@ -11,14 +11,19 @@ class Completer(Owner):
 
     KIND = "completer"
 
+    def __init__(self, shared: Shared) -> None:
+        super().__init__(shared)
+        self._completions, self._freed = (
+            shared.queues["completions", "send"],
+            shared.queues["fetcher", "freed"],
+        )
+
     def on_retire(self, retired: Retirement, _: Sampled) -> None:
-        shared, (qp, cq, msn, end, status, alone) = self._shared, retired
-        count = end - msn & MSN_MASK
+        qp, cq, msn, end, status, alone = retired
+        cq, count = cq % self._config.cqs, end - msn & MSN_MASK
         while msn != end:
-            wqe = shared.wqes.release(qp, msn)
+            wqe = self._shared.wqes.release(qp, msn)
             if status != Status.OK or wqe.fields.signaled:
-                shared.queues["completions", "send"].append(
-                    Completion(cq % self._config.cqs, qp, msn, status)
-                )
+                self._completions.append(Completion(cq, qp, msn, status))
             msn, status = msn + 1 & MSN_MASK, Status.OK if alone or status == Status.OK else Status.FLUSHED
-        shared.queues["fetcher", "freed"].append((qp, count))
+        self._freed.append((qp, count))

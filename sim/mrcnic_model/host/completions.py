@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from mrcnic_hw.abi.commands import CQ_CONTEXT
-from mrcnic_hw.abi.rings import CQE, Event
+from mrcnic_hw.abi.rings import CQE, Event, Status
+from mrcnic_model.lib.layout import Layout
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK
 from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.messages import Command, Completion, Notice
+
+_CQE = Layout(CQE, "qp", "index", "length", "immediate", "status", "receive", "event", "phase")
 
 
 @dataclass(slots=True)
@@ -45,16 +48,7 @@ class Completions(Owner):
 
     def on_send(self, completion: Completion, sampled: Sampled) -> CqState:
         state = self._state(completion.cq)
-        written = self._write(
-            state,
-            qp=completion.qp,
-            index=completion.index,
-            length=completion.length,
-            immediate=completion.immediate,
-            status=completion.status,
-            receive=completion.receive,
-        )
-        if not written:
+        if not self._write(state, completion, Event.NONE):
             if sampled.room:
                 self._shared.serving[completion.qp].doors["overflow"].append(completion.qp)
             if not state.broken:
@@ -70,7 +64,9 @@ class Completions(Owner):
         if not events.enabled:
             return None
         state = self._state(events.cq % self._config.cqs)
-        self._write(state, qp=notice.qp, event=notice.event, immediate=notice.data)
+        self._write(
+            state, Completion(state.row, notice.qp, 0, Status.OK, immediate=notice.data), notice.event
+        )
         return state
 
     def on_overflow(self, notice: Notice, _: Sampled) -> CqState | None:
@@ -82,16 +78,18 @@ class Completions(Owner):
     def on_paths(self, notice: Notice, _: Sampled) -> CqState | None:
         return self._on_event(notice)
 
-    def _write(self, state: CqState, **fields: int) -> bool:
+    def _write(self, state: CqState, entry: Completion, event: Event) -> bool:
         """Add an entry, or count it as dropped and return False."""
         entries = 1 << state.context.size_log
         if state.broken or state.produced - state.consumed & MSN_MASK >= entries:
             self._counters["cq_overflows"] += 1
             return False
-        passes, place = divmod(state.produced, entries)
-        cqe = CQE.to_bytes(**fields, phase=1 - passes % 2)
+        phase, place = 1 - state.produced // entries % 2, state.produced % entries
+        cqe = _CQE.pack(
+            [entry.qp, entry.index, entry.length, entry.immediate, entry.status, entry.receive, event, phase]
+        )
         address = state.context.address + place * len(cqe)
-        self._last_write = self._shared.access(None, fields["qp"], address, len(cqe), cqe)
+        self._last_write = self._shared.access(None, entry.qp, address, len(cqe), cqe)
         state.produced = state.produced + 1 & MSN_MASK
         if state.armed:
             state.armed = False
@@ -108,6 +106,6 @@ class Completions(Owner):
         self._shared.interrupt = True
 
     def _state(self, cq: int) -> CqState:
-        if cq not in self._cqs:
-            self._cqs[cq] = CqState(cq, reset_fields(CQ_CONTEXT))
-        return self._cqs[cq]
+        if (state := self._cqs.get(cq)) is None:
+            state = self._cqs[cq] = CqState(cq, reset_fields(CQ_CONTEXT))
+        return state

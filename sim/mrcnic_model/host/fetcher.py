@@ -10,9 +10,12 @@ from mrcnic_model.lib.pool import Pool
 from mrcnic_model.lib.serial import MSN_MASK
 from mrcnic_model.lib.settings import Fields, QpTable
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Command, Wqe
+from mrcnic_model.lib.wqes import Wqe, WqeFields
+from mrcnic_model.messages import Command
 
 from .shares import BURST_WQES, RUN_WQES, is_ample, is_open, is_within_share
+
+_WQE_BYTES = SEND_WQE.size_bytes
 
 
 class FetchState:
@@ -107,8 +110,8 @@ class Fetcher(Owner):
         entitled = is_within_share(self.pool, held, moving=state.moving, brisk=brisk)
         whole = entitled and is_ample(self.pool) and held + count <= self._config.wqes
         if count := count if whole else min(count, int(held == 0)):
-            address = context.sq_address + first % (1 << context.sq_log) * SEND_WQE.size_bytes
-            read = self._shared.access(None, state.row, address, count * SEND_WQE.size_bytes, None)
+            address = context.sq_address + first % (1 << context.sq_log) * _WQE_BYTES
+            read = self._shared.access(None, state.row, address, count * _WQE_BYTES, None)
             read.then = partial(self._pass_on, first, context.pd, held == 0)
             self.pool.take(state.row, count - (held == 0))
             state.uses_own |= held == 0
@@ -119,17 +122,20 @@ class Fetcher(Owner):
     def _list(self, state: FetchState, *, ahead: bool = False) -> None:
         if not state.listed and state.posted != state.requested:
             state.listed = True
-            (self._turns.appendleft if ahead else self._turns.append)(state.row)
+            if ahead:
+                self._turns.appendleft(state.row)
+            else:
+                self._turns.append(state.row)
 
     def _pass_on(self, first_msn: int, pd: int, alone: bool, read: Access) -> None:
-        size, data = SEND_WQE.size_bytes, bytes(read.data or b"")
+        size, data = _WQE_BYTES, bytes(read.data or b"")
         for start in range(0, read.length, size):
             raw = data[start : start + size]
             wqe = Wqe(
                 qp=read.qp,
                 msn=first_msn + start // size & MSN_MASK,
                 pd=pd,
-                fields=Fields(**SEND_WQE.from_bytes(raw)),
+                fields=WqeFields(raw),
                 raw=raw,
                 takes_own_slot=alone and start == 0,
                 ends_burst=start + size == read.length,

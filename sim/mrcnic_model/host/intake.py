@@ -9,13 +9,14 @@ from mrcnic_model.messages import Command, Wqe
 
 
 class IntakeState:
-    __slots__ = ("context", "faulty", "next_psn", "row", "rqmsn")
+    __slots__ = ("context", "faulty", "next_psn", "pmtu", "row", "rqmsn")
 
     def __init__(self, row: int, context: Fields) -> None:
         self.row = row
         self.context = context
         self.next_psn = context.send_psn
         self.rqmsn = context.send_rqmsn
+        self.pmtu = MIN_PMTU << context.pmtu_log
         self.faulty = False
 
 
@@ -33,18 +34,18 @@ class Intake(Owner):
 
     def on_wqe(self, wqe: Wqe, _: Sampled) -> IntakeState:
         state = self._qps[wqe.qp]
-        if wqe.status == Status.OK:
+        if wqe.status is Status.OK:
             wqe.length = wqe.fields.length
             wqe.has_immediate = wqe.fields.opcode == WorkOpcode.WRITE_IMMEDIATE
         else:
             state.faulty = True
-        wqe.pmtu = MIN_PMTU << state.context.pmtu_log
+        wqe.pmtu = state.pmtu
         wqe.rqmsn = state.rqmsn
         wqe.first_psn = state.next_psn
         wqe.last_psn = state.next_psn + max(wqe.length - 1, 0) // wqe.pmtu & PSN_MASK
         state.next_psn = wqe.last_psn + 1 & PSN_MASK
         state.rqmsn = state.rqmsn + wqe.has_immediate & MSN_MASK
-        if state.context.transport in self._shared.banded:
+        if self._shared.banded and state.context.transport in self._shared.banded:
             self._shared.serving[wqe.qp].complete(wqe, state.context)
 
         self._shared.wqes.store(wqe)

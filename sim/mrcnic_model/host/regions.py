@@ -20,7 +20,7 @@ class SendRegions(Owner):
         self._table.load(command.index, command.argument)
 
     def on_wqe(self, wqe: Wqe, _: Sampled) -> None:
-        if wqe.status == Status.OK:
+        if wqe.status is Status.OK:
             wqe.status = self._check(wqe)
         self._to_intake.append(wqe)
 

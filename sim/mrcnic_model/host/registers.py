@@ -11,6 +11,7 @@ from mrcnic_model.lib.settings import Fields, fields_of, joined_fields
 from mrcnic_model.messages import Command
 
 _WORD_MASK = (1 << 32) - 1
+_OPS = {int(op): op for op in Op}
 
 
 class Registers:
@@ -26,6 +27,8 @@ class Registers:
         self._map = nic_registers(config)
         self._stored = {register.name: register.pack() for register in (*NIC_REGISTERS, *self._map)}
         self._contexts, self._deliver = (QP_CONTEXT, *contexts), deliver
+        self._context: Fields | None = None
+        """The argument of `SET_QP`, until a register is written."""
         self._commands: dict[int, tuple[Register | None, int]] = {
             Op.SET_QP: (QP_CONTEXT, config.qps),
             **dict.fromkeys((Op.FAIL_QP, Op.QUERY_QP), (None, config.qps)),
@@ -46,9 +49,10 @@ class Registers:
         if register.access is Access.ACTION:
             self._act(name, queue, fields_of(register, value))
         elif register.access in (Access.WRITE, Access.READ_WRITE):
+            self._context = None
             self._stored[name] = self._stored[name] & ~(_WORD_MASK << shift) | value << shift
             if register.access is Access.READ_WRITE:
-                setattr(self._shared.registers, name, fields_of(register, self._stored[name]))
+                self._shared.store(name, fields_of(register, self._stored[name]))
 
     def read(self, address: int) -> int:
         shared = self._shared
@@ -92,11 +96,14 @@ class Registers:
 
     def _command(self, index: int, op: int) -> None:
         if op == Op.SET_CC_PROFILE and (profile := self._profiles.get(index // CC_PROFILES)):
-            self._deliver(Command(Op(op), index, fields_of(profile, self._stored[profile.name])))
+            self._deliver(Command(Op.SET_CC_PROFILE, index, fields_of(profile, self._stored[profile.name])))
         if op not in self._commands:
             return
         record, rows = self._commands[op]
-        argument = fields_of(record, self._stored[record.name]) if record else Fields()
         if op == Op.SET_QP:
-            argument = joined_fields(*((each, self._stored[each.name]) for each in self._contexts))
-        self._deliver(Command(Op(op), index % rows, argument))
+            if self._context is None:
+                self._context = joined_fields(*((each, self._stored[each.name]) for each in self._contexts))
+            argument = self._context
+        else:
+            argument = fields_of(record, self._stored[record.name]) if record else Fields()
+        self._deliver(Command(_OPS[op], index % rows, argument))

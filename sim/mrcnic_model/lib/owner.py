@@ -1,8 +1,9 @@
 """What all state owners have in common."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from sys import intern
 from typing import Any, ClassVar
 
 from mrcnic_hw.abi.commands import QP_CONTEXT
@@ -13,13 +14,13 @@ from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_model.lib.fields import Bank
 from mrcnic_model.lib.memory import Access
 from mrcnic_model.lib.pace import Pace
+from mrcnic_model.lib.queue import Queue
 from mrcnic_model.lib.regions import RegionTable
 from mrcnic_model.lib.settings import Fields, reset_fields
 from mrcnic_model.lib.timers import Timers
 from mrcnic_model.lib.wqes import Wqes
 from mrcnic_model.wire import Payload
 
-Queue = deque[Any]
 _TRANSPORT_CODES = 1 << QP_CONTEXT.fields["transport"].bits
 
 
@@ -75,13 +76,17 @@ class Shared:
         self.config = config
         self.registers = Bank({each.name: reset_fields(each) for each in NIC_REGISTERS})
         """The `Fields` of each that software can read and write."""
+        self.enabled, self.denied_ports = False, 0
+        """Two of those, which are asked for most often."""
+        self.store("control", self.registers.control)
+        self._address_bits = config.address_bits
         self.transports: list[Ends] = []
         """By number."""
-        self._numbers = {code: number for number, code in enumerate(config.transport_codes)}
-        last = len(self._numbers) - 1
-        self.banded = frozenset(
-            code for code in range(_TRANSPORT_CODES) if self._numbers.get(code, last) == config.in_band
-        )
+        codes, in_band = list(config.transport_codes), config.in_band
+        self._numbers = [
+            codes.index(code) if code in codes else len(codes) - 1 for code in range(_TRANSPORT_CODES)
+        ]
+        self.banded = frozenset(code for code, number in enumerate(self._numbers) if number == in_band)
         """The values of a QP's `transport` with which its contexts open in band."""
         self.serving: list[Ends] = []
         """For each QP, the transport with which it was last enabled."""
@@ -95,11 +100,17 @@ class Shared:
         self.ev_report: dict[str, int] = {}
         self.interrupt = False
         self.counters = dict.fromkeys(nic_registers(config).counters, 0)
-        self.accesses: deque[Access] = deque()
+        self.accesses = Queue()
         self.wqes = Wqes(config.wqe_pool)
         self.message_ends = Pace()
-        self.queues: dict[tuple[str, str], Queue] = defaultdict(deque)
+        self.queues: dict[tuple[str, str], Queue] = defaultdict(Queue)
         """By the name of the owner that takes from it, and the source."""
+
+    def store(self, name: str, fields: Fields) -> None:
+        """Software has written that register."""
+        setattr(self.registers, name, fields)
+        self.enabled = bool(self.registers.control.enabled)
+        self.denied_ports = self.registers.fabric.denied_ports
 
     @property
     def tag(self) -> int | None:
@@ -113,7 +124,7 @@ class Shared:
 
     def transport_of(self, context: Fields) -> int:
         """The number of a QP's transport. The last also stands for any that the NIC lacks."""
-        return self._numbers.get(context.transport, len(self._numbers) - 1)
+        return self._numbers[context.transport]
 
     def is_paused(self, context: Fields, port: int) -> bool:
         """Whether that QP's requests must wait on that port."""
@@ -122,7 +133,9 @@ class Shared:
 
     def access(self, master: int | None, qp: int, address: int, length: int, data: Payload | None) -> Access:
         """Start a read, or with `data` a write."""
-        access = Access(master, qp, address % (1 << self.config.address_bits), length, data)
+        if address >> self._address_bits:
+            address %= 1 << self._address_bits
+        access = Access(master, qp, address, length, data)
         self.accesses.append(access)
         return access
 
@@ -147,9 +160,11 @@ class Owner:
         self._registers = shared.registers
         self._counters = shared.counters
         for source in self.sources:
-            lanes = [f"lane{lane}" for lane in range(shared.config.ports)]
-            for name in lanes if source == "lane" else [source]:
-                self.inputs[name] = shared.queues[self.name, name], getattr(self, f"on_{source}")
+            take = getattr(self, intern(f"on_{source}"))
+            for name in (
+                [f"lane{lane}" for lane in range(shared.config.ports)] if source == "lane" else [source]
+            ):
+                self.inputs[name] = shared.queues[self.name, name], take
 
     def may_hold(self, qp: int) -> bool:
         """Whether that QP may have blocks of this owner's pool while the NIC is at rest."""
@@ -162,7 +177,7 @@ class Owner:
         """Take the next input from that source, and return the row to show, if any."""
         if source == "lane":
             source = f"lane{sampled.port}"
-        queue, take = self.inputs.get(source, (None, None))
-        if not queue or take is None:
+        known = self.inputs.get(source)
+        if known is None or not known[0]:
             raise NotPending("empty")
-        return take(queue.popleft(), sampled)
+        return known[1](known[0].popleft(), sampled)

@@ -3,14 +3,22 @@
 from .settings import Fields
 
 
+class _Region:
+    __slots__ = ("bus_address", "key", "pd", "remote_write", "size", "start")
+
+    def __init__(self, fields: Fields) -> None:
+        self.key, self.pd, self.remote_write = fields.key, fields.pd, fields.remote_write
+        self.start, self.size, self.bus_address = fields.start, fields.size, fields.bus_address
+
+
 class RegionTable:
     def __init__(self, regions: int) -> None:
         self._regions = regions
-        self._enabled: dict[int, Fields] = {}
+        self._enabled: dict[int, _Region] = {}
 
     def load(self, index: int, region: Fields) -> None:
         if region.enabled:
-            self._enabled[index] = region
+            self._enabled[index] = _Region(region)
         else:
             self._enabled.pop(index, None)
 

@@ -1,7 +1,5 @@
 """The requester's inputs, and which of them a QP that is not ready ignores."""
 
-from collections import deque
-
 from mrcnic_hw.abi.commands import Op, QpState
 from mrcnic_hw.abi.config import RUN_PACKETS
 from mrcnic_hw.abi.congestion import SignalKind
@@ -30,7 +28,7 @@ class Requester(Steps):
         self._acknowledgements = Acknowledgements(shared, self)
         self._starves = creditor(shared.config) is not None
         """A window of 0 is then shut even with nothing outstanding, and that silence is not the peer's."""
-        self._sleepers: deque[int] = deque()
+        self._sleepers = Queue()
         self._roused = shared.queues["requester", "sleeper"]
 
     def step(self, source: str, sampled: Sampled) -> SendState:
@@ -44,9 +42,10 @@ class Requester(Steps):
 
     def take_turn(self, sampled: Sampled) -> None:
         """With the whole run that it may start."""
-        state, sending = self.step("turn", sampled), self._sending
+        state, sending = self.on_turn(self._turns.popleft(), sampled), self._sending
         while sending.run_length and sending.may_go_on(state):
-            self.step("turn", Sampled(sampled.time, room=1, again=1))
+            self._turns.rotate()
+            self.on_turn(self._turns.popleft(), Sampled(sampled.time, room=1, again=1))
 
     def on_command(self, command: Command, sampled: Sampled) -> SendState:
         if command.op is Op.SET_QP:
@@ -57,7 +56,7 @@ class Requester(Steps):
         return self.fail(self.qps[returned.request.qp], Status.LOCAL_ACCESS_ERROR)
 
     def on_answer(self, answer: Answer, sampled: Sampled) -> SendState:
-        qp, cwnd, pause, *_ = answer
+        qp, cwnd, pause = answer.qp, answer.cwnd, answer.pause
         state = self.qps[qp]
         if state.status == QpState.READY:
             state.cwnd, state.deciding = cwnd, False

@@ -33,7 +33,7 @@ class Records(Pool):
 
     def release(self, state: SendState) -> None:
         """The resend queue may lead through any block, and a request for an ACK repeats the newest packet."""
-        ready = state.status == QpState.READY
+        ready = state.status is QpState.READY
         if ready and state.resends:
             return
         needed = 0

@@ -20,7 +20,7 @@ _MOST_UNASKED_PACKETS = 19
 class Sending:
     def __init__(self, shared: Shared, steps: Steps) -> None:
         self._steps = steps
-        self._told = asking(shared.config, "window", SignalKind.SENT)
+        self._told = sum(1 << cc for cc in asking(shared.config, "window", SignalKind.SENT))
         self._counters = shared.counters
         self._packets = shared.queues["paths", "packet"]
         self._runs = shared.config.pipelined
@@ -31,11 +31,11 @@ class Sending:
 
     def may_go_on(self, state: SendState) -> bool:
         """Whether the RTL would now send the next message in the same turn."""
-        barred = state.deciding or state.resends or state.context.cc in self._told
+        barred = state.deciding or bool(state.resends) or self._told >> state.cc & 1
         if barred or self.run_length == RUN_PACKETS or not state.window_open:
             return False
         wqe, psn, records = self._steps.wqe(state, state.send_msn), state.next_psn, self._steps.records
-        small = wqe.status == Status.OK and wqe.last_psn == psn and wqe.packet_size(psn) < _SMALL_BYTES
+        small = wqe.status is Status.OK and wqe.last_psn == psn and wqe.packet_size(psn) < _SMALL_BYTES
         return small and bool(
             psn % BLOCK_PSNS or (records.is_plentiful(records.free) and state.outstanding > 1)
         )
@@ -55,7 +55,7 @@ class Sending:
     def _resend(self, state: SendState, time: int) -> None:
         if not state.pass_over_resends():
             return
-        psn = state.resends[0]
+        psn: int = state.resends[0]
         if not state.unacknowledged(psn):
             state.take_resend()
             self._steps.wake(state)
@@ -73,7 +73,7 @@ class Sending:
     def _send_new(self, state: SendState, sampled: Sampled) -> None:
         time, psn, msn, mpr = sampled.time, state.next_psn, state.send_msn, MPR_UNIT * state.mpr
         wqe = self._steps.wqe(state, msn)
-        if wqe.status != Status.OK:
+        if wqe.status is not Status.OK:
             if state.acked_msn == msn:
                 self._steps.fail(state, wqe.status)
         elif state.window_open and state.outstanding < mpr and not state.spilled:
@@ -88,8 +88,9 @@ class Sending:
                 state.send_msn = msn + 1 & MSN_MASK
             if state.outstanding == 1:
                 self._steps.records.release(state)
-            small = state.cwnd // UNIT_BYTES <= state.context.asking_units
-            fills = state.inflight >= state.cwnd and (small or exempt)
+            fills = state.inflight >= state.cwnd and (
+                exempt or state.cwnd // UNIT_BYTES <= state.context.asking_units
+            )
             pausing = state.send_msn == state.posted_msn or fills or state.outstanding == mpr or state.spilled
             state.streaming = not pausing and not state.retries and state.unscanned == state.outstanding
             self._counters["data_packets"] += 1
@@ -114,13 +115,11 @@ class Sending:
 
     def _send(self, state: SendState, psn: int, *, rtx: bool, ack_request: bool, ends: bool = False) -> None:
         record = state.record(psn)
-        request = Request(
-            state.row, state.context.epoch, psn, record.slot, rtx, ack_request, paced=state.paced
-        )
+        request = Request(state.row, state.epoch, psn, record.slot, rtx, ack_request, paced=state.paced)
         request.ends, request.units = ends, record.units
         self._packets.append(request)
         state.force = self.ran = False
-        if state.context.cc in self._told:
+        if self._told >> state.cc & 1:
             self._steps.signal(state, SignalKind.SENT, 0).size = record.size
         if rtx or state.has_packets:
             self._steps.wake(state)

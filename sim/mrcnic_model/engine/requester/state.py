@@ -1,6 +1,5 @@
 """The requester's state for one QP, and the steps that touch nothing else."""
 
-from collections import deque
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -8,6 +7,7 @@ from mrcnic_hw.abi.commands import UNIT_BYTES, QpState
 from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.engine.requesting import RequesterState
+from mrcnic_model.lib.queue import Queue
 from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, TIME_MASK, before, signed
 from mrcnic_model.lib.settings import Fields
 
@@ -53,6 +53,9 @@ class SentPacket:
         return rtx == self.resent and not (rtx and before(timestamp, self.sent, STAMP_MASK))
 
 
+_NO_RECORD = SentPacket(0, 0, 0, 0)
+
+
 class SendState(RequesterState):
     """Bit 0 of `sacked` is for the oldest outstanding PSN.
 
@@ -85,6 +88,7 @@ class SendState(RequesterState):
             "doomed",
             "_places",
             "_records",
+            *("_kept", "epoch", "cc", "_pmtu"),
         ),
     )
 
@@ -95,7 +99,7 @@ class SendState(RequesterState):
         self.cwnd: int = context.initial_cwnd
         self.mpr: int = context.send_mpr
         self.inflight = self.rcvd_units = 0
-        self.resends: deque[int] = deque()
+        self.resends = Queue()
         self.horizon = 0
         self.sweep = Sweep.NONE
         self.round_trip = RoundTrip(context)
@@ -106,7 +110,10 @@ class SendState(RequesterState):
         self.asleep = self.spilled = self.heard = False
         self.doomed = Status.OK
         self._places = places
-        self._records: dict[int, SentPacket] = {}
+        self._records = [_NO_RECORD]
+        """By PSN, modulo their number. That doubles, up to `places`, to hold the newest `_kept`."""
+        self._kept = 0
+        self.epoch, self.cc, self._pmtu = context.epoch, context.cc, MIN_PMTU << context.pmtu_log
 
     @property
     def waiting(self) -> bool:
@@ -122,12 +129,12 @@ class SendState(RequesterState):
 
     @property
     def paced(self) -> bool:
-        return self.cwnd < MIN_PMTU << self.context.pmtu_log
+        return self.cwnd < self._pmtu
 
     @property
     def crowded(self) -> bool:
         """QPs with such windows are so many that their probes could fill the link."""
-        return self.cwnd < MIN_PMTU << self.context.pmtu_log >> 2
+        return self.cwnd < self._pmtu >> 2
 
     @property
     def yields(self) -> bool:
@@ -174,7 +181,8 @@ class SendState(RequesterState):
         return position is not None and not self.sacked >> position & 1
 
     def record(self, psn: int) -> SentPacket:
-        return self._records[psn % self._places]
+        assert self.next_psn - 1 - psn & self._places - 1 < self._kept, "that record has been forgotten"
+        return self._records[psn & len(self._records) - 1]
 
     def add_inflight(self, size: int) -> None:
         self.inflight = signed(self.inflight + size, _INFLIGHT_MASK)
@@ -190,10 +198,12 @@ class SendState(RequesterState):
 
     def add_packet(self, record: SentPacket) -> None:
         """It forgets those that have been acknowledged, unless the resend queue may still name one."""
-        records = self._records
-        while len(records) > self.outstanding and not self.resends:
-            del records[(self.next_psn - len(records)) % self._places]
-        records[self.next_psn % self._places] = record
+        if self._kept > self.outstanding and not self.resends:
+            self._kept = self.outstanding
+        if self._kept == len(self._records) < self._places:
+            self._records = self._records * 2
+        self._records[self.next_psn & len(self._records) - 1] = record
+        self._kept = min(self._kept + 1, self._places)
         self.next_psn = self.next_psn + 1 & PSN_MASK
         self.outstanding += 1
         self.unscanned += 1
@@ -228,10 +238,10 @@ class SendState(RequesterState):
     def pass_over_resends(self) -> bool:
         """Move wanted packets beyond the MPR from the head to the tail (MRC 7.5.4). False if all are."""
         for _ in range(len(self.resends)):
-            psn = self.resends[0]
+            psn: int = self.resends[0]
             if not self.unacknowledged(psn) or (self.position(psn) or 0) < MPR_UNIT * self.mpr:
                 return True
-            self.resends.rotate(-1)
+            self.resends.append(self.resends.popleft())
         return False
 
     def take_resend(self) -> SentPacket:

@@ -39,5 +39,5 @@ class Blocks(Pool):
         return NackReason.NO_RESOURCE
 
     def follow(self, state: Window) -> None:
-        if (blocks := state.blocks) or state.row in self.held:
+        if (blocks := state.blocks) or (self.held and state.row in self.held):
             self.hold(state.row, blocks)

@@ -38,7 +38,7 @@ class Endpoint(Owner):
         self._returned = shared.queues["requester", "returned"]
 
     def is_news(self, carrier: int) -> bool:
-        return carrier != self._carrier and bool(self._registers.control.enabled)
+        return carrier != self._carrier and self._shared.enabled
 
     def on_command(self, command: Command, _: Sampled) -> None:
         qp, argument = command.index, command.argument

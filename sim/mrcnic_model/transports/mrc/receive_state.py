@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
 from mrcnic_model.engine.responder import Window
 from mrcnic_model.engine.responding import ResponderState
 from mrcnic_model.lib.serial import PSN_MASK
@@ -23,6 +24,8 @@ class ReceiveState(Window, ResponderState):
         self.ends, self.ack_due = 0, False
         self.msn: int = context.receive_msn - 1 & PSN_MASK
         self.mpr: int = context.receive_mpr
+        self.window, self.pmtu = MPR_UNIT * context.receive_mpr, MIN_PMTU << context.pmtu_log
+        self.epoch, self.sack_bytes = context.epoch, context.sack_bytes
         self.flow_control: int = context.flow_control
         self.immediates: dict[int, Immediate] = {}
         """By RQMSN."""

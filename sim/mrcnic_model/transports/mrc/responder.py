@@ -1,45 +1,45 @@
 """Accepts requests, places their payload and answers them (MRC 6.3 and 7.5)."""
 
 from dataclasses import replace
+from typing import Any
 
 from mrcnic_hw.abi.commands import Op, QpState
-from mrcnic_hw.abi.config import MIN_PMTU, MPR_UNIT
+from mrcnic_hw.abi.config import MPR_UNIT
 from mrcnic_hw.abi.rings import MAX_MESSAGE_BYTES, Status
-from mrcnic_model.congestion.controller import Advice, Arrived
+from mrcnic_model.congestion.controller import Arrived, Receiver
 from mrcnic_model.congestion.core import receivers
 from mrcnic_model.engine.ledger import Repeat
 from mrcnic_model.engine.responder import Blocks
 from mrcnic_model.engine.responding import Responding
 from mrcnic_model.lib.owner import Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
-from mrcnic_model.messages import (
-    NOMINAL_HEADER_BYTES,
-    Arrival,
-    Command,
-    Placed,
-    Reply,
-)
+from mrcnic_model.lib.wqes import NOMINAL_HEADER_BYTES
+from mrcnic_model.messages import Arrival, Command, Placed, Reply
 from mrcnic_model.wire import Ack, Nack, NackReason, Opcode, Probe, Sack, Syndrome, Write
 from mrcnic_model.wire.bodies import WRITE_OPCODES
 
 from .receive_state import Immediate, ReceiveState
 
 _HALF_MASK = 0xFFFF
-_FULL_OPCODES = (Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE)
+_FIRST, _MIDDLE = int(Opcode.WRITE_FIRST), int(Opcode.WRITE_MIDDLE)
 _TRIM_REASONS = (NackReason.TRIMMED, NackReason.TRIMMED_LAST_HOP)
-_ONLY_OPCODES = (Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM)
+_ONLY, _ONLY_IMM = int(Opcode.WRITE_ONLY), int(Opcode.WRITE_ONLY_IMM)
 
 
 def _length_fits(opcode: int, write: Write, pmtu: int) -> bool:
     length, total = len(write.payload), write.dma_len
-    if opcode in _ONLY_OPCODES:
+    if opcode in (_ONLY, _ONLY_IMM):
         return length == total <= pmtu
-    expected = pmtu if opcode in _FULL_OPCODES else (total - 1) % pmtu + 1
+    expected = pmtu if opcode in (_FIRST, _MIDDLE) else (total - 1) % pmtu + 1
     return pmtu < total <= MAX_MESSAGE_BYTES and length == expected
 
 
+def _size(request: Arrival) -> int:
+    return (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
+
+
 def _reply(state: ReceiveState, request: Arrival, psn: int, body: Ack | Sack | Nack) -> Reply:
-    return Reply(state.row, state.context.epoch, request.port, request.entropy, psn, body)
+    return Reply(state.row, state.epoch, request.port, request.entropy, psn, body)
 
 
 def _nak(state: ReceiveState, request: Arrival, syndrome: Syndrome) -> Reply:
@@ -51,7 +51,9 @@ class Responder(Responding[ReceiveState]):
 
     def __init__(self, shared: Shared, entries: Queue, replies: Queue, failures: Queue) -> None:
         super().__init__(shared, ReceiveState, entries, failures)
-        self._replies, self._receivers, self._advice = replies, receivers(shared.config), Advice()
+        self._replies, self._receivers, self._penalty = replies, receivers(shared.config), 0
+        self._always_advised = any(type(each) is not Receiver for each in self._receivers)
+        """The plain one keeps no state, and has no advice unless the lane is crowded."""
         self.pool = Blocks(shared)
 
     def release(self, qp: int) -> None:
@@ -59,7 +61,7 @@ class Responder(Responding[ReceiveState]):
 
     def may_hold(self, qp: int) -> bool:
         state = self.qps[qp]
-        return state.status == QpState.READY and (state.span > 0 or bool(state.immediates))
+        return state.status is QpState.READY and (state.span > 0 or bool(state.immediates))
 
     def obey(self, state: ReceiveState, command: Command) -> None:
         if command.op is Op.TUNE_QP:
@@ -71,17 +73,14 @@ class Responder(Responding[ReceiveState]):
 
     def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
         state = self.qps[request.qp]
-        size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
-        crowding = self._registers.flow_control.penalty if request.crowded else 0
-        arrived = Arrived(request.qp, size, request.marked, request.trim_reason != 0, crowding)
-        self._advice = self._receivers[state.context.cc].advise(arrived)
+        self._penalty = self._advise(state, request) if request.crowded or self._always_advised else 0
         offset = request.packet.bth.psn - state.cack_psn & PSN_MASK
-        window = MPR_UNIT * state.context.receive_mpr
-        if state.status != QpState.READY:
+        window = state.window
+        if state.status is not QpState.READY:
             self._counters["rx_not_ready"] += 1
             if state.refused:
                 self._ledger.append(Repeat(state.row, request.port, request.entropy))
-            elif state.status == QpState.ERROR and request.packet.bth.opcode in WRITE_OPCODES:
+            elif state.status is QpState.ERROR and request.packet.bth.opcode in WRITE_OPCODES:
                 self._nack(state, request, NackReason.UNEXPECTED_EVENT)
         elif isinstance(request.packet.body, Probe):
             self._sack(state, request)
@@ -102,9 +101,15 @@ class Responder(Responding[ReceiveState]):
             self._validate(state, request, offset, sampled)
         return state
 
+    def _advise(self, state: ReceiveState, request: Arrival) -> int:
+        crowding = self._registers.flow_control.penalty if request.crowded else 0
+        arrived = Arrived(request.qp, _size(request), request.marked, request.trim_reason != 0, crowding)
+        advice: Any = self._receivers[state.context.cc].advise(arrived)
+        return int(advice.penalty)
+
     def _validate(self, state: ReceiveState, request: Arrival, offset: int, sampled: Sampled) -> None:
         context, opcode, write = state.context, request.packet.bth.opcode, request.packet.body
-        if not isinstance(write, Write) or not _length_fits(opcode, write, MIN_PMTU << context.pmtu_log):
+        if not isinstance(write, Write) or not _length_fits(opcode, write, state.pmtu):
             self._refuse(state, _nak(state, request, Syndrome.INVALID_REQUEST))
         elif write.payload and request.bus_address is None:
             self._refuse(state, _nak(state, request, Syndrome.REMOTE_ACCESS))
@@ -127,9 +132,8 @@ class Responder(Responding[ReceiveState]):
             self._ledger.append(Placed(access, nak))
         if write.imm is not None:
             state.immediates[write.rqmsn] = Immediate(bth.psn, write.imm, write.dma_len)
-        size = (request.packet.envelope.udp_length or 0) + NOMINAL_HEADER_BYTES
-        state.ends |= (bth.opcode not in _FULL_OPCODES) << offset
-        if passed := state.accept(offset, size, length):
+        state.ends |= (bth.opcode not in (_FIRST, _MIDDLE)) << offset
+        if passed := state.accept(offset, _size(request), length):
             state.count_messages(passed)
         if stranded := self._deliver(state):
             self._refuse(state, replace(nak, psn=stranded.psn))
@@ -139,7 +143,7 @@ class Responder(Responding[ReceiveState]):
 
     def _deliver(self, state: ReceiveState) -> Immediate | None:
         """Complete the immediates that nothing holds back (MRC 6.3.2). Return one that finds no receive."""
-        while kept := state.immediates.get(state.rqmsn):
+        while state.immediates and (kept := state.immediates.get(state.rqmsn)):
             if before(state.cack_psn, kept.psn, PSN_MASK):
                 break
             if state.rqmsn == state.rq_posted:
@@ -151,7 +155,7 @@ class Responder(Responding[ReceiveState]):
     def _acknowledge(self, state: ReceiveState, request: Arrival, offset: int) -> None:
         bth = request.packet.bth
         closed = state.prev_ar and state.span == 0
-        if state.draws_sack(offset, bth.ack_req, request.marked or bth.rtx, state.context.sack_bytes):
+        if state.draws_sack(offset, bth.ack_req, request.marked or bth.rtx, state.sack_bytes):
             self._sack(state, request)
             if (bth.ack_req and offset == 1) or closed or state.ack_due:
                 self._ack(state, request)
@@ -177,7 +181,7 @@ class Responder(Responding[ReceiveState]):
         )
         if state.flow_control:
             sack.restore_cwnd = state.context.restore_cwnd
-            sack.rcv_cwnd_pen = self._advice.penalty
+            sack.rcv_cwnd_pen = self._penalty
         self._echo(state, request, 0 if sack.pr else state.cack_psn, sack)
 
     def _nack(self, state: ReceiveState, request: Arrival, reason: int) -> None:

@@ -40,7 +40,7 @@ class RcRequester(Requesting[SendState]):
 
     def on_answer(self, limit: Answer, sampled: Sampled) -> SendState:
         state = self.qps[limit.qp]
-        if state.status == QpState.READY:
+        if state.status is QpState.READY:
             state.limit(limit.rate, limit.gap, sampled.time)
             if state.paced:
                 state.paced = False
@@ -51,10 +51,10 @@ class RcRequester(Requesting[SendState]):
         state = self.qps[qp]
         state.listed = state.paced = state.blocked = False
         idle = state.holding or state.send_msn == state.posted_msn or state.sent == _WINDOW
-        if state.status != QpState.READY or idle:
+        if state.status is not QpState.READY or idle:
             return state
         wqe = self.wqe(state, state.send_msn)
-        if wqe.status != Status.OK:
+        if wqe.status is not Status.OK:
             if state.acked_msn == state.send_msn:
                 self.fail(state, wqe.status)
         elif self._shared.is_paused(state.context, state.context.port):
@@ -71,7 +71,7 @@ class RcRequester(Requesting[SendState]):
         state = self.qps[request.qp]
         if returned.unreadable:
             return self.fail(state, Status.LOCAL_ACCESS_ERROR)
-        if state.status == QpState.READY:
+        if state.status is QpState.READY:
             position = state.position(request.psn)
             unacknowledged = position < state.outstanding
             state.phase ^= 1
@@ -104,7 +104,7 @@ class RcRequester(Requesting[SendState]):
 
     def on_reply(self, arrival: Arrival, sampled: Sampled) -> SendState:
         state, bth, body = self.qps[arrival.qp], arrival.packet.bth, arrival.packet.body
-        if state.status != QpState.READY:
+        if state.status is not QpState.READY:
             return state
         if bth.opcode == RcOpcode.CNP:
             self._counters["cnps_received"] += 1

@@ -65,10 +65,10 @@ class RcResponder(Responding[ReceiveState]):
 
     def on_request(self, request: Arrival, sampled: Sampled) -> ReceiveState:
         state, psn = self.qps[request.qp], request.packet.bth.psn
-        if state.status != QpState.READY:
+        if state.status is not QpState.READY:
             self._counters["rx_not_ready"] += 1
             resent = psn == state.expected_psn or before(psn, state.expected_psn, PSN_MASK)
-            if state.status == QpState.ERROR and resent:
+            if state.status is QpState.ERROR and resent:
                 self._ledger.append(Repeat(state.row, request.port, state.context.entropy))
             return state
         if request.marked:

@@ -1,7 +1,5 @@
 """RoCEv2 RC as the engine sees it."""
 
-from collections.abc import Sequence
-
 from mrcnic_hw.abi.commands import Op
 from mrcnic_hw.abi.roce import QP_TRANSPORT
 from mrcnic_model.assembly import receive_side, send_side
@@ -33,7 +31,7 @@ class Rc(Transport):
         self.gated = {("rc_requester", "turn"), *(("rc_turns", source) for source in turns.sources)}
         self._turns, self._shared, self._paused = turns.queues, shared, list(shared.paused)
 
-    def send(self, sampled: Sampled, lanes: Sequence[Transmitter]) -> bool:
+    def send(self, sampled: Sampled, lanes: list[Transmitter]) -> bool:
         """Give a turn to the first QP that waits for a port with room."""
         for turns, lane in zip(self._turns, lanes, strict=True):
             if turns and lane.has_room:

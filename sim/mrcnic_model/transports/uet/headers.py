@@ -98,7 +98,7 @@ class UetFormat(Format[UetPacket]):
             return self._packet(envelope, headers)
         first_dscp = dscps.trimmable if context.trimmable else dscps.no_trim
         envelope.ip.dscp, envelope.ip.ecn = dscps.retransmit if request.rtx else first_dscp, Ecn.ECT0
-        fields, first, payload = wqe.fields, request.psn == wqe.first_psn, bytes(request.payload)
+        fields, first, payload = wqe.band, request.psn == wqe.first_psn, bytes(request.payload)
         vars(headers).update(
             next_hdr=NextHeader.REQUEST,
             opcode=SesOpcode.WRITE,

@@ -8,7 +8,8 @@ from mrcnic_model.congestion.core import receivers
 from mrcnic_model.engine.responder import Blocks
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import MSN_MASK, PSN_MASK, before, signed
-from mrcnic_model.messages import NOMINAL_HEADER_BYTES, Addressed, Command, Completion, Notice, Placed, Reset
+from mrcnic_model.lib.wqes import NOMINAL_HEADER_BYTES
+from mrcnic_model.messages import Addressed, Command, Completion, Notice, Placed, Reset
 from mrcnic_model.wire.uet import Headers
 
 from .contexts import RECENT_SHIFT, Found

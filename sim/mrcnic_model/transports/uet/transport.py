@@ -50,6 +50,6 @@ class Uet(Transport):
         return doors | {"request": self._contexts.inputs["request"][0]}
 
     def complete(self, wqe: Wqe, context: Fields) -> None:
-        wqe.fields, wqe.exact = Fields(**UET_WQE.from_bytes(wqe.raw)), True
+        wqe.band, wqe.exact = Fields(**UET_WQE.from_bytes(wqe.raw)), True
         wqe.overhead = WRITE_OVERHEAD_BYTES - (UDP_BYTES - ENTROPY_HEADER_BYTES) * self._registers.uet.native
         wqe.overhead += CREDIT_TARGET_BYTES * (context.cc in self._credited)
