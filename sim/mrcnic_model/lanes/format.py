@@ -19,7 +19,7 @@ class Format(ABC, Generic[APacket]):
     has_nacks = False
 
     def __init__(self, shared: Shared) -> None:
-        self._registers = shared.registers
+        self._shared, self._registers = shared, shared.registers
 
     @property
     @abstractmethod
@@ -31,8 +31,8 @@ class Format(ABC, Generic[APacket]):
         return None
 
     @abstractmethod
-    def admits(self, payload: bytes) -> bool:
-        """Whether the start of a UDP payload is that of one of its packets."""
+    def admits(self, frame: bytes, start: int) -> bool:
+        """Whether the UDP payload that starts there starts like one of its packets."""
 
     @abstractmethod
     def parse(self, frame: bytes, tail: Tail | None) -> APacket | str:

@@ -1,7 +1,6 @@
 """A lane's way in: from frames to packets that can be trusted."""
 
 from collections.abc import Sequence
-from struct import Struct
 from typing import Any
 
 from mrcnic_hw.abi.controllers import tagging
@@ -9,8 +8,9 @@ from mrcnic_hw.abi.csig import ECHOED, LOAD_TYPE
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.owner import Owner, Sampled, Shared
 from mrcnic_model.lib.serial import STAMP_MASK
+from mrcnic_model.lib.station import Station
 from mrcnic_model.messages import Arrival
-from mrcnic_model.wire import BadFrame, Ecn, Frame, NackReason, Tail
+from mrcnic_model.wire import BadFrame, Ecn, Envelope, Frame, NackReason, Tail
 from mrcnic_model.wire.csig import without_tag
 from mrcnic_model.wire.envelope import (
     ENTROPY_HEADER_BYTES,
@@ -18,6 +18,7 @@ from mrcnic_model.wire.envelope import (
     ETHERTYPE_IPV4,
     ETHERTYPE_IPV6,
     ETHERTYPE_VLAN,
+    IPV4_BYTES,
     IPV6_BYTES,
     PROTOCOL_IPV6,
     PROTOCOL_ROUTING,
@@ -34,8 +35,7 @@ _OUTER_END = ETHERNET_BYTES + IPV6_BYTES
 _LONGEST_SRH_OCTETS = 6
 _TRAFFIC_CLASS_BITS = 0x0FF0
 _VLAN_ID_BITS = 0x0FFF
-_IPV4 = Struct(">14xBB4xHxB6xI2xH4x")
-_IPV6 = Struct(">14xH4xB17x16s2xH4x")
+_CE = int(Ecn.CE)
 
 
 def _without_outer_header(frame: bytes) -> bytes:
@@ -53,6 +53,26 @@ def _without_outer_header(frame: bytes) -> bytes:
     return frame[:ETHERNET_BYTES] + first.to_bytes(2) + frame[inner + 2 :]
 
 
+def _addressed_to(station: Station, frame: bytes, ethertype: int) -> tuple[int, int, int, int]:
+    """Of IP to that NIC: the DSCP, the protocol, where its length is and its header ends. Or zeros."""
+    ip = ETHERNET_BYTES
+    if frame.startswith(station.mac):
+        is_ipv6 = ethertype == ETHERTYPE_IPV6 and frame[ip + 24 : ip + IPV6_BYTES] == station.ipv6
+        if is_ipv6 and frame[ip] >> 4 == 6:
+            return word_at(frame, ip) >> 6 & 0x3F, frame[ip + 6], ip + 4, ip + IPV6_BYTES
+        is_ipv4 = ethertype == ETHERTYPE_IPV4 and frame[ip + 16 : ip + IPV4_BYTES] == station.ipv4
+        if is_ipv4 and frame[ip] == 0x45 and not word_at(frame, ip + 6) & _FRAGMENT_MASK:
+            return frame[ip + 1] >> 2, frame[ip + 9], ip + 2, ip + IPV4_BYTES
+    return 0, 0, 0, 0
+
+
+def _trim_reason(station: Station, dscp: int) -> int:
+    """0 unless that is the DSCP of a trimmed frame (MRC 7.5.3)."""
+    if dscp == station.trimmed_last_hop_dscp:
+        return NackReason.TRIMMED_LAST_HOP
+    return NackReason.TRIMMED if dscp == station.trimmed_dscp else 0
+
+
 class Receiver(Owner):
     """Takes each frame after its end, and passes it to the dispatch or counts why not."""
 
@@ -60,7 +80,7 @@ class Receiver(Owner):
 
     def __init__(self, shared: Shared, formats: Sequence[Format[Any]], port: int) -> None:
         super().__init__(shared, port)
-        self._formats, self._knows_csig = formats, bool(tagging(shared.config))
+        self._formats, self._knows_csig = list(formats), bool(tagging(shared.config))
         self.frames = shared.queues[self.name, "frame"]
         self._port = port
         self._to_dispatch = shared.queues["dispatch", f"lane{port}"]
@@ -81,10 +101,10 @@ class Receiver(Owner):
 
     def _parse(self, frame: bytes, tail: Tail | None, sampled: Sampled) -> Arrival | str:
         """The packet, or the name of the counter for its drop."""
-        ethertype, vlan, tag = word_at(frame, _ETHERTYPE_AT), 0, self._shared.tag
+        ethertype, vlan, station = word_at(frame, _ETHERTYPE_AT), 0, self._shared.station
         if ethertype == ETHERTYPE_VLAN:
-            vlan = int.from_bytes(frame[ETHERNET_BYTES : ETHERNET_BYTES + 2])
-            frame = frame[: ETHERNET_BYTES - 2] + frame[ETHERNET_BYTES - 2 + VLAN_BYTES :]
+            vlan = word_at(frame, ETHERNET_BYTES)
+            frame = frame[:_ETHERTYPE_AT] + frame[_ETHERTYPE_AT + VLAN_BYTES :]
             ethertype = word_at(frame, _ETHERTYPE_AT)
         csig = None
         if self._knows_csig:
@@ -92,56 +112,34 @@ class Receiver(Owner):
             ethertype = word_at(frame, _ETHERTYPE_AT)
         if ethertype == ETHERTYPE_IPV6 and len(frame) >= _OUTER_END + IPV6_BYTES:
             frame = _without_outer_header(frame)
-        listens = self._registers.control.enabled and (tag is None or not (tag ^ vlan) & _VLAN_ID_BITS)
-        if not (listens and (found := self._addressed_here(frame, ethertype))):
+        if not self._shared.enabled or (station.tag is not None and (station.tag ^ vlan) & _VLAN_ID_BITS):
             return "rx_foreign"
-        (dscp, protocol, port, length_at, payload_at), fault = found, "rx_foreign"
-        if trim_reason := self._trim_reason(dscp):  # Its length is not to be believed: its end delimits it.
+        dscp, protocol, length_at, udp_at = _addressed_to(station, frame, ethertype)
+        payload_at = udp_at + (UDP_BYTES if protocol == PROTOCOL_UDP else ENTROPY_HEADER_BYTES)
+        if not udp_at or len(frame) < payload_at:
+            return "rx_foreign"
+        if trim_reason := _trim_reason(
+            station, dscp
+        ):  # Its length is not to be believed: its end delimits it.
             frame = frame[:length_at] + b"\xff\xff" + frame[length_at + 2 :]
+        port, fault = word_at(frame, udp_at + 2), "rx_foreign"
         for transport, own in enumerate(self._formats):
             if port == own.udp_port if protocol == PROTOCOL_UDP else protocol == own.protocol:
                 fault = "rx_malformed"
-                if own.admits(frame[payload_at:]):
+                if own.admits(frame, payload_at):
                     if isinstance(packet := own.parse(frame, tail), str):
                         return packet
-                    arrival = self._arrival(transport, packet, trim_reason, sampled)
-                    if csig and csig.type == LOAD_TYPE:
+                    arrival = self._arrival(transport, packet, sampled)
+                    arrival.trim_reason = trim_reason
+                    own.describe(arrival)
+                    arrival.no_buffer = bool(sampled.no_buffer) and 0 < arrival.length <= self._config.pmtu
+                    if csig is not None and csig.type == LOAD_TYPE:
                         arrival.telemetry = ECHOED + csig.value
                     return arrival
         return fault
 
-    def _trim_reason(self, dscp: int) -> int:
-        """0 unless that is the DSCP of a trimmed frame (MRC 7.5.3)."""
-        if dscp == self._registers.dscp.trimmed_last_hop:
-            return NackReason.TRIMMED_LAST_HOP
-        return NackReason.TRIMMED if dscp == self._registers.dscp.trimmed else 0
-
-    def _addressed_here(self, frame: bytes, ethertype: int) -> tuple[int, int, int, int, int] | None:
-        """Of IP to this NIC: the DSCP, protocol and UDP port, and where the IP length and payload are."""
-        own, layout = self._registers.address, _IPV4 if ethertype == ETHERTYPE_IPV4 else _IPV6
-        if int.from_bytes(frame[:6]) != own.mac:
-            return None
-        size, frame = len(frame), frame.ljust(layout.size)
-        if ethertype == ETHERTYPE_IPV4:
-            first, traffic_class, flags, protocol, address, port = layout.unpack_from(frame)
-            ours = first == 0x45 and not flags & _FRAGMENT_MASK and address == own.ipv4
-            length_at = ETHERNET_BYTES + 2
-        else:
-            first, protocol, address, port = layout.unpack_from(frame)
-            ours = ethertype == ETHERTYPE_IPV6 and first >> 12 == 6 and int.from_bytes(address) == own.ipv6
-            traffic_class, length_at = first >> 4 & 0xFF, ETHERNET_BYTES + 4
-        payload_at = layout.size - (0 if protocol == PROTOCOL_UDP else UDP_BYTES - ENTROPY_HEADER_BYTES)
-        return (
-            (traffic_class >> 2, protocol, port, length_at, payload_at)
-            if ours and size >= payload_at
-            else None
-        )
-
-    def _arrival(self, transport: int, packet: Any, trim_reason: int, sampled: Sampled) -> Arrival:
-        ip, arrived = packet.envelope.ip, sampled.time & STAMP_MASK
-        entropy, marked = (ip.flow_label & 0xFFFF) << 16 | packet.envelope.udp_sport, ip.ecn == Ecn.CE
-        arrival = Arrival(self._port, transport, packet, entropy, marked, arrived, bool(sampled.crowded))
-        arrival.trim_reason = trim_reason
-        self._formats[transport].describe(arrival)
-        arrival.no_buffer = bool(sampled.no_buffer) and 0 < arrival.length <= self._config.pmtu
-        return arrival
+    def _arrival(self, transport: int, packet: Any, sampled: Sampled) -> Arrival:
+        envelope: Envelope = packet.envelope
+        entropy, marked = (envelope.ip.flow_label & 0xFFFF) << 16 | envelope.udp_sport, envelope.ip.ecn == _CE
+        arrived = sampled.time & STAMP_MASK
+        return Arrival(self._port, transport, packet, entropy, marked, arrived, bool(sampled.crowded))

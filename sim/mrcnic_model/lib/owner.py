@@ -17,6 +17,7 @@ from mrcnic_model.lib.pace import Pace
 from mrcnic_model.lib.queue import Queue
 from mrcnic_model.lib.regions import RegionTable
 from mrcnic_model.lib.settings import Fields, reset_fields
+from mrcnic_model.lib.station import Station
 from mrcnic_model.lib.timers import Timers
 from mrcnic_model.lib.wqes import Wqes
 from mrcnic_model.wire import Payload
@@ -78,6 +79,7 @@ class Shared:
         """The `Fields` of each that software can read and write."""
         self.enabled, self.denied_ports = False, 0
         """Two of those, which are asked for most often."""
+        self._station: Station | None = None
         self.store("control", self.registers.control)
         self._address_bits = config.address_bits
         self.transports: list[Ends] = []
@@ -109,14 +111,15 @@ class Shared:
     def store(self, name: str, fields: Fields) -> None:
         """Software has written that register."""
         setattr(self.registers, name, fields)
+        self._station = None
         self.enabled = bool(self.registers.control.enabled)
         self.denied_ports = self.registers.fabric.denied_ports
 
     @property
-    def tag(self) -> int | None:
-        """The control bits of the NIC's VLAN tag, if it is on a VLAN."""
-        vlan = self.registers.vlan
-        return vlan.priority << 13 | vlan.id if vlan.enabled and self.config.vlan else None
+    def station(self) -> Station:
+        if self._station is None:
+            self._station = Station(self.registers, has_vlan=bool(self.config.vlan))
+        return self._station
 
     def signals(self, controls: str) -> list[Queue]:
         """For each value of a QP's `cc`, where its signals go."""

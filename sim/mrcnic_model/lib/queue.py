@@ -37,6 +37,8 @@ class Queue:
         return self._size
 
     def __getitem__(self, place: int) -> Any:
+        if place < 0:
+            place += self._size
         if not 0 <= place < self._size:
             raise IndexError("the queue has no such place")
         return self._ring[self._head + place & len(self._ring) - 1]

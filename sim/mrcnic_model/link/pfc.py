@@ -22,14 +22,14 @@ class PauseIn(Owner):
         """For each paused priority, the time at which it no longer is."""
         self.paused = self.starved = 0
         """The priorities that its peer has paused, and those that have no credit."""
-        self._port = port
+        self.frames, self._port = self.inputs["frame"][0], port
 
     def show(self) -> None:
         self._shared.paused[self._port] = self.paused | self.starved
 
     def watch(self, frame: bytes) -> None:
         if (pause := Pause.unpack(frame)) and pause.destination == PFC_DESTINATION:
-            self.inputs["frame"][0].append(pause)
+            self.frames.append(pause)
 
     def on_frame(self, pause: Pause, sampled: Sampled) -> "PauseIn":
         pfc, pausing = self._registers.pfc, False
@@ -108,14 +108,16 @@ class Pfc:
 
     def visit(self, tick: int, links_up: int, waiting_bytes: list[int]) -> None:
         """Take the peers' pauses, end those that are over, and pause the peers of crowded lanes."""
-        time = tick & TIME_MASK
-        for port, (pauses, out, waiting) in enumerate(zip(self._ins, self._outs, waiting_bytes, strict=True)):
-            while pauses.inputs["frame"][0]:
+        time, self.deadline = tick & TIME_MASK, None
+        for port, pauses in enumerate(self._ins):
+            while pauses.frames:
                 pauses.step("frame", Sampled(time))
             if pauses.ends:
                 pauses.on_timer(None, Sampled(time, dark=not links_up >> port & 1))
-            crowded = waiting > self._shared.registers.flow_control.crowded_bytes >> out.pausing
-            if out.is_due(crowded, time):
-                out.on_timer(None, Sampled(time, crowded=crowded))
-        ends = (tick + signed(end - time, TIME_MASK) for pauses in self._ins for end in pauses.ends.values())
-        self.deadline = min(ends, default=None)
+                for end in pauses.ends.values():
+                    end_tick = tick + signed(end - time, TIME_MASK)
+                    self.deadline = end_tick if self.deadline is None else min(self.deadline, end_tick)
+            if self._shared.station.sends_pauses:
+                out, most_bytes = self._outs[port], self._shared.registers.flow_control.crowded_bytes
+                if out.is_due(crowded := waiting_bytes[port] > most_bytes >> out.pausing, time):
+                    out.on_timer(None, Sampled(time, crowded=crowded))

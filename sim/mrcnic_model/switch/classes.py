@@ -1,6 +1,7 @@
 """An output with several traffic classes, and the flow control of its port."""
 
 from collections.abc import Collection, Mapping, Sequence
+from sys import intern
 
 from mrcnic_hw.abi.classes import CLASS_SETTINGS, class_counter
 from mrcnic_hw.abi.switch import WIRE_OVERHEAD_BYTES, SwitchConfig
@@ -17,7 +18,12 @@ class ClassOutput(Output):
         self.starved: Collection[int] = ()
         """The classes that have no credit."""
         self._counters = counters
-        self._levels, self._turns, self._credits = ([0] * config.classes for _ in range(3))
+        self._counter_names = [intern(class_counter(each, "frames_out")) for each in range(config.classes)]
+        self._levels, self._turns, self._credits = (
+            [0] * config.classes,
+            [0] * config.classes,
+            [0] * config.classes,
+        )
         for number in range(config.classes):
             self.configure_class(number, CLASS_SETTINGS.unpack(CLASS_SETTINGS.pack()))
 
@@ -36,27 +42,31 @@ class ClassOutput(Output):
             account.configure(fields, capacity_cells)
 
     def take(self, control_burst_cells: int, now: float) -> Queued | None:
-        timers, credits = self.timers, self._credits
-        ready = [
-            number
-            for number, queue in enumerate(self.classes)
-            if queue.frames
-            and not (number in timers and (timers[number].paused(now) or number in self.starved))
-        ]
-        if queued := self._take_control(control_burst_cells, data_waiting=bool(ready)):
-            return queued
-        if not ready:
-            return None
-        top = max(self._levels[number] for number in ready)
-        rivals = [number for number in ready if self._levels[number] == top]
-        if all(credits[number] < 0 for number in rivals):
-            for number in rivals:
-                credits[number] += self._turns[number]
-        chosen = next(number for number in rivals if credits[number] >= 0)
-        queued = self.classes[chosen].frames.popleft()
+        rivals, top, credits = 0, -1, self._credits
+        for number, queue in enumerate(self.classes):
+            if queue.frames and not self._is_held(number, now) and (level := self._levels[number]) >= top:
+                rivals, top = 1 << number | (rivals if level == top else 0), level
+        if (control := self._take_control(control_burst_cells, rivals != 0)) is not None or not rivals:
+            return control
+        if (chosen := self._first_with_credit(rivals)) < 0:
+            for number, turn in enumerate(self._turns):
+                credits[number] += turn * (rivals >> number & 1)
+            chosen = self._first_with_credit(rivals)
+        queued: Queued = self.classes[chosen].frames.popleft()
         credits[chosen] -= queued.carried.size + WIRE_OVERHEAD_BYTES
-        self._counters[class_counter(chosen, "frames_out")] += not queued.bad
+        self._counters[self._counter_names[chosen]] += not queued.bad
         return queued
+
+    def _is_held(self, number: int, now: float) -> bool:
+        timer = self.timers.get(number)
+        return timer is not None and (timer.paused(now) or number in self.starved)
+
+    def _first_with_credit(self, mask: int) -> int:
+        """Of those classes, or -1."""
+        for number, credit in enumerate(self._credits):
+            if mask >> number & 1 and credit >= 0:
+                return number
+        return -1
 
     def pause_due(self, now: float) -> bool:
         return any(account.due(now) for account in self.accounts.values())

@@ -1,10 +1,10 @@
 """The state that each port of a switch owns."""
 
-from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from mrcnic_hw.abi.classes import ALWAYS
 from mrcnic_hw.abi.switch import SwitchConfig
+from mrcnic_model.lib.queue import Queue as Line
 from mrcnic_model.wire.csig import Csig
 from mrcnic_model.wire.frame import Frame
 from mrcnic_model.wire.outermost import Header
@@ -32,20 +32,15 @@ class Draws:
         return drawn
 
 
-@dataclass(slots=True, eq=False)
 class Queue:
     """`depth` counts cells from admission to departure; `frames` holds those that have been stored."""
 
-    traffic_class: int | None
-    """None for the control queue."""
-    depth: int = 0
-    frames: deque["Queued"] = field(default_factory=deque)
-    limit: int = 0
-    dither_mask: int = 0
-    trim: int = 0
-    ecn_min_cells: int = 0
-    ecn_span_cells: int = 0
-    ecn_probability: int = ALWAYS
+    def __init__(self, traffic_class: int | None) -> None:
+        self.traffic_class = traffic_class
+        """None for the control queue."""
+        self.frames = Line()
+        self.depth = self.limit = self.dither_mask = self.trim = self.ecn_min_cells = self.ecn_span_cells = 0
+        self.ecn_probability = ALWAYS
 
     def configure(self, fields: dict[str, int], capacity_cells: int) -> None:
         self.limit = min(fields["data_limit_cells"], capacity_cells)
@@ -109,7 +104,7 @@ class Output:
 
     @property
     def load(self) -> int:
-        return sum([queue.depth for queue in self.queues])
+        return sum(queue.depth for queue in self.queues)
 
     def take(self, control_burst_cells: int, now: float) -> Queued | None:
         """The next frame, if there is one."""
@@ -121,7 +116,7 @@ class Output:
         """Control goes first, but not so much of it as to starve data."""
         control = self.control.frames
         if control and not (data_waiting and self._burst >= control_burst_cells):
-            queued = control.popleft()
+            queued: Queued = control.popleft()
             self._burst = self._burst + queued.cells if data_waiting else 0
             return queued
         if data_waiting:

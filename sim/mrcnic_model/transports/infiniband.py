@@ -1,11 +1,8 @@
 """What MRC and RC both take from InfiniBand and from its annex on RoCEv2."""
 
-from collections.abc import Container
-from typing import ClassVar
-
 from mrcnic_model.lanes.format import Format
 from mrcnic_model.messages import Wqe
-from mrcnic_model.wire import Frame, Invalid, Packet, RcOpcode, RcWrite, Reject, Tail, Trimmed, Write, decode
+from mrcnic_model.wire import Frame, Invalid, Packet, RcOpcode, RcWrite, Tail, Trimmed, Write, decode
 from mrcnic_model.wire.bodies import CONTROL_BODIES
 from mrcnic_model.wire.codec import BTH_BYTES, to_frame
 from mrcnic_model.wire.envelope import IPV4_BYTES
@@ -26,24 +23,29 @@ def immediate(wqe: Wqe, psn: int) -> int | None:
 
 
 class BthFormat(Format):
-    opcodes: ClassVar[Container[int]]
-    """Those that are its own, known or not."""
-    writes: ClassVar[Container[int]]
-    trimmable: ClassVar[Container[int]] = ()
+    def owns(self, opcode: int) -> bool:
+        """Known or not."""
+        raise NotImplementedError
+
+    def is_write(self, opcode: int) -> bool:
+        raise NotImplementedError
+
+    def is_trimmable(self, opcode: int) -> bool:
+        return False
 
     def encode(self, packet: Packet) -> bytes | Frame:
         return to_frame(packet)
 
-    def admits(self, payload: bytes) -> bool:
-        return len(payload) >= BTH_BYTES and payload[0] in self.opcodes and not payload[1] & 0xF
+    def admits(self, frame: bytes, start: int) -> bool:
+        return len(frame) - start >= BTH_BYTES and self.owns(frame[start]) and not frame[start + 1] & 0xF
 
     def parse(self, frame: bytes, tail: Tail | None) -> Packet | str:
-        dscps = self._registers.dscp
-        packet = decode(frame, (self.udp_port,), (dscps.trimmed, dscps.trimmed_last_hop), tail)
-        if isinstance(packet, Reject):
+        station = self._shared.station
+        packet = decode(frame, (self.udp_port,), (station.trimmed_dscp, station.trimmed_last_hop_dscp), tail)
+        if not isinstance(packet, Packet):
             return "rx_malformed"
         if isinstance(packet.body, Trimmed):
-            return packet if packet.bth.opcode in self.trimmable else "rx_malformed"
+            return packet if self.is_trimmable(packet.bth.opcode) else "rx_malformed"
         if not self._well_formed(packet):
             return "rx_malformed"
         return packet if packet.icrc_ok else "rx_bad_icrc"
@@ -54,7 +56,7 @@ class BthFormat(Format):
         udp_length = (ip.length or 0) - (IPV4_BYTES if len(ip.src) == 4 else 0)
         if udp_length % 4:
             return False
-        if opcode in self.writes:
+        if self.is_write(opcode):
             return isinstance(body, (Write, RcWrite)) and udp_length == packet.envelope.udp_length
         if isinstance(body, Invalid) and (control := CONTROL_BODIES.get(opcode)):
             if len(body.raw) < control.LAYOUT.size:

@@ -31,10 +31,7 @@ _ICRC = struct.Struct("<I")
 _MIG_REQ = 0x40
 _PAD = bytes(3)
 _ICRC_START = crc32(b"\xff" * 8)
-# The bits that the iCRC reads as ones, from the inner IP header to the end of the BTH.
-_UDP_AND_BTH_ONES = "000000000000ffff 00000000ff00000000000000"
-_IPV4_ONES = int.from_bytes(bytes.fromhex("00ff000000000000ff00ffff" + "00" * 8 + _UDP_AND_BTH_ONES))
-_IPV6_ONES = int.from_bytes(bytes.fromhex("0fffffff000000ff" + "00" * 32 + _UDP_AND_BTH_ONES))
+_ONES, _TWO_ONES, _IPV6_START = b"\xff", b"\xff\xff", b"\x6f\xff\xff\xff"
 
 
 @dataclass(slots=True)
@@ -164,12 +161,12 @@ def _unpack_body(bth: Bth, raw: bytes, pad_count: int) -> Body:
 
 
 def _invariant(headers: bytes) -> bytes:
-    """`headers` runs from the inner IP header to the end of the BTH, or further."""
-    if headers[0] >> 4 == 4:
-        ones, masked_bytes = _IPV4_ONES, IPV4_BYTES + UDP_BYTES + BTH_BYTES
-    else:
-        ones, masked_bytes = _IPV6_ONES, IPV6_BYTES + UDP_BYTES + BTH_BYTES
-    return (int.from_bytes(headers[:masked_bytes]) | ones).to_bytes(masked_bytes) + headers[masked_bytes:]
+    """With ones for what may change on the way. `headers` run from the inner IP header past the BTH."""
+    h = headers
+    if h[0] >> 4 == 4:
+        parts = h[:1], _ONES, h[2:8], _ONES, h[9:10], _TWO_ONES, h[12:26], _TWO_ONES, h[28:32], _ONES, h[33:]
+        return b"".join(parts)
+    return b"".join((_IPV6_START, h[4:7], _ONES, h[8:46], _TWO_ONES, h[48:52], _ONES, h[53:]))
 
 
 def _icrc(headers: bytes, rest: bytes) -> bytes:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 PFC_DESTINATION = bytes.fromhex("0180c2000001")
 PFC_ETHERTYPE, PFC_OPCODE = 0x8808, 0x0101
 _PFC = Struct(">6s6sHHH8H")
+_TYPE_AND_OPCODE = (PFC_ETHERTYPE << 16 | PFC_OPCODE).to_bytes(4)
 _MIN_FRAME_BYTES = 60
 
 
@@ -24,7 +25,7 @@ class Pause(NamedTuple):
     @classmethod
     def unpack(cls, frame: bytes) -> Self | None:
         """None for any other frame."""
-        if len(frame) < _PFC.size or int.from_bytes(frame[12:16]) != PFC_ETHERTYPE << 16 | PFC_OPCODE:
+        if len(frame) < _PFC.size or frame[12:16] != _TYPE_AND_OPCODE:
             return None
         destination, source, _, _, enabled, *quanta = _PFC.unpack_from(frame)
         return cls(source, enabled, tuple(quanta), destination)

@@ -9,12 +9,17 @@ from mrcnic_model.wire.roce import BECN, RC_OPCODES, RC_REPLY_OPCODES, RC_WRITE_
 
 
 class RcFormat(BthFormat):
-    opcodes, writes = RC_OPCODES, RC_WRITE_OPCODES
     takes_back = True
 
     @property
     def udp_port(self) -> int:
         return ROCE_UDP_PORT
+
+    def owns(self, opcode: int) -> bool:
+        return opcode in RC_OPCODES
+
+    def is_write(self, opcode: int) -> bool:
+        return opcode in RC_WRITE_OPCODES
 
     def describe(self, arrival: Arrival) -> None:
         if isinstance(body := arrival.packet.body, RcWrite):
@@ -28,9 +33,12 @@ class RcFormat(BthFormat):
         envelope.ip.dscp, envelope.ip.ecn = context.dscp, Ecn.ECT0
         bth = Bth(write_opcode(wqe, psn), context.remote_qpn, psn, context.pkey, request.ack_request)
         bth.mig_req = self._registers.roce.mig_req
-        reth = Reth(wqe.fields.remote_address, wqe.fields.remote_key, wqe.length)
-        body = RcWrite(reth if psn == wqe.first_psn else None, immediate(wqe, psn), request.payload)
-        return Packet(envelope, bth, body)
+        reth = (
+            Reth(wqe.fields.remote_address, wqe.fields.remote_key, wqe.length)
+            if psn == wqe.first_psn
+            else None
+        )
+        return Packet(envelope, bth, RcWrite(reth, immediate(wqe, psn), request.payload))
 
     def reply(self, reply: Reply, envelope: Envelope, context: Fields, time: int) -> Packet:
         roce, bth = self._registers.roce, Bth(RcOpcode.ACK, context.remote_qpn, reply.psn, context.pkey)

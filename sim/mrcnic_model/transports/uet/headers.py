@@ -54,8 +54,8 @@ class UetFormat(Format[UetPacket]):
     def encode(self, packet: UetPacket) -> bytes:
         return uet.encode(packet, self._crc_order)
 
-    def admits(self, payload: bytes) -> bool:
-        return len(payload) >= _LEAST_PDS_BYTES and payload[0] >> 3 in _KNOWN
+    def admits(self, frame: bytes, start: int) -> bool:
+        return len(frame) - start >= _LEAST_PDS_BYTES and frame[start] >> 3 in _KNOWN
 
     def parse(self, frame: bytes, tail: Tail | None) -> UetPacket | str:
         frame += bytes(tail or b"")
