@@ -77,6 +77,9 @@ class Reading:
     name: str
     description: str
     backend: str
+    checked: bool = False
+    seeds: int | None = None
+    """Their number, if it was not left to the benchmark."""
     clock_mhz: float | None = None
     figures: list[Figure] = field(default_factory=list)
     curve: Curve | None = None
@@ -98,6 +101,8 @@ class Reading:
             "name": self.name,
             "description": self.description,
             "backend": self.backend,
+            "checked": self.checked,
+            "seeds": self.seeds,
             "clock_mhz": self.clock_mhz,
             "clock": "assumed",
             "ok": self.ok,

@@ -36,9 +36,12 @@ class Rig:
     backend: str
     htsim: Path
     scale: float = 1
+    most_seeds: int = len(SEEDS)
+    check: bool = False
     transport: str = "mrc"
     announce: Callable[[str], None] = lambda message: None
     clock_mhz: float | None = None
+    checked: bool = False
     cycles: int = 0
     cpu_s: float = 0
     against: Path | None = None
@@ -49,7 +52,7 @@ class Rig:
 
     @property
     def seeds(self) -> range:
-        return SEEDS[: self.scaled(len(SEEDS))]
+        return SEEDS[: self.scaled(self.most_seeds)]
 
     def runs(self, **tables: Any) -> list[Results]:
         """One for each seed."""
@@ -66,8 +69,8 @@ class Rig:
 
     def run(self, plan: Plan) -> Results:
         """Every byte must arrive, and every fault must happen."""
-        results = run_plan(plan, backend=self.backend, announce=self.announce)
-        self.clock_mhz = plan.clock_mhz
+        results = run_plan(plan, backend=self.backend, check=self.check, announce=self.announce)
+        self.clock_mhz, self.checked = plan.clock_mhz, self.check
         self.cycles += results.cycles
         self.cpu_s += results.cpu_s
         if complaints := results.problems + results.warnings:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mrcnic.bench import chip, commands, fabrics, htsim, messages, rates, simulator, uet
 from mrcnic.bench.figures import Curve, Figure, Findings, Reading, shown
-from mrcnic.bench.rig import Rig, RunFailed
+from mrcnic.bench.rig import SEEDS, Rig, RunFailed
 from mrcnic.errors import InputError
 from mrcnic.files import prepare_folder, write_whole
 from mrcnic.report.chart import GREY, Chart, Line, svg
@@ -59,6 +59,7 @@ def measure(name: str, rig: Rig, show: Callable[[Figure], None] = lambda figure:
     except RunFailed as error:
         reading.problem = str(error)
     reading.clock_mhz, reading.cycles, reading.cpu_s = rig.clock_mhz, rig.cycles, rig.cpu_s
+    reading.checked, reading.seeds = rig.checked, rig.most_seeds if rig.most_seeds < len(SEEDS) else None
     return reading
 
 
@@ -70,6 +71,8 @@ def run_benchmarks(
     out: Path,
     announce: Callable[[str], None],
     against: Path | None = None,
+    check: bool = False,
+    seeds: int = len(SEEDS),
 ) -> bool:
     """Run one or all, print and write each as it ends, and say whether every target was met."""
     if name is not None and name not in BENCHMARKS:
@@ -81,13 +84,15 @@ def run_benchmarks(
         htsim.read_cases(folder)
     if against:
         commands.check_checkout(against)
-    choose_backend(backend, check=False, waves=False, announce=announce)
+    choose_backend(backend, check=check, waves=False, announce=announce)
     prepare_folder(out, *(f"{wanted}.{suffix}" for wanted in names for suffix in ("json", "svg")))
 
     readings = []
     for wanted in names:
         _print(f"{wanted}: {BENCHMARKS[wanted].__doc__ or ''}")
-        rig = Rig(backend=backend, htsim=folder, announce=announce, against=against)
+        rig = Rig(
+            backend=backend, htsim=folder, announce=announce, against=against, check=check, most_seeds=seeds
+        )
         readings.append(reading := measure(wanted, rig, lambda figure: _print(_row(figure))))
         if reading.problem:
             _print(f"  FAILED: {reading.problem}")

@@ -203,12 +203,21 @@ def bench(
         folder("htsim's cases and reference.json; ../shared/htsim by default."),
     ] = None,
     against: Annotated[Path | None, folder("Another checkout, which simulator-wall times too.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Run its scenarios under both checks.")] = False,
+    seeds: Annotated[int, typer.Option(metavar="N", min=1, max=10, help="Use at most so many seeds.")] = 10,
 ) -> None:
     """Measure rates, latencies and recovery from counted cycles, and hold each against its target."""
     from mrcnic.bench.suite import run_benchmarks
 
     with interrupted("Interrupted: the benchmarks that had ended are written."):
         met = run_benchmarks(
-            name, backend=backend, htsim_folder=htsim, out=out, announce=say, against=against
+            name,
+            backend=backend,
+            htsim_folder=htsim,
+            out=out,
+            announce=say,
+            against=against,
+            check=check,
+            seeds=seeds,
         )
     raise typer.Exit(0 if met else EXIT_FAILED)

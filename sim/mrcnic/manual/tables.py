@@ -24,6 +24,8 @@ def figure_table(stored: Sequence[Stored]) -> str:
 
 def _figures(reading: Stored) -> Iterator[tuple[str, ...]]:
     name = f"`{reading['name']}`" + " on the model" * (reading["backend"] == "model")
+    name += " with `--check`" * reading.get("checked", False)
+    name += f", `--seeds {reading['seeds']}`" if reading.get("seeds") else ""
     for figure in reading["figures"]:
         worst = "" if figure["worst"] is None else f" ({shown(figure['worst'])})"
         measured = f"{shown(figure['value'])}{worst} {figure['unit']}".rstrip()

@@ -9,6 +9,7 @@ from mrcnic.backends import rtl
 from mrcnic.bench import rates, suite
 from mrcnic.bench.figures import Figure
 from mrcnic.bench.rig import CABLE, Rig
+from mrcnic.run import run_plan as on_the_model
 from tests.sim.test_cli import mrcnic  # noqa: F401
 
 MODEL = ("--backend", "model")
@@ -42,6 +43,23 @@ def test_a_benchmark_is_printed_and_written_with_its_clock(bench):
     assert (figure["at_most"], figure["met"]) == (120, True)
     assert re.search(rf"{figure['value']} cycles +at most 120: met", output)
     assert "model, 250 MHz assumed" in output
+
+
+def test_fewer_seeds_and_the_checks_are_used_and_written_down(bench, monkeypatch):
+    asked = []
+
+    def run_plan(plan, *, check, **_):
+        asked.append((plan.seed, check))
+        return on_the_model(plan, backend="model")
+
+    def findings(rig):
+        yield Figure("Runs", len(rig.runs(fabric=CABLE, flow=[{"bytes": 1}])))
+
+    monkeypatch.setattr(suite, "BENCHMARKS", {"seeded": findings})
+    monkeypatch.setattr(suite, "choose_backend", lambda *_, **__: None)
+    monkeypatch.setattr("mrcnic.bench.rig.run_plan", run_plan)
+    assert bench("--check", "--seeds", "2")[0] == 0 and asked == [(101, True), (102, True)]
+    assert written("seeded").items() >= {"checked": True, "seeds": 2}.items()
 
 
 def test_a_miss_or_a_failed_run_is_status_1_and_the_rest_still_run(bench, monkeypatch):
