@@ -53,7 +53,7 @@ campaign: env
 	$(WITH_TOOLS) python -m tests.campaign long --jobs $(JOBS)
 
 routes: env
-	$(MAKE) --keep-going --jobs $(JOBS) $(foreach design,fit $(BOARDS),build/$(design)/.routed)
+	$(MAKE) --keep-going --jobs $(JOBS) $(foreach design,fit ecpix5-uet $(BOARDS),build/$(design)/.routed)
 
 # A missed target is a figure too. The boards' figures are those of `make routes`. ASAP7=FILE names that library.
 figures: env routes
@@ -68,6 +68,10 @@ figures: env routes
 
 build/fit/.routed: $(DESIGN) $(PACKAGES)
 	$(BIN)/python -m mrcnic_boards.fit --out $(@D)
+	touch $@
+
+build/ecpix5-uet/.routed: $(DESIGN) $(PACKAGES)
+	$(BIN)/mrcnic build ecpix5-nic --set mrc=0 --set uet=1 --out $(@D)
 	touch $@
 
 build/%/.routed: $(DESIGN) $(PACKAGES)
