@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy
 import pytest
 
 from mrcnic.capture.pcap import read_capture
@@ -53,6 +54,16 @@ def test_lost_and_reordered_header_data_arrives_once_and_the_series_count_the_re
     workload = {"kind": "incast", "bytes": 100_000, "message_bytes": 6000, "immediate": True}
     results = run(plan(uet={"native": native}, workload=workload, fault=faults))
     assert results.series["retransmits"].values.sum() == results.totals["retransmits"] > 0
+
+
+@pytest.mark.parametrize("backend", ["model", pytest.param("rtl", marks=pytest.mark.signoff)])
+def test_the_round_trip_is_recorded_as_for_mrc(backend):
+    if backend == "rtl":
+        require_verilator()
+    tables = {"fabric": {"hosts": 2, "leaves": 0}, "flow": [{"bytes": 200_000}]}
+    runs = (run_plan(plan({"transport": name}, **tables), backend=backend) for name in ("uet", "mrc"))
+    uet_us, mrc_us = (numpy.nanmedian(results.series["rtt_us"].values) for results in runs)
+    assert uet_us == pytest.approx(mrc_us, rel=0.15)
 
 
 def test_a_receiver_gets_a_context_for_each_sender_and_for_each_that_lingers():

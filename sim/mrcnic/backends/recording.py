@@ -33,7 +33,7 @@ class Measure(IntEnum):
     EVS_BAD = 10
     EVS_SKIPPED = 11
     RTT_NS = 12
-    """For each QP number, the samples in `sum` and their number in `weight`."""
+    """For each row of a NIC's QP tables, the samples in `sum` and their number in `weight`."""
     LIMIT_MBPS = 13
     """A level for each row of a NIC's QP tables: DCQCN's limit, or 0 without one."""
     LIMITED = 14

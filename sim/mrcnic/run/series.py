@@ -69,9 +69,8 @@ def gather(
     ports = _Subjects([(a.node, a.port) for a, _ in links], (_name(network, *link) for link in links))
     qp_names = [f"host{host}->host{plan.connections[index].peer_of(host)}" for index, host in ends]
     qps = _Subjects([(end[1], traffic.hosts.qps[end].index) for end in ends], qp_names)
-    numbers = _Subjects([(end[1], traffic.hosts.qps[end].number) for end in ends], qp_names)
 
-    rtt_ns, samples = grid.cells(Measure.RTT_NS, numbers)
+    rtt_ns, samples = grid.cells(Measure.RTT_NS, qps)
     windows = grid.levels(Measure.CWND_BYTES, qps).round()
     busy = _busy(plan, traffic, grid)
     arrays = {
@@ -89,11 +88,9 @@ def gather(
         "evs_bad": (qps, grid.levels(Measure.EVS_BAD, qps)),
         "evs_skipped": (qps, grid.levels(Measure.EVS_SKIPPED, qps)),
     }
-    if not windows.any():  # No QP is MRC's.
+    if not windows.any():  # No QP has a window.
         for name in ("cwnd_bytes", "rtt_us", "evs_bad", "evs_skipped"):
             del arrays[name]
-    elif plan.uet and not samples.any():  # UET's ACKs echo no time.
-        del arrays["rtt_us"]
     rated = numpy.array([[TRANSPORTS[plan.connections[at].transport].enforces == "rate"] for at, _ in ends])
     if plan.roce and plan.roce.options.dcqcn and rated.any():
         unlimited = (1 - grid.levels(Measure.LIMITED, qps)) * plan.roce.dcqcn.line_gbps

@@ -9,12 +9,12 @@ from mrcnic.backends.recording import Measure, Track
 from mrcnic_hw.abi.classes import PAUSE_TYPE_AND_OPCODE
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.csig import CSIG_ETHERTYPE
-from mrcnic_hw.abi.uet import UET_UDP_PORT
+from mrcnic_hw.abi.uet import UET_UDP_PORT, PdsType
 from mrcnic_model import wire
 from mrcnic_model.congestion.core import Congestion
 from mrcnic_model.engine.path_state import Health
 from mrcnic_model.engine.paths import Paths
-from mrcnic_model.lib.serial import PSN_MASK, signed
+from mrcnic_model.lib.serial import PSN_MASK, STAMP_MASK, signed
 from mrcnic_model.messages import Answer
 from mrcnic_model.nic import Nic
 from mrcnic_model.wire import Frame, Opcode
@@ -30,12 +30,14 @@ from .scheduler import Scheduler
 MOST_INSIDE = 1 << 16
 _CONTROL = 48
 _TRIMMED, _TRIMMED_LAST_HOP = TRIMMED_DSCPS
-_RTX, _UET_RETX = 0x20, 0x10
+_RTX, _UET_RETX, _UET_PROBED = 0x20, 0x10, 0x08
 _UDP = 17
 _IPV6_END = 14 + 40
 _SACK_BYTES = 60
 """From the UDP header on."""
 _STAMP_SPAN_NS = TICK_NS << 16
+_UET_ACK_BYTES = 32
+_DEPARTURES, _DEPARTURE_STRIDE = 1 << 14, 1021
 
 
 def _headers(frame: bytes) -> tuple[int, int]:
@@ -48,6 +50,13 @@ def _headers(frame: bytes) -> tuple[int, int]:
     following = frame[ip + 6]
     outer_bytes = 40 if following == 41 else 48 + 8 * frame[ip + 41] if following == 43 else 0
     return (frame[ip] & 15) << 4 | frame[ip + 1] >> 4, ip + outer_bytes + 40
+
+
+def _pds(frame: bytes, udp: int) -> int:
+    """Where UET's first header is, or 0 in another transport's frame."""
+    if frame[udp - (11 if udp < _IPV6_END else 34)] != _UDP:
+        return udp + 4
+    return udp + 8 if word_at(frame, udp + 2) == UET_UDP_PORT else 0
 
 
 def _identify(frame: Frame) -> bytes | None:
@@ -187,6 +196,9 @@ class HostRecorder(Recorder):
         self._levels: dict[tuple[Measure, int], int] = {}
         self._highest_psns: dict[bytes, int] = {}
         """Of the RC writes to each address and QP."""
+        self._qps = nic.config.qps
+        self._departures: dict[int, tuple[int, int, float]] = {}
+        """The context, the low half of the PSN and the time of UET's last writes, whose ACKs echo no time."""
         for owner in nic.owners.values():
             if isinstance(owner, Congestion):
                 owner.watch = self._on_window if owner.declared.controls == "window" else self._on_limit
@@ -195,22 +207,47 @@ class HostRecorder(Recorder):
 
     def sent(self, port: PortRecorder, frame: Frame, now_ns: float) -> bool:
         _, udp = _headers(frame.head)
-        if udp and self._is_resend(frame.head, udp):
+        if not udp:
+            return False
+        pds = _pds(frame.head, udp)
+        if self._note_request(frame.head, pds, now_ns) if pds else self._is_resend(frame.head, udp):
             self.track(Measure.RETRANSMITS).count(now_ns, 1)
-        return udp > 0
+        return True
 
     def received(self, frame: Frame, first_ns: float) -> None:
         if frame.tail is None:
             _, udp = _headers(frame.head)
             if frame.size == udp + _SACK_BYTES and frame.head[udp + 8] == Opcode.SACK:
                 self._sample_rtt(first_ns, frame.head, udp + 8)
+            elif self._departures and udp and frame.size >= udp + 8 + _UET_ACK_BYTES:
+                self._sample_uet_rtt(first_ns, frame.head, _pds(frame.head, udp))
+
+    def _note_request(self, frame: bytes, pds: int, now_ns: float) -> bool:
+        """Return whether it is a resend."""
+        if frame[pds] >> 3 not in RUD_REQUESTS:
+            return False
+        if frame[pds + 1] & _UET_RETX:
+            return True
+        context, psn = word_at(frame, pds + 8), word_at(frame, pds + 6)
+        self._departures[(psn + _DEPARTURE_STRIDE * context) % _DEPARTURES] = context, psn, now_ns
+        return False
+
+    def _sample_uet_rtt(self, time_ns: float, frame: bytes, pds: int) -> None:
+        """Of a first transmission, less the service time."""
+        if not pds or frame[pds] >> 3 != PdsType.ACK_CC or frame[pds + 1] & (_UET_RETX | _UET_PROBED):
+            return
+        context, psn = (
+            word_at(frame, pds + 10),
+            word_at(frame, pds + 6) + word_at(frame, pds + 2) & STAMP_MASK,
+        )
+        sent = self._departures.get((psn + _DEPARTURE_STRIDE * context) % _DEPARTURES)
+        if sent and sent[:2] == (context, psn):
+            age_ns = time_ns - sent[2] - word_at(frame, pds + 24) * TICK_NS
+            if age_ns > 0:
+                self.track(Measure.RTT_NS, context % self._qps).add(time_ns, age_ns, 1)
 
     def _is_resend(self, frame: bytes, udp: int) -> bool:
         bth = udp + 8
-        is_native = frame[udp - (11 if udp < _IPV6_END else 34)] != _UDP
-        if is_native or word_at(frame, udp + 2) == UET_UDP_PORT:
-            pds = bth - 4 if is_native else bth
-            return frame[pds] >> 3 in RUD_REQUESTS and frame[pds + 1] & _UET_RETX != 0
         if frame[bth] not in RC_WRITE_OPCODES:
             return frame[bth] in WRITE_OPCODES and frame[bth + 8] & _RTX != 0
         peer, psn = (
@@ -228,7 +265,7 @@ class HostRecorder(Recorder):
             return
         age_ns = (time_ns - word_at(frame, bth + 40) * TICK_NS) % _STAMP_SPAN_NS
         if age_ns < _STAMP_SPAN_NS / 2:
-            qp = frame[bth + 5] << 16 | word_at(frame, bth + 6)
+            qp = (frame[bth + 5] << 16 | word_at(frame, bth + 6)) % self._qps
             self.track(Measure.RTT_NS, qp).add(time_ns, age_ns - TICK_NS / 2, 1)
 
     def _on_window(self, answer: Answer) -> None:

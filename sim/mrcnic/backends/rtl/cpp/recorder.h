@@ -41,6 +41,8 @@ struct Track {
     std::vector<Cell> cells;
 };
 
+inline uint16_t word_at(const uint8_t* bytes) { return bytes[0] << 8 | bytes[1]; }
+
 // What a frame's outermost IP header says, and where its UDP header is.
 struct Headers {
     static std::optional<Headers> of(const uint8_t* frame, size_t length) {
@@ -55,6 +57,12 @@ struct Headers {
         else if (frame[ip + 6] == 41)
             ip += 40;
         return Headers{traffic_class, ip, ip + 40};
+    }
+
+    // UET's first header, or null in another transport's frame.
+    const uint8_t* pds(const uint8_t* frame) const {
+        if (frame[inner_ip + (udp - inner_ip == 20 ? 9 : 6)] != 17) return frame + udp + 4;
+        return word_at(frame + udp + 2) == 4793 ? frame + udp + 8 : nullptr;
     }
 
     bool control() const { return traffic_class >> 2 == 48; }
@@ -114,7 +122,8 @@ public:
         if (!headers) {
             if (length >= 16 && !std::memcmp(frame + 12, "\x88\x08\x01\x01", 4)) count(Measure::PAUSES, port, time);
         } else if (is_host_) {
-            if (is_resend(frame, *headers)) count(Measure::RETRANSMITS, 0, time);
+            const uint8_t* pds = headers->pds(frame);
+            if (pds ? note_request(pds, time) : is_resend(frame, *headers)) count(Measure::RETRANSMITS, 0, time);
         } else if (!headers->control()) {
             depart(port, time, *headers, identity(frame, length, *headers), length);
         }
@@ -123,6 +132,7 @@ public:
     void received(double time, const uint8_t* frame, size_t length) {
         auto headers = Headers::of(frame, length);
         if (headers && is_host_) sample_rtt(time, frame, length, *headers);
+        if (headers && !departures_.empty() && length >= headers->udp + 40) sample_uet_rtt(time, headers->pds(frame));
         if (!headers || is_host_ || headers->control()) return;
         Identity key = identity(frame, length, *headers);
         if (auto early = left_early_.find(key); early != left_early_.end()) {
@@ -146,7 +156,7 @@ public:
     }
 
 private:
-    static constexpr size_t MOST_INSIDE = 1 << 16;
+    static constexpr size_t MOST_INSIDE = 1 << 16, DEPARTURES = 1 << 14, DEPARTURE_STRIDE = 1021;
 
     // The end of the destination address, the UDP header and the BTH. No switch changes them.
     using Identity = std::array<uint64_t, 3>;
@@ -154,6 +164,12 @@ private:
     struct Arrival {
         double time;
         bool marked, trimmed;
+    };
+
+    // Of one of UET's last writes, whose ACKs echo no time. It has the low half of the PSN.
+    struct Departure {
+        uint16_t context, psn;
+        double time_ns;
     };
 
     struct Tap {
@@ -174,13 +190,34 @@ private:
         return key;
     }
 
+    Departure& departure(uint16_t context, uint16_t psn) {
+        departures_.resize(DEPARTURES);
+        return departures_[(psn + DEPARTURE_STRIDE * context) % DEPARTURES];
+    }
+
+    // Returns whether it is a resend: a RUD request with retx.
+    bool note_request(const uint8_t* pds, double time) {
+        if (pds[0] >> 3 != 2 && pds[0] >> 3 != 13) return false;
+        if (pds[1] & 0x10) return true;
+        uint16_t context = word_at(pds + 8), psn = word_at(pds + 6);
+        departure(context, psn) = {context, psn, nanoseconds(time)};
+        return false;
+    }
+
+    // Of a first transmission, from its ACK_CC, less the service time.
+    void sample_uet_rtt(double time, const uint8_t* pds) {
+        if (!pds || pds[0] >> 3 != 8 || pds[1] & 0x18) return;
+        uint16_t context = word_at(pds + 10), psn = word_at(pds + 6) + word_at(pds + 2);
+        const Departure& sent = departure(context, psn);
+        double age = nanoseconds(time) - sent.time_ns - word_at(pds + 24) * options_.tick_ns;
+        if (context && sent.context == context && sent.psn == psn && age > 0)
+            add(Measure::RTT_NS, row_of(context), time, {age, 1});
+    }
+
+    uint32_t row_of(uint32_t qp) const { return qp % (1u << options_.window_qp.width); }
+
     bool is_resend(const uint8_t* frame, const Headers& headers) {
         const uint8_t *udp = frame + headers.udp, *bth = udp + 8;
-        bool is_native = frame[headers.inner_ip + (headers.udp - headers.inner_ip == 20 ? 9 : 6)] != 17;
-        if (is_native || (udp[2] << 8 | udp[3]) == 4793) {  // UET: a RUD request with retx.
-            const uint8_t* pds = is_native ? udp + 4 : bth;
-            return (pds[0] >> 3 == 2 || pds[0] >> 3 == 13) && pds[1] & 0x10;
-        }
         if (bth[0] >= 0xC6 && bth[0] <= 0xCB) return bth[8] & 0x20;
         if (bth[0] < 0x06 || bth[0] > 0x0B) return false;
         uint32_t psn = bth[9] << 16 | bth[10] << 8 | bth[11];
@@ -234,7 +271,7 @@ private:
         double span = 65536 * options_.tick_ns, sent = (body[28] << 8 | body[29]) * options_.tick_ns;
         double age = std::fmod(nanoseconds(time) - sent + span, span);
         if (age >= span / 2) return;
-        add(Measure::RTT_NS, bth[5] << 16 | bth[6] << 8 | bth[7], time, {age - options_.tick_ns / 2, 1});
+        add(Measure::RTT_NS, row_of(bth[5] << 16 | word_at(bth + 6)), time, {age - options_.tick_ns / 2, 1});
     }
 
     // Whether a SACK's iCRC is right.
@@ -285,6 +322,7 @@ private:
     std::string packed_;
     std::map<std::array<uint32_t, 3>, uint32_t> levels_;
     std::map<std::array<uint8_t, 7>, uint32_t> highest_psns_;  // Of the RC writes to each address and QP.
+    std::vector<Departure> departures_;
     std::multimap<Identity, Arrival> inside_;
     std::multiset<Identity> left_early_;
 };
