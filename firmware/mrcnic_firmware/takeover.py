@@ -1,10 +1,11 @@
 """Bringing a NIC to a known state, from power-up or from an owner that crashed."""
 
 from mrcnic_firmware.events import EventQueue
-from mrcnic_firmware.hardware import Hardware, wait_for
+from mrcnic_firmware.hardware import PATIENCE, Hardware, wait_for
 from mrcnic_firmware.ring import INDEX_MASK
 from mrcnic_hw.abi.commands import CC_PROFILES, CQ_CONTEXT, QP_CONTEXT, REGION, Op, QpState
 from mrcnic_hw.abi.rings import CQE, MIN_RING_ENTRIES, RING_ALIGNMENT
+from mrcnic_hw.abi.uet import Phase
 
 
 def clear(hardware: Hardware, event_entries: int) -> EventQueue:
@@ -45,6 +46,15 @@ def stop_qp(hardware: Hardware, events: EventQueue, index: int, *, reported: boo
     wait_for(f"the flush of QP index {index}", remaining)
 
 
+def await_close(hardware: Hardware, index: int, patience: int = PATIENCE) -> bool:
+    """Give a UET QP a while to close its context, for `SET_QP` would leave that taken at the target."""
+    for _ in range(patience):
+        hardware.write("command", op=Op.QUERY_QP, index=index)
+        if hardware.read("uet_report") == {"phase": Phase.CLOSED, "closing": 0}:
+            return True
+    return False
+
+
 def _stop_traffic(hardware: Hardware, event_entries: int) -> EventQueue:
     """The earlier owner's rings are nobody's memory now, so what is flushed goes to one that nobody reads."""
     scratch = hardware.heap.allocate(MIN_RING_ENTRIES * CQE.size_bytes, RING_ALIGNMENT)
@@ -55,6 +65,8 @@ def _stop_traffic(hardware: Hardware, event_entries: int) -> EventQueue:
     events = EventQueue(hardware, event_entries)
     for index in range(hardware.sizes["qps"]):
         stop_qp(hardware, events, index, reported=False)
+    for index in range(hardware.sizes["qps"] * hardware.sizes["uet"]):
+        await_close(hardware, index)
     _await_completion_writes(hardware)
     events.poll()
     hardware.overflowed_cqs.clear()

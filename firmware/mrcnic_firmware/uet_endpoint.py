@@ -137,7 +137,7 @@ class Endpoint:
         self._listener.arm()
 
     def destroy(self) -> None:
-        """With its regions. Idle contexts are closed, and writes under way are given up."""
+        """With its regions. Writes under way are given up, and the contexts are closed."""
         self._exists = False
         self._resources.close()
         while self._regions:
@@ -176,7 +176,6 @@ class Endpoint:
 
     def _unbind(self, peer: _Peer) -> None:
         qp = self._bound.pop(peer)
-        qp.close_context()
         qp.reset()
         self._spare.append(qp)
 

@@ -11,6 +11,7 @@ from mrcnic_firmware.hardware import PATIENCE
 from mrcnic_firmware.options import QpAttributes
 from mrcnic_firmware.qp import QueuePair, State
 from mrcnic_firmware.send_ring import SendRing, Write
+from mrcnic_firmware.takeover import await_close
 from mrcnic_hw.abi.commands import QP_CONTEXT, Op
 from mrcnic_hw.abi.rings import MAX_RING_ENTRIES, Status
 from mrcnic_hw.abi.uet import CONTEXT, STATUS_OF_CODE, UET_CONTEXT, UET_WQE, Phase
@@ -100,8 +101,7 @@ class UetQp(QueuePair):
         """Of an idle QP, and wait a while for the target to agree. Says whether the context has closed."""
         self._must_be("close its context", State.RTS, State.ERROR)
         self._hardware.write("command", op=Op.TUNE_QP, index=self.index)
-        reports = (self.query() for _ in range(PATIENCE if self.idle else 1))
-        return any(each["phase"] is Phase.CLOSED and not each["closing"] for each in reports)
+        return await_close(self._hardware, self.index, PATIENCE if self.idle else 1)
 
     def query(self) -> dict[str, int]:
         """With the fields of `uet_report`."""
@@ -117,6 +117,11 @@ class UetQp(QueuePair):
     @property
     def _rings(self) -> list[tuple[CompletionQueue, WorkQueue]]:
         return [(self.send_cq, self._sends)]
+
+    def _drain(self) -> None:
+        """A QP that fails closes its context."""
+        super()._drain()
+        await_close(self._hardware, self.index)
 
     def _open(self, peer: QpAttributes, *, send_side: bool) -> None:
         raise DriverError("a UET QP is not connected to another; bind it to an address")

@@ -31,6 +31,8 @@ Sent = data.StructLayout(
         "present": 1,
         # Of a `PROBE`, which stands for every control packet.
         "control": 4,
+        # It leaves as a plain ACK instead, with `psn` as its cack_psn.
+        "acknowledges": 1,
         "syn": 1,
         "offset": 16,
         **_NUMBERS,

@@ -203,6 +203,12 @@ class Addressed:
     """The memory has refused a payload of that context, so this must leave as a refusal."""
 
 
+class CarrierChanged(NamedTuple):
+    """How an initiator tells the requester, in the place of an endpoint."""
+
+    qp: int
+
+
 class Credit(NamedTuple):
     """All the units that a QP has been granted, over all its contexts."""
 

@@ -104,8 +104,6 @@ class UetMeddler(Meddler):
             return self._plugs[to].send(frame)
         cuts = [cut for part in (*pds_parts(h), *ses_parts(h)) for cut in part.cuts]
         name, _, mask, _ = random.choice(cuts)
-        if name == "credit_target":  # A target would go on granting for very long.
-            mask = 0x3FF
         opens = h.syn if name in ("psn", "psn_offset", "spdcid") else name == "syn"
         if not opens or self._new_contexts < _MOST_NEW_CONTEXTS:
             self._new_contexts += opens

@@ -12,7 +12,6 @@ from tests.uet.packets import (
     FIRST_PSN,
     JOB,
     PMTU,
-    PROBE,
     ack,
     control,
     data,
@@ -76,7 +75,7 @@ def bad_frames(key, pdcid):
     yield frame(3, 2, *write(1, key, syn=0, dpdcid=pdcid)), "rx_bad_context", NackCode.BAD_DPDCID
     yield frame(3, 2, *control(CLOSE, 1, dpdcid=pdcid)), "rx_bad_context", NackCode.BAD_DPDCID
     yield write(1, key, syn=0, dpdcid=pdcid, spdcid=1), "rx_bad_context", NackCode.HEADER_MISMATCH
-    for sent in (write(128, key, spdcid=1), control(PROBE, syn=1)):
+    for sent in (write(128, key, spdcid=1), control(CLEAR, syn=1)):
         yield sent, "rx_bad_context", NackCode.INVALID_SYN
     for n in (129, 1 << 22, 1 << 24, 1 << 31):
         yield write(1, key, syn=0, dpdcid=pdcid, psn=FIRST_PSN + n), "rx_out_of_window", None

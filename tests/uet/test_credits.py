@@ -9,16 +9,14 @@ from mrcnic.scenario.schema import BadKeyError
 from mrcnic_firmware import QpOptions, Status
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.controllers import slots_of
-from mrcnic_hw.abi.rccc import SILENT_GRANTS, SILENT_TURNS
+from mrcnic_hw.abi.rccc import OWED_WINDOWS, SILENT_GRANTS, SILENT_TURNS
 from mrcnic_hw.abi.uet import Control, NackCode, PdsType
-from mrcnic_model import wire
-from mrcnic_model.wire import uet
 from tests.bench.launch import require_verilator
 from tests.shared import shared_path
 
 from . import packets
 from .packets import FIRST_PSN, JOB, control, write
-from .test_rules import Sender, Target, losing
+from .test_rules import Sender, Target, losing, put_trimmed
 
 ASKING = PdsType.RUD_CC_REQUEST
 PACKET_UNITS = 2
@@ -37,12 +35,6 @@ def asking(hosts, blind_packets, **settings):
         "rccc", blind_bytes=256 * PACKET_UNITS * blind_packets, **settings
     )
     return Sender(hosts, congestion=profile)
-
-
-def put_trimmed(hosts, request):
-    ip = wire.Ip(bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2]), dscp=51)
-    envelope = wire.Envelope(hosts.nics[1].mac.to_bytes(6), bytes(6), ip, 0xC000, 4793)
-    hosts.put(uet.UetPacket(envelope, uet.Headers(**request[0]), trimmed=True))
 
 
 def grants(hosts):
@@ -70,6 +62,14 @@ def test_a_sender_that_uses_no_credit_leaves_most_of_it_to_one_that_does(make_ho
         target.take(sent)
         paid += [whom for whom, _ in grants(hosts)]
     assert paid.count(1) == SILENT_GRANTS and paid.count(2) > SILENT_TURNS // 2
+
+
+def test_a_target_owes_only_so_much_whatever_is_asked(make_hosts):
+    hosts = make_hosts()
+    target = granting(hosts, max_cwnd_bytes=40 * 256, grant_bytes=8 * 256)
+    target.take(write(0, target.key, pds_type=ASKING, credit_target=(1 << 23) - 1))
+    hosts.run(100)
+    assert max(total for _, total in grants(hosts)) == OWED_WINDOWS * 40
 
 
 def test_a_trimmed_syn_opens_a_context_and_a_credit_request_draws_the_total_again(make_hosts):

@@ -1,12 +1,16 @@
 """The rules of contexts, one at a time. A test plays the peer by hand, or loses chosen frames."""
 
+from itertools import pairwise
+
 import pytest
 
 from mrcnic_firmware import QpOptions, Received, Status, UetAddress, Write
 from mrcnic_hw.abi.uet import MOST_CLOSES, Control, NackCode, PdsType, ReturnCode
+from mrcnic_model import wire
+from mrcnic_model.wire import uet
 
 from . import packets
-from .packets import CLEAR, CLOSE, FIRST_PSN, INITIATOR_ID, JOB, PMTU, control, data, write
+from .packets import CLEAR, CLOSE, FIRST_PSN, INITIATOR_ID, JOB, PMTU, PROBE, TARGET_ID, control, data, write
 
 WORD = 1 << 32
 OK, REFUSED = Status.OK, Status.REMOTE_ACCESS_ERROR
@@ -61,9 +65,22 @@ class Sender:
     def statuses(self, count):
         return [each.status for each in self.hosts.poll(self.cq, count)]
 
+    def hear(self, *replies):
+        """From a target that the test plays."""
+        for fields, _ in replies:
+            ids = {"dpdcid": self.sent()[-1].spdcid}
+            self.hosts.put(packets.frame(2, 1, fields | ids), host=0)
+        self.hosts.run(8)
+
     def sent(self, kind=PdsType.RUD_REQUEST, ctl_type=0):
         headers = (packet.headers for packet in self.hosts.packets)
         return [each for each in headers if (each.pds_type, each.ctl_type) == (kind, ctl_type)]
+
+
+def put_trimmed(hosts, request):
+    ip = wire.Ip(bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2]), dscp=51)
+    envelope = wire.Envelope(hosts.nics[1].mac.to_bytes(6), bytes(6), ip, 0xC000, 4793)
+    hosts.put(uet.UetPacket(envelope, uet.Headers(**request[0]), trimmed=True))
 
 
 def losing(hosts, is_lost, count):
@@ -106,12 +123,48 @@ def test_a_packet_that_names_no_context_or_cannot_open_one_is_refused(hosts):
     assert target.placed() == [0]
 
 
-def test_a_full_pool_refuses_until_a_context_has_long_been_silent(make_hosts):
-    hosts = make_hosts(abandon_ns=200_000)
-    target, contexts = Target(hosts), hosts.nics[1].sizes["qps"]
-    empty = {"request_length": 0, "payload": b""}
+def test_a_probe_opens_a_context_and_tells_what_has_arrived(hosts):
+    target = Target(hosts)
+    probe = control(PROBE, syn=1, probe_opaque=9)
+    before, ack, after = (target.take(each)[0] for each in (probe, write(0, target.key), probe))
+    assert [(each.p, each.spdcid, each.cack_psn) for each in (before, after)] == [
+        (1, ack.spdcid, FIRST_PSN + n) for n in (-1, 0)
+    ]
+    assert hosts.counter(1, "contexts_accepted") == 1
+
+
+def fill_the_pool(target):
+    contexts, empty = target.hosts.nics[1].sizes["qps"], {"request_length": 0, "payload": b""}
     acks = target.take(*(write(0, 0, spdcid=1 + n * contexts, **empty) for n in range(contexts)))
     assert len({each.spdcid for each in acks}) == contexts
+    return acks
+
+
+def test_trimmed_packets_move_no_window(hosts):
+    target = Target(hosts)
+    (ack,) = target.take(write(0, target.key))
+    named = {"syn": 0, "dpdcid": ack.spdcid}
+    for step in (1, 2):
+        put_trimmed(hosts, write(1, target.key, psn=FIRST_PSN + (step << 22), **named))
+    (ack,) = target.take(write(1, target.key, **named))
+    assert ack.cack_psn == FIRST_PSN + 1 and target.placed() == [0, 1]
+
+
+def test_trimmed_packets_keep_no_context_from_being_abandoned(make_hosts):
+    hosts = make_hosts(abandon_ns=200_000)
+    target = Target(hosts)
+    acks = fill_the_pool(target)
+    hosts.run(270)
+    for ack in acks:
+        put_trimmed(hosts, write(1, target.key, syn=0, spdcid=ack.dpdcid, dpdcid=ack.spdcid))
+    assert {each.nack_code for each in target.take()} == {NackCode.TRIMMED_LAST_HOP}
+    assert [each.pds_type for each in target.take(write(0, target.key))] == [PdsType.ACK_CC]
+
+
+def test_a_full_pool_refuses_until_a_context_has_long_been_silent(make_hosts):
+    hosts = make_hosts(abandon_ns=200_000)
+    target = Target(hosts)
+    acks = fill_the_pool(target)
     (nack,) = target.take(write(0, target.key))
     assert (nack.nack_code, nack.spdcid, target.placed()) == (NackCode.NO_CONTEXT, 0, [])
     hosts.run(270)
@@ -223,3 +276,109 @@ def test_plain_acks_that_count_no_bytes_carry_a_message_of_many_windows(hosts):
     assert sender.statuses(1) == [OK]
     assert sorted((each.psn - FIRST_PSN) % WORD for each in sender.sent()) == list(range(16))
     assert (sender.sent()[0].syn, sender.sent()[-1].dpdcid) == (1, packets.TARGET_ID)
+
+
+def test_a_sender_outwaits_a_full_pool_and_spends_no_retry(make_hosts):
+    hosts = make_hosts(abandon_ns=1_000_000)
+    target = Target(hosts)
+    fill_the_pool(target)
+    target.endpoint.destroy()
+    sender, hosts.fate = Sender(hosts, retry_linear=1, retry_exponential=0), lambda _: True
+    sender.post(0)
+    assert [each.status for each in hosts.poll(sender.cq, 1, limit_us=5000)] == [OK]
+    assert 5 < hosts.counter(1, "rx_no_context") < 20 and hosts.counter(1, "contexts_abandoned") == 1
+
+
+@pytest.mark.parametrize("code", [0x04, 0x08, 0x0A])
+def test_each_refusal_for_lack_of_room_lengthens_the_wait(hosts, code):
+    sender, times_ns = Sender(hosts, retry_linear=1, retry_exponential=0, probe_delay_ns=40_000), []
+
+    def refuse(packet):
+        times_ns.append(hosts.simulation.now_ns)
+        nack = packets.nack(0, code)[0] | {"dpdcid": packet.headers.spdcid, "retx": packet.headers.retx}
+        hosts.put(packets.frame(2, 1, nack), host=0)
+
+    hosts.fate = refuse
+    sender.post(0)
+    while len(times_ns) < 7:
+        hosts.run(2)
+    waits_ns = [later - earlier for earlier, later in pairwise(times_ns)]
+    assert all(wait_ns >= 4000 << n for n, wait_ns in enumerate(waits_ns)) and sender.cq.poll() == []
+
+
+@pytest.mark.parametrize("answered", [False, True])
+def test_a_sender_that_is_reset_under_traffic_closes_its_context(hosts, answered):
+    sender = Sender(hosts)
+    if answered:
+        sender.post(0)
+        sender.statuses(1)
+    lost = losing(hosts, lambda each: each.psn == FIRST_PSN + 1 and each.next_hdr == 3, 100)
+    sender.post(1, 8)
+    while not lost:
+        hosts.run(2)
+    assert hosts.counter(1, "contexts_accepted") == answered
+    sender.qp.reset()
+    assert hosts.counter(1, "contexts_released") == hosts.counter(0, "contexts_closed") == 1
+    (close,) = sender.sent(PdsType.CONTROL, Control.CLOSE)
+    assert close.psn > max(each.psn for each in sender.sent() if each.psn < FIRST_PSN)
+
+
+def test_a_sender_whose_retries_run_out_closes_its_context(hosts):
+    sender = Sender(hosts, timeout=4, retry_linear=1, retry_exponential=0)
+    sender.post(0)
+    sender.statuses(1)
+    losing(hosts, lambda each: each.pds_type == PdsType.RUD_REQUEST, 100)
+    sender.post(1)
+    assert sender.statuses(1) == [Status.RETRY_EXCEEDED]
+    hosts.run(10)
+    assert hosts.counter(1, "contexts_released") == 1
+
+
+def test_a_lost_first_window_draws_probes_and_a_target_may_refuse_those(hosts):
+    sender, hosts.fate = Sender(hosts, timeout=10), lambda _: False
+    sender.post(0, 3)
+    hosts.run(40)
+    probes = {(each.syn, each.psn, each.psn_offset) for each in sender.sent(PdsType.CONTROL, Control.PROBE)}
+    assert probes == {(1, FIRST_PSN, 0)} and len(sender.sent()) == 3
+    sender.hear(packets.nack(0, NackCode.INVALID_SYN))
+    hosts.fate = lambda _: True
+    assert sender.statuses(1) == [OK] and hosts.counter(0, "timeouts") == 0
+
+
+def test_a_close_request_is_acknowledged_each_time_and_obeyed_once_idle(make_hosts):
+    hosts = make_hosts(idle_ns=0)
+    sender, hosts.fate = Sender(hosts), lambda _: False
+    sender.post(0)
+    hosts.run(8)
+    sender.hear(*(control(Control.CLOSE_REQUEST, spdcid=TARGET_ID, retx=retx) for retx in (0, 1)))
+    acks = [
+        (each.next_hdr, each.cack_psn + each.ack_psn_offset, each.spdcid, each.dpdcid, each.retx)
+        for each in sender.sent(PdsType.ACK)
+    ]
+    assert sorted(acks) == [(0, FIRST_PSN, sender.sent()[0].spdcid, TARGET_ID, retx) for retx in (0, 1)]
+    assert not sender.sent(PdsType.CONTROL, Control.CLOSE)
+    sender.hear(packets.ack(0))
+    assert sender.sent(PdsType.CONTROL, Control.CLOSE)
+
+
+def test_a_plain_ack_leaves_a_lowered_mpr_as_it_is(hosts):
+    unlimited = hosts.nics[0].congestion_profile("nscc", enabled=False, max_cwnd_bytes=1 << 20)
+    sender, hosts.fate = Sender(hosts, congestion=unlimited), lambda _: False
+    assert hosts.nics[0].sizes["mpr"] > 128
+    sender.post(0, 2)
+    hosts.run(8)
+    sender.hear(packets.ack(0, mpr=1), packets.ack(1, pds_type=PdsType.ACK))
+    for _ in range(10):
+        sender.post(0, 16)
+    hosts.run(60)
+    assert len({each.psn for each in sender.sent()}) == 2 + 128
+
+
+def test_a_sender_that_has_met_silence_resends_as_its_carrier_changes(hosts):
+    sender, hosts.fate = Sender(hosts, timeout=12), lambda _: False
+    sender.post(0)
+    hosts.run(60)
+    assert len(sender.sent()) == 1
+    hosts.simulation.plugs[0].set_carrier(False)
+    hosts.run(8)
+    assert len(sender.sent()) == 2

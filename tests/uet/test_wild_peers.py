@@ -195,6 +195,8 @@ class Target:
 
     def take(self, packet):
         rng, got = self.rng, packet.headers
+        if got.pds_type in ACKS:
+            return []
         if got.syn:
             fresh = {"cack": got.psn - got.psn_offset - 1, "arrived": set(), "errors": {}, "bytes": 0}
             self.contexts.setdefault(got.spdcid, fresh)

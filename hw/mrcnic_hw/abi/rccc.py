@@ -16,6 +16,8 @@ MOST_WAITS, KEPT_WAITS = 7, 3
 GROWTH_SHIFT = 3
 SILENT_GRANTS, SILENT_TURNS = 2, 16
 """While a sender sends nothing, it gets only so many grants in so many turns."""
+OWED_WINDOWS = 2
+"""A target owes one sender at most so many of its own largest windows, whatever that asks for."""
 _WIRE_OVERHEAD_BYTES = 154
 """Of a write over IPv6 and UDP, with its preamble and gap."""
 _COUNTED_OVERHEAD_BYTES = 112

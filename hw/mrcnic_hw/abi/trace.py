@@ -28,7 +28,7 @@ SOURCES = {
     "completions": ("command", "overflow", "doorbell", "endpoint", "paths", "receive", "send"),
     "rc_requester": ("command", "failed", "lane", "answer", "timer", "posted", "reply", "turn"),
     "rc_responder": _RESPONDER,
-    "uet_initiator": ("command", "failed", "overflow", "timer", "reply", "packet"),
+    "uet_initiator": ("command", "failed", "overflow", "timer", "reply", "carrier", "packet"),
     "uet_contexts": ("request",),
     "uet_target": ("command", "doorbell", "request"),
     "uet_credits": ("command", "request", "timer"),

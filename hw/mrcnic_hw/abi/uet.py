@@ -111,9 +111,11 @@ class NackCode(IntEnum):
     TRIMMED = 0x01
     TRIMMED_LAST_HOP = 0x02
     NO_CONTEXT = 0x04
+    NO_CONGESTION_CONTEXT = 0x05
     NO_BITMAP = 0x06
     NO_PACKET_BUFFER = 0x07
     NO_ROOM_FOR_RESPONSE = 0x08
+    NO_MESSAGE_STATE = 0x09
     NO_RESOURCE = 0x0A
     OUT_OF_WINDOW = 0x0B
     BAD_DPDCID = 0x0E
@@ -130,6 +132,8 @@ class NackCode(IntEnum):
 
 FATAL_NACKS = tuple(map(NackCode, (0x0E, 0x0F, 0x10, 0x11, 0x13, 0x15, 0x16, 0x19)))
 """They fail the context. All others ask for a resend, but `STILL_PROCESSING`."""
+BUSY_NACKS = tuple(map(NackCode, (0x04, 0x05, 0x08, 0x09, 0x0A)))
+"""The target has no room yet. The sender waits, and spends no retry."""
 
 
 class ReturnCode(IntEnum):
@@ -175,6 +179,11 @@ def _lifetime_ns(path: Path, _: Any) -> float:
     return 1024 << (QpOptions.derived(path).timeout or 0)
 
 
+def _sack_bytes(path: Path, _: Any) -> int:
+    """What one ACK releases queues in the sender's own lane, and a round trip in band counts that wait."""
+    return min(QpOptions.sack_bytes, round(path.rate * path.rtt_ns / 8))
+
+
 class UetOptions(Settings):
     """What holds for all of a NIC's Ultra Ethernet. Nothing is negotiated, so set every NIC alike."""
 
@@ -193,8 +202,10 @@ class UetOptions(Settings):
         "The PSN window of what it receives, and of what it sends until the target tells its own.",
         bits=6, step=MPR_UNIT, lowest=MPR_UNIT, highest=4096, reset=1, key=None,
         derive=lambda path, _: path.sizes["mpr"], shown="the NIC's largest")
-    sack_bytes: int = setting(
-        "An ACK is sent once more than this has arrived, as for MRC.", bits=20, default=20000, key=None)
+    sack_bytes: int | None = setting(
+        "An ACK is sent once more than this has arrived.",
+        bits=20, reset=QpOptions.sack_bytes, key=None,
+        derive=_sack_bytes, shown="as for MRC, but at most C x R0 / 8")
     flow_control: bool = setting(
         "A target whose memory falls behind slows its senders down.", bits=1, default=False, key=None)
     linger_ns: float | None = _time(

@@ -158,3 +158,6 @@ class Segmenter(wiring.Component):
                 m.d.sync += request.write.va.eq(wqe.write.va)
         with m.If(packet.probe):
             m.d.sync += [request.operation.eq(Operation.PROBE), request.length.eq(0)]
+        if self._config.in_band is not None:
+            with m.If(packet.band.acknowledges):
+                m.d.sync += request.operation.eq(Operation.ACK)

@@ -14,7 +14,7 @@ from mrcnic_hw.abi.controllers import creditor
 from mrcnic_hw.abi.trace import SOURCES
 from mrcnic_hw.engine.requester.records import Records
 from mrcnic_hw.engine.requester.round_trip import probe_delay
-from mrcnic_hw.engine.requester.state import INFLIGHT_BITS, Sweep, packet_record
+from mrcnic_hw.engine.requester.state import INFLIGHT_BITS, MOST_DOUBLINGS, Sweep, packet_record
 from mrcnic_hw.engine.requesting import QUEUE_DEPTH, Requesting
 from mrcnic_hw.lib.bits import add_with_carry, floor_at_zero, minimum, ones_below, saturate, shuffle
 from mrcnic_hw.lib.fifo import Fifo
@@ -25,7 +25,6 @@ from mrcnic_hw.lib.turn_queue import TurnQueue
 from mrcnic_hw.messages import PAUSE_BITS, UNITS_BITS, Messages, PathNews
 from mrcnic_hw.protocol import PSN_BITS, TIMESTAMP_BITS
 
-MOST_DOUBLINGS = 10
 JITTER_BITS = 5
 
 
@@ -240,6 +239,15 @@ class Datapath(Requesting):
         with m.If(state.retries.any() & ~(self.paced | excused)):
             m.d.sync += [state.holding.eq(1), self._holds_back.eq(1)]
 
+    def wait_for_room(self) -> None:
+        """A target in band has no room for the oldest packet yet. It is alive, so the retries start anew."""
+        m, state = self.m, self.state
+        self.prepare_back_off(state.refusals)
+        m.d.sync += [state.retries.eq(0), state.backoff.eq(0)]
+        m.d.sync += state.refusals.eq(state.refusals + (state.refusals != MOST_DOUBLINGS))
+        with m.If(~self.paced):
+            m.d.sync += [state.holding.eq(1), self._holds_back.eq(1)]
+
     def sweep(self, kind: Sweep | Value) -> None:
         """Judge every outstanding packet again. With none, only the transport ACK can be missing."""
         m, state = self.m, self.state
@@ -276,7 +284,7 @@ class Datapath(Requesting):
 
     def progress(self) -> None:
         self.restart()
-        for name in ("retries", "backoff", "needs_ack", "answered", "silent"):
+        for name in ("retries", "backoff", "needs_ack", "answered", "silent", *["refusals"] * self.banded):
             self.m.d.sync += self.state[name].eq(0)
 
     def move_inflight(self) -> None:

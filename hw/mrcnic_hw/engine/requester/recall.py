@@ -32,6 +32,8 @@ class Recall:
             with m.If(self._is_ack):
                 m.d.sync += d.psn.eq(self.reply.psn + 1)
             m.next = "RECALL"
+        with m.Elif(self.reply.rebases):  # Its count is measured against the new base.
+            m.next = "REPLY"
         with m.If(self.reply.rebases & d.ready):
             m.d.sync += [d.state.rcvd_units.eq(0), self.reply.rebases.eq(0)]
 

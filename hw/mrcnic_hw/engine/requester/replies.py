@@ -47,6 +47,9 @@ class ReplyHandler:
                 with m.If(reply.operation == Operation.OTHER_REPLY):
                     d.prepare_signal(SignalKind.CREDIT, Const(0))
                     m.next = "SIGNAL"
+            if d.banded:
+                with m.If(reply.operation == Operation.PROBE):  # An initiator's word of a changed carrier.
+                    m.next = "RETURNED"
             with m.If(~d.ready):
                 m.next = "IDLE"
 
@@ -103,15 +106,21 @@ class ReplyHandler:
 
     def _nack_state(self) -> None:
         m, d, reason = self.m, self.d, self.reply.body.nack.reason
+        retries = d.is_oldest
+        if d.banded:
+            retries &= ~(self.reply.recalls & (reason == NackReason.NO_RESOURCE))
         with m.State("NACK"):
             about_latest = self.reply.rtx | ~d.record.resent
             with m.If(~d.is_outstanding | d.records.sacked | d.record.queued | ~about_latest):
                 m.next = "IDLE"
-            with m.Elif(d.is_oldest & d.exhausted):
+            with m.Elif(retries & d.exhausted):
                 d.fail(Status.RETRY_EXCEEDED)
             with m.Else():
-                with m.If(d.is_oldest):
+                with m.If(retries):
                     d.retry_oldest()
+                if d.banded:
+                    with m.Elif(d.is_oldest):
+                        d.wait_for_room()
                 on_the_way, last_hop = reason == NackReason.TRIMMED, reason == NackReason.TRIMMED_LAST_HOP
                 with m.If(on_the_way):
                     d.tell_paths(PathNews.TRIMMED)

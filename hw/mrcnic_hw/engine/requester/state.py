@@ -18,6 +18,7 @@ from mrcnic_hw.protocol import MSN_BITS, PSN_BITS, TIMESTAMP_BITS
 INFLIGHT_BITS = 26
 RECYCLED_SIZE_LOG = 10
 """Packets smaller than this come too fast for the paths to hear of each. Without `has_large`, all are."""
+MOST_DOUBLINGS = 10
 ALARM_BITS = 18
 """Of a time that is less than 16 ms away."""
 
@@ -107,6 +108,6 @@ def state(config: NicConfig) -> data.StructLayout:
             "needs_ack": 1,
             "scanning": 1,
             "asleep": 1,
-            **in_band.only(config, doomed=STATUS),
+            **in_band.only(config, doomed=STATUS, refusals=range(MOST_DOUBLINGS + 1)),
         },
     )

@@ -63,6 +63,7 @@ class UetFormat(Format):
     """Every control packet is a `PROBE`, or if it is for an initiator an `OTHER_REPLY`.
 
     A reply that is sent as a `PROBE` is a grant of credit, with its payload in `cack_psn`.
+    A request that is sent as an `ACK` answers a close request.
 
     A request with the standard header is received as a `WRITE_MIDDLE`, whatever its opcode and flags.
     """
@@ -174,9 +175,9 @@ def has_response(pds: data.View) -> Value:
 
 def _request(lane: wiring.Component) -> dict[str, ValueLike]:
     request, band = lane.request, lane.request.band
-    control = lane.choice.operation == Operation.PROBE
+    control = lane.choice.operation.matches(Operation.PROBE, Operation.ACK)
     return {
-        "kind": Mux(control, PdsType.CONTROL, PdsType.RUD_REQUEST),
+        "kind": Mux(control, Mux(band.acknowledges, PdsType.ACK, PdsType.CONTROL), PdsType.RUD_REQUEST),
         "next_header": Mux(control, band.control, NextHeader.REQUEST),
         "flags": _packed(RequestFlags, retx=request.rtx, ar=request.ack_request, syn=band.syn),
         **{name: band[name] for name in ("offset", "psn", "spdcid", "dpdcid")},

@@ -72,6 +72,7 @@ class Uet(Multipath):
             *(block.uet.eq(registers.uet) for block in (initiator, contexts, target)),
             *(block.context.eq(registers.uet_context) for block in (initiator, target)),
             *(block.time.eq(around.time) for block in (initiator, contexts)),
+            initiator.link_up.eq(around.link_up),
             initiator.enabled.eq(registers.control.enabled),
             contexts.resources.eq(target.resources),
             contexts.paused.eq(target.command.valid),

@@ -14,7 +14,7 @@ PROTOCOL_STATE = frozenset(
     (
         # A requester's (MRC table 7-4, 7.4.2 and 8.3).
         *("status", "next_psn", "acked_psn", "outstanding", "mpr", "acked_msn", "retries", "rnr_retries"),
-        *("cwnd", "inflight", "rate", "peer_ports", "paused"),
+        *("cwnd", "inflight", "rate", "peer_ports", "paused", "refusals"),
         # When its timers are due. The model takes a late visit as it comes, so only these show a wrong time.
         *("timer_start", "alarm", "ripe_at", "horizon", "due"),
         # A responder's (MRC table 7-5).

@@ -167,9 +167,9 @@ class Monitor:
                 life.requester.hear(arrival.event, packet)
 
     def _uet_out(self, event: events.FrameOut, packet: UetPacket) -> None:
-        if uet.is_reply(headers := packet.headers):
+        if uet.is_from_target(headers := packet.headers):
             return self._judge_target(self._target.answer, event, packet)
-        self._timeline.writes_sent[event.port] += headers.pds_type != uet.CONTROL
+        self._timeline.writes_sent[event.port] += headers.pds_type in uet.REQUESTS
         peer = packet.envelope.ip.dst, number_of(headers.spdcid, self._nic.pdcid_qps)
         if not (lives := [life for life in self._qps.sending_to(peer) if life.requester]):
             raise self._violation(Breach(Rule.SEGMENT, "no QP is bound to that address", event), None, UET)

@@ -10,7 +10,7 @@ from mrcnic.addresses import Address
 from mrcnic.frontends.lone import DEFAULT_MPR
 from mrcnic.frontends.replay.connections import Region, spanning
 from mrcnic.frontends.replay.responder import Outcome, Responder
-from mrcnic_firmware import Listener, Status, UetOptions
+from mrcnic_firmware import Listener, QpOptions, Status, UetOptions
 from mrcnic_hw.abi.options import PMTUS
 from mrcnic_hw.abi.uet import Control, NextHeader, PdsType, SesOpcode
 from mrcnic_model.lib.serial import signed
@@ -57,7 +57,7 @@ class Context:
             starts = [each.headers.psn + each.headers.clear_psn_offset + 1 for each in writes] or [0]
             first = min(starts, key=lambda psn: signed(psn - starts[0], PSN_MASK)) & PSN_MASK
         pmtu = max(reversed(PMTUS), key=lambda pmtu: sum(_fits(each, pmtu) for each in writes))
-        return {"psn": first, "pmtu": pmtu, "mpr": DEFAULT_MPR, "sack_bytes": UetOptions.sack_bytes}
+        return {"psn": first, "pmtu": pmtu, "mpr": DEFAULT_MPR, "sack_bytes": QpOptions.sack_bytes}
 
     def regions(self) -> dict[int, Region]:
         headers = (packet.headers for packet in self.writes)

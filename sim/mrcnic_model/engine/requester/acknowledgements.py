@@ -65,7 +65,7 @@ class Acknowledgements:
         elif isinstance(body, Sack):
             self._sack(state, body, rtx, sampled)
         elif isinstance(body, Nack):
-            self._nack(state, body, rtx, sampled.time)
+            self._nack(state, body, rtx, sampled.time, alone=alone)
         elif isinstance(body, Ack):
             self._ack(state, body, psn, sampled.time, alone=alone)
 
@@ -139,7 +139,7 @@ class Acknowledgements:
         elif state.context.dynamic_mpr and advanced:
             state.mpr = min(sack.mpr, self._largest_mpr)
 
-    def _nack(self, state: SendState, nack: Nack, rtx: int, time: int) -> None:
+    def _nack(self, state: SendState, nack: Nack, rtx: int, time: int, *, alone: bool) -> None:
         psn, reason = nack.nack_psn, nack.nack_reason
         if reason == NackReason.UNEXPECTED_EVENT:
             self._steps.fail(state, Status.REMOTE_OPERATION_ERROR)
@@ -149,8 +149,11 @@ class Acknowledgements:
         record = state.record(psn)
         if record.queued or (record.resent and not rtx):
             return
-        if state.position(psn) == 0 and not self._steps.retry_oldest(state, time):
-            return
+        if state.position(psn) == 0:
+            if alone and reason == NackReason.NO_RESOURCE:
+                self._steps.wait_for_room(state, time)
+            elif not self._steps.retry_oldest(state, time):
+                return
         state.requeue(psn)
         self._counters["nacks"] += 1
         if reason == NackReason.TRIMMED:

@@ -7,7 +7,7 @@ from mrcnic_hw.abi.controllers import creditor
 from mrcnic_hw.abi.rings import Status
 from mrcnic_model.lib.owner import NotPending, Queue, Sampled, Shared
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Answer, Arrival, Command, Credit, Recalled, Returned
+from mrcnic_model.messages import Answer, Arrival, CarrierChanged, Command, Credit, Recalled, Returned
 
 from .acknowledgements import Acknowledgements
 from .losses import Losses
@@ -113,12 +113,14 @@ class Requester(Steps):
             self._sending.take_turn(state, sampled)
         return state
 
-    def on_reply(self, arrival: Arrival | Recalled | Credit, sampled: Sampled) -> SendState:
+    def on_reply(self, arrival: Arrival | Recalled | Credit | CarrierChanged, sampled: Sampled) -> SendState:
         state = self.qps[arrival.qp]
         if state.status != QpState.READY:
             return state
         if isinstance(arrival, Credit):
             self.signal(state, SignalKind.CREDIT, 0).credit = arrival.total
+        elif isinstance(arrival, CarrierChanged):
+            self._losses.resume(state, sampled.time)
         else:
             self._acknowledgements.take(state, arrival, sampled)
         return state

@@ -70,6 +70,7 @@ class SendState(RequesterState):
     - `streaming`: no answer is due, so the timer rests until the next turn.
     - `force`, `needs_ack`: send one packet despite the window; resend the newest to draw an ACK.
     - `doomed`: in band, the status with which the oldest message will end.
+    - `refusals`: in band, how often the target has had no room since the last progress.
     """
 
     __slots__ = (
@@ -86,6 +87,7 @@ class SendState(RequesterState):
             "spilled",
             "heard",
             "doomed",
+            "refusals",
             "_places",
             "_records",
             *("_kept", "epoch", "cc", "_pmtu"),
@@ -104,7 +106,7 @@ class SendState(RequesterState):
         self.sweep = Sweep.NONE
         self.round_trip = RoundTrip(context)
         self.lfsr: int = context.seed
-        self.alarm = self.probes = self.probed_at = self.ripe_at = self.unasked = 0
+        self.alarm = self.probes = self.probed_at = self.ripe_at = self.unasked = self.refusals = 0
         self.probing = self.answered = self.ripening = self.holding = self.deciding = False
         self.streaming = self.force = self.needs_ack = self.scanning = self.silent = False
         self.asleep = self.spilled = self.heard = False

@@ -94,7 +94,7 @@ class Steps(Requesting[SendState]):
 
     def progress(self, state: SendState, time: int) -> None:
         self.restart(state, time)
-        state.retries = state.backoff = 0
+        state.retries = state.backoff = state.refusals = 0
         state.needs_ack = state.answered = state.silent = False
 
     def retry_oldest(self, state: SendState, time: int, *, excused: bool = False) -> bool:
@@ -107,6 +107,15 @@ class Steps(Requesting[SendState]):
             state.holding = True
             self.back_off(state, time, state.retries - 2)
         return True
+
+    def wait_for_room(self, state: SendState, time: int) -> None:
+        """A target in band has no room for the oldest packet yet. It is alive, so the retries start anew."""
+        state.retries = state.backoff = 0
+        self.rearmed.add(state.row)
+        if not state.paced:
+            state.holding = True
+            self.back_off(state, time, state.refusals)
+        state.refusals = min(state.refusals + 1, _MOST_DOUBLINGS)
 
     def signal(self, state: SendState, kind: SignalKind, units: int, timestamp: int = 0) -> Signal:
         signal = Signal(state.row, kind, units, state.inflight_units, timestamp)

@@ -15,9 +15,9 @@ from .resources import Resources, Verdict
 
 RECENT_SHIFT = 22
 _RECENT_MASK = WORD_MASK >> RECENT_SHIFT
-_OPENERS = (Control.NOOP, Control.NEGOTIATION)
+_OPENERS = (Control.NOOP, Control.NEGOTIATION, Control.PROBE)
 _WITHOUT_PSN = (Control.CLEAR, Control.PROBE, Control.CREDIT_REQUEST)
-_CONTROLS = frozenset((*_OPENERS, Control.CLEAR, Control.PROBE, Control.ACK_REQUEST, Control.CLOSE))
+_CONTROLS = frozenset((*_OPENERS, Control.CLEAR, Control.ACK_REQUEST, Control.CLOSE))
 _UNJUDGED = Verdict(ReturnCode.OK, 0)
 
 
@@ -151,19 +151,21 @@ class Contexts(Owner):
         return self.rows[row]
 
     def _admit(self, found: Found, context: Context, time: int) -> None:
-        request = found.arrival.packet.headers
+        """A trimmed packet changes no row but one that it opens: no CRC vouches for it."""
+        request, is_whole = found.arrival.packet.headers, not found.arrival.trim_reason
         if found.control not in _WITHOUT_PSN:
             step = signed((request.psn >> RECENT_SHIFT) - context.recent, _RECENT_MASK)
             if abs(step) > 1:
                 self._turn_away(found, "rx_out_of_window")
                 return
-            context.recent = context.recent + (step > 0) & _RECENT_MASK
-        context.heard = time
+            context.recent = context.recent + (is_whole and step > 0) & _RECENT_MASK
+        if is_whole or found.first is not None:
+            context.heard = time
         found.row, found.identifier, found.recent = context.row, context.identifier, context.recent
         if self._credits is not None and (found.asks_for_credit or found.first is not None):
             self._credits.append(found)
         if found.control == Control.CLOSE:
             context.is_open = False
             self._counters["contexts_released"] += 1
-        elif found.control is None and not found.arrival.trim_reason:
+        elif found.control is None and is_whole:
             found.verdict = self._resources.judge(found.arrival, MIN_PMTU << self._registers.uet.pmtu_log)

@@ -3,8 +3,9 @@
 from collections import deque
 from dataclasses import dataclass
 
+from mrcnic_hw.abi.commands import UNIT_BYTES
 from mrcnic_hw.abi.controllers import profile_register
-from mrcnic_hw.abi.rccc import PACE_FRACTION_BITS, SILENT_GRANTS, SILENT_TURNS
+from mrcnic_hw.abi.rccc import OWED_WINDOWS, PACE_FRACTION_BITS, SILENT_GRANTS, SILENT_TURNS
 from mrcnic_hw.abi.uet import Control, PdsType
 from mrcnic_model.lib.owner import NotPending, Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import CREDIT_MASK, TIME_MASK, before
@@ -14,6 +15,9 @@ from mrcnic_model.messages import Command
 from mrcnic_model.wire.uet import Headers
 
 from .contexts import Found
+
+_ANY_WINDOW = (1 << 24) - 1
+"""Stands for the largest window until a profile is loaded."""
 
 
 @dataclass(slots=True)
@@ -65,6 +69,8 @@ class Credits(Owner):
             urgent = request.ar or request.retx or found.arrival.trim_reason or found.control
             if urgent or account.owed >= self._settings.grant_units:
                 self._list(account)
+        most_owed = OWED_WINDOWS * (self._settings.max_cwnd or _ANY_WINDOW) // UNIT_BYTES
+        account.wanted = account.granted + min(account.owed, most_owed) & CREDIT_MASK
         return account
 
     def on_timer(self, _: object, sampled: Sampled) -> Account:

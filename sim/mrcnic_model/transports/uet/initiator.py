@@ -6,6 +6,7 @@ from mrcnic_hw.abi.commands import Op, QpState
 from mrcnic_hw.abi.controllers import credited
 from mrcnic_hw.abi.rings import Event
 from mrcnic_hw.abi.uet import (
+    BUSY_NACKS,
     FATAL_NACKS,
     MOST_CLOSES,
     SACK_ALIGNMENT,
@@ -17,12 +18,12 @@ from mrcnic_hw.abi.uet import (
     Phase,
     ReturnCode,
 )
-from mrcnic_model.engine.requesting import NAK_STATUS, TIMEOUT_UNIT_TICKS
+from mrcnic_model.engine.requesting import NAK_STATUS
 from mrcnic_model.lib.owner import Owner, Queue, Sampled, Shared
 from mrcnic_model.lib.serial import CREDIT_MASK, PSN_MASK, STAMP_MASK, TIME_MASK, signed
 from mrcnic_model.lib.settings import QpTable
 from mrcnic_model.lib.timers import Timers
-from mrcnic_model.messages import Arrival, Command, Credit, Notice, Recalled, Request
+from mrcnic_model.messages import Arrival, CarrierChanged, Command, Credit, Notice, Recalled, Request
 from mrcnic_model.wire import Ack, Nack, NackReason, Sack, Syndrome
 from mrcnic_model.wire.uet import Headers, UetPacket
 from mrcnic_model.wire.uet_headers import CREDIT_STATE, NSCC_STATE
@@ -38,7 +39,12 @@ _UNLIMITED_MPR = 63
 _OOO_MASK = 0x7FFF
 _MOST_STALLS = 2
 _LEAP_MASK = 0x7F
+_ACKS = (PdsType.ACK, PdsType.ACK_CC)
 _IGNORED_NACKS = (NackCode.NOT_RECEIVED, NackCode.STILL_PROCESSING)
+_REASON_OF_CODE: dict[int, int] = {
+    **dict.fromkeys(FATAL_NACKS, NackReason.UNEXPECTED_EVENT),
+    **dict.fromkeys(BUSY_NACKS, NackReason.NO_RESOURCE),
+}
 _SYNDROMES = {status: syndrome for syndrome, status in NAK_STATUS.items()}
 _SYNDROME_OF_CODE = {code: _SYNDROMES[status] for code, status in STATUS_OF_CODE.items()}
 
@@ -64,11 +70,20 @@ class Initiator(Owner):
             self._leave(state, sampled.time)
         return state
 
-    def on_failed(self, qp: int, _: Sampled) -> InitiatorState:
+    def on_failed(self, qp: int, sampled: Sampled) -> InitiatorState:
+        """It gives up what is pending, so that its context closes as an idle one would."""
         state = self.qps[qp]
         if state.status == QpState.READY:
-            state.status, state.phase, state.tries = QpState.ERROR, Phase.CLOSED, 0
+            state.status, state.ends = QpState.ERROR, True
+            state.clear = state.clear + state.pending & WORD_MASK
             self._events.append(Notice(Event.QP_FAILED, qp, 0))
+            self._leave(state, sampled.time)
+        return state
+
+    def on_carrier(self, qp: int, _: Sampled) -> InitiatorState:
+        state = self.qps[qp]
+        if state.status == QpState.READY:
+            self._heard.append(CarrierChanged(qp))
         return state
 
     def on_overflow(self, qp: int, _: Sampled) -> InitiatorState:
@@ -85,17 +100,13 @@ class Initiator(Owner):
             return state
         if request.probe_id is None:
             self._pass(state, request)
-        elif state.phase == Phase.OPEN:
+        elif state.phase != Phase.CLOSED:
             opaque = self._probes.add(SentProbe(state.row, request.probe_id, sampled.time))
             base = state.clear + max(1, state.pending - _PROBED_PSNS)
             request.band = _control(state, Control.PROBE, ar=1, probe_opaque=opaque, ctl_payload=base)
+            if state.phase == Phase.OPENING:
+                request.band.syn, request.band.psn = 1, state.clear + 1
             self._packets.append(request)
-        elif state.phase == Phase.OPENING and not request.probe_id & 1:
-            # A probe cannot open a context.
-            request.probe_id, request.psn, request.slot = None, state.newest, state.slot
-            request.rtx = request.ack_request = True
-            self._counters["retransmits"] += 1
-            self._number(state, request, state.pending)
         return state
 
     def _pass(self, state: InitiatorState, request: Request) -> None:
@@ -107,11 +118,8 @@ class Initiator(Owner):
             state.phase = Phase.OPENING
             self._counters["contexts_opened"] += 1
         if not request.rtx:
-            state.newest, state.slot, state.ends = request.psn, request.slot, request.ends
+            state.newest, state.ends = request.psn, request.ends
         state.port, state.entropy = request.port, request.entropy
-        self._number(state, request, ahead)
-
-    def _number(self, state: InitiatorState, request: Request, ahead: int) -> None:
         request.band = Headers(
             pds_type=PdsType.RUD_CC_REQUEST if state.context.cc in self._credited else PdsType.RUD_REQUEST,
             retx=request.rtx,
@@ -138,12 +146,17 @@ class Initiator(Owner):
 
     def on_reply(self, arrival: Arrival[UetPacket], sampled: Sampled) -> InitiatorState:
         state, reply, time = self.qps[arrival.qp], arrival.packet.headers, sampled.time
-        if state.status == QpState.READY and _answers_close(state, reply):
+        if _answers_close(state, reply):
             state.tries = 0
             self._counters["contexts_closed"] += 1
             self._rest(state, time)
-        elif state.status != QpState.READY or not _is_current(state, reply):
+        elif not _is_current(state, reply):
             self._counters["ghost_replies"] += 1
+        elif state.status != QpState.READY:
+            self._counters["ghost_replies"] += 1
+            if reply.pds_type in _ACKS:  # A close needs the target's id.
+                state.phase, state.dpdcid = Phase.OPEN, reply.spdcid
+                self._leave(state, time)
         elif reply.pds_type == PdsType.NACK:
             self._nack(state, reply)
         elif reply.pds_type != PdsType.CONTROL:
@@ -151,6 +164,8 @@ class Initiator(Owner):
         elif reply.ctl_type == Control.CREDIT:
             self._credit(state, reply.ctl_payload >> 8)
         elif reply.ctl_type == Control.CLOSE_REQUEST:
+            ids = {"spdcid": state.spdcid, "dpdcid": reply.spdcid}
+            self._send(state, Headers(pds_type=PdsType.ACK, retx=reply.retx, cack_psn=reply.psn, **ids))
             self._leave(state, time)
         elif reply.ctl_type == Control.CLEAR_REQUEST and state.phase == Phase.OPEN:
             self._send_clear(state)
@@ -161,10 +176,10 @@ class Initiator(Owner):
             self._heard.append(Credit(state.row, state.repaid + units & CREDIT_MASK))
 
     def _nack(self, state: InitiatorState, nack: Headers) -> None:
-        outstanding = 1 <= nack.nack_psn - state.clear & WORD_MASK <= state.pending
-        if outstanding and not nack.nt and nack.nack_code not in _IGNORED_NACKS:
-            reason = NackReason.UNEXPECTED_EVENT if nack.nack_code in FATAL_NACKS else nack.nack_code
-            psn = nack.nack_psn & PSN_MASK
+        ahead, code = nack.nack_psn - state.clear & WORD_MASK, nack.nack_code
+        of_probe = ahead == 1 and code == NackCode.INVALID_SYN  # No first PSN is beyond the window.
+        if 1 <= ahead <= state.pending and not (nack.nt or of_probe or code in _IGNORED_NACKS):
+            psn, reason = nack.nack_psn & PSN_MASK, _REASON_OF_CODE.get(code, code)
             self._heard.append(Recalled(state.row, psn, Nack(reason, 0, 0, 0, psn), nack.retx))
 
     def _ack(self, state: InitiatorState, ack: Headers, time: int) -> None:
@@ -182,7 +197,9 @@ class Initiator(Owner):
             state.uncleared |= cause > gain
             moved = max(moved, cause)
         probe = self._probes.find(state.row, ack.probe_opaque) if ack.p else None
-        sack = self._sack(ack, probe)
+        sack = self._sack(state, ack, probe)
+        if gain > 0:
+            state.mpr = sack.mpr
         self._heard.append(Recalled(state.row, sack.cack_psn, sack, ack.retx, not probe, rebases))
         if ack.cc_type == CREDIT_STATE:
             self._credit(state, ack.credit)
@@ -203,7 +220,7 @@ class Initiator(Owner):
     def _retire(self, state: InitiatorState, ahead: int, syndrome: int) -> None:
         self._heard.append(Recalled(state.row, state.clear + ahead & PSN_MASK, Ack(syndrome, 0)))
 
-    def _sack(self, ack: Headers, probe: SentProbe | None) -> Sack:
+    def _sack(self, state: InitiatorState, ack: Headers, probe: SentProbe | None) -> Sack:
         offset, bitmap = ack.sack_psn_offset, ack.sack_bitmap
         if -SACK_ALIGNMENT < offset < 0:
             offset, bitmap = 0, bitmap >> -offset
@@ -218,7 +235,7 @@ class Initiator(Owner):
             sack_bitmap=bitmap,
         )
         if ack.pds_type == PdsType.ACK:
-            sack.mpr, sack.ooo_count = self._registers.uet.mpr, ack.ack_psn_offset > 0
+            sack.mpr, sack.ooo_count = state.mpr or self._registers.uet.mpr, ack.ack_psn_offset > 0
         else:
             # Whatever the state's type, its last two bytes are taken for the count.
             sack.mpr, sack.ooo_count = ack.mpr or _UNLIMITED_MPR, (ack.ooo_count | ack.cc_state) & _OOO_MASK
@@ -253,17 +270,20 @@ class Initiator(Owner):
             self._rest(state, time)
             return state
         if not state.tries:
+            is_named = state.phase == Phase.OPEN
             state.close_psn, state.close_dpdcid = state.clear + 1 & WORD_MASK, state.dpdcid
-            state.use, state.phase, state.stalls = state.use + 1, Phase.CLOSED, 0
+            state.use, state.phase, state.stalls, state.mpr = state.use + 1, Phase.CLOSED, 0, 0
             state.leaving = state.uncleared = False
             self._credit(state, state.wanted)  # What the old context is still owed would never come.
             state.wanted, state.repaid = 0, state.repaid + state.wanted & CREDIT_MASK
             state.clear = state.clear + (1 + (time & _LEAP_MASK) << 24) & WORD_MASK
+            if not is_named:
+                return state
         close = _control(state, Control.CLOSE, psn=state.close_psn, ar=1, retx=state.tries > 0)
         close.spdcid, close.dpdcid = state.last_spdcid, state.close_dpdcid
         self._send(state, close, detour=state.tries)
         state.tries += 1
-        state.alarm = time + (TIMEOUT_UNIT_TICKS << state.context.timeout) & TIME_MASK
+        state.alarm = time + state.timeout_ticks & TIME_MASK
         return state
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from mrcnic_hw.abi.commands import QpState
 from mrcnic_hw.abi.uet import INITIATOR_IDS, PROBE_RING, Phase
+from mrcnic_model.engine.requesting import TIMEOUT_UNIT_TICKS
 from mrcnic_model.lib.serial import PSN_MASK, TIME_MASK, signed
 from mrcnic_model.lib.settings import Fields
 
@@ -16,7 +17,8 @@ class InitiatorState:
     """The low 24 bits of a PSN on the wire are the requester's.
 
     - `clear`: the PSN, of 32 bits, up to which all is answered.
-    - `newest`, `slot`, `ends`: the highest PSN sent, its WQE, and whether it is its message's last.
+    - `newest`, `ends`: the highest PSN sent, and whether it is its message's last.
+    - `mpr`: of the last ACK that moved `clear`, or 0 before any has.
     - `port`, `entropy`: of the last data packet, for control packets to follow.
     - `uncleared`: the target may still hold a response that has been heard.
     - `leaving`: it closes as soon as it is idle.
@@ -32,7 +34,7 @@ class InitiatorState:
         self.use: int = getattr(context, "use", 0)
         self.clear: int = (getattr(context, "psn_high", 0) << 24 | context.send_psn) - 1 & WORD_MASK
         self.newest = self.clear & PSN_MASK
-        self.dpdcid = self.slot = self.port = self.entropy = self.stalls = 0
+        self.dpdcid = self.mpr = self.port = self.entropy = self.stalls = 0
         self.tries = self.close_psn = self.close_dpdcid = self.alarm = self.wanted = self.repaid = 0
         self.ends = self.uncleared = self.leaving = False
 
@@ -48,13 +50,17 @@ class InitiatorState:
     def pending(self) -> int:
         return self.newest - self.clear & PSN_MASK
 
+    @property
+    def timeout_ticks(self) -> int:
+        return int(TIMEOUT_UNIT_TICKS << self.context.timeout)
+
     def rest(self, time: int) -> None:
-        self.alarm = time + (0 if self.leaving else 1 << self.context.idle_log) & TIME_MASK
+        """A context that fails before it has an answer waits one timeout for that."""
+        ticks = 0 if self.leaving else 1 << self.context.idle_log
+        self.alarm = time + (self.timeout_ticks if self.phase == Phase.OPENING else ticks) & TIME_MASK
 
     def ticks_until_visit(self, time: int) -> int | None:
-        if self.status != QpState.READY:
-            return None
-        idle = self.phase == Phase.OPEN and not self.pending and self.ends
+        idle = self.phase != Phase.CLOSED and not self.pending and self.ends
         runs = self.tries or (idle and (self.leaving or self.context.idle_log))
         return max(signed(self.alarm - time, TIME_MASK), 0) if runs else None
 

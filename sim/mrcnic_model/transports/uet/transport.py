@@ -36,6 +36,7 @@ class Uet(Transport):
         self._initiator = self.add(
             Initiator(shared, packets, heard, failures, events), send_side(Op.TUNE_QP, Op.QUERY_QP)
         )
+        self._carrier = (1 << shared.config.ports) - 1
         resources = Resources(shared.config)
         self._credited, credits = credited(shared.config), None
         if controller := creditor(shared.config):
@@ -48,6 +49,11 @@ class Uet(Transport):
     def own_doors(self) -> dict[str, Queue]:
         doors = {name: self._initiator.inputs[name][0] for name in ("reply", "failed", "overflow")}
         return doors | {"request": self._contexts.inputs["request"][0]}
+
+    def watch_ports(self, links_up: int) -> None:
+        if links_up != self._carrier and self._registers.control.enabled:
+            self._carrier = links_up
+            self._initiator.inputs["carrier"][0].extend(sorted(self._initiator.qps) if links_up else ())
 
     def complete(self, wqe: Wqe, context: Fields) -> None:
         wqe.band, wqe.exact = Fields(**UET_WQE.from_bytes(wqe.raw)), True

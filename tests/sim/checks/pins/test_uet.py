@@ -148,8 +148,8 @@ def test_only_what_has_been_answered_is_cleared(nic, sent):
     ("sent", "text"),
     [
         (write(2, syn=0, dpdcid=1), "no reply has named"),
-        (control(PROBE, syn=1), "only data"),
-        (control(CLOSE, 2), "not all acknowledged"),
+        (control(CLEAR, syn=1), "only data"),
+        (control(CLOSE, 1), "not all acknowledged"),
         (write(0, first=LATER_PSN), "not all acknowledged"),
         (write(0, first=FIRST_PSN + 5), "within 2.16"),
     ],
@@ -173,7 +173,36 @@ def test_a_context_closes_only_between_messages(nic):
     nic.send(write(0, parts=2))
     nic.receive(ack(0))
     with breaks(Rule.CONTEXT, "middle of a message"):
-        nic.send(control(CLOSE, 1))
+        nic.send(write(0, first=LATER_PSN, part=1, parts=2))
+
+
+def give_up(nic):
+    nic.post(3)
+    nic.send(write(0), write(1))
+    nic.receive(ack(0))
+    nic.send(control(CLOSE, 2))
+    nic.complete(0)
+    nic.receive(ack(1))
+
+
+def test_only_a_qp_that_fails_closes_a_busy_context():
+    give_up(nic := UetStory())
+    nic.complete(1, ok=False)
+    give_up(nic := UetStory())
+    with breaks(Rule.CONTEXT, "closed its context before request 1"):
+        nic.complete(1)
+    with breaks(Rule.CONTEXT, "given up"):
+        nic.send(write(0, first=LATER_PSN, buffer_offset=2 * PMTU))
+
+
+def test_an_initiator_acknowledges_only_a_close_request(nic):
+    nic.post()
+    nic.send(write(0))
+    nic.receive(control(5, 7, spdcid=packets.TARGET_ID, dpdcid=INITIATOR_ID))
+    plain = {"pds_type": 7, "next_hdr": 0, "spdcid": INITIATOR_ID, "dpdcid": packets.TARGET_ID}
+    nic.send(ack(7, **plain))
+    with breaks(Rule.CLAIM, "no such close request"):
+        nic.send(ack(8, **plain))
 
 
 def test_a_closed_context_carries_nothing_more(nic):
@@ -246,7 +275,7 @@ def test_an_ack_claims_only_what_arrived_whole(nic, sent):
 
 
 @pytest.mark.parametrize(
-    ("sent", "dscp"), [(write(0), 49), (write(0, syn=0), 26), (control(PROBE, syn=1), 26)]
+    ("sent", "dscp"), [(write(0), 49), (write(0, syn=0), 26), (control(CLOSE, syn=1), 26)]
 )
 def test_only_a_whole_syn_opens_a_context(nic, sent, dscp):
     nic.receive(sent, dscp=dscp)

@@ -1,6 +1,6 @@
 """The initiator as one state owner."""
 
-from amaranth.hdl import Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,9 +13,9 @@ from mrcnic_hw.in_band import asks_credit
 from mrcnic_hw.lib.layout import copy_fields, layout_of
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import before
-from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS, Timers
+from mrcnic_hw.lib.timers import Timers
 from mrcnic_hw.messages import TIME_BITS, Command, Messages, argument, counters, register_inputs
-from mrcnic_hw.protocol import PSN_BITS
+from mrcnic_hw.protocol import PSN_BITS, Operation
 from mrcnic_hw.transports.uet.initiator import datapath
 from mrcnic_hw.transports.uet.initiator.datapath import Datapath
 from mrcnic_hw.transports.uet.initiator.replies import Replies
@@ -34,6 +34,8 @@ class Initiator(wiring.Component):
     -------
     context : In
         The second argument of `SET_QP`.
+    link_up : In
+        When it changes, the requester is told so for each QP, at two cycles a QP.
     packets : In
     addressed : Out
         Those, and control packets, for the segmenter.
@@ -60,6 +62,7 @@ class Initiator(wiring.Component):
                 "context": In(layout_of(UET_CONTEXT)),
                 "enabled": In(1),
                 "time": In(TIME_BITS),
+                "link_up": In(config.ports),
                 "command": In(stream.Signature(Command)),
                 **dict.fromkeys(("failed", "overflow"), In(stream.Signature(messages.qp))),
                 "packets": In(stream.Signature(messages.routed_packet)),
@@ -69,7 +72,7 @@ class Initiator(wiring.Component):
                 "failures": Out(stream.Signature(messages.qp)),
                 "events": Out(stream.Signature(messages.event)),
                 "report": Out(layout_of(NIC_REGISTERS["uet_report"])),
-                "count": counters("contexts_opened", "contexts_closed", "ghost_replies", "retransmits"),
+                "count": counters("contexts_opened", "contexts_closed", "ghost_replies"),
                 "busy": Out(1),
             }
         )
@@ -85,6 +88,8 @@ class Initiator(wiring.Component):
             "timer", timers.visits, timers.visits.p.qp, when=d.room & d.room_to_tell if d.credited else d.room
         )
         reply = owner.offer("reply", self.replies, self.replies.p.qp, when=d.room & d.room_to_tell)
+        walk, changed = self._follow_carrier(m)
+        owner.offer("carrier", walk, walk.payload, when=d.room_to_tell)
         packet = owner.offer("packet", self.packets, self.packets.p.qp, when=d.room)
         command = owner.offer_command(self.command)
         installed = owner.install(m, argument(command, QP_CONTEXT), when=command.op == Op.SET_QP)
@@ -99,7 +104,7 @@ class Initiator(wiring.Component):
             timers.updates.p.qp.eq(owner.row),
             timers.updates.p.alarmed.eq(d.timed(owner.updated)),
             timers.updates.p.alarm.eq(d.state.alarm),
-            self.busy.eq(owner.busy | timers.running | d.busy),
+            self.busy.eq(owner.busy | timers.running | d.busy | walk.valid | changed),
         ]
         if d.credited:
             m.d.comb += installed.asks_credit.eq(asks_credit(self._config, argument(command, QP_CONTEXT)))
@@ -112,6 +117,17 @@ class Initiator(wiring.Component):
             replies.states()
             d.states()
         return m
+
+    def _follow_carrier(self, m: Module) -> tuple[stream.Interface, Value]:
+        """Every QP in turn, after a change that leaves a port up; and whether a change waits."""
+        walk = stream.Signature(range(self._config.qps)).create(path=("walk",))
+        up = Signal.like(self.link_up, name="up", init=(1 << self._config.ports) - 1)
+        changed = self.enabled & (self.link_up != up)
+        with m.If(walk.ready):
+            m.d.sync += [walk.payload.eq(walk.payload + 1), walk.valid.eq(~walk.payload.all())]
+        with m.Elif(changed & ~walk.valid):
+            m.d.sync += [up.eq(self.link_up), walk.valid.eq(self.link_up.any())]
+        return walk, changed
 
     def _command_states(self, m: Module, d: Datapath) -> None:
         state, context = d.state, argument(self.command.p, QP_CONTEXT)
@@ -132,10 +148,19 @@ class Initiator(wiring.Component):
             with m.Default():
                 m.d.sync += [self.report.phase.eq(state.phase), self.report.closing.eq(state.tries.any())]
                 m.next = "IDLE"
+        wraps = Signal(name="wraps", reset_less=True)
         with m.State("FAILED"):
+            m.d.sync += wraps.eq(state.newest < state.clear[:PSN_BITS])
+            m.next = "IDLE"
             with m.If(d.ready):
-                m.d.comb += d.events.i.valid.eq(1)
-                m.d.sync += [state.status.eq(QpState.ERROR), state.phase.eq(Phase.CLOSED), state.tries.eq(0)]
+                m.next = "GIVE_UP"
+        with m.State("GIVE_UP"):  # On what is pending, so that the context closes as an idle one would.
+            m.d.comb += d.events.i.valid.eq(1)
+            m.d.sync += [state.status.eq(QpState.ERROR), state.idle.eq(state.phase != Phase.CLOSED)]
+            m.d.sync += state.clear.eq(Cat(state.newest, state.clear[PSN_BITS:] + wraps))
+            d.leave()
+        with m.State("CARRIER"):
+            m.d.comb += [d.heard.i.valid.eq(d.ready), d.heard.i.p.operation.eq(Operation.PROBE)]
             m.next = "IDLE"
         with m.State("OVERFLOW"):
             m.d.comb += d.failures.i.valid.eq(d.ready)
@@ -161,8 +186,10 @@ class Initiator(wiring.Component):
                     state.use.eq(state.use + 1),
                     state.phase.eq(Phase.CLOSED),
                     state.clear[PSN_BITS:].eq(state.clear[PSN_BITS:] + d.time[:_STEP_BITS] + 1),
-                    *(state[name].eq(0) for name in ("idle", "leaving", "uncleared", "stalls")),
+                    *(state[name].eq(0) for name in ("idle", "leaving", "uncleared", "stalls", "mpr")),
                 ]
+                with m.If(state.phase != Phase.OPEN):  # A close needs the target's id.
+                    m.next = "IDLE"
                 if d.credited:  # What the old context is still owed would never come.
                     d.tell_credit(state.wanted)
                     m.d.sync += [state.repaid.eq(state.repaid + state.wanted), state.wanted.eq(0)]
@@ -175,6 +202,5 @@ class Initiator(wiring.Component):
                 packet.band.spdcid.eq(d.former_spdcid),
                 packet.band.dpdcid.eq(state.close_dpdcid),
             ]
-            timeout = (Const(SHORTEST_TIMEOUT_TICKS) << d.settings.timeout)[:TIME_BITS]
-            m.d.sync += [state.tries.eq(state.tries + 1), state.alarm.eq(d.time + timeout)]
+            m.d.sync += [state.tries.eq(state.tries + 1), state.alarm.eq(d.time + d.timeout)]
             m.next = "IDLE"

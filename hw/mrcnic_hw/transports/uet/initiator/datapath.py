@@ -9,11 +9,13 @@ from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.controllers import creditor
 from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.abi.uet import INITIATOR_IDS, MOST_CLOSES, UET_CONTEXT, Control, Phase
+from mrcnic_hw.descriptors import SackFields
 from mrcnic_hw.in_band import WIRE_PSN_BITS, with_credits
 from mrcnic_hw.lib.fifo import Fifo, forward
 from mrcnic_hw.lib.layout import Named, copy_fields, subset
 from mrcnic_hw.lib.owner import Owner
 from mrcnic_hw.lib.serial import distance
+from mrcnic_hw.lib.timers import SHORTEST_TIMEOUT_TICKS
 from mrcnic_hw.messages import TIME_BITS, Messages
 from mrcnic_hw.protocol import PSN_BITS, Operation
 
@@ -32,10 +34,11 @@ def settings(config: NicConfig) -> data.StructLayout:
 
 
 def state(config: NicConfig) -> data.StructLayout:
-    """Every packet up to `clear` has been answered. `slot` and `ends` are those of the `newest`.
+    """Every packet up to `clear` has been answered. `ends` is that of the `newest`.
 
     `uncleared` says that the target may still hold an error's response. `tries` counts the closes of the
     context before, while none is answered. `leaving` closes this one as soon as it is `idle`.
+    `mpr` is that of the last ACK that moved `clear`, or 0 before any has.
     `wanted` is the units that this context has sent, and `repaid` those of all before it.
     """
     return data.StructLayout(
@@ -46,7 +49,7 @@ def state(config: NicConfig) -> data.StructLayout:
             "dpdcid": 16,
             "clear": WIRE_PSN_BITS,
             "newest": PSN_BITS,
-            "slot": range(config.wqe_slots),
+            "mpr": SackFields["mpr"].width,
             "port": range(config.ports),
             "entropy": 32,
             **dict.fromkeys(("ends", "idle", "uncleared", "leaving"), 1),
@@ -76,6 +79,7 @@ class Datapath:
             Cat(self.qp, use, 1) for use in (state.use, distance(state.use, 1))
         )
         self.pending = distance(state.newest, state.clear)[:_PENDING_BITS]
+        self.timeout = (Const(SHORTEST_TIMEOUT_TICKS) << self.settings.timeout)[:TIME_BITS]
         self.room, self.room_to_tell = Signal(name="room"), Signal(name="room_to_tell")
 
         packet = self.packets.i.p
@@ -129,13 +133,20 @@ class Datapath:
         ]
 
     def rest(self) -> None:
-        """Go on to start the wait that ends in a close, unless the last close is still unanswered."""
+        """Go on to start the wait that ends in a close, unless the last close is still unanswered.
+
+        A context that fails before it has an answer waits one timeout for that.
+        """
         self.m.next = "REST"
 
     def states(self) -> None:
         m, state = self.m, self.state
+        wait = Signal(TIME_BITS, name="wait", reset_less=True)
         with m.State("REST"):
-            wait = Mux(state.leaving, 0, (Const(1) << self.settings.idle_log)[:TIME_BITS])
+            idle = Mux(state.leaving, 0, (Const(1) << self.settings.idle_log)[:TIME_BITS])
+            m.d.sync += wait.eq(Mux(state.phase == Phase.OPENING, self.timeout, idle))
+            m.next = "SET_ALARM"
+        with m.State("SET_ALARM"):
             with m.If(state.tries == 0):
                 m.d.sync += state.alarm.eq(self.time + wait)
             m.next = "IDLE"
@@ -146,4 +157,4 @@ class Datapath:
 
     def timed(self, row: data.View) -> Value:
         """Whether that row's timer runs."""
-        return self.ready & (row.tries.any() | row.idle & (row.leaving | self.settings.idle_log.any()))
+        return row.tries.any() | row.idle & (row.leaving | self.settings.idle_log.any())

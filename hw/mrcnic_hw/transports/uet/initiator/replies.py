@@ -5,6 +5,7 @@ from amaranth.lib import data
 
 from mrcnic_hw.abi.rccc import CREDIT_BITS
 from mrcnic_hw.abi.uet import (
+    BUSY_NACKS,
     FATAL_NACKS,
     SACK_ALIGNMENT,
     STATUS_OF_CODE,
@@ -77,12 +78,17 @@ class Replies:
             unsent = gain > self._pending
             m.d.sync += [self._cause.eq(gain + band.offset.as_signed()), self._stalled.eq(0)]
             m.next = "IDLE"
-            with m.If(d.ready & of_close & (named == state.close_psn)):
+            with m.If(of_close & (named == state.close_psn)):
                 m.d.comb += d.count.contexts_closed.eq(1)
                 m.d.sync += state.tries.eq(0)
                 d.rest()
             with m.Elif(~(d.ready & ours)):
                 m.d.comb += d.count.ghost_replies.eq(1)
+                with m.If(
+                    ours & ~is_control & ~is_nack
+                ):  # It has failed, and its close needs the target's id.
+                    m.d.sync += [state.phase.eq(Phase.OPEN), state.dpdcid.eq(band.spdcid)]
+                    d.rest()
             with m.Elif(is_control):
                 m.next = "CONTROL"
             with m.Elif(is_nack):
@@ -97,16 +103,23 @@ class Replies:
             with m.If((band.next_header == Control.CLEAR_REQUEST) & (state.phase == Phase.OPEN)):
                 d.send_control(Control.CLEAR, payload=state.clear, ar=0)
             with m.If(band.next_header == Control.CLOSE_REQUEST):
+                d.send_control(Control.NOOP, psn=band.psn, ar=0)
+                ack = d.packets.i.p
+                m.d.comb += [ack.band.acknowledges.eq(1), ack.band.dpdcid.eq(band.spdcid)]
+                m.d.comb += ack.rtx.eq(self._reply.rtx)
                 d.leave()
             if d.credited:
                 with m.If(band.next_header == Control.CREDIT):
                     d.tell_credit(self._reply.credit[-CREDIT_BITS:])
         with m.State("NACK"):
             code = band.offset[8:]
-            with m.If(~code.matches(NackCode.NOT_RECEIVED, NackCode.STILL_PROCESSING)):
+            # No first PSN is beyond the window.
+            of_probe = (code == NackCode.INVALID_SYN) & (gain[: len(self._pending)] == 1)
+            with m.If(~(of_probe | code.matches(NackCode.NOT_RECEIVED, NackCode.STILL_PROCESSING))):
                 self._tell(Operation.NACK)
+            reason = Mux(code.matches(*BUSY_NACKS), NackReason.NO_RESOURCE, code)
             m.d.comb += d.heard.i.p.body.nack.reason.eq(
-                Mux(code.matches(*FATAL_NACKS), NackReason.UNEXPECTED_EVENT, code)
+                Mux(code.matches(*FATAL_NACKS), NackReason.UNEXPECTED_EVENT, reason)
             )
             m.next = "IDLE"
         self._ack_states()
@@ -115,6 +128,7 @@ class Replies:
         """An error counts only if all before it is answered. The target holds any other for later."""
         m, d, state, band, flags = self.m, self.d, self.d.state, self._band, self._flags
         gain, cause, moved, code = self._gain, self._cause, self._moved, band.detail[:6]
+        advances = _register("advances")
         with m.State("ACK"):
             gained = Mux(gain < 0, 0, gain[: len(moved)])
             failing = ~flags.p & has_response(band) & ~code.matches(ReturnCode.NULL, ReturnCode.OK)
@@ -125,6 +139,7 @@ class Replies:
                 state.uncleared.eq(state.uncleared & (gain < 0)),
                 state.leaving.eq(state.leaving | (flags.req == Asks.CLOSE)),
                 moved.eq(gained),
+                advances.eq(gain > 0),
             ]
             m.next = "SACK"
             with m.If(failing & (cause > 0) & (cause <= self._pending)):
@@ -145,6 +160,8 @@ class Replies:
         with m.State("SACK"):
             answered = flags.p & self._probes.remembered
             self._tell_sack(answered)
+            with m.If(advances):
+                m.d.sync += state.mpr.eq(d.heard.i.p.body.sack.mpr)
             m.d.sync += state.clear.eq(state.clear + moved)
             m.d.sync += state.idle.eq(state.ends & (moved == self._pending))
             with m.If(moved.any()):
@@ -210,6 +227,6 @@ class Replies:
                 m.d.comb += service_time.eq(self._reply.timestamp)
         with m.Else():
             m.d.comb += [
-                sack.mpr.eq(self.d.block.uet.mpr),
+                sack.mpr.eq(Mux(self.d.state.mpr == 0, self.d.block.uet.mpr, self.d.state.mpr)),
                 sack.ooo_count.eq(~flags.p & (band.offset.as_signed() > 0)),
             ]

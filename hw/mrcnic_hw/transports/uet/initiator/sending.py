@@ -77,8 +77,7 @@ class Sending:
             with m.If(self._current & ~packet.probe):
                 m.d.comb += updated.wanted.eq(d.state.wanted + packet.units)
         with m.If(self._current & ~packet.probe & ~packet.rtx):
-            m.d.comb += [updated.newest.eq(packet.psn), updated.slot.eq(packet.slot)]
-            m.d.comb += [updated.ends.eq(packet.ends), updated.idle.eq(0)]
+            m.d.comb += [updated.newest.eq(packet.psn), updated.ends.eq(packet.ends), updated.idle.eq(0)]
             with m.If(d.state.phase == Phase.CLOSED):
                 m.d.comb += [updated.phase.eq(Phase.OPENING), d.count.contexts_opened.eq(1)]
 
@@ -89,20 +88,14 @@ class Sending:
             # It asks for a SACK that reaches the newest packet, wherever the target aligns that.
             m.d.sync += passed.eq(floor_at_zero(d.pending - (SACK_BITMAP_BITS - SACK_ALIGNMENT)))
             m.next = "IDLE"
-            with m.If(self._current & (state.phase == Phase.OPEN)):
+            with m.If(self._current & (state.phase != Phase.CLOSED)):
                 m.next = "SEND_PROBE"
-            with m.Elif(self._current & (state.phase == Phase.OPENING) & ~packet.psn[0]):
-                # A probe may not open a context, so the newest packet stands in for it.
-                m.d.sync += [packet.psn.eq(state.newest), packet.slot.eq(state.slot), packet.probe.eq(0)]
-                m.d.sync += [packet.rtx.eq(1), packet.ack_request.eq(1)]
-                m.next = "SEND_COPY"
-        with m.State("SEND_COPY"):
-            self._number()
-            m.d.comb += [d.packets.i.valid.eq(1), d.count.retransmits.eq(1)]
-            m.next = "IDLE"
         with m.State("SEND_PROBE"):
             d.send_control(Control.PROBE, payload=state.clear + passed + 1)
             m.d.comb += [d.packets.i.p[name].eq(packet[name]) for name in ("port", "entropy")]
             m.d.comb += d.packets.i.p.band.offset.eq(self._probes.count)
+            with m.If(state.phase == Phase.OPENING):
+                band = d.packets.i.p.band
+                m.d.comb += [band.syn.eq(1), band.psn.eq(state.clear + 1), band.dpdcid.eq(0)]
             self._probes.note(packet.psn)
             m.next = "IDLE"

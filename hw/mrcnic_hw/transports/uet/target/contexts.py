@@ -197,7 +197,7 @@ class Contexts(wiring.Component):
                 m.d.sync += found.refusal.eq(
                     Mux(packet.last_hop, NackCode.TRIMMED_LAST_HOP, NackCode.TRIMMED)
                 )
-            with m.Elif(~errand.matches(Errand.REQUEST, Errand.NO_OP) | beyond):
+            with m.Elif(~errand.matches(Errand.REQUEST, Errand.NO_OP, Errand.PROBE) | beyond):
                 m.d.sync += found.refusal.eq(NackCode.INVALID_SYN)
 
     def _search(self, m: Module, held: Stage, may_read: Signal) -> Value:
@@ -291,7 +291,7 @@ class Contexts(wiring.Component):
         found, packet, band, count = self._found, request.packet, request.packet.band, self.count
         own_id, syn = Cat(found.row, found.use, Const(1, 2)), _has_syn(packet)
         numbered = ~found.errand.matches(Errand.PROBE, Errand.CLEAR)
-        recent = found.recent + (numbered & (found.drift == 1))
+        recent = found.recent + (numbered & ~packet.trimmed & (found.drift == 1))
         unordered = band.kind == PdsType.RUDI_REQUEST
         m.d.sync += [
             out.port.eq(request.port),
@@ -354,9 +354,10 @@ class Contexts(wiring.Component):
             self._store(m, request, recent)
 
     def _store(self, m: Module, request: data.View, recent: Value) -> None:
+        """A trimmed packet changes no row but one that it opens: no CRC vouches for it."""
         found, rows, closes = self._found, self._rows, self._found.errand == Errand.CLOSE
         m.d.comb += [
-            *self._heard.write(found.row, self._now),
+            *self._heard.write(found.row, self._now, when=found.opens | ~request.packet.trimmed),
             self.count.contexts_accepted.eq(found.opens),
             self.count.contexts_abandoned.eq(found.opens & found.abandons),
             self.count.contexts_released.eq(closes),

@@ -13,6 +13,7 @@ from mrcnic_hw.messages import EntryKind, register_inputs
 from mrcnic_hw.protocol import PSN_BITS
 from mrcnic_hw.transports.uet.target import messages
 from mrcnic_hw.transports.uet.target.answers import UetAnswers
+from mrcnic_hw.transports.uet.target.messages import Errand
 from mrcnic_hw.transports.uet.target.rules import UetAdmission, UetAdvance, UetDatapath, UetFindings
 
 _STATE = {"open": Named(Open), "due": PSN_BITS, "held": 1, "code": 6, "name": 16}
@@ -65,6 +66,11 @@ class Target(core.Responder):
         owner.offer_command(self.command, when=self.alone)
         doorbell = owner.offer("doorbell", self.doorbell, 0)
         room, findings = self._sample(m, d), UetFindings(m, d)
+        coming = owner.coming["request"] if self._config.pipelined else self.requests.p
+        with m.If(
+            coming.errand.matches(Errand.REFUSE, Errand.DROP)
+        ):  # It has no row to tell a controller of.
+            m.d.sync += self.advising.arrivals.valid.eq(0)
         answers = UetAnswers(m, d, findings, self.advising.advice.penalty, self.replies)
         advance = UetAdvance(m, d, findings)
         with self._machine(m, UetAdmission(m, d, room, findings, advance, answers)):

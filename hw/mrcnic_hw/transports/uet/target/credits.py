@@ -6,8 +6,9 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from mrcnic_hw import in_band
+from mrcnic_hw.abi.commands import UNIT_LOG
 from mrcnic_hw.abi.config import NicConfig
-from mrcnic_hw.abi.rccc import CREDIT_BITS, PACE_FRACTION_BITS, SILENT_GRANTS, SILENT_TURNS
+from mrcnic_hw.abi.rccc import CREDIT_BITS, OWED_WINDOWS, PACE_FRACTION_BITS, SILENT_GRANTS, SILENT_TURNS
 from mrcnic_hw.abi.records import Register
 from mrcnic_hw.lib.bits import minimum
 from mrcnic_hw.lib.fifo import Fifo
@@ -74,6 +75,8 @@ class Credits(wiring.Component):
             Signal(len(self.profile[name]), name=name, init=resets[name])
             for name in ("grant_units", "unit_time")
         )
+        window = Signal.like(self.profile.max_cwnd, name="window", init=(1 << len(self.profile.max_cwnd)) - 1)
+        most_owed = (OWED_WINDOWS * window)[UNIT_LOG:]
         grant, now, due = Signal.like(most, name="grant"), Signal(TIME_BITS, name="now"), Signal(name="due")
         # When the last grant was due, and how long it takes to arrive, in fractions of a tick.
         since, wait = Signal(TIME_BITS, name="since"), Signal(len(most) + len(unit_time), name="wait")
@@ -102,6 +105,7 @@ class Credits(wiring.Component):
         with owner.machine(m):
             with m.State("COMMAND"):
                 m.d.sync += [most.eq(self.profile.grant_units), unit_time.eq(self.profile.unit_time)]
+                m.d.sync += window.eq(Mux(self.profile.max_cwnd == 0, window.init, self.profile.max_cwnd))
                 m.d.comb += owner.discard.eq(1)
                 m.next = "IDLE"
             with m.State("REQUEST"):
@@ -122,6 +126,8 @@ class Credits(wiring.Component):
                 packet = request.packet
                 urgent = packet.ack_request | packet.rtx | packet.trimmed | (request.errand == Errand.DROP)
                 enlist(request.asks_credit & (urgent | (owed >= most)))
+                with m.If(owed > most_owed):
+                    m.d.sync += state.wanted.eq(state.granted + most_owed)
             with m.State("TIMER"):
                 m.d.sync += [grant.eq(minimum(owed, most)), state.listed.eq(0)]
                 m.d.sync += state.silence.eq(state.silence + 1)

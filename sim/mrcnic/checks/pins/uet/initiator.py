@@ -13,12 +13,15 @@ from ..requester import Mark, Sent, Work
 from ..violation import Breach, Rule
 from ..window import MPR_UNIT, WindowRequester
 from .packets import (
+    ACK,
     ACK_CC,
     ACK_REQUEST,
     CLEAR,
     CLOSE,
+    CLOSE_REQUEST,
     CONTROL,
     NACK,
+    PROBE,
     PSN_MASK,
     STANDARD_REQUEST,
     WRITE,
@@ -39,6 +42,8 @@ class _Context:
     start: int
     told: set[int] = field(default_factory=set)
     """The target's ids that replies have named."""
+    close_requests: set[tuple[int, int]] = field(default_factory=set)
+    """The target's id and the PSN of each."""
     end: int | None = None
     """The count of its close."""
 
@@ -55,9 +60,16 @@ class Initiator(WindowRequester):
         self._refusals: dict[int, FrameIn] = {}
         self._taken: set[int] = set()
         """Of those, the ones that the NIC has cleared, and so has surely seen."""
+        self._given_up: tuple[int, FrameOut] | None = None
+        """The first PSN that was unanswered at a close. Only a QP that has failed closes so."""
 
     def send(self, event: FrameOut, packet: UetPacket) -> None:
         h = packet.headers
+        if h.pds_type == ACK:
+            asked = h.dpdcid, h.cack_psn + h.ack_psn_offset & PSN_MASK
+            if not any(each.id == h.spdcid and asked in each.close_requests for each in self._contexts):
+                raise Breach(Rule.CLAIM, "no such close request has arrived", event)
+            return
         context = self._context_of(event, h)
         psn = context.count(h.psn, self.highest_psn)
         if h.pds_type != CONTROL:
@@ -68,13 +80,13 @@ class Initiator(WindowRequester):
             sent = Sent(event, _header_of(packet), packet.payload, bool(h.retx))
             self._send_data(sent, psn, not (h.som or h.eom))
             self._clear(clear)
-        elif h.syn:
-            raise Breach(Rule.CONTEXT, "only data may open a context", event)
+        elif h.syn and h.ctl_type != PROBE:
+            raise Breach(Rule.CONTEXT, "only data and probes may open a context", event)
         elif h.ctl_type == CLEAR:
             self._judge_clear(event, clear := context.count(h.ctl_payload, self.highest_psn))
             self._clear(clear)
         elif h.ctl_type == CLOSE and context.end is None:
-            self._judge_close(event, psn)
+            self._close(event, psn)
             context.end = psn
         elif h.ctl_type == ACK_REQUEST:
             self._retry()
@@ -87,6 +99,9 @@ class Initiator(WindowRequester):
     def hear(self, event: FrameIn, packet: UetPacket) -> None:
         h, news = packet.headers, None
         contexts = [each for each in self._contexts if each.id == h.dpdcid]
+        if h.pds_type == CONTROL and h.ctl_type == CLOSE_REQUEST:
+            for context in contexts:
+                context.close_requests.add((h.spdcid, h.psn))
         if not contexts or h.pds_type == CONTROL:
             return
         for context in contexts:
@@ -113,6 +128,9 @@ class Initiator(WindowRequester):
         """One that the target has refused fails alone, and may not succeed."""
         retired = self._works[: max(event.number - self._completed + 1, 0)]
         for work in retired if event.ok else retired[:-1]:
+            if self._given_up and work.last_psn >= self._given_up[0]:
+                what = f"it closed its context before request {work.number} was acknowledged"
+                raise Breach(Rule.CONTEXT, what, self._given_up[1], event)
             if taken := [psn for psn in self._taken if work.first_psn <= psn <= work.last_psn]:
                 what = f"the target refused request {work.number}"
                 raise Breach(Rule.PLACEMENT, what, self._refusals[taken[0]], event)
@@ -143,6 +161,8 @@ class Initiator(WindowRequester):
             return _Context(h.spdcid, first, first)
         if known and abs(nearest(first - known[0].first, 0, PSN_MASK)) < _LEAST_JUMP:
             raise Breach(Rule.CONTEXT, "its first PSN is within 2^16 of that PDCID's last", event)
+        if self._given_up:
+            raise Breach(Rule.CONTEXT, "it has given up its last context", self._given_up[1], event)
         # The close may have been discarded, or may yet leave on another port.
         start = self._contexts[0].end or self.highest_psn + 1
         self._judge_close(event, start)
@@ -156,6 +176,15 @@ class Initiator(WindowRequester):
     def _clear(self, clear: int) -> None:
         if clear in self._refusals and clear > self._cack.upto(self._last_psn):
             self._taken.add(clear)
+
+    def _close(self, event: FrameOut, psn: int) -> None:
+        """The completions that show a failure may come after its close."""
+        try:
+            self._judge_close(event, psn)
+        except Breach:
+            if psn <= self.highest_psn:
+                raise
+            self._given_up = min(self._acked_psn.upto(self._last_psn) + 1, psn), event
 
     def _judge_close(self, event: FrameOut, psn: int) -> None:
         if not self.highest_psn < psn <= self._acked_psn.upto(self._last_psn) + 1:

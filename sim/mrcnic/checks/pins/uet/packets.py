@@ -12,8 +12,9 @@ REQUESTS = REQUEST, CREDITED_REQUEST
 NO_OP, ACK_REQUEST, CLEAR, CLOSE, PROBE, NEGOTIATION = 0, 1, 2, 4, 6, 9
 STANDARD_REQUEST, RESPONSE = 3, 4
 WRITE = 1
-_FOR_INITIATOR = (3, 5, 7)
-"""The control types clear request, close request and credit."""
+CLEAR_REQUEST, CLOSE_REQUEST, CREDIT = 3, 5, 7
+_FOR_INITIATOR = (CLEAR_REQUEST, CLOSE_REQUEST, CREDIT)
+_INITIATOR_IDS = 0x8000
 _SUCCESS = (0, 1)
 
 
@@ -30,6 +31,11 @@ def read(frame: bytes, settings: Settings) -> uet.UetPacket | None:
 
 def is_reply(h: uet.Headers) -> bool:
     return h.pds_type in (ACK, ACK_CC, NACK) or (h.pds_type == CONTROL and h.ctl_type in _FOR_INITIATOR)
+
+
+def is_from_target(h: uet.Headers) -> bool:
+    """Of a packet that the NIC sends. Its initiators acknowledge close requests."""
+    return is_reply(h) and not (h.pds_type == ACK and h.spdcid >= _INITIATOR_IDS)
 
 
 def is_refusal(packet: uet.UetPacket) -> bool:

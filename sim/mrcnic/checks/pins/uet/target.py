@@ -20,6 +20,7 @@ from .packets import (
     NACK,
     NEGOTIATION,
     NO_OP,
+    PROBE,
     PSN_MASK,
     REQUESTS,
     STANDARD_REQUEST,
@@ -87,7 +88,7 @@ class Target:
             return
         if not h.syn:
             contexts = [each for each in self._contexts.get(key, ()) if h.dpdcid in (each.ids or [h.dpdcid])]
-        elif is_request:
+        elif is_request or h.ctl_type == PROBE:
             contexts = self._open(self._contexts[key], first, cycle)
         else:
             return
