@@ -50,6 +50,7 @@ lines: env
 	$(WITH_TOOLS) python -m tests.campaign lines
 
 campaign: env
+	-$(BIN)/python -m mrcnic.compiled
 	$(WITH_TOOLS) python -m tests.campaign long --jobs $(JOBS)
 
 routes: env

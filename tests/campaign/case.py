@@ -96,6 +96,7 @@ class _Case:
         self._come_to_rest()
         for host in self._hosts:
             pools.require_all_back(host)
+            pools.count_refusals(host, self.bins)
         self._compare_registers()
         self._count()
 

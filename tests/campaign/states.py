@@ -1,6 +1,7 @@
 """The bins of recovery, pacing and path doubt, counted from the rows of the model as it follows the RTL."""
 
 from collections import defaultdict
+from operator import attrgetter
 from typing import NamedTuple
 
 from mrcnic_model.engine.requester.state import Sweep
@@ -18,6 +19,7 @@ class _Row(NamedTuple):
     next_psn: int = -1
 
 
+_KEPT = attrgetter(*_Row._fields)
 _SWEEPS = {kind: f"sweep for {kind.name}" for kind in Sweep if kind}
 REQUESTER_CASES = {
     "answer": {"pause": lambda old, new, _: new.holding and not old.holding},
@@ -49,35 +51,29 @@ REQUESTER_BINS = [*(name for cases in REQUESTER_CASES.values() for name in cases
 PATHS_BINS = ["doubt 1", "doubt 2", "doubt 3", "doubt cleared", "EV reused", "overfilled port"]
 
 
-def count_requester(owner, bins):
-    rows, step = defaultdict(_Row), owner.step
+def count_requester(tap, bins):
+    rows = defaultdict(_Row)
 
-    def counting(source, sampled):
-        new = step(source, sampled)
+    def counting(source, sampled, new):
         old = rows[new.row]
         for name, shown in REQUESTER_CASES.get(source, {}).items():
             if shown(old, new, sampled):
                 bins["requester", name] += 1
         if new.sweep and new.sweep != old.sweep:
             bins["requester", _SWEEPS[new.sweep]] += 1
-        rows[new.row] = _Row(*(getattr(new, field) for field in _Row._fields))
-        return new
+        rows[new.row] = _Row._make(_KEPT(new))
 
-    owner.step = counting
+    tap.watch = counting
 
 
-def count_paths(owner, bins):
-    step = owner.step
-
-    def counting(source, sampled):
-        new = step(source, sampled)
+def count_paths(tap, bins):
+    def counting(source, sampled, new):
         if source == "packet":
             bins["paths", "EV reused"] += new.reused > 0
             bins["paths", "overfilled port"] += sampled.overfilled > 0
-        return new
 
     def written(qp, old, new):
         if new.doubt != old.doubt and not (old.bad or new.bad):
             bins["paths", f"doubt {new.doubt or 'cleared'}"] += 1
 
-    owner.step, owner.watch = counting, written
+    tap.watch, tap.owner.watch = counting, written

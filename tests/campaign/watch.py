@@ -12,7 +12,6 @@ from mrcnic_model.wire.csig import without_tag
 from mrcnic_model.wire.retry import Onlooker
 
 from .failure import BrokenPromise
-from .pools import count_refusals
 from .states import count_paths, count_requester
 
 _COMMAND = NIC_REGISTERS["command"]
@@ -99,9 +98,8 @@ class Watch(NicChecker):
         super().__init__(name, config, tap_layouts)
         self.model, self._bins = self._model, bins
         self.model.owners["cc_nscc"].rule = counting_nscc(bins)
-        count_requester(self.model.owners["requester"], bins)
-        count_paths(self.model.owners["paths"], bins)
-        count_refusals(self.model, bins)
+        count_requester(self.owner_taps["requester"], bins)
+        count_paths(self.owner_taps["paths"], bins)
         self._onlookers = [Onlooker() for _ in range(config.ports)]
         self.writable, self._ev_states = [], {}
 

@@ -15,6 +15,8 @@ from collections.abc import Container, Iterator
 
 _IMPORTS = "import dataclasses as _dataclasses, typing as _typing, mypy_extensions as _mypyc"
 MIXINS = ("ResponderState",)
+EXTENDED = ("NicChecker",)
+"""The campaigns have a subclass."""
 _NOT_PLAIN = ("Enum", "IntEnum", "NamedTuple", "Protocol")
 
 
@@ -150,6 +152,8 @@ def _hint_class(node: ast.ClassDef, text: _Text, *, has_heirs: bool) -> None:
         return
     if node.name in MIXINS:
         text.fill(node.lineno - 1, "@_mypyc.trait")
+    if node.name in EXTENDED:
+        text.fill(node.lineno - 1, "@_mypyc.mypyc_attr(allow_interpreted_subclasses=True)")
     if "bytes" in bases:
         text.fill(node.lineno - 1, "@_mypyc.mypyc_attr(native_class=False)")
         return

@@ -10,8 +10,9 @@ LIBRARY = f"{GROUP}__mypyc"
 FILE = f"{LIBRARY}.so"
 FAILURE = "failure.txt"
 """It stands in the library's place if the compiler refused, so that no run tries again."""
-COMPILED = ("mrcnic_model", "mrcnic.backends.model")
+COMPILED = ("mrcnic_model", "mrcnic.backends.model", "mrcnic.checks")
 _CONTROLLERS = ("controller", "window", "nscc", "dcqcn", "rccc", "telemetry")
+_FAILURES = ("failure", "words", "lockstep.mismatch", "lockstep.history", "pins.violation")
 _LEFT = (
     # Plug-ins subclass these, and may store anything in them.
     *(f"mrcnic_model.congestion.{name}" for name in _CONTROLLERS),
@@ -21,6 +22,8 @@ _LEFT = (
     "mrcnic_model.switch.scheduled.settings",
     # No run needs it.
     "mrcnic_model.wire.describe",
+    # They only tell of a failure, which is pickled.
+    *(f"mrcnic.checks.{name}" for name in _FAILURES),
 )
 _SEEN = ("mrcnic_hw.abi", "mrcnic.compiled")
 """The compiler is shown nothing else, so nothing else can change what it makes."""

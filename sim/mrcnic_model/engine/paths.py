@@ -91,6 +91,7 @@ class Paths(Owner):
             state.has_block = True
         else:
             self.refused = True
+            self.pool.refusals += 1
 
     def on_timer(self, qp: int, sampled: Sampled) -> PathState:
         state = self.qps[qp]

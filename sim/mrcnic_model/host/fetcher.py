@@ -118,6 +118,8 @@ class Fetcher(Owner):
             state.requested, state.held = first + count & MSN_MASK, held + count
         if whole:
             self._list(state, ahead=brisk and state.requested % RUN_WQES > 0)
+        elif state.posted != state.requested and not is_ample(self.pool):
+            self.pool.refusals += 1
 
     def _list(self, state: FetchState, *, ahead: bool = False) -> None:
         if not state.listed and state.posted != state.requested:

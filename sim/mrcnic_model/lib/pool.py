@@ -7,6 +7,8 @@ class Pool:
     def __init__(self, blocks: int) -> None:
         self.blocks = self.free = blocks
         self.held: dict[int, int] = {}
+        self.refusals = 0
+        """How often its owner left a QP without the blocks that it wanted."""
 
     def take(self, holder: int, count: int = 1) -> None:
         self.hold(holder, self.held.get(holder, 0) + count)

@@ -12,7 +12,7 @@ import pytest
 import mrcnic_model
 from mrcnic.compiled.build import missing_tool
 from tests.bench.launch import require_verilator
-from tests.sim.compiled import cases
+from tests.sim.compiled import cases, damaged
 
 pytestmark = pytest.mark.skipif(bool(missing_tool()), reason=f"compiling needs {missing_tool()}")
 
@@ -70,3 +70,21 @@ def test_the_lock_step_runs_on_it(tmp_path):
     python("-m", "mrcnic", "run", "--check", folder=tmp_path, MRCNIC_COMPILE="wait")
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert results["ok"] and results["check"]
+
+
+@pytest.mark.signoff
+def test_a_mismatch_is_told_in_the_same_words(tmp_path):
+    require_verilator()
+    compiled, interpreted = (
+        json.loads(python(damaged.__file__, folder=tmp_path, MRCNIC_COMPILE=mode))
+        for mode in ("wait", "never")
+    )
+    assert compiled == interpreted
+    assert all(f"differ at {node}" in str(compiled) for node in ("host0", "host1", "leaf0"))
+
+
+@pytest.mark.signoff
+def test_the_monitor_finds_the_same_breaches():
+    """But for the test that patches it."""
+    chosen = "tests/sim/checks/pins", "-m", "not signoff", "-k", "not test_check_runs_it"
+    python("-m", "pytest", *chosen, folder=Path(__file__).parents[3], MRCNIC_COMPILE="wait")

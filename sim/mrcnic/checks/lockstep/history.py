@@ -12,10 +12,8 @@ from mrcnic_hw.abi.commands import Op
 from mrcnic_model import wire
 from mrcnic_model.lib.settings import Fields
 
+from .inputs import Input
 from .mismatch import Mismatch
-
-Input = tuple[int, str | None, str, Any, Any]
-"""The cycle; who took it, or None for the pins; its name; its message; and what else the taker saw."""
 
 _SHOWN_OWN, _SHOWN_FROM_PINS = 4, 2
 _LONGEST = 300
@@ -24,18 +22,20 @@ _ALWAYS_SHOWN = ("qp", "psn", "port", "index")
 
 def explained(mismatch: Mismatch, cause: Input | None, recent: Iterable[Input]) -> Mismatch:
     """Adds its cause, and what came before that: to the same block for the same QP, and to the pins."""
-    earlier = list(takewhile(lambda each: each is not cause and (not cause or each[0] <= cause[0]), recent))
-    from_pins = [each for each in earlier if each[1] is None]
+    earlier = list(
+        takewhile(lambda each: each is not cause and (not cause or each.cycle <= cause.cycle), recent)
+    )
+    from_pins = [each for each in earlier if each.taker is None]
     own = [
         each
         for each in earlier
-        if each[1] is not None
-        and (not cause or cause[1] in (None, each[1]))
-        and (mismatch.qp is None or _qp_of(each[3]) in (None, mismatch.qp))
+        if each.taker is not None
+        and (not cause or cause.taker in (None, each.taker))
+        and (mismatch.qp is None or _qp_of(each.message) in (None, mismatch.qp))
     ]
     mismatch.causes = [_moment(cause)] if cause else []
     shown = [*from_pins[-_SHOWN_FROM_PINS:], *own[-_SHOWN_OWN:]]
-    mismatch.before = [_moment(each) for each in sorted(shown, key=lambda each: each[0])]
+    mismatch.before = [_moment(each) for each in sorted(shown, key=lambda each: each.cycle)]
     return mismatch
 
 
@@ -44,7 +44,7 @@ def _qp_of(message: Any) -> int | None:
 
 
 def _moment(entry: Input) -> Moment:
-    cycle, taker, name, message, sampled = entry
+    taker, name, message, sampled = entry.taker, entry.name, entry.message, entry.sampled
     what = name if taker is None else f"{taker} took `{name}`"
     if isinstance(message, bytes):
         what += f": {show_frame(message)}"
@@ -53,7 +53,7 @@ def _moment(entry: Input) -> Moment:
         what += f": {text[:_LONGEST]}{'...' * (len(text) > _LONGEST)}"
     if seen := sampled and _show_fields({each.name: getattr(sampled, each.name) for each in fields(sampled)}):
         what += f", seeing {seen}"
-    return Moment(cycle, what)
+    return Moment(entry.cycle, what)
 
 
 def _show(value: Any) -> str:

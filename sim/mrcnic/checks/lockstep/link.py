@@ -39,7 +39,9 @@ class _End:
 
     def _judge_timer(self, name: str, deadline: float, *, due: int) -> None:
         in_time = self._now >= deadline if due else self._now <= deadline + _LATE_TICKS
-        self._require(in_time, f"the {name} timer", f"{'due' if due else 'not due'} at {self._now}", deadline)
+        if not in_time:
+            rtl = f"{'due' if due else 'not due'} at {self._now}"
+            self._require(False, f"the {name} timer", rtl, "inf" if deadline == inf else int(deadline))
 
     def _compare(self, frame: bytes, expected: bytes) -> None:
         if frame != expected:

@@ -10,7 +10,8 @@ from mrcnic_model.lib.pool import Pool
 from mrcnic_model.nic import Nic
 from mrcnic_model.wire import first_difference
 
-from .history import Input, explained
+from .history import explained
+from .inputs import Input
 from .link import LinkChecker
 from .mismatch import Mismatch
 from .nic_memory import ExpectedBursts
@@ -57,7 +58,7 @@ class NicChecker:
         self._free = {name: pool.blocks for name, pool in self.pools.items() if name + _POOL in tap_layouts}
         """What the RTL last showed of each pool. It may lag behind the model until it has come to rest."""
         self._link = LinkChecker(self._model.ends, tap_layouts, self.mismatch)
-        self._owner_taps = {
+        self.owner_taps = {
             name: OwnerTap(owner, tap_layouts[name], self._states.get(name + STATE))
             for name, owner in self._model.owners.items()
             if name in tap_layouts
@@ -65,12 +66,12 @@ class NicChecker:
         self._handlers = {
             tap: self._handler(tap, layout)
             for tap, layout in tap_layouts.items()
-            if tap not in self._owner_taps and not tap.endswith(STATE)
+            if tap not in self.owner_taps and not tap.endswith(STATE)
         }
 
     def tap(self, cycle: int, name: str, value: int) -> None:
         self._cycle = cycle
-        if tap := self._owner_taps.get(name):
+        if tap := self.owner_taps.get(name):
             self._step(name, tap, value)
         elif states := self._states.get(name):
             if not states.take(value):
@@ -81,7 +82,7 @@ class NicChecker:
     def frame_in(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame, at its first beat. It is a `BadFrame` if it ends with `tuser`."""
         self._cycle = cycle
-        self._recent.append((cycle, None, self._arrivals[port], frame, None))
+        self._recent.append(Input(cycle, None, self._arrivals[port], frame))
         if inner := self._link.frame_in(port, frame):
             self._model.receive(port, inner)
 
@@ -106,7 +107,7 @@ class NicChecker:
     def pass_in(self, cycle: int, port: int, frame: bytes) -> None:
         """A whole frame from the host on the pass-through port, by its last beat."""
         self._cycle = cycle
-        self._recent.append((cycle, None, f"given to pass through port {port}", bytes(frame), None))
+        self._recent.append(Input(cycle, None, f"given to pass through port {port}", bytes(frame)))
         self._model.pass_ins[port].offer(bytes(frame))
 
     def pass_out(self, cycle: int, port: int, frame: bytes) -> None:
@@ -186,13 +187,15 @@ class NicChecker:
         source, sampled, queue = report.source, report.sampled, report.queue
         if report.is_own_message and queue is not None:
             queue.append(report.qp)
-        taken: Input = self._cycle, name, source, queue[0] if queue else None, sampled
+        taken = Input(self._cycle, name, source, queue[0] if queue else None, sampled)
         self._recent.append(taken)
         try:
             state = tap.owner.step(source, sampled)
         except NotPending as reason:
             raise self.mismatch(f"the {source} input of {name}", "taken", str(reason), None, taken) from None
-        if state and tap.states:
+        if tap.watch is not None:
+            tap.watch(source, sampled, state)
+        if state is not None and tap.states is not None:
             tap.states.expect(state, taken)
         if self._accesses:
             self._sort_accesses(taken)
@@ -205,7 +208,7 @@ class NicChecker:
     def _write_register(self, unpack: Callable[[int], dict[str, int]], value: int) -> None:
         self.events += 1
         write = unpack(value)
-        self._recent.append((self._cycle, None, "register write", write, None))
+        self._recent.append(Input(self._cycle, None, "register write", write))
         self._model.write_register(write["address"], write["data"])
 
     def _wrong_state(self, tap: str, states: ExpectedStates, value: int) -> Mismatch:

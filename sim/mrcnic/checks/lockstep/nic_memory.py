@@ -6,7 +6,7 @@ from collections.abc import Callable
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_model.lib.memory import Access
 
-from .history import Input
+from .inputs import Input
 
 
 class ExpectedBursts:

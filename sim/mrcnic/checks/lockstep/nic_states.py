@@ -5,7 +5,7 @@ from collections.abc import Callable
 from operator import attrgetter, lshift
 from typing import Any
 
-from .history import Input
+from .inputs import Input
 from .taps import TapLayout, TapLayouts, unpacker
 
 STATE = "_state"

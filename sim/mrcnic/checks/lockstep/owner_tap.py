@@ -1,6 +1,8 @@
 """The tap in which one of the NIC's owners reports each input that it takes."""
 
+from collections.abc import Callable
 from dataclasses import fields
+from typing import Any
 
 from mrcnic_model.engine.paths import Paths
 from mrcnic_model.lanes.transmit import Transmitter
@@ -30,21 +32,19 @@ class OwnerTap:
         self.owner, self.states = owner, states
         self.frames = owner.frames if isinstance(owner, Transmitter) else None
         self.healths = owner.written if isinstance(owner, Paths) else None
+        self.watch: Callable[[str, Sampled, Any], None] | None = None
+        """Is told of each input's source, what the owner saw, and the row that it left."""
         self.reports: dict[int, Report] = {}
         """The last few that were read. An owner repeats them until the time moves on."""
-        self._cuts = [cut for cut in cuts_of(layout) if cut[0] in (*_SAMPLED, "source", "qp")]
+        cuts = {cut.name: cut for cut in cuts_of(layout)}
+        self._source, self._qp = cuts.get("source"), cuts.get("qp")
+        self._sampled = [cut for name, cut in cuts.items() if name in _SAMPLED]
 
     def read(self, value: int) -> Report:
-        owner, sampled, number = self.owner, Sampled(), 0
-        qp: int | None = None
-        for name, offset, mask, sign in self._cuts:
-            field = (value >> offset & mask ^ sign) - sign
-            if name == "source":
-                number = field
-            elif name == "qp":
-                qp = field
-            else:
-                setattr(sampled, name, field)
+        owner, sampled = self.owner, Sampled()
+        for cut in self._sampled:
+            setattr(sampled, cut.name, cut.of(value))
+        number, qp = self._source.of(value) if self._source else 0, self._qp.of(value) if self._qp else None
         source = owner.sources[number] if number < len(owner.sources) else f"source {number}"
         known = owner.inputs.get(f"lane{sampled.port}" if source == "lane" else source)
         if len(self.reports) == _KEPT_REPORTS:

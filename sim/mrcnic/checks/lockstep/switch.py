@@ -6,7 +6,8 @@ from functools import partial
 from math import inf
 
 from mrcnic.checks.lockstep.arn import ArnChecker
-from mrcnic.checks.lockstep.history import Input, explained
+from mrcnic.checks.lockstep.history import explained
+from mrcnic.checks.lockstep.inputs import Input
 from mrcnic.checks.lockstep.link import LinkChecker
 from mrcnic.checks.lockstep.mismatch import Mismatch
 from mrcnic.checks.lockstep.scheduled import EdgeChecker
@@ -73,7 +74,7 @@ class SwitchChecker:
             value &= value - 1
             self.events += 1
             step(port)
-            self._recent.append((cycle, self._ports[port], name, None, None))
+            self._recent.append(Input(cycle, self._ports[port], name))
 
     def _follow(self, cycle: int, name: str, value: int) -> None:
         if name in self._link.handlers:
@@ -89,11 +90,11 @@ class SwitchChecker:
             self.model.notifier.age()
         elif name == "registers":
             self.events += 1
-            self._recent.append((cycle, None, "register write", fields, None))
+            self._recent.append(Input(cycle, None, "register write", fields))
             self._write_register(fields["address"], fields["data"])
         elif name == "carrier":
             self.events += 1
-            self._recent.append((cycle, None, "carrier", fields, None))
+            self._recent.append(Input(cycle, None, "carrier", fields))
             self._later(partial(setattr, self.model, "links_up", fields["ports"]))
             self._later(partial(self._arn.set_carrier, fields["ports"]))
         else:
@@ -110,7 +111,7 @@ class SwitchChecker:
             self._receive(port, frame)
 
     def _receive(self, port: int, frame: bytes) -> None:
-        self._recent.append(arrival := (self._cycle, None, self._receptions[port], frame, None))
+        self._recent.append(arrival := Input(self._cycle, None, self._receptions[port], frame))
         self._received[port].append(arrival)
 
     def frame_out(self, cycle: int, port: int, frame: bytes) -> None:
@@ -154,7 +155,7 @@ class SwitchChecker:
 
     def _follow_edge(self, port: int, fields: dict[str, int]) -> None:
         self.events += 1
-        self._recent.append((self._cycle, self._ports[port], "edge", fields, None))
+        self._recent.append(Input(self._cycle, self._ports[port], "edge", fields))
         self._edges[port].tap(self._cycle, fields)
         if fields["crowding"]:
             account = self.model.class_outputs[port].accounts[self.model.config.classes - 1]
@@ -176,7 +177,7 @@ class SwitchChecker:
         if not self._received[port]:
             raise self._mismatch(f"a frame to admit at port {port}", "present", None)
         arrival = self._received[port].popleft()
-        admitted = self.model.admit(port, arrival[3])
+        admitted = self.model.admit(port, arrival.message)
         if isinstance(admitted, Pause):
             self._later(partial(admitted.apply, self._cycle + SETTLE_CYCLES))
         elif isinstance(admitted, Heard):

@@ -1,6 +1,7 @@
 """Reading frames as the most forgiving NIC might, and their numbers that wrap."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from mrcnic_model import wire
 from mrcnic_model.wire.bodies import CONTROL_BODIES
@@ -14,7 +15,8 @@ _ETHERTYPE_AT, _VLAN, _CSIG, _IPV6 = 12, b"\x81\x00", b"\x99\x00", b"\x86\xdd"
 _IPV6_BYTES, _NEXT_HEADER_AT, _IPV6_IN_IPV6, _ROUTING = 40, 6, 41, 43
 
 
-class Arrival(NamedTuple):
+@dataclass(slots=True)
+class Arrival:
     """A packet that the NIC may have taken. No pin shows whether it has."""
 
     event: FrameIn

@@ -87,7 +87,7 @@ class RcResponder(Responder):
 
     def __init__(self, qp: ReadyToReceive, memory: Memory, timeline: Timeline) -> None:
         super().__init__(qp._replace(msn=1), memory, timeline)  # No request names one, so all count alike.
-        self._highest_psn: float = qp.psn - 1
+        self._highest_psn = float(qp.psn - 1)
         self._reach = 2 * timeline.nic.ports * timeline.nic.buffer_packets
         """Packets from several ports may change places inside the NIC, but by no more than it holds."""
         self._followers: dict[int, dict[tuple[int, bytes, int | None], Arrival]] = defaultdict(dict)
@@ -98,7 +98,7 @@ class RcResponder(Responder):
     def take(self, arrival: Arrival) -> None:
         bth, body = arrival.packet.bth, arrival.packet.body
         psn = self._psn_of(bth.psn)
-        self._highest_psn = max(self._highest_psn, psn) if psn > self._arrived_psn - (1 << 22) else inf
+        self._highest_psn = max(self._highest_psn, float(psn)) if psn > self._arrived_psn - (1 << 22) else inf
         if not self._slot_for(psn, arrival, self._reach) or not isinstance(body, wire.RcWrite):
             return
         if not body.reth:

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from .deadlines import Deadlines, Timeline
 from .events import Completion, FrameIn, FrameOut, ReadyToSend, SendsPosted, WorkRequest
@@ -16,7 +17,8 @@ ADDRESS_MASK = (1 << 64) - 1
 _FIRST_PSN = attrgetter("first_psn")
 
 
-class Work(NamedTuple):
+@dataclass(slots=True)
+class Work:
     request: WorkRequest
     number: int
     immediates: int
@@ -25,7 +27,8 @@ class Work(NamedTuple):
     last_psn: int
 
 
-class Sent(NamedTuple):
+@dataclass(slots=True)
+class Sent:
     """A packet of a write."""
 
     event: FrameOut
@@ -148,7 +151,7 @@ class Requester(ABC):
         return min(work.request.length - (psn - work.first_psn) * self.qp.pmtu, self.qp.pmtu)
 
     def _send_write(self, sent: Sent, psn: int) -> None:
-        event, header, payload, again = sent
+        event, header = sent.event, sent.header
         place = bisect_right(self._works, psn, key=_FIRST_PSN)
         work = self._works[place - 1] if place else None
         if not self.qp.psn <= psn <= self._last_psn:
@@ -157,14 +160,14 @@ class Requester(ABC):
             earlier = original.event
             if header != original.header:
                 raise Breach(Rule.RESEND, "their headers differ", earlier, event)
-            if work and payload != original.payload:
+            if work and sent.payload != original.payload:
                 source = work.request.local_address + (psn - work.first_psn) * self.qp.pmtu
-                if not self._memory.gave(work.request.local_key, source, payload):
+                if not self._memory.gave(work.request.local_key, source, sent.payload):
                     raise Breach(Rule.RESEND, "their payloads differ, and not by software", earlier, event)
         elif work and header != self._header_for(work, psn):
             what = f"it is not packet {psn - work.first_psn} of request {work.number}"
             raise Breach(Rule.SEGMENT, what, work.request, event)
-        if psn > self._forgotten_psn and not (original and again):
+        if psn > self._forgotten_psn and not (original and sent.again):
             self._originals[psn] = sent
         self.highest_psn = max(self.highest_psn, psn)
         self.deadlines.move(event)

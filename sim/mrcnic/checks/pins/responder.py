@@ -17,7 +17,8 @@ _CROWDED = 0.5
 """The share of a port's room that must have been in use if it refuses a packet."""
 
 
-class Content(NamedTuple):
+@dataclass(slots=True)
+class Content:
     """What a write would have its responder do."""
 
     key: int

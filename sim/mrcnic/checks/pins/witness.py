@@ -1,5 +1,7 @@
 """MRC's rules for a NIC whose software and sizes are hidden, and perhaps its memory too."""
 
+from dataclasses import replace
+
 from mrcnic_model import wire
 
 from .deadlines import Timeline
@@ -48,10 +50,10 @@ class _Requester(MrcRequester):
                 self.send(*each)
 
     def _learn_immediate(self, psn: int, body: wire.Write) -> None:
-        for place in reversed(range(len(self._works))):
-            if (work := self._works[place]).last_psn == psn:
-                request = work.request._replace(immediate=body.imm)
-                self._works[place] = work._replace(request=request, immediates=body.rqmsn - self.qp.rqmsn)
+        for work in reversed(self._works):
+            if work.last_psn == psn:
+                work.request = work.request._replace(immediate=body.imm)
+                work.immediates = body.rqmsn - self.qp.rqmsn
             if work.last_psn <= psn:
                 return
 
@@ -71,7 +73,7 @@ class _Responder(MrcResponder):
 
 class _ResponderWithoutMemory(_Responder):
     def _expect(self, psn: int, arrival: Arrival, content: Content) -> bool:
-        return super()._expect(psn, arrival, content._replace(data=b""))
+        return super()._expect(psn, arrival, replace(content, data=b""))
 
 
 def witnessed(*, memory: bool) -> dict[str, Transport]:

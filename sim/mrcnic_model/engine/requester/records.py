@@ -29,6 +29,7 @@ class Records(Pool):
             self.take(state.row)
         else:
             state.spilled = True
+            self.refusals += 1
         state.blocks += 1
 
     def release(self, state: SendState) -> None:

@@ -24,6 +24,7 @@ class Blocks(Pool):
         """
         needed = state.lacks_word(offset) + keeps
         if needed and state.blocks + needed >= self.free:
+            self.refusals += 1
             return self.no_bitmap()
         if request.no_buffer:
             self._counters["rx_no_buffer"] += 1

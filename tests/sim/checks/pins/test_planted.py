@@ -37,3 +37,8 @@ def test_only_the_monitor_finds_it(outcomes, name, transport):
 def test_every_rule_has_a_fault():
     """That of UET's contexts is planted in the model alone, by tests/uet/test_endpoint.py."""
     assert {fault.rule for fault in planted.FAULTS.values()} == set(Rule) - {Rule.CONTEXT}
+
+
+def test_every_fault_still_has_its_place_in_the_sources(tmp_path):
+    planted.plant(tmp_path)
+    assert "SELECTED" in (tmp_path / "mrcnic_hw" / "host" / "regions.py").read_text()

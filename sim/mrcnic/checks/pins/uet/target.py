@@ -162,12 +162,13 @@ class Target:
         is_write = is_standard and h.opcode == WRITE
         offset = 0 if h.som else h.message_offset
         last_psn = psn + max(h.request_length - offset - 1, 0) // self.settings.pmtu * is_write
-        slot = context.arrive(psn, Slot(arrival.event, last_psn, awaited=not is_write or bool(h.dc)))
+        awaited = not is_write or bool(h.dc)
+        slot = context.arrive(psn, Slot(arrival.event, last_psn, awaited=awaited))
         content = _content(h), packet.payload
         if content in slot.payloads:
             slot.payloads[content].came_by(arrival.event.port)
             return
-        slot.last_psn, slot.awaited = max(slot.last_psn, last_psn), slot.awaited and (not is_write or h.dc)
+        slot.last_psn, slot.awaited = max(slot.last_psn, last_psn), slot.awaited and awaited
         address = h.job_id, h.pid_on_fep, h.resource_index, h.ri_generation
         pd = next((each.pd for each in self._listening.values() if each.address == address), _NOBODY)
         payload = Payload(arrival, pd, h.match_bits, h.buffer_offset + offset, packet.payload)
