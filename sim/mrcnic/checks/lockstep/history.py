@@ -9,14 +9,17 @@ from typing import Any
 from mrcnic.checks.failure import Moment
 from mrcnic.checks.words import show_bytes, show_frame, show_packet
 from mrcnic_hw.abi.commands import Op
+from mrcnic_hw.abi.rings import SEND_WQE
 from mrcnic_model import wire
 from mrcnic_model.lib.settings import Fields
+from mrcnic_model.lib.wqes import Wqe
 
 from .inputs import Input
 from .mismatch import Mismatch
 
 _SHOWN_OWN, _SHOWN_FROM_PINS = 4, 2
 _LONGEST = 300
+_CODES = {"syndrome": wire.Syndrome, "nack_reason": wire.NackReason, "trim_reason": wire.NackReason}
 _ALWAYS_SHOWN = ("qp", "psn", "port", "index")
 
 
@@ -66,7 +69,7 @@ def _show(value: Any) -> str:
     if isinstance(value, dict | Fields):
         return _show_fields(value if isinstance(value, dict) else vars(value)).join("()")
     if is_dataclass(value):
-        members = {each.name: getattr(value, each.name) for each in fields(value)}
+        members = {each.name: _member(value, each.name) for each in fields(value)}
     elif hasattr(value, "_asdict"):
         members = value._asdict()
     elif isinstance(value, tuple | list):
@@ -74,6 +77,16 @@ def _show(value: Any) -> str:
     else:
         return str(value) if isinstance(value, int | float | str | None) else type(value).__name__
     return f"{type(value).__name__}({_show_fields(members, _ALWAYS_SHOWN)})"
+
+
+def _member(message: Any, name: str) -> Any:
+    """Compiled code keeps a flag or an enumeration's member in a field for a number as just that number."""
+    value = getattr(message, name)
+    if isinstance(message, Wqe) and name == "fields":
+        return SEND_WQE.from_bytes(message.raw)
+    if name in _CODES:
+        return next((code for code in _CODES[name] if code == value), value)
+    return int(value) if isinstance(message, wire.Sack) and isinstance(value, bool) else value
 
 
 def _show_fields(members: dict[str, Any], always: Iterable[str] = ()) -> str:
