@@ -99,7 +99,7 @@ def start_in_background() -> bool:
         with (cache_root() / ".compiling").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             subprocess.run(
-                ["/bin/sh", "-c", 'nice -n 19 "$@" &', "sh", *_COMMAND],
+                ["/bin/sh", "-c", '"$@" &', "sh", *_COMMAND],
                 cwd="/",
                 env=_same_sources(),
                 stdout=subprocess.DEVNULL,

@@ -77,3 +77,8 @@ def compile_for_later(announce: Callable[[str], None]) -> None:
         announce(f"The model runs faster if it is compiled, which needs {missing}")
     elif start_in_background():
         announce("The model is being compiled in the background. In a few minutes, new runs will be faster")
+
+
+def library_has_come() -> bool:
+    """Whether this process went without the library, and a new one would have it."""
+    return _asked and (_folder() / FILE).exists()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mrcnic.compiled.policy import compile_for_later
 from mrcnic.errors import InputError
 from mrcnic.report.text import printable
 from mrcnic.run.backend import choose_backend
@@ -86,6 +87,8 @@ def run_sweep(
     if not tasks:
         write()
         return sweep
+    if tasks and not scheduler and (backend == "model" or check):
+        compile_for_later(announce)
     running = run_on_cluster(tasks, scheduler, announce) if scheduler else run_locally(tasks, processes)
     with running as outcomes:
         write()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from threading import Lock, Thread
 
+from mrcnic.compiled.policy import library_has_come
 from mrcnic.sweep.task import Outcome, Task
 
 ATTEMPTS = 3
@@ -35,7 +36,10 @@ class Worker:
             try:
                 pickle.dump(task, process.stdin)
                 process.stdin.flush()
-                return pickle.load(process.stdout)
+                outcome, is_outdated = pickle.load(process.stdout)
+                if is_outdated:
+                    self._stop()
+                return outcome
             except (OSError, EOFError, ValueError, pickle.UnpicklingError):
                 self._stop()
         return f"its process died {ATTEMPTS} times, last with status {process.returncode}; is memory short?"
@@ -80,5 +84,5 @@ def serve() -> None:
 
     Thread(target=listen, daemon=True).start()
     while True:
-        pickle.dump(tasks.get().run(), answers)
+        pickle.dump((tasks.get().run(), library_has_come()), answers)
         answers.flush()

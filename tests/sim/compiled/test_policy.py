@@ -1,12 +1,16 @@
 """When the model is compiled, and what a run does where it cannot be."""
 
 import fcntl
+from contextlib import closing
 
 import pytest
 
 from mrcnic.compiled import build, policy
 from mrcnic.compiled.sources import FAILURE, FILE
 from mrcnic.errors import BuildError, InputError
+from mrcnic.scenario.load import plan_from
+from mrcnic.sweep import worker
+from mrcnic.sweep.task import Task
 
 
 @pytest.fixture
@@ -64,3 +68,21 @@ def test_an_unknown_mode_is_refused(new_run, monkeypatch):
     monkeypatch.setenv("MRCNIC_COMPILE", "yes")
     with pytest.raises(InputError, match="MRCNIC_COMPILE must be auto, wait or never"):
         new_run()
+
+
+def test_a_sweep_replaces_its_process_once_the_library_has_come(new_run, monkeypatch, tmp_path):
+    """This one cannot be loaded, which must neither fail a run nor replace every process after it."""
+    start, started, runner = worker._start, [], worker.Worker()
+    monkeypatch.setattr(worker, "_start", lambda: started.append(start()) or started[-1])
+    plan = plan_from({"fabric": {"hosts": 2, "leaves": 0}, "flow": [{"bytes": 8}]}, "tiny")
+    task, counts = Task.of(plan, backend="model", check=False, report=False), []
+    (tmp_path / "cache").mkdir()
+    with closing(runner), (tmp_path / "cache" / ".compiling").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        new_run()
+        for _ in range(4):
+            assert not isinstance(runner.run(task), str)
+            counts.append(len(started))
+            policy._folder().mkdir(exist_ok=True)
+            (policy._folder() / FILE).write_text("no library")
+    assert counts == [1, 1, 2, 2]
