@@ -21,9 +21,9 @@ skipped. Install it (Debian: apt-get install iverilog) to run them.
 demo: env
 	$(BIN)/mrcnic run --backend rtl --check
 
-# Only `make env` itself waits for the model to compile. Otherwise its first run starts that in the background.
+# Only these goals wait for the model to compile. Otherwise its first run starts that in the background.
 env: $(PACKAGES)
-	$(if $(filter env,$(MAKECMDGOALS)),-$(BIN)/python -m mrcnic.compiled)
+	$(if $(filter env signoff campaign figures,$(MAKECMDGOALS)),-$(BIN)/python -m mrcnic.compiled)
 
 test: env
 	@$(WITH_TOOLS) command -v iverilog >/dev/null || echo '$(NO_ICARUS)'

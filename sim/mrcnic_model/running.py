@@ -67,7 +67,7 @@ class RunningNic(Nic):
         usable = links_up & ~self.registers.stalled & ~shared.denied_ports
         sampled = Sampled(tick & TIME_MASK, 1, usable)
         for port, lane in enumerate(self.receivers):
-            while lane.frames:
+            while lane.frames.size:
                 lane.on_frame(lane.frames.popleft(), Sampled(sampled.time, crowded=self.is_crowded(port)))
         for out in self.pass_outs:
             while out.foreign:
@@ -118,7 +118,7 @@ class RunningNic(Nic):
         while True:
             while self._waiting.mask:
                 self._take_free(sampled)
-            if ledger.ready:
+            if ledger.entries.size and ledger.ready:
                 ledger.on_entry(ledger.entries.popleft(), sampled)
                 continue
             for sender in senders:
@@ -136,7 +136,7 @@ class RunningNic(Nic):
         while ahead := waiting.mask >> number:
             number += (ahead & -ahead).bit_length() - 1
             queue, take = self._free_queues[number], self._takers[number]
-            while queue:
+            while queue.size:
                 take(queue.popleft(), sampled)
             waiting.mask ^= 1 << number
             number += 1

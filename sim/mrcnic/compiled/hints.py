@@ -15,6 +15,7 @@ from collections.abc import Container, Iterator
 
 _IMPORTS = "import dataclasses as _dataclasses, typing as _typing, mypy_extensions as _mypyc"
 MIXINS = ("ResponderState",)
+"""Each is some class's second base."""
 EXTENDED = ("NicChecker",)
 """The campaigns have a subclass."""
 _NOT_PLAIN = ("Enum", "IntEnum", "NamedTuple", "Protocol")

@@ -37,7 +37,7 @@ class Ledger(Owner):
     @property
     def ready(self) -> bool:
         """There is an entry, and it does not wait for the memory."""
-        if not self.entries:
+        if not self.entries.size:
             return False
         entry = self.entries[0]
         return not isinstance(entry, Placed) or entry.write.answered

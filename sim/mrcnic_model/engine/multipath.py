@@ -47,9 +47,11 @@ class Multipath(Sender):
     def send(self, sampled: Sampled, lanes: list[Transmitter]) -> bool:
         if self.paths.refused:
             self.paths.visit_a_holder(sampled)
-        if self._packets and self._route(sampled, lanes):
+        if self._packets.size and self._route(sampled, lanes):
             return True
-        return bool(self._turns) and len(self._packets) < _PACKETS_AHEAD and self._take_turn(sampled, lanes)
+        return (
+            self._turns.size > 0 and self._packets.size < _PACKETS_AHEAD and self._take_turn(sampled, lanes)
+        )
 
     def _route(self, sampled: Sampled, lanes: list[Transmitter]) -> bool:
         """Have the paths take the next packet, unless they must wait for room."""

@@ -63,28 +63,28 @@ class Transmitter(Owner):
     @property
     def is_overfull(self) -> bool:
         """Its last request would still be waiting at its door, and holding up those of other lanes."""
-        return len(self.requests) > self._most_requests
+        return self.requests.size > self._most_requests
 
     @property
     def has_room(self) -> bool:
         return (
-            len(self.requests) < self._most_requests
+            self.requests.size < self._most_requests
             and self.backlog_bytes < self._shared.station.backlog_bytes
         )
 
     @property
     def ready(self) -> str | None:
         """The source whose frame should start next, if any can."""
-        if self.pauses:
+        if self.pauses.size:
             return "pause"
-        if self._replies and (self._allowance > 0 or not self._can_request()):
+        if self._replies.size and (self._allowance > 0 or not self._can_request()):
             return "reply"
-        if self._endpoint_packets:
+        if self._endpoint_packets.size:
             return "endpoint"
         return "request" if self._can_request() else None
 
     def _can_request(self) -> bool:
-        if not self.requests:
+        if not self.requests.size:
             return False
         request: Request = self.requests[0]
         return (request.read is None or request.read.answered) and not self._must_wait(request)

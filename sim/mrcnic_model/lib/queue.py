@@ -19,40 +19,43 @@ _UNWATCHED = Waiting()
 class Queue:
     """As much of a `deque` as the model needs. It is a tenth of the size, and can say that it has work."""
 
-    __slots__ = ("_bit", "_head", "_ring", "_size", "_waiting")
+    __slots__ = ("_bit", "_head", "_last", "_ring", "_waiting", "size")
 
     def __init__(self) -> None:
         self._ring: list[Any] = [None]
-        """Its length is a power of two."""
-        self._head = self._size = self._bit = 0
+        self.size = 0
+        """The source reads this faster than it calls `len` or `bool`."""
+        self._last = 0
+        """The ring's last place, which is one less than a power of two."""
+        self._head = self._bit = 0
         self._waiting = _UNWATCHED
 
     def report_to(self, waiting: Waiting, bit: int) -> None:
         self._waiting, self._bit = waiting, bit
 
     def __bool__(self) -> bool:
-        return self._size > 0
+        return self.size > 0
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
     def __getitem__(self, place: int) -> Any:
         if place < 0:
-            place += self._size
-        if not 0 <= place < self._size:
+            place += self.size
+        if not 0 <= place < self.size:
             raise IndexError("the queue has no such place")
-        return self._ring[self._head + place & len(self._ring) - 1]
+        return self._ring[self._head + place & self._last]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter([self[place] for place in range(self._size)])
+        return iter([self[place] for place in range(self.size)])
 
     def append(self, message: Any) -> None:
-        ring, size = self._ring, self._size
-        if size == len(ring):
+        ring, size = self._ring, self.size
+        if size > self._last:
             ring = self._ring = ring[self._head :] + ring[: self._head] + [None] * size
-            self._head = 0
-        ring[self._head + size & len(ring) - 1] = message
-        self._size = size + 1
+            self._head, self._last = 0, 2 * size - 1
+        ring[self._head + size & self._last] = message
+        self.size = size + 1
         self._waiting.mask |= self._bit
 
     def extend(self, messages: Iterable[Any]) -> None:
@@ -64,18 +67,18 @@ class Queue:
         self.rotate()
 
     def popleft(self) -> Any:
-        if not self._size:
+        if not self.size:
             raise IndexError("the queue is empty")
         ring, head = self._ring, self._head
         message, ring[head] = ring[head], None
-        self._head = head + 1 & len(ring) - 1
-        self._size -= 1
+        self._head = head + 1 & self._last
+        self.size -= 1
         return message
 
     def rotate(self) -> None:
         """The last becomes the first."""
-        if self._size:
-            ring, last = self._ring, self._head + self._size - 1 & len(self._ring) - 1
+        if self.size:
+            ring, last = self._ring, self._head + self.size - 1 & self._last
             message, ring[last] = ring[last], None
-            self._head = self._head - 1 & len(ring) - 1
+            self._head = self._head - 1 & self._last
             ring[self._head] = message
