@@ -1,5 +1,6 @@
 """From a board to its bitstream."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -15,18 +16,28 @@ def build_bitstream(board: Board, folder: Path, seed: int) -> Report:
     """Only a build without problems leaves a bitstream in `folder`."""
     bitstream = folder / board.bitstream_file
     bitstream.unlink(missing_ok=True)
+    top = export(board.make_top(), "mrcnic_board", clocks=board.setting.clocks)
+    report = implement(Shell(board, top), {"design.v": top.verilog}, folder, seed, {})
+    if not report.problems:
+        ecp5.pack(folder, bitstream.name)
+    return report
+
+
+def implement(
+    shell: Shell, sources: Mapping[str, str], folder: Path, seed: int, more_clocks: Mapping[str, int]
+) -> Report:
+    """Synthesize and route `shell` around the top in `sources`. `more_clocks` gives the Hz of its own."""
+    board = shell.board
     platform, setting = board.make_platform(), board.setting
     part = ecp5.Part.of(platform)
-    top = export(board.make_top(), "mrcnic_board", clocks=setting.clocks)
-    files = platform.prepare(Shell(board, top), "shell", emit_src=False).files
-    sources = {"design.v": top.verilog, "shell.il": files["shell.il"]}
-    ecp5.synthesize(sources, "shell", folder, block_rams=part.block_rams)
+    files = platform.prepare(shell, "shell", emit_src=False).files
+    ecp5.synthesize({**sources, "shell.il": files["shell.il"]}, "shell", folder, block_rams=part.block_rams)
 
-    rates = {CORE_DOMAIN: setting.clock_hz} | dict.fromkeys(setting.clocks, LINE_HZ)
+    rates = {CORE_DOMAIN: setting.clock_hz} | dict.fromkeys(setting.clocks, LINE_HZ) | {**more_clocks}
     clocks = [ecp5.Constraint(domain, f"{domain}_clk", hz / 1e6) for domain, hz in rates.items()]
     pull_ups = "".join(f'\nIOBUF PORT "{port}" PULLMODE=UP;\n' for port in board.pulled_up)
     routed = ecp5.route(part, files["shell.lpf"] + pull_ups, clocks, folder, seed=seed)
-    report = Report(
+    return Report(
         target=board.name,
         part=str(part),
         seed=seed,
@@ -41,9 +52,6 @@ def build_bitstream(board: Board, folder: Path, seed: int) -> Report:
         },
         remarks=[f"the part has {routed.available}"],
     )
-    if not report.problems:
-        ecp5.pack(folder, bitstream.name)
-    return report
 
 
 def overruns(routed: ecp5.Routed, most_percent: int) -> list[str]:

@@ -14,7 +14,7 @@ from mrcnic_boards.link.host_link import check_reach
 from mrcnic_boards.memory import check_size
 from mrcnic_boards.nic_top import NicTop
 from mrcnic_boards.periphery import Setting
-from mrcnic_boards.pll import check_reference, core_hz
+from mrcnic_boards.pll import CORE_CLOCKS, check_reference, core_hz
 from mrcnic_boards.switch_top import SwitchTop
 from mrcnic_hw.abi.board import BoardModel
 from mrcnic_hw.abi.config import NicConfig
@@ -24,6 +24,12 @@ from mrcnic_hw.abi.switch import SwitchConfig
 BLOCK_RAM_BYTES = 2048
 _PHY_PINS = ("tx_clk", "tx_ctl", "tx_data", "rx_clk", "rx_ctl", "rx_data")
 _BUS_PINS = ("mdc", "mdio", "rst")
+DDR_PADS = {
+    **{name: name for name in ("a", "ba", "dm", "dq", "odt")},
+    **{f"{name}_n": name for name in ("ras", "cas", "we")},
+    **{"clk_p": "clk", "dqs_p": "dqs", "cke": "clk_en"},
+}
+"""By LiteDRAM's name, the part of Amaranth's resource `ddr3`."""
 
 
 def pin_name(name: str) -> str:
@@ -54,6 +60,8 @@ class Board:
     """As in `Setting`. A bus has the pins of its lowest port, and so has the reset of its PHYs."""
     memory_bytes: int = 0
     """The RAM that stands in for a NIC's host."""
+    dram: str | None = None
+    """LiteDRAM's name of the DDR3 chip on the resource `ddr3`. With one, the NIC's host is a CPU."""
     clock_mhz: int = 75
     """The core's, rounded down: one of `pll.CORE_CLOCKS`."""
     tx_clock_delay_ps: int = 0
@@ -92,8 +100,8 @@ class Board:
         self._check_pins(platform)
         if isinstance(self.core, NicConfig):
             self._check_nic(self.core, part)
-        elif self.memory_bytes:
-            raise ValueError("memory_bytes is for a NIC; a switch has no host")
+        elif self.memory_bytes or self.dram:
+            raise ValueError(f"{'dram' if self.dram else 'memory_bytes'} is for a NIC; a switch has no host")
 
     def _check_pins(self, platform: Platform) -> None:
         if not platform.default_clk:
@@ -103,6 +111,8 @@ class Board:
         needed |= {("eth_rgmii", port): {*_PHY_PINS} for port in range(self.setting.ports)}
         for bus in self.mdio_buses:
             needed["eth_rgmii", min(bus.values())] |= {*_BUS_PINS}
+        if self.dram:
+            needed["ddr3", 0] = {*DDR_PADS.values()}
         for (name, number), pins in needed.items():
             if (name, number) not in platform.resources:
                 raise ValueError(f"the platform has no resource {name} {number}; add it to more_resources")
@@ -111,8 +121,17 @@ class Board:
                 raise ValueError(f"the resource {name} {number} has no {', '.join(sorted(missing))}")
 
     def _check_nic(self, nic: NicConfig, part: Part) -> None:
-        check_size(self.memory_bytes, nic.address_bits)
-        check_reach(self.memory_bytes, nic_registers(nic).address_bits)
+        if not self.dram:
+            check_size(self.memory_bytes, nic.address_bits)
+            check_reach(self.memory_bytes, nic_registers(nic).address_bits)
+        elif self.memory_bytes:
+            raise ValueError(
+                "memory_bytes must be 0 on a board with dram; address_bits sets what the NIC reaches"
+            )
+        elif 2 * self.clock_mhz not in CORE_CLOCKS:
+            raise ValueError(
+                f"clock_mhz must be 75 with dram, which runs at twice that, not {self.clock_mhz}"
+            )
         if self.memory_bytes >= (most := part.block_rams * BLOCK_RAM_BYTES):
             raise ValueError(f"memory_bytes must be below the {most} that all of the part's block RAMs hold")
         if nic.shared_frame_bytes > MAX_FRAME_BYTES:

@@ -43,6 +43,13 @@ ECPIX5 = Board(
     pulled_up=[*(f"phy_rx_data_0__io[{bit}]" for bit in range(4)), "rst_0__io"],
     model=BoardModel.ECPIX5,
 )
+ECPIX5_SOC = replace(
+    ECPIX5,
+    name="ecpix5-soc",
+    core=replace(PROFILES["ecp5"], ports=1, roce=1, address_bits=29),
+    memory_bytes=0,
+    dram="MT41K256M16",
+)
 COLORLIGHT = Board(
     name="colorlight-switch",
     platform=Colorlight_5A75B_R70Platform,
@@ -59,4 +66,4 @@ COLORLIGHT = Board(
     clocked_by_phy=True,
     model=BoardModel.COLORLIGHT,
 )
-BOARDS = {board.name: board for board in (VERSA, VERSA_5G, ECPIX5, COLORLIGHT)}
+BOARDS = {board.name: board for board in (VERSA, VERSA_5G, ECPIX5, ECPIX5_SOC, COLORLIGHT)}

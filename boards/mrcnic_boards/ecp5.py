@@ -233,7 +233,8 @@ def prepare(
         **{file.name: file.read_text() for file in (COMPARISONS, RAM_CELLS)},
     }.items():
         (folder / name).write_text(text)
-    reading = [f"read_{'rtlil' if name.endswith('.il') else 'verilog'} {name}" for name in sources]
+    readers = {".il": "read_rtlil", ".v": "read_verilog"}  # Any other file holds a memory's contents.
+    reading = [f"{readers[Path(name).suffix]} {name}" for name in sources if Path(name).suffix in readers]
     tools.yosys([*reading, *(each.format(top=top, options=options) for each in COARSE_SYNTHESIS)], folder)
     netlist = json.loads((folder / COARSE_FILE).read_text())
     map_rams(netlist["modules"].values(), block_rams)

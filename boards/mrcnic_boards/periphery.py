@@ -57,10 +57,13 @@ class Setting:
 
 
 def top_members(setting: Setting) -> dict[str, wiring.Member]:
-    """The members of every top, which a board takes to its pins.
+    """The members of every top, which a board takes to its pins: the serial line's and `port_members`."""
+    return {"rx": In(1, init=1), "tx": Out(1, init=1), **port_members(setting)}
 
-    rx, tx
-        The serial link.
+
+def port_members(setting: Setting) -> dict[str, wiring.Member]:
+    """The members that `add_ports` drives.
+
     to_phy, from_phy
         For each port, in `TRANSMIT_DOMAIN` and in its `receive_domain`.
     mdio
@@ -69,8 +72,6 @@ def top_members(setting: Setting) -> dict[str, wiring.Member]:
         As `Leds` lights them.
     """
     return {
-        "rx": In(1, init=1),
-        "tx": Out(1, init=1),
         "to_phy": Out(HALVES).array(setting.ports),
         "from_phy": In(HALVES).array(setting.ports),
         "mdio": Out(MDIO_PINS).array(len(setting.mdio_buses)),
@@ -79,27 +80,30 @@ def top_members(setting: Setting) -> dict[str, wiring.Member]:
 
 
 def add_periphery(m: Module, top: wiring.Component, setting: Setting, link: HostLink) -> list[Mac]:
-    """Put `link`, a MAC for each port, MDIO and the LEDs behind the `top_members` of `top`.
-
-    That drives `link.link_up` and the MACs' counters. The frames of the MACs are left to the caller.
-    """
+    """Put `link` and the ports behind the `top_members` of `top`, and count what the MACs drop."""
     m.submodules.link = link
+    macs, link_up = add_ports(m, top, setting)
+    m.d.comb += [link.rx.eq(top.rx), top.tx.eq(link.tx), link.link_up.eq(link_up)]
+    for step, mac in zip(link.step, macs, strict=True):
+        m.d.comb += [getattr(step, name).eq(getattr(mac.step, name)) for name in COUNTERS]
+    return macs
+
+
+def add_ports(m: Module, top: wiring.Component, setting: Setting) -> tuple[list[Mac], Value]:
+    """Put a MAC for each port, MDIO and the LEDs behind the `port_members` of `top`.
+
+    Returns the MACs, whose frames are left to the caller, and which links are up.
+    """
     m.submodules.leds = leds = Leds(setting.ports, setting.clock_hz)
-    m.d.comb += [
-        link.rx.eq(top.rx),
-        top.tx.eq(link.tx),
-        link.link_up.eq(_watch_links(m, top, setting)),
-        leds.link_up.eq(link.link_up),
-        top.leds.eq(leds.lit),
-    ]
+    link_up = _watch_links(m, top, setting)
+    m.d.comb += [leds.link_up.eq(link_up), top.leds.eq(leds.lit)]
     macs = [Mac(transmit_domain=TRANSMIT_DOMAIN, receive_domain=name) for name in setting.clocks[1:]]
     for port, mac in enumerate(macs):
         m.submodules[f"mac{port}"] = mac
         m.d.comb += [top.to_phy[port].eq(mac.to_phy), mac.from_phy.eq(top.from_phy[port])]
-        m.d.comb += [getattr(link.step[port], name).eq(getattr(mac.step, name)) for name in COUNTERS]
         m.d.comb += leds.traffic[port].eq(mac.transmit.valid | mac.receive.valid)
     m.d.comb += leds.fault.eq(Cat(getattr(mac.step, name) for mac in macs for name in COUNTERS).any())
-    return macs
+    return macs, link_up
 
 
 def _watch_links(m: Module, top: wiring.Component, setting: Setting) -> Value:

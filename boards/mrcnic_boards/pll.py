@@ -39,20 +39,26 @@ class Pll(wiring.Component):
     -------
     reference : In
     line, core : Out
+    slow : Out
+        `COMPARISON_HZ`, if it is made `with_slow`.
     locked : Out
         In no clock domain.
     """
 
-    def __init__(self, reference_hz: int, core_mhz: int) -> None:
+    def __init__(self, reference_hz: int, core_mhz: int, *, with_slow: bool = False) -> None:
         check_reference(reference_hz)
-        self._reference_hz, self._core_mhz = reference_hz, core_mhz
-        super().__init__({"reference": In(1), "line": Out(1), "core": Out(1), "locked": Out(1)})
+        self._reference_hz, self._core_mhz, self._with_slow = reference_hz, core_mhz, with_slow
+        outputs = ["line", "core", "locked", *(["slow"] if with_slow else [])]
+        super().__init__({"reference": In(1), **dict.fromkeys(outputs, Out(1))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        outputs: dict[str, int | str] = {}
+        outputs: dict[str, object] = {}
         oscillator_hz, core_divider = CORE_CLOCKS[self._core_mhz]
-        for name, divider in {"CLKOP": oscillator_hz // LINE_HZ, "CLKOS": core_divider}.items():
+        dividers = {"CLKOP": oscillator_hz // LINE_HZ, "CLKOS": core_divider}
+        if self._with_slow:
+            dividers["CLKOS2"], outputs["o_CLKOS2"] = oscillator_hz // COMPARISON_HZ, self.slow
+        for name, divider in dividers.items():
             outputs |= {
                 f"a_FREQUENCY_PIN_{name}": f"{oscillator_hz / divider / 1e6:g}",
                 f"p_{name}_ENABLE": "ENABLED",

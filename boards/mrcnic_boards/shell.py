@@ -18,16 +18,16 @@ RESET_S = 0.01
 
 
 class Shell(Elaboratable):
-    """Every vendor cell of a bitstream is in here. `top` has `periphery.top_members`."""
+    """A bitstream's vendor cells, but for those of a DDR PHY. `top` has `periphery.top_members`."""
 
     def __init__(self, board: Board, top: Export) -> None:
-        self._board, self._top = board, top
+        self.board, self._top = board, top
         self._pins = {name: Signal(pin.width, name=name) for name, pin in top.pinout.pins.items()}
 
     def elaborate(self, platform: Platform) -> Module:
         m = Module()
-        board, top, pins = self._board, self._top, self._pins
-        resetting = self._add_clocks(m, platform)
+        board, top, pins = self.board, self._top, self._pins
+        resetting, more_ports = self._add_clocks(m, platform)
         for port in range(board.setting.ports):
             self._add_rgmii(m, platform, port)
         for number, bus in enumerate(board.mdio_buses):
@@ -53,29 +53,42 @@ class Shell(Elaboratable):
             ("i", "rst", resetting),
             *(("i", name, ClockSignal(domain)) for domain, name in top.pinout.clocks.items()),
             *(("i" if pin.is_input else "o", name, pins[name]) for name, pin in top.pinout.pins.items()),
+            *more_ports,
         )
         return m
 
-    def _add_clocks(self, m: Module, platform: Platform) -> Signal:
-        """Return the reset, which a loss of lock or the board's button starts. It is in `CORE_DOMAIN`."""
-        core, transmit = _add_domain(m, CORE_DOMAIN), _add_domain(m, TRANSMIT_DOMAIN)
-        m.submodules.pll = pll = Pll(round(platform.default_clk_frequency), self._board.clock_mhz)
+    def make_pll(self, reference_hz: int) -> Pll:
+        return Pll(reference_hz, self.board.clock_mhz)
+
+    def add_core_clock(
+        self, m: Module, platform: Platform, pll: Pll, core: ClockDomain, restart: Value
+    ) -> list[tuple]:
+        """Drive the clock of `core`. Return any further ports of the top, as `Instance` takes them."""
+        m.d.comb += core.clk.eq(pll.core)
+        return []
+
+    def _add_clocks(self, m: Module, platform: Platform) -> tuple[Signal, list[tuple]]:
+        """Return the reset, which a loss of lock or the board's button starts, and the top's other ports."""
+        core, transmit = add_domain(m, CORE_DOMAIN, reset_less=False), add_domain(m, TRANSMIT_DOMAIN)
+        m.submodules.pll = pll = self.make_pll(round(platform.default_clk_frequency))
         _sense(m, platform.request(platform.default_clk, dir="-"), pll.reference)
-        m.d.comb += [core.clk.eq(pll.core), transmit.clk.eq(pll.line)]
+        m.d.comb += transmit.clk.eq(pll.line)
 
         pressed = Signal()
         if platform.default_rst:
             _sense(m, platform.request(platform.default_rst, dir="-"), pressed)
-        m.submodules.reset = ResetSynchronizer(~pll.locked | pressed, domain=CORE_DOMAIN)
-        cycles = round(self._board.setting.clock_hz * RESET_S)
+        restart = ~pll.locked | pressed
+        more_ports = self.add_core_clock(m, platform, pll, core, restart)
+        m.submodules.reset = ResetSynchronizer(restart, domain=CORE_DOMAIN)
+        cycles = round(self.board.setting.clock_hz * RESET_S)
         waited, resetting = Signal(cycles.bit_length() + 1), Signal(init=1)
         m.d[CORE_DOMAIN] += resetting.eq(~waited[-1])
         with m.If(resetting):
             m.d[CORE_DOMAIN] += waited.eq(waited + 1)
-        return resetting
+        return resetting, more_ports
 
     def _add_rgmii(self, m: Module, platform: Platform, port: int) -> None:
-        receive, clock = _add_domain(m, receive_domain(port)), _phy_pins(platform, port, "rx_clk")
+        receive, clock = add_domain(m, receive_domain(port)), _phy_pins(platform, port, "rx_clk")
         platform.add_clock_constraint(clock.io, LINE_HZ)
         _sense(m, clock, receive.clk)
         m.submodules[f"rgmii{port}"] = rgmii = Ecp5Rgmii(
@@ -85,8 +98,8 @@ class Shell(Elaboratable):
             },
             transmit_domain=TRANSMIT_DOMAIN,
             receive_domain=receive.name,
-            tx_clock_delay_ps=self._board.tx_clock_delay_ps,
-            rx_data_delay_ps=self._board.rx_data_delay_ps,
+            tx_clock_delay_ps=self.board.tx_clock_delay_ps,
+            rx_data_delay_ps=self.board.rx_data_delay_ps,
         )
         m.d.comb += [
             rgmii.to_phy.eq(self._pins[f"to_phy{port}"]),
@@ -94,9 +107,9 @@ class Shell(Elaboratable):
         ]
 
 
-def _add_domain(m: Module, name: str) -> ClockDomain:
+def add_domain(m: Module, name: str, *, reset_less: bool = True) -> ClockDomain:
     """Its clock keeps the name `NAME_clk` through synthesis, so that it can be found in the timing report."""
-    m.domains += (domain := ClockDomain(name, reset_less=name != CORE_DOMAIN))
+    m.domains += (domain := ClockDomain(name, reset_less=reset_less))
     domain.clk.attrs["keep"] = 1
     return domain
 

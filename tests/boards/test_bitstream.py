@@ -112,7 +112,12 @@ def check_report(folder, target, seed):
 
 
 @pytest.mark.parametrize(
-    "target", [pytest.param(name, marks=[pytest.mark.signoff] * (name == "versa5g-nic")) for name in BOARDS]
+    "target",
+    [
+        pytest.param(name, marks=[pytest.mark.signoff] * (name == "versa5g-nic"))
+        for name, board in BOARDS.items()
+        if not board.dram
+    ],
 )
 def test_a_board_is_built_with_every_clock_timed_and_is_loaded(target, build, small_tops, loader, tmp_path):
     status, output, errors = build(target, "--seed", "2", "--program")
@@ -215,6 +220,8 @@ def test_only_programming_needs_the_loader(build, small_tops, monkeypatch):
         ([SWITCH, "--liberty", "cells.lib"], "--liberty is for the target asic"),
         ([SWITCH, "--seed", "-1"], "--seed"),
         (["versa"], "versa-nic"),
+        (["ecpix5-soc", "--set", "clock_mhz=83"], "must be 75 with dram"),
+        (["ecpix5-soc", "--set", "memory_bytes=64KiB"], "must be 0 on a board with dram"),
         (["arty.py"], "arty.py: No such file"),
         ([SWITCH, "--profile", "100g"], "--profile is for xilinx and asic"),
         ([SWITCH, "--plugin", "dctcp.py"], "--plugin is for a NIC"),

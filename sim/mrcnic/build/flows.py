@@ -15,6 +15,7 @@ from mrcnic.build.verilog import configure
 from mrcnic.errors import InputError
 from mrcnic.files import claim_folder, prepare_folder, write_whole
 from mrcnic_boards import asic, sta, tools, xilinx
+from mrcnic_boards.board import Board
 from mrcnic_boards.report import REPORT_FILE, Report
 from mrcnic_boards.tools import SetupError
 from mrcnic_hw.abi.config import PROFILES, NicConfig
@@ -29,7 +30,7 @@ _WORKING_FILES = (
     *("design.v", "design.json", "design.lpf", "design.config", "script.ys", "yosys.log", "nextpnr.json"),
     *("cells.json", "cells.lib", "toggle.v", "mapping.abc", "mapping.constr", "timed.v", "timing.tcl"),
     *("sta.log", "sketch.json", "logic.blif", "toggle.blif", "registers.il", "coarse.json", "rams.v"),
-    *("comparisons.v", "shell.il"),
+    *("comparisons.v", "shell.il", "soc.v", "cpu.v"),
 )
 """What the flows write beside their results."""
 
@@ -125,8 +126,24 @@ def _board(request: Request) -> tuple[Flow, Load | None]:
         tools.find_yowasp(tool)
     if request.program:
         loader.find_loader()
-    flow = partial(bitstream.build_bitstream, board, request.folder, request.seed)
+    make = _soc(board) if board.dram else partial(bitstream.build_bitstream, board)
+    flow = partial(make, request.folder, request.seed)
     return flow, partial(loader.load, board, request.folder) if request.program else None
+
+
+def _soc(board: Board) -> Callable[[Path, int], Report]:
+    """The firmware is compiled here, so that a fault in it shows before the route."""
+    for package in ("migen", "litex", "litedram", "pythondata_cpu_vexriscv"):
+        if not find_spec(package):
+            raise SetupError(f'{package} is not installed; run pip install ".[soc]" in a clone of mrcnic')
+    from mrcnic.build import console
+    from mrcnic_boards.soc.bitstream import build_soc
+    from mrcnic_boards.soc.system import make_system
+
+    assert isinstance(board.core, NicConfig)
+    console.find_tools()
+    system = make_system(board)
+    return partial(build_soc, board, system, console.build_console(board.core, system))
 
 
 def build(request: Request) -> tuple[Report, Load | None]:

@@ -52,8 +52,8 @@ def build(
         str,
         typer.Argument(
             metavar="TARGET",
-            help="A board: versa-nic, versa5g-nic, ecpix5-nic, colorlight-switch, or FILE.py with your own."
-            " Or a technology to measure the NIC in: xilinx or asic.",
+            help="A board: versa-nic, versa5g-nic, ecpix5-nic, ecpix5-soc, colorlight-switch,"
+            " or FILE.py with your own. Or a technology to measure the NIC in: xilinx or asic.",
         ),
     ],
     out: Annotated[Path, folder("Where report.json, the bitstream and the logs go.")],
