@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from amaranth.hdl import Module, Mux, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 
 from mrcnic_hw.abi.congestion import RATE_BITS, SignalKind
 from mrcnic_hw.congestion.controller import register
@@ -18,7 +18,7 @@ MOST_INCREASES = 64
 class Dcqcn(RateController):
     """It needs no timer: each signal first makes up for the time since the last.
 
-    That takes two cycles, one more for each decay of alpha, and three for each increase.
+    That takes two cycles, one more for each decay of alpha, and five for each increase.
     """
 
     STATE: ClassVar = {
@@ -41,7 +41,7 @@ class Dcqcn(RateController):
         with m.Elif(self._is_cnp):
             m.d.sync += [state[name].eq(gains.line_rate) for name in ("rate", "target")]
             m.d.sync += state.alpha.eq(gains.initial_alpha)
-            m.next = "CUT"
+            m.next = "WEIGH"
 
     def states(self, m: Module) -> None:
         self._catch_up_states(m, register(range(MOST_INCREASES + 1), "increases"))
@@ -58,7 +58,7 @@ class Dcqcn(RateController):
                 m.d.sync += [state.sent_bytes.eq(state.sent_bytes + self.signal.size), increases.eq(0)]
                 m.next = "COUNT"
         with m.State("COUNT"):
-            m.next = "AIM"
+            m.next = "STAGE"
             with m.If(~increases[-1] & (distance(now, state.increased_at) >= gains.increase_ticks)):
                 m.d.sync += state.increased_at.eq(state.increased_at + gains.increase_ticks)
                 m.d.sync += state.periods.eq(state.periods + ~state.periods.all())
@@ -66,7 +66,7 @@ class Dcqcn(RateController):
             with m.Elif((state.sent_bytes != 0) & (state.sent_bytes >= gains.increase_bytes)):
                 m.d.sync += [state.sent_bytes.eq(0), state.volumes.eq(state.volumes + ~state.volumes.all())]
             with m.Elif(self._is_cnp & (distance(now, state.cut_at) >= gains.cut_ticks)):
-                m.next = "CUT"
+                m.next = "WEIGH"
             with m.Else():
                 with m.If(state.rate >= gains.line_rate):
                     m.d.sync += state.rate.eq(0)
@@ -74,21 +74,31 @@ class Dcqcn(RateController):
 
     def _change_states(self, m: Module) -> None:
         state, gains = self.state, self.settings
+        steps, size = register(len(state.periods), "steps"), register(len(gains.hyper), "size")
+        change = register(max(len(steps) + len(size), RATE_BITS), "change")
+        with m.State("STAGE"):
+            past = Cat(state.periods > gains.threshold, state.volumes > gains.threshold)
+            beyond = distance(minimum(state.periods, state.volumes), gains.threshold)
+            m.d.sync += steps.eq(Mux(past.all(), beyond, past.any()))
+            m.d.sync += size.eq(Mux(past.all(), gains.hyper, gains.additive))
+            m.next = "STEP"
+        with m.State("STEP"):
+            m.d.sync += change.eq(steps * size)
+            m.next = "AIM"
         with m.State("AIM"):
-            fewer = minimum(state.periods, state.volumes)
-            either = (state.periods > gains.threshold) | (state.volumes > gains.threshold)
-            hyper = distance(fewer, gains.threshold) * gains.hyper
-            step = Mux(fewer > gains.threshold, hyper, Mux(either, gains.additive, 0))
-            m.d.sync += state.target.eq(minimum(state.target + step, gains.line_rate))
+            m.d.sync += state.target.eq(minimum(state.target + change, gains.line_rate))
             m.next = "APPROACH"
         with m.State("APPROACH"):
             m.d.sync += state.rate.eq((state.rate + state.target + 1) >> 1)
             m.next = "COUNT"
+        with m.State("WEIGH"):
+            m.d.sync += change.eq((state.rate * state.alpha)[ALPHA_BITS + 1 :])
+            m.next = "CUT"
         with m.State("CUT"):
             with m.If(gains.clamp | (state.periods != 0) | (state.volumes != 0)):
                 m.d.sync += state.target.eq(state.rate)
             m.d.sync += [
-                state.rate.eq(state.rate - (state.rate * state.alpha)[ALPHA_BITS + 1 :]),
+                state.rate.eq(state.rate - change),
                 state.alpha.eq(state.alpha + (~state.alpha >> gains.g_log)),
                 *(state[name].eq(0) for name in ("periods", "volumes", "sent_bytes")),
                 *(state[name].eq(self.now) for name in ("decayed_at", "increased_at", "cut_at")),
