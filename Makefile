@@ -75,6 +75,8 @@ build/ecpix5-uet/.routed: $(DESIGN) $(PACKAGES)
 	$(BIN)/mrcnic build ecpix5-nic --set mrc=0 --set uet=1 --out $(@D)
 	touch $@
 
+build/ecpix5-soc/.routed: $(shell find firmware -name '*.[ch]')
+
 build/%/.routed: $(DESIGN) $(PACKAGES)
 	$(BIN)/mrcnic build $* --out $(@D)
 	touch $@

@@ -11,10 +11,10 @@ from random import Random
 
 from mrcnic.backends.base import MIN_FRAME_BYTES, OpenPort, Setup
 from mrcnic.backends.model import ModelSimulation
-from mrcnic.backends.rtl.cache import cached
 from mrcnic.backends.rtl.compact import compact
 from mrcnic.backends.rtl.tools import LINT_FLAGS
 from mrcnic.build.console import build_console
+from mrcnic.cache import cached
 from mrcnic.network import Network
 from mrcnic_boards.soc import rom
 from mrcnic_boards.soc.system import CONSOLE_BAUD, make_system
