@@ -12,7 +12,7 @@ from mrcnic.scenario import Plan
 
 MOST_CPU_FOR_TENFOLD = 12
 NEXT_TO_NOTHING = 1.05
-LARGEST_HOSTS = {"rtl": 128, "model": 1024}
+LARGEST_HOSTS = {"rtl": (128,), "model": (1024, 8192)}
 MOST_MIB = 4096
 
 FEW_HOSTS = {"hosts": 12, "leaves": 2, "spines": 6}
@@ -95,11 +95,11 @@ def large_fabrics(rig: Rig) -> Findings:
     ratio *= 10 * small.network.hosts / large.network.hosts
     yield Figure("Ten times the hosts: CPU", ratio, "times", at_most=MOST_CPU_FOR_TENFOLD)
 
-    hosts = LARGEST_HOSTS[rig.backend] if rig.scale == 1 else MANY_HOSTS["hosts"]
-    plan = rig.plan(fabric={"hosts": hosts}, workload={"kind": "permutation", "bytes": rig.scaled(2_000_000)})
-    peak_mib, results = meters.peak_mib(rig, plan)
-    yield Figure(f"Permutation on {hosts:,} hosts: peak memory", peak_mib, "MiB", at_most=MOST_MIB)
-    yield Figure(f"Permutation on {hosts:,} hosts: CPU", results.cpu_s, "s")
+    permutation = {"kind": "permutation", "bytes": rig.scaled(2_000_000)}
+    for hosts in LARGEST_HOSTS[rig.backend] if rig.scale == 1 else [MANY_HOSTS["hosts"]]:
+        peak_mib, results = meters.peak_mib(rig, rig.plan(fabric={"hosts": hosts}, workload=permutation))
+        yield Figure(f"Permutation on {hosts:,} hosts: peak memory", peak_mib, "MiB", at_most=MOST_MIB)
+        yield Figure(f"Permutation on {hosts:,} hosts: CPU", results.cpu_s, "s")
 
 
 def _traffic_cpu_s(rig: Rig, plan: Plan) -> float:

@@ -5,7 +5,7 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
-from mrcnic.backends.base import Setup
+from mrcnic.backends.base import OutsideMemory, Setup
 from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.nic import NIC_REGISTERS
 from mrcnic_hw.abi.switch import MIN_FRAME_BYTES
@@ -16,7 +16,7 @@ from mrcnic_model.wire import Frame
 from .cells import Cells
 from .link import Port
 from .memory import Memory
-from .scheduler import Event, Scheduler
+from .scheduler import ANYWHERE, Event, Scheduler
 from .stall import Stall
 
 if TYPE_CHECKING:
@@ -57,17 +57,21 @@ class TimedHost(Memory):
         self.nic = RunningNic(setup.nic)
         self.placed: Cells | None = None
         """Counts the payload that is written."""
-        self._scheduler = scheduler
+        self._scheduler, self.node = scheduler, scheduler.add_node()
         self._on_completion = on_completion
         self._cycle_ns = 1000 / setup.clock_mhz
         self._beat_bytes = setup.nic.data_bytes
         self._read_ns = setup.memory_latency_ns + READ_CYCLES * self._cycle_ns
-        self._write_ns = setup.memory_latency_ns + WRITE_CYCLES * self._cycle_ns
+        self.write_ns = setup.memory_latency_ns + WRITE_CYCLES * self._cycle_ns
         self._ring_bus = _Bus()
         self._requester_free_ns = 0.0
         self._alarm_ns = inf
         self._commands = 0
         self.ports = [HostPort(number, scheduler, self, self._cycle_ns) for number in range(setup.nic.ports)]
+
+    def attach(self, outside: OutsideMemory) -> None:
+        super().attach(outside)
+        self._scheduler.may_run_ahead = False
 
     def write_register(self, address: int, value: int) -> None:
         if address != _COMMAND and address not in _ARGUMENTS:
@@ -118,7 +122,7 @@ class TimedHost(Memory):
         self.run()
 
     def _note_waiting_bytes(self, port: "HostPort") -> None:
-        unwritten_ns = port.bus.writes_ns - self._scheduler.now_ns - self._write_ns
+        unwritten_ns = port.bus.writes_ns - self._scheduler.now_ns - self.write_ns
         beats = int(unwritten_ns / self._cycle_ns) if unwritten_ns > 0 else 0
         self.nic.waiting_bytes[port.number] = beats * self._beat_bytes
 
@@ -134,7 +138,7 @@ class TimedHost(Memory):
             alarm_ns = float((wake_tick if wake_tick > tick else tick + 1) * TICK_NS)
             if alarm_ns < self._alarm_ns:
                 self._alarm_ns = alarm_ns
-                self._scheduler.alarm(alarm_ns, self._wake)
+                self._scheduler.alarm(alarm_ns, self._wake, self.node)
 
     def _wake(self) -> None:
         if self._alarm_ns <= self._scheduler.now_ns:
@@ -160,7 +164,9 @@ class TimedHost(Memory):
             port.stall.offer(frame)
             return
         free_ns, wire_free_ns = self._scheduler.now_ns + self._beats_ns(frame.size), port.transmit(frame)
-        self._scheduler.post(wire_free_ns if wire_free_ns > free_ns else free_ns, _Sending(self, port))
+        self._scheduler.post(
+            wire_free_ns if wire_free_ns > free_ns else free_ns, self.node, _Sending(self, port)
+        )
 
     def sent(self, port: "HostPort") -> None:
         if port.end is not None and port.end.is_busy(partial(self.sent, port)):
@@ -173,7 +179,7 @@ class TimedHost(Memory):
         bus = self._ring_bus if access.master is None else self.ports[access.master].bus
         asked_ns = self._scheduler.now_ns
         if access.data is not None:
-            end_ns = bus.writes_ns = max(asked_ns + self._write_ns, bus.writes_ns) + self._beats_ns(
+            end_ns = bus.writes_ns = max(asked_ns + self.write_ns, bus.writes_ns) + self._beats_ns(
                 access.length
             )
         else:
@@ -183,7 +189,8 @@ class TimedHost(Memory):
             end_ns = bus.reads_ns = max(asked_ns + self._read_ns, bus.reads_ns) + self._beats_ns(
                 access.length
             )
-        self._scheduler.post(end_ns, _Answer(self, access))
+        is_completion = access.master is None and access.data is not None
+        self._scheduler.post(end_ns, ANYWHERE if is_completion else self.node, _Answer(self, access))
 
     def finish_access(self, access: Access) -> None:
         if access.data is not None:
@@ -211,7 +218,7 @@ class TimedHost(Memory):
 
 class HostPort(Port):
     def __init__(self, number: int, scheduler: Scheduler, host: TimedHost, cycle_ns: float) -> None:
-        super().__init__(number, scheduler, host.nic.ends, host.nic.config)
+        super().__init__(host.node, number, scheduler, host.nic.ends, host.nic.config)
         self.lane, self.bus, self.sending = host.nic.transmitters[number], _Bus(), False
         self.stall: Stall | None = None
         self.capture: PcapWriter | None = None
@@ -224,7 +231,7 @@ class HostPort(Port):
 
     def enter(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
         self.scheduler.post(
-            first_ns + frame.size * byte_ns + self._receive_ns, _Reception(self._host, self, frame)
+            first_ns + frame.size * byte_ns + self._receive_ns, self.node, _Reception(self._host, self, frame)
         )
 
     def put(self, frame: Frame) -> float:

@@ -21,8 +21,9 @@ class Port(Inlet):
     """A port of a NIC or a switch. Frames pass through its `end` if the node has any link option."""
 
     def __init__(
-        self, number: int, scheduler: Scheduler, ends: Ends, config: NicConfig | SwitchConfig
+        self, node: int, number: int, scheduler: Scheduler, ends: Ends, config: NicConfig | SwitchConfig
     ) -> None:
+        super().__init__(node)
         self.number, self.scheduler = number, scheduler
         self.wire: Wire | None = None
         self.end = TimedEnd(self, ends, config) if ends else None

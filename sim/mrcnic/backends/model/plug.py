@@ -15,6 +15,7 @@ class ModelPlug(Inlet):
     def __init__(
         self, port: OpenPort, host: TimedHost | TimedSwitch, scheduler: Scheduler, lane_ns: float
     ) -> None:
+        super().__init__()
         self._host, self._port, self._scheduler = host, port.port, scheduler
         self._byte_ns = 8 / port.gbps
         self._free_ns = 0.0

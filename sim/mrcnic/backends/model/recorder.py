@@ -101,8 +101,8 @@ class Recorder:
 
     def finish(self, node: int) -> Iterator[Track]:
         for (measure, subject), cells in self._tracks.items():
-            if cells.used:
-                yield Track(measure, node, subject, cells.doublings, cells.take())
+            if cells.is_used:
+                yield Track(measure, node, subject, cells.doublings, cells.finish())
 
 
 class PortRecorder:

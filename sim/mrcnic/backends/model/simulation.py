@@ -9,13 +9,16 @@ from mrcnic.backends.base import ABSENT, Setup, Statistics
 from mrcnic.backends.recording import Measure, Track
 from mrcnic.capture import capture_path
 from mrcnic.network import Endpoint, FaultKind, Link
+from mrcnic_hw.abi.controllers import BUILT_IN
 
 from .host import TRANSMIT_CYCLES, TimedHost
 from .plug import ModelPlug
 from .recorder import HostRecorder, PortRecorder, Recorder, SwitchRecorder
 from .scheduler import Goal, Scheduler
 from .switch import TimedSwitch
-from .wires import Faults, Wire
+from .wires import HOLDING_WIRES, Faults, Wire
+
+MANY_HOSTS = 96
 
 
 class _Completions(Goal):
@@ -55,6 +58,7 @@ class ModelSimulation:
         self._faults = Faults(network.faults, setup.seed)
         self._completed = _Completions()
         self._down: set[int] = set()
+        self._lead_ns = 0.0
         self._hosts = {
             host: TimedHost(setup, self._scheduler, partial(self._completed.hosts.add, host))
             for host in network.present_hosts
@@ -138,10 +142,19 @@ class ModelSimulation:
     def start(self) -> None:
         for host in self._hosts.values():
             host.catch_up()
-        self._scheduler.started = True
+        self._scheduler.started, self._lead_ns = True, self._most_lead_ns()
         for number, fault in enumerate(self._setup.network.faults):
             if fault.drops_carrier:
                 self._follow_outages(number, 0)
+
+    def _most_lead_ns(self) -> float:
+        """How far nodes run ahead. Not at all if there are few, or if a plug-in would see it."""
+        network, hosts = self._setup.network, self._hosts.values()
+        if len(hosts) < MANY_HOSTS or any(fault.kind in HOLDING_WIRES for fault in network.faults):
+            return 0.0
+        if set(self._setup.nic.controllers) - set(BUILT_IN):
+            return 0.0
+        return float(min([*(host.write_ns for host in hosts), *(link.delay_ns for link in network.links)]))
 
     def _follow_outages(self, number: int, time_ns: float) -> None:
         """Give a fault's links their carrier at one of its edges, and wait for the next."""
@@ -158,7 +171,7 @@ class ModelSimulation:
             self._scheduler.alarm(edge_ns, partial(self._follow_outages, number, edge_ns))
 
     def advance(self, until_ns: float) -> list[int]:
-        self._scheduler.run(until_ns, self._completed)
+        self._scheduler.run(until_ns, self._completed, self._lead_ns)
         hosts = sorted(self._completed.hosts)
         self._completed.hosts.clear()
         return hosts

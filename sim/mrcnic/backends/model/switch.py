@@ -28,8 +28,11 @@ class TimedSwitch:
         self._scheduler, self._cycle_ns = scheduler, cycle_ns
         self._notifier = TimedNotifier(model, scheduler, cycle_ns, self._notify)
         self.ports: list[SwitchPort] = []
+        node = scheduler.add_node()
         for number in range(config.ports):
-            self.ports.append(SwitchPort(number, scheduler, model, self._notifier, self.ports, cycle_ns))
+            self.ports.append(
+                SwitchPort(node, number, scheduler, model, self._notifier, self.ports, cycle_ns)
+            )
 
     def write_register(self, address: int, value: int) -> None:
         self._model.write_register(address, value)
@@ -59,6 +62,7 @@ class SwitchPort(Port):
 
     def __init__(
         self,
+        node: int,
         number: int,
         scheduler: Scheduler,
         model: SwitchModel,
@@ -67,7 +71,7 @@ class SwitchPort(Port):
         cycle_ns: float,
     ) -> None:
         config = model.config
-        super().__init__(number, scheduler, model.ends, config)
+        super().__init__(node, number, scheduler, model.ends, config)
         self._model, self._output, self._notifier, self._ports = model, model.outputs[number], notifier, ports
         self._cycle_ns, self._beat_bytes = cycle_ns, config.data_bytes
         self._latency_ns = (LATENCY_CYCLES + MATCH_CYCLES * bool(config.rules) + config.csig) * cycle_ns
@@ -87,14 +91,14 @@ class SwitchPort(Port):
 
     def feed(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
         """As `enter`, past any edge."""
-        self.scheduler.post(first_ns + MIN_FRAME_BYTES * byte_ns, _Admission(self, frame, byte_ns))
+        self.scheduler.post(first_ns + MIN_FRAME_BYTES * byte_ns, self.node, _Admission(self, frame, byte_ns))
 
     def admit(self, frame: Frame, byte_ns: float) -> None:
         admitted, now_ns = self._model.take(self.number, frame), self.scheduler.now_ns
         if isinstance(admitted, Queued):
             admitted.charge()
             wait_ns = (frame.size - MIN_FRAME_BYTES) * byte_ns + self._latency_ns
-            self.scheduler.post(now_ns + wait_ns, _Storing(self._ports[admitted.output], admitted))
+            self.scheduler.post(now_ns + wait_ns, self.node, _Storing(self._ports[admitted.output], admitted))
             if admitted.account is not None and admitted.account.due(self._cycle):
                 self.wake()
         elif isinstance(admitted, Pause):
@@ -115,7 +119,7 @@ class SwitchPort(Port):
             self.depart()
         else:
             self._waiting = True
-            self.scheduler.post(self._free_ns, _Departure(self))
+            self.scheduler.post(self._free_ns, self.node, _Departure(self))
 
     def depart(self) -> None:
         edge = self._edge if self._edge is not None and self._edge.model.own_row else None
@@ -146,7 +150,7 @@ class SwitchPort(Port):
             free_ns = wire_free_ns
         self._free_ns, self._waiting = free_ns, self._output.has_frames or self._notices is not None
         if self._waiting:
-            self.scheduler.post(free_ns, _Departure(self))
+            self.scheduler.post(free_ns, self.node, _Departure(self))
         if account is not None:
             self._ports[account.port].hold_less(account, now)
 
@@ -176,7 +180,7 @@ class SwitchPort(Port):
 
     def _wake_after(self, cycle: float) -> None:
         time_ns = (max(cycle, self._cycle) + 1) * self._cycle_ns
-        self.scheduler.alarm(time_ns, self.wake)
+        self.scheduler.alarm(time_ns, self.wake, self.node)
         if self._edge is not None:
             self.scheduler.alarm(time_ns, self._edge.run)
 

@@ -8,8 +8,10 @@ from mrcnic.network import Fault, FaultKind
 from mrcnic_model.wire import Frame
 
 from .recorder import PortRecorder
-from .scheduler import Event, Scheduler
+from .scheduler import ANYWHERE, Event, Scheduler
 
+HOLDING_WIRES = (FaultKind.DUPLICATE, FaultKind.SLOW)
+"""The faults that change when a wire is free."""
 _BY_CHANCE = (FaultKind.LOSS, FaultKind.CORRUPT, FaultKind.DUPLICATE)
 _LOSING = (FaultKind.BLACKHOLE, FaultKind.DOWN, FaultKind.FLAP, FaultKind.LOSS, FaultKind.BIT_ERRORS)
 _FCS_BYTES = 4
@@ -76,7 +78,8 @@ class Faults:
 class Inlet:
     """Where a wire ends. As it stands, it ignores what comes."""
 
-    __slots__ = ()
+    def __init__(self, node: int = ANYWHERE) -> None:
+        self.node = node
 
     def expect(self, frame: Frame, first_ns: float, byte_ns: float) -> None:
         """Is told, ahead of time, when a frame's first byte will arrive, and the nanoseconds of each."""
@@ -108,35 +111,49 @@ class Wire:
         self._received_ns = 0.0
 
     def send(self, frame: Frame) -> None:
-        now_ns, lost = self.scheduler.now_ns, False
+        """No node may run ahead under `HOLDING_WIRES`."""
+        if self.scheduler.is_ahead:
+            self.free_ns = self.scheduler.now_ns + (frame.size + WIRE_OVERHEAD_BYTES) * self._byte_ns
+            self.scheduler.defer(_Passage(self, frame))
+        else:
+            self.free_ns = self.carry(frame)
+
+    def carry(self, frame: Frame) -> float:
+        """Take it to the far end, and say when the next may follow."""
+        now_ns, wire_bytes, lost = self.scheduler.now_ns, frame.size + WIRE_OVERHEAD_BYTES, False
         if self._faults is None:
-            self.free_ns = now_ns + (frame.size + WIRE_OVERHEAD_BYTES) * self._byte_ns
-            first_ns = now_ns + self._delay_ns
+            free_ns, first_ns = now_ns + wire_bytes * self._byte_ns, now_ns + self._delay_ns
             if self.far is not None:
                 self.far.received(frame, first_ns)
             self.receiver.expect(frame, first_ns, self._byte_ns)
         else:
-            lost = self._send_through(self._faults, frame, now_ns)
+            copies, delay_ns, gbps, lost = self._faults.apply(self._fault_numbers, frame, now_ns, self._gbps)
+            if self._cnp_delay_ns and _is_cnp(frame):
+                delay_ns += self._cnp_delay_ns
+            free_ns = now_ns + (len(copies) or 1) * wire_bytes * (8 / gbps)
+            for copy in copies:
+                arrival = _Arrival(self, copy, 8 / gbps)
+                self.scheduler.post(now_ns + self._delay_ns + delay_ns, self.receiver.node, arrival)
         if self.near is not None:
             self.near.sent(frame, now_ns, lost)
-
-    def _send_through(self, faults: Faults, frame: Frame, now_ns: float) -> bool:
-        """Whether they lost or damaged it."""
-        copies, delay_ns, gbps, lost = faults.apply(self._fault_numbers, frame, now_ns, self._gbps)
-        byte_ns = 8 / gbps
-        if self._cnp_delay_ns and _is_cnp(frame):
-            delay_ns += self._cnp_delay_ns
-        self.free_ns = now_ns + (len(copies) or 1) * (frame.size + WIRE_OVERHEAD_BYTES) * byte_ns
-        for copy in copies:
-            self.scheduler.post(now_ns + self._delay_ns + delay_ns, _Arrival(self, copy, byte_ns))
-        return lost
+        return free_ns
 
     def arrive(self, frame: Frame, byte_ns: float) -> None:
         first_ns = max(self.scheduler.now_ns, self._received_ns)
         self._received_ns = first_ns + (frame.size + WIRE_OVERHEAD_BYTES) * byte_ns
         if self.far is not None:
-            self.far.received(frame, first_ns)
+            self.scheduler.in_turn(self.far.received, frame, first_ns)
         self.receiver.expect(frame, first_ns, byte_ns)
+
+
+class _Passage(Event):
+    __slots__ = ("_frame", "_wire")
+
+    def __init__(self, wire: Wire, frame: Frame) -> None:
+        self._wire, self._frame = wire, frame
+
+    def happen(self) -> None:
+        self._wire.carry(self._frame)
 
 
 class _Arrival(Event):
