@@ -45,6 +45,7 @@ def whole_commands(rig: Rig) -> Findings:
     ]
     if is_rtl:
         cases.append(("16 hosts, checked", sixteen, ["--check"], 2))
+        cases.append(("Small writes, checked", _SMALL_WRITES.format(64 * rig.scaled(50_000)), ["--check"], 2))
     for name, scenario, options, times in cases:
         own, other = _costs(rig, scenario, options, ROUNDS)
         yield _figure(name, "s", own.wall_s, other and other.wall_s, times)

@@ -67,6 +67,8 @@ def _build(builder: Builder, jobs: list[tuple[Config, Builder]], setup: Setup) -
     with ThreadPool(processors()) as pool:
         designs, harness = pool.starmap_async(build, distinct, chunksize=1), pool.apply_async(builder.harness)
         built = dict(zip(distinct, designs.get(), strict=True))
+        pool.close()
+        pool.join()  # The checks fork only a program without threads.
         return harness.get(), [built[job] for job in jobs]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from contextlib import closing
 
 import pytest
@@ -109,6 +110,13 @@ def without_speed(results):
 def test_a_run_passes_alike_with_any_jobs():
     one, two = run(1), run(2)
     assert one.ok and one.checked_events > 500 and without_speed(one) == without_speed(two)
+
+
+def test_the_build_leaves_no_thread_that_would_keep_the_checks_in_one_process(monkeypatch):
+    before, at_the_fork = threading.active_count(), []
+    monkeypatch.setattr(checking, "can_fork", lambda: at_the_fork.append(threading.active_count()))
+    run(2)
+    assert at_the_fork == [before]
 
 
 def test_a_run_fails_alike_with_any_jobs(deaf):
