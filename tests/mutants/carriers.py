@@ -6,7 +6,7 @@ import pytest
 
 from mrcnic.backends.rtl import RtlSimulation
 from mrcnic.backends.rtl.build import Builder
-from mrcnic.backends.rtl.designs import exported
+from mrcnic.backends.rtl.designs import elaborated
 from mrcnic_hw.abi.config import PROFILES
 from tests.bench.launch import require_verilator
 from tests.campaign.benches import DRY, FULL, LINK, SCHEDULED, TELEMETRY, UET, Bench
@@ -25,7 +25,7 @@ def prepare():
     builder = Builder(require_verilator(), waves=False, announce=print)
     builder.harness()
     for config in (*NICS, *SWITCHES):
-        builder.model(exported(config))
+        builder.model(elaborated(config))
 
     def only_carriers(simulation, setup, **options):
         if not {setup.nic, *setup.switches} <= {*NICS, *SWITCHES}:

@@ -14,6 +14,7 @@ from mrcnic.backends import rtl
 from mrcnic.backends.model import ModelSimulation
 from mrcnic.checks import Mismatch
 from mrcnic.cli import main
+from tests.bench.launch import require_verilator
 
 SMALL = ("run", "--backend", "model", "--set", "workload.bytes=200KB")
 
@@ -169,8 +170,14 @@ def test_start_up_loads_nothing_heavy():
     assert "typer" in loaded and not loaded & {"amaranth", "numpy", "pydantic"}
 
 
-def test_a_run_imports_nothing_heavy_that_it_does_not_use(tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "mrcnic", *SMALL, "--out", tmp_path]
+@pytest.mark.parametrize("backend", ["model", "rtl"])
+def test_a_run_imports_nothing_heavy_that_it_does_not_use(tmp_path, backend):
+    words = [*SMALL, "--backend", backend, "--out", str(tmp_path)]
+    if backend == "rtl":
+        require_verilator()
+        with pytest.raises(SystemExit):
+            main(words)  # A build does need Amaranth.
+    command = [sys.executable, "-X", "importtime", "-m", "mrcnic", *words]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "numpy" in loaded and not loaded & {"amaranth", "dpkt", "rich.console"}

@@ -3,22 +3,19 @@
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from mrcnic.backends.rtl.activity import Unsupported, scheduled_verilog
-from mrcnic.backends.rtl.compact import compact
-from mrcnic.backends.rtl.fst import WAVE_FLAGS, with_enumerations
-from mrcnic.backends.rtl.members import leave_rams_unfilled, space_variables
-from mrcnic.backends.rtl.shell import SHELL, pin_table, shell_verilog
+from mrcnic.backends.rtl.designs import Design
+from mrcnic.backends.rtl.fst import WAVE_FLAGS
+from mrcnic.backends.rtl.members import block_flags, leave_rams_unfilled, space_variables
+from mrcnic.backends.rtl.shell import SHELL, pin_table
 from mrcnic.backends.rtl.tools import LINT_FLAGS, Verilator, processors
 from mrcnic.cache import cached
-from mrcnic_hw.export import Export
 
 SOURCES = Path(__file__).parent / "cpp"
 MODEL_SOURCES = [SOURCES.parent / name for name in ("compact.py", "shell.py", "cpp/model.h", "cpp/model.cpp")]
-MODEL_SOURCES += [SOURCES.parent / "members.py", SOURCES / "noise.h", SOURCES / "random.h"]
+MODEL_SOURCES += [SOURCES.parent / "members.py", SOURCES.parent / "verilog.py"]
+MODEL_SOURCES += [SOURCES / name for name in ("noise.h", "native.h", "random.h")]
 MODEL_SOURCES += sorted((SOURCES.parent / "activity").glob("*.py"))
 WAVE_SOURCES = [SOURCES.parent / "fst.py", SOURCES / "waves.h", SOURCES / "full_disk.h"]
 LIBRARY = "library.so"
@@ -57,14 +54,16 @@ class Builder:
         sources = [path.read_text() for path in paths]
         return self._cached("harness", sources, build) / LIBRARY
 
-    def model(self, design: Export) -> Path:
+    def model(self, design: Design) -> Path:
         def build(folder: Path) -> None:
+            from mrcnic.backends.rtl.verilog import to_compile
+
             self._announce(f"Compiling the {design.name}")
             work = folder / "work"
             work.mkdir()
-            verilog, is_scheduled = self._shell(design)
+            verilog, is_scheduled = to_compile(design.export, schedule=self._schedules, waves=self._waves)
             (work / "design.v").write_text(verilog)
-            (work / "pins.inc").write_text(pin_table(design))
+            (work / "pins.inc").write_text(pin_table(design.export))
             command: list[str | Path] = [
                 self._verilator.executable,
                 *self._verilator_flags,
@@ -75,26 +74,19 @@ class Builder:
             ]
             self._verilator.run(command, work)
             space_variables(work)
+            flags = [*self._model_flags, f"-DSCHEDULED={is_scheduled:d}", "-I.", "-c"]
             if is_scheduled:
                 leave_rams_unfilled(work)
-            flags = [*self._model_flags, f"-DSCHEDULED={is_scheduled:d}", "-I.", "-c"]
+                flags += ["-includenative.h", *block_flags(work)]
             self._compile(work, [[*flags, *unit] for unit in self._units(work)])
             objects = [*sorted(work.glob("*.o")), *sorted(self._runtime().glob("*.o"))]
             self._compile(folder, [["-shared", "-pthread", *objects, *self._link_flags, "-o", LIBRARY]])
             shutil.rmtree(work)
 
-        sources = [design.verilog, repr(design.pinout.pins), *(path.read_text() for path in MODEL_SOURCES)]
+        sources = [design.digest, *(path.read_text() for path in MODEL_SOURCES)]
         if self._waves:
-            sources += [repr(design.enumerations), *(path.read_text() for path in WAVE_SOURCES)]
+            sources += [repr(design.export.enumerations), *(path.read_text() for path in WAVE_SOURCES)]
         return self._cached(design.name, [*sources, *self._verilator_flags], build) / LIBRARY
-
-    def _shell(self, design: Export) -> tuple[str, bool]:
-        """The Verilog to compile, and whether it is scheduled. What cannot be is only slower."""
-        if self._schedules:
-            with suppress(Unsupported):
-                return scheduled_verilog(design), True
-        verilog = with_enumerations(design) if self._waves else compact(design.verilog)
-        return shell_verilog(replace(design, verilog=verilog)), False
 
     def _runtime(self) -> Path:
         def build(folder: Path) -> None:

@@ -5,12 +5,13 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mrcnic.backends.rtl.forked import MOST_BYTES, MOST_CALLS, Forked, can_fork
 from mrcnic.checks import CheckFailure
-from mrcnic.checks.pins.adapter import Adapter
-from mrcnic.checks.records import feed
+
+if TYPE_CHECKING:
+    from mrcnic.checks.pins.adapter import Adapter
 
 _MOST_PROCESSES = 8
 """More would wait for the simulation."""
@@ -18,7 +19,7 @@ _MOST_PROCESSES = 8
 
 class NodeChecks(NamedTuple):
     checker: Any
-    monitor: Adapter | None
+    monitor: "Adapter | None"
     taps: list[str]
 
 
@@ -103,6 +104,8 @@ class Checks:
             raise
 
     def _judge(self, task: int, node: int, trace: bytes) -> _Verdict:
+        from mrcnic.checks.records import feed
+
         if self._failed_here:
             return 0, None
         checker, monitor, taps = self.nodes[node]

@@ -4,9 +4,10 @@ import os
 import re
 import struct
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mrcnic_hw.export import Export
-from mrcnic_hw.export.tidy import MODULE
+if TYPE_CHECKING:
+    from mrcnic_hw.export import Export
 
 WAVE_FLAGS = ["--trace-fst", "--trace-max-width", "65536", "--trace-max-array", "1", "-Wno-ENUMVALUE"]
 _DECLARATION = re.compile(r"^  (input|output|wire|reg) (?:\[(\d+):0\] )?(\\?(\S+?) ?)( = .*)?;\n", re.M)
@@ -14,11 +15,13 @@ _BLOCK = struct.Struct(">BQ")
 _HIERARCHY_BLOCKS = (4, 6, 7)
 
 
-def with_enumerations(design: Export) -> str:
+def with_enumerations(design: "Export") -> str:
     """Its Verilog with a SystemVerilog type for each state and enumeration, which the waves then show.
 
     Each type has a package of its own, since many have a value of the same name.
     """
+    from mrcnic_hw.export.tidy import MODULE
+
     packages: dict[str, str] = {}
 
     def typed(module: re.Match) -> str:

@@ -8,9 +8,9 @@ from ctypes import c_char_p, c_double, c_int32
 import numpy
 
 from mrcnic.backends.recording import FIRST_INTERVAL_NS, Measure, Track
+from mrcnic.backends.rtl.designs import Design
 from mrcnic.backends.rtl.library import Fabric
 from mrcnic_hw.abi.commands import TICK_NS
-from mrcnic_hw.export import Pinout
 
 _TRACK = struct.Struct("<4I")
 """The measure, subject, doublings and number of the cells that follow."""
@@ -31,16 +31,17 @@ class _Options(ctypes.Structure):
     )
 
 
-def add_recorder(fabric: Fabric, node: int, pinout: Pinout, cells: int, period_ns: float) -> None:
+def add_recorder(fabric: Fabric, node: int, design: Design, cells: int, period_ns: float) -> None:
     """Call it once the node has its links."""
     options = _Options(cells, period_ns, FIRST_INTERVAL_NS, TICK_NS)
     first = 0
     for number, (name, fields) in enumerate(_TAPS.items()):
-        if tap := pinout.taps.get(name):
+        if tap := design.taps.get(name):
             options.pins[2 * number : 2 * number + 2] = [
-                str(pin).encode() for pin in (tap.valid, *tap.payload)
+                str(pin).encode() for pin in (tap["valid"], *tap["payload"])
             ]
-            options.fields[first : first + len(fields)] = [tuple(tap.layout[field][:2]) for field in fields]
+            places = [tuple(tap["layout"][field][:2]) for field in fields]
+            options.fields[first : first + len(fields)] = places
         first += len(fields)
     fabric.add_recorder(node, ctypes.byref(options))
 

@@ -1,13 +1,15 @@
 """The Verilog that the free-running back end compiles: an exported design inside a shell."""
 
 import re
+from typing import TYPE_CHECKING
 
-from mrcnic_hw.export import Export
+if TYPE_CHECKING:
+    from mrcnic_hw.export import Export
 
 SHELL = "shell"
 
 
-def shell_verilog(design: Export) -> str:
+def shell_verilog(design: "Export") -> str:
     """`design`, with no initial values, behind a register on each input.
 
     Verilator evaluates all logic that depends on a top-level input at every call, and the reset makes that
@@ -35,11 +37,11 @@ def shell_verilog(design: Export) -> str:
     )
 
 
-def port_names(design: Export) -> dict[str, str]:
+def port_names(design: "Export") -> dict[str, str]:
     """The shell's port for each of the design's, but for the clock."""
     return {"rst": "rst"} | {name: f"pin{index}" for index, name in enumerate(design.pinout.pins)}
 
 
-def pin_table(design: Export) -> str:
+def pin_table(design: "Export") -> str:
     """The C++ that names the shell's ports, in the order of the pinout."""
     return "".join(f'PIN("{name}", pin{index}),\n' for index, name in enumerate(design.pinout.pins))

@@ -10,26 +10,22 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mrcnic.backends.base import ABSENT, OpenPort, Setup, Statistics
 from mrcnic.backends.recording import Track
 from mrcnic.backends.rtl.build import Builder
 from mrcnic.backends.rtl.checking import Checks, NodeChecks
-from mrcnic.backends.rtl.designs import exported
+from mrcnic.backends.rtl.designs import Design, elaborated
 from mrcnic.backends.rtl.devices import RtlHost, RtlRegisters
 from mrcnic.backends.rtl.fst import is_whole
 from mrcnic.backends.rtl.library import NEVER, Fabric, Goal, NodeOptions, Outcome, model_factory
 from mrcnic.backends.rtl.plug import RtlPlug
 from mrcnic.backends.rtl.recorder import add_recorder, take_tracks
 from mrcnic.backends.rtl.tools import BuildError, find_verilator, processors
-from mrcnic.backends.rtl.trace import captured, checker_for, pin_levels
 from mrcnic.backends.waves import Waves
 from mrcnic.capture import capture_path
-from mrcnic.capture.pcap import PcapWriter
 from mrcnic.checks import CHECK_FAILURES, TimeBase
-from mrcnic.checks.pins.adapter import Adapter, described
-from mrcnic.checks.pins.monitor import Monitor
 from mrcnic.errors import DesignError
 from mrcnic.network import Endpoint, FaultKind
 from mrcnic.plugins import sources_of
@@ -37,7 +33,11 @@ from mrcnic_hw.abi.commands import TICK_NS
 from mrcnic_hw.abi.config import NicConfig
 from mrcnic_hw.abi.rings import CQE
 from mrcnic_hw.abi.switch import SwitchConfig
-from mrcnic_hw.export import Pinout
+
+# What only a check or a capture needs is imported by those. It would double the time to start.
+if TYPE_CHECKING:
+    from mrcnic.capture.pcap import PcapWriter
+    from mrcnic_hw.export import Pinout
 
 Config = NicConfig | SwitchConfig
 
@@ -52,7 +52,7 @@ NO_VERILATOR = (
 
 
 class _Built(NamedTuple):
-    pinout: Pinout
+    design: Design
     library: Path
 
 
@@ -60,8 +60,8 @@ def _build(builder: Builder, jobs: list[tuple[Config, Builder]], setup: Setup) -
     """The harness and each distinct design, side by side. Ctrl-C does not wait for this pool's threads."""
 
     def build(config: Config, builder: Builder) -> _Built:
-        design = exported(config, setup.announce)
-        return _Built(design.pinout, builder.model(design))
+        design = elaborated(config, setup.announce)
+        return _Built(design, builder.model(design))
 
     distinct = list(dict.fromkeys(jobs))
     with ThreadPool(processors()) as pool:
@@ -85,7 +85,7 @@ class RtlSimulation:
         *,
         record_pins: Collection[int] = (),
         builder: Builder | None = None,
-        make_checker: Callable[[str, Config, Pinout], Any] = checker_for,
+        make_checker: Callable[[str, Config, "Pinout"], Any] | None = None,
     ) -> None:
         verilator = find_verilator()
         if verilator is None:
@@ -113,7 +113,7 @@ class RtlSimulation:
         jobs = [(config, waved if node in files else plain) for node, config in configs.items()]
         harness, designs = _build(plain, jobs, setup)
         built = dict(zip(configs, designs, strict=True))
-        self._pinouts = {node: design.pinout for node, design in built.items()}
+        self._designs = {node: each.design for node, each in built.items()}
 
         # Before the nodes are made, so that no copy of this process keeps their memory.
         self._checks = Checks(
@@ -134,7 +134,7 @@ class RtlSimulation:
         self._add_faults()
         self._recorded = self._slots if setup.track_cells else {}
         for node, slot in self._recorded.items():
-            add_recorder(fabric, slot, self._pinouts[node], setup.track_cells, self._period_ns)
+            add_recorder(fabric, slot, self._designs[node], setup.track_cells, self._period_ns)
         self.hosts: list[RtlHost] = [ABSENT] * network.hosts
         for host in network.present_hosts:
             self.hosts[host] = RtlHost(fabric, self._slots[host], self._finish_accesses, setup)
@@ -240,7 +240,7 @@ class RtlSimulation:
         return self._cycle - self._cycles + cycles + (cycles * self._period_ns < time_ns)
 
     def _add_node(self, node: int, config: Config, factory: ctypes.c_void_p) -> None:
-        setup, pinout = self._setup, self._pinouts[node]
+        setup = self._setup
         name = setup.network.node_name(node)
         capture, waves = node in setup.captures, setup.waves or Waves()
         if capture or setup.waves:
@@ -262,17 +262,24 @@ class RtlSimulation:
         )
         self._fabric.add_node(options)
         for port in range(config.ports * capture):
+            from mrcnic.capture.pcap import PcapWriter
+
             self._captures[Endpoint(node, port)] = PcapWriter(capture_path(setup.out_dir, node, port))
         if setup.check:
-            for tap in pinout.taps.values():
+            for tap in self._designs[node].export.pinout.taps.values():
                 fields = tap.payload[0] if tap.payload else str(tap.valid)
                 self._fabric.add_tap(self._slots[node], str(tap.valid).encode(), fields.encode())
 
     def _checks_of(self, node: int, config: Config) -> NodeChecks:
-        name, pinout, monitor = self._setup.network.node_name(node), self._pinouts[node], None
+        from mrcnic.backends.rtl.trace import checker_for
+        from mrcnic.checks.pins.adapter import Adapter, described
+        from mrcnic.checks.pins.monitor import Monitor
+
+        name, pinout, monitor = self._setup.network.node_name(node), self._designs[node].export.pinout, None
         if isinstance(config, NicConfig):
             monitor = Adapter(Monitor(described(name, config, self._period_ns)), config)
-        return NodeChecks(self._make_checker(name, config, pinout), monitor, list(pinout.taps))
+        make_checker = self._make_checker or checker_for
+        return NodeChecks(make_checker(name, config, pinout), monitor, list(pinout.taps))
 
     def _add_links(self) -> None:
         network = self._setup.network
@@ -332,9 +339,11 @@ class RtlSimulation:
     def _write_captures(self) -> None:
         origin = self._time_base.origin
         for node in {*self._setup.captures, *self.pin_history}:
+            from mrcnic.backends.rtl.trace import captured, pin_levels
+
             for cycle, port, contents in captured(bytes(self._fabric.trace(self._slots[node], capture=True))):
                 if port is None:
-                    self.pin_history[node].append(pin_levels(self._pinouts[node], contents))
+                    self.pin_history[node].append(pin_levels(self._designs[node].export.pinout, contents))
                 else:
                     cycles = max(0, cycle - origin)
                     self._captures[Endpoint(node, port)].write(cycles * self._period_ns, contents)

@@ -15,6 +15,7 @@ from mrcnic.errors import BuildError
 
 # Amaranth relies on Verilog's rules for widths, and its structs make loops of signals that are none of bits.
 LINT_FLAGS = ["-Wno-fatal", "-Wno-lint", "-Wno-style", "-Wno-UNOPTFLAT", "-Wno-INITIALDLY", "-Wno-COMBDLY"]
+_RULES = "include/verilated.mk"
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,15 @@ class Verilator:
 
     @cached_property
     def root(self) -> Path:
-        return Path(self.run([self.executable, "--getenv", "VERILATOR_ROOT"]).strip())
+        """Verilator is slow to start, so it is asked only if its files are not in a usual place."""
+        prefix = self.executable.resolve().parent.parent
+        usual = (root for root in (prefix / "share/verilator", prefix) if (root / _RULES).is_file())
+        return next(usual, None) or Path(self.run([self.executable, "--getenv", "VERILATOR_ROOT"]).strip())
 
     @cached_property
     def compiler(self) -> str:
         """The C++ compiler that this Verilator was set up for, if this machine has it."""
-        rules = (self.root / "include" / "verilated.mk").read_text()
+        rules = (self.root / _RULES).read_text()
         named = re.search(r"^CXX\s*=\s*(\S+)", rules, flags=re.M)
         return named[1] if named and shutil.which(named[1], path=self.environment["PATH"]) else "c++"
 

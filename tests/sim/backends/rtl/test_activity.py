@@ -128,5 +128,7 @@ def test_what_has_no_schedule_is_refused(logic, message):
 def test_the_usual_nic_and_switch_have_a_schedule():
     """One that had none would still be right, and nobody would see why it was slow."""
     plan = load_plan(None)
-    for config in (plan.nic, plan.switches[0].config):
-        assert "always @(posedge clk or negedge clk)" in scheduled_verilog(exported(config))
+    nic, switch = (scheduled_verilog(exported(config)) for config in (plan.nic, plan.switches[0].config))
+    for verilog in (nic, switch):
+        assert "always @(posedge clk or negedge clk)" in verilog and "fetch_ahead(" in verilog
+    assert nic.count('"parities<') == 2

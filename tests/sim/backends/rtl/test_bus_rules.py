@@ -1,6 +1,8 @@
 """The harness stops a design that breaks the rules of a bus, and says which."""
 
+import json
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 from amaranth.hdl import Module, Signal
@@ -9,6 +11,8 @@ from amaranth.lib.wiring import In, Out
 
 from mrcnic.backends.base import Setup
 from mrcnic.backends.rtl import RtlSimulation
+from mrcnic.backends.rtl.designs import Design
+from mrcnic.cache import cached
 from mrcnic.errors import DesignError
 from mrcnic.network import Network
 from mrcnic_hw.abi.config import NicConfig
@@ -65,12 +69,13 @@ class Rogue(wiring.Component):
 @pytest.fixture(scope="module")
 def rogue():
     require_verilator()
-    return export(Rogue(), "rogue")
+    text = json.dumps(asdict(export(Rogue(), "rogue")))
+    return Design("rogue", cached("rogue-verilog", [text], lambda to: (to / "export.json").write_text(text)))
 
 
 @pytest.mark.parametrize(("number", "complaint"), list(enumerate(MISDEEDS)))
 def test_a_broken_rule_ends_the_run(rogue, number, complaint, tmp_path, monkeypatch):
-    monkeypatch.setattr("mrcnic.backends.rtl.simulation.exported", lambda *_: rogue)
+    monkeypatch.setattr("mrcnic.backends.rtl.simulation.elaborated", lambda *_: rogue)
     setup = Setup(Network(1, 1, (), ()), NicConfig(data_bits=32, address_bits=16), (), 250, 100, 1, tmp_path)
     with closing(RtlSimulation(setup)) as simulation:
         simulation.hosts[0].write_register(0, number)

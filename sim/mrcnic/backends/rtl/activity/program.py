@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from mrcnic.backends.rtl.activity.groups import Group, grouped
+from mrcnic.backends.rtl.activity.native import with_native_calls
 from mrcnic.backends.rtl.activity.netlist import read_netlist
 from mrcnic.backends.rtl.activity.nodes import ASSIGNED, TARGET, WORD_BITS, Kind, Node, Operand, Piece
 from mrcnic.backends.rtl.activity.reduction import reduced
@@ -129,7 +130,8 @@ class _Program:
         return "".join(map(self._evaluate, group.nodes))
 
     def _evaluate(self, node: Node) -> str:
-        text = "".join(part if isinstance(part, str) else _operand(part) for part in node.text)
+        parts = (part if isinstance(part, str) else _operand(part) for part in node.text)
+        text = with_native_calls(node, "".join(parts))
         if node.kind is Kind.RAM:
             return text.replace(TARGET, node.name).replace(ASSIGNED, self._wake(self._readers[node]))
         if node.is_logic:

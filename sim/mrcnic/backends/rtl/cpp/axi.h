@@ -261,6 +261,7 @@ private:
                 throw std::runtime_error(std::string(strobes_.name) + " leaves a hole in a burst");
             const uint8_t* from = data_.bytes + first;
             filling_.bytes.insert(filling_.bytes.end(), from, from + __builtin_popcountll(run));
+            fetch_ahead(filling_.bytes, filling_.bytes.size());
         }
         filling_.burst_length += data_.size;
         if (last_.high()) unaddressed_.push_back(std::exchange(filling_, {}));

@@ -62,6 +62,10 @@ public:
         return in_.valid.high() || (out_.valid.high() && !refusing);
     }
 
+    void end_window() {
+        if (outgoing_) outgoing_->post();
+    }
+
     bool dark = false;      // Without carrier, whatever the link's faults say.
     bool refusing = false;  // `tready` is held low.
     Cycle refused_from = NEVER;

@@ -22,6 +22,7 @@ public:
 
     void add_node(const NodeOptions& options) {
         nodes.emplace_back(options, options_, epoch, roster_.add_node());
+        took_.emplace_back();
     }
 
     // Time 0. The outages to come are now foreseen.
@@ -97,8 +98,12 @@ private:
     Cycle run_window(Cycle from, Cycle to) {
         turns_.clear();
         for (int node : roster_.nodes) turns_.push_back({node});
-        // Switches take longest, so they go first.
-        std::sort(turns_.begin(), turns_.end(), [](const Turn& a, const Turn& b) { return a.node > b.node; });
+        int count = turns_.size();
+        bool shared = threads > 1 && count > 1 && count * (to - from) >= LEAST_SHARED_CYCLES;
+        // Those that took longest go first, so that the threads end together. Otherwise like goes with like.
+        std::sort(turns_.begin(), turns_.end(), [&](const Turn& a, const Turn& b) {
+            return shared ? took_[a.node] > took_[b.node] : a.node > b.node;
+        });
         auto take_turn = [&](int place) {
             Turn& turn = turns_[place];
             try {
@@ -107,13 +112,17 @@ private:
                 turn.failure = std::current_exception();
             }
         };
-        int count = turns_.size();
-        if (threads > 1 && count > 1 && count * (to - from) >= LEAST_SHARED_CYCLES)
-            crew_.share(count, threads, take_turn);
+        if (shared)
+            crew_.share(count, threads, [&](int place) {
+                auto began = std::chrono::steady_clock::now();
+                take_turn(place);
+                took_[turns_[place].node] = std::chrono::steady_clock::now() - began;
+            });
         else
             for (int place = 0; place < count; ++place) take_turn(place);
 
-        Cycle clocked = 0, last_cycle = now - 1, failed_at = NEVER;
+        Cycle clocked = 0, last_cycle = now - 1;
+        std::pair<Cycle, int> failed_at{NEVER, 0};
         std::exception_ptr first_failure;
         for (const Turn& turn : turns_) {
             Node& node = nodes[turn.node];
@@ -121,8 +130,8 @@ private:
             evaluations += std::max<Cycle>(turn.clocked, 1);
             backlog_ += node.checks.growth() + node.capture.growth();
             last_cycle = std::max(last_cycle, node.last_cycle);
-            if (turn.failure && node.last_cycle <= failed_at) {
-                failed_at = node.last_cycle;
+            if (turn.failure && std::pair(node.last_cycle, turn.node) < failed_at) {
+                failed_at = {node.last_cycle, turn.node};
                 first_failure = turn.failure;
             }
         }
@@ -172,5 +181,6 @@ private:
     Roster roster_;
     size_t backlog_ = 0;  // What the traces have grown by since the last pause.
     std::vector<Turn> turns_;
+    std::vector<std::chrono::nanoseconds> took_;  // Each node's last shared turn.
     Crew crew_;
 };

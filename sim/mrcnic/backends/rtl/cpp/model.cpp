@@ -19,6 +19,10 @@ struct Waves {
 };
 #endif
 
+#ifdef BLOCK_RESULT
+BLOCK_RESULT Vshell___024root___eval_nba(Vshell___024root*);
+#endif
+
 namespace {
 
 struct Context : VerilatedContext {
@@ -51,7 +55,10 @@ public:
     }
 
     void tick(Cycle cycle) override {
-#if SCHEDULED  // A scheduled design takes a cycle at either edge, which saves a call.
+#ifdef BLOCK_RESULT  // Verilator's loop of events would take longer than many a cycle.
+        shell_.rootp->__VnbaTriggered[0] = 1;
+        Vshell___024root___eval_nba(shell_.rootp);
+#elif SCHEDULED  // A scheduled design takes a cycle at either edge, which saves a call.
         evaluate(!shell_.clk);
 #else
         waves_.edge(cycle - 0.5, [this] { evaluate(0); });

@@ -20,6 +20,7 @@ struct Pin {
     void drive(bool level) const { *bytes = level; }
 
     uint64_t get() const {
+        if (size == 1) return *bytes;  // A whole word would have to wait for the store of its one byte.
         uint64_t value = 0;
         copy(&value, bytes);
         return value;

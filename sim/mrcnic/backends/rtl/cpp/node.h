@@ -73,6 +73,7 @@ public:
         Cycle clocked = 0;
         for (Cycle cycle = next_event(from); cycle < to; cycle = next_event(cycle + 1), ++clocked)
             step(cycle);
+        for (EthernetPort& port : ports) port.end_window();
         return clocked;
     } catch (const std::runtime_error& error) {
         throw std::runtime_error(name + " in cycle " + std::to_string(last_cycle) + ": " + error.what());

@@ -18,6 +18,7 @@ public:
             part = std::min(port_.beat_bytes(), length - at);
             inward_.send(now, {bytes + at, part, at + part == length, bad});
         }
+        inward_.post();
     }
 
     // The next frame that has wholly arrived, or null. It stays valid until the next call.

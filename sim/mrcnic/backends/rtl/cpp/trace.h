@@ -11,6 +11,12 @@
 
 using Bytes = std::vector<uint8_t>;
 
+// For what is gone through a step in each cycle, which is too slow for the processor to notice.
+template <class Item>
+void fetch_ahead(const std::vector<Item>& items, size_t reached) {
+    __builtin_prefetch(items.data() + reached + 96 / sizeof(Item));
+}
+
 // Bytes that may still be arriving: a frame is reported at its first beat, but only once it is whole.
 struct Contents {
     Contents(Bytes bytes = {}, bool whole = false) : bytes(std::move(bytes)), whole(whole) {}

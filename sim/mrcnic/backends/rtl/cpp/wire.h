@@ -5,7 +5,7 @@
 // rate.
 //
 // The two ends may be on different threads. What is sent in a window is due after it, so it does not matter
-// when the receiver learns of it.
+// when the receiver learns of it. It is told once a window, and they share only a frame unfinished then.
 #pragma once
 
 #include <cmath>
@@ -23,6 +23,7 @@ constexpr size_t WIRE_OVERHEAD_BYTES = 24;
 constexpr size_t MIN_FRAME_BYTES = 60;
 constexpr size_t MAX_CONTROL_FRAME_BYTES = 256;
 constexpr size_t LONGEST_CNP_BYTES = 158;
+constexpr size_t CACHE_LINE_BYTES = 64;
 constexpr double SLACK_BEATS = 2;  // How far a sender may run ahead of the wire.
 
 // When time 0 is. Before it, during set-up, no fault acts.
@@ -88,13 +89,16 @@ public:
     bool has_room(Cycle cycle) const { return cycle >= room_from_; }
 
     void send(Cycle cycle, const Beat& beat) {
-        std::lock_guard lock(lock_);
+        auto lock = lock_if(sending_ && shared_);
+        unposted_ = true;
         sent_until_ = std::max<double>(sent_until_, cycle);
         if (!sending_) begin_frame();
         double beat_began = sent_until_;
         sent_until_ += beat.length * fate_.cycles_per_byte;
         sending_->bytes.insert(sending_->bytes.end(), beat.bytes, beat.bytes + beat.length);
+        fetch_ahead(sending_->bytes, sending_->bytes.size());
         sending_->beat_ends.push_back(sent_until_ - began_);
+        fetch_ahead(sending_->beat_ends, sending_->beat_ends.size());
         if (beat.bad) sending_->bad = true;
         if (held_ && (beat.last || sending_->bytes.size() > LONGEST_CNP_BYTES)) {
             held_ = false;
@@ -102,38 +106,33 @@ public:
         }
         if (beat.last) end_frame();
         room_from_ = static_cast<Cycle>(sent_until_ - SLACK_BEATS * beat_bytes_ * fate_.cycles_per_byte);
-        next_arrival_.store(foresee_arrival(), std::memory_order_relaxed);
+    }
+
+    // Tells the receiver of what has been sent.
+    void post() {
+        if (!std::exchange(unposted_, false)) return;
+        std::lock_guard lock(lock_);
+        posted_.merge(launched_);
+        shared_ = has_news_ = true;
         receiver.ring();
     }
 
-    // The cycle in which the next beat is due, as far as it has been sent.
-    Cycle next_arrival() const { return next_arrival_.load(std::memory_order_relaxed); }
+    // The cycle in which the next beat is due, as far as it has been posted.
+    Cycle next_arrival() {
+        if (has_news_.load(std::memory_order_relaxed)) take_news();
+        return next_arrival_;
+    }
 
     // The frame that the next beat begins, if it begins one.
-    std::shared_ptr<const Frame> beginning() const {
-        if (arriving_) return nullptr;
-        std::lock_guard lock(lock_);
-        return first_flying();
-    }
+    std::shared_ptr<const Frame> beginning() const { return arriving_ ? nullptr : first_flying(); }
 
     // Takes the beat that is due, into `data`.
     Beat receive(uint8_t* data) {
-        std::lock_guard lock(lock_);
         if (!arriving_) arriving_ = std::move(flying_.extract(flying_.begin()).mapped());
-        const Frame& frame = *arriving_;
-        size_t offset = beat_++ * beat_bytes_;
-        size_t length = std::min(beat_bytes_, frame.bytes.size() - offset);
-        std::memcpy(data, frame.bytes.data() + offset, length);
-        bool last = frame.whole && beat_ == frame.beat_ends.size(), bad = frame.bad;
-        if (last) {
-            double began = std::max(frame.start, received_until_);
-            if (auto news = far_.news(frame.bytes); far_recorder) far_recorder->received(began, news.frame, news.length);
-            received_until_ = began + frame.duration;
-            arriving_.reset();
-            beat_ = 0;
-        }
-        next_arrival_.store(foresee_arrival(), std::memory_order_relaxed);
-        return {data, length, last, bad};
+        Beat beat = take_beat(*arriving_, data);
+        if (beat.last) arriving_.reset();
+        foresee_arrival();
+        return beat;
     }
 
     Faults faults;
@@ -144,19 +143,53 @@ public:
     uint16_t near_port = 0;
 
 private:
+    using Frames = std::multimap<double, std::shared_ptr<Frame>>;  // By their start.
+
+    std::unique_lock<SpinLock> lock_if(bool needed) {
+        return needed ? std::unique_lock(lock_) : std::unique_lock<SpinLock>();
+    }
+
+    void take_news() {
+        {
+            std::lock_guard lock(lock_);
+            flying_.merge(posted_);
+            has_news_ = false;
+        }
+        foresee_arrival();
+    }
+
+    Beat take_beat(const Frame& frame, uint8_t* data) {
+        auto lock = lock_if(!frame.whole);
+        size_t offset = beat_++ * beat_bytes_;
+        size_t length = std::min(beat_bytes_, frame.bytes.size() - offset);
+        std::memcpy(data, frame.bytes.data() + offset, length);
+        fetch_ahead(frame.bytes, offset + length);
+        fetch_ahead(frame.beat_ends, beat_);
+        bool last = frame.whole && beat_ == frame.beat_ends.size(), bad = frame.bad;
+        if (last) {
+            double began = std::max(frame.start, received_until_);
+            if (auto news = far_.news(frame.bytes); far_recorder) far_recorder->received(began, news.frame, news.length);
+            received_until_ = began + frame.duration;
+            beat_ = 0;
+        }
+        return {data, length, last, bad};
+    }
+
     const std::shared_ptr<Frame>& first_flying() const { return flying_.begin()->second; }
 
-    Cycle foresee_arrival() const {
+    void foresee_arrival() {
         const Frame* frame = arriving_ ? arriving_.get() : flying_.empty() ? nullptr : first_flying().get();
-        if (!frame || beat_ == frame->beat_ends.size()) return NEVER;
-        return static_cast<Cycle>(
-            std::ceil(std::max(frame->start, received_until_) + frame->beat_ends[beat_]));
+        auto lock = lock_if(frame && !frame->whole);
+        next_arrival_ = NEVER;
+        if (frame && beat_ < frame->beat_ends.size())
+            next_arrival_ = std::ceil(std::max(frame->start, received_until_) + frame->beat_ends[beat_]);
     }
 
     void begin_frame() {
         began_ = sent_until_;
         fate_ = faults.decide(epoch_.since(began_), cycles_per_byte_);
         sending_ = std::make_shared<Frame>();
+        shared_ = false;
         sending_->bytes.reserve(longest_bytes_);
         sending_->beat_ends.reserve(longest_bytes_ / beat_bytes_ + 1);
         if (fate_.dropped || fate_.needs_length()) return;
@@ -194,27 +227,34 @@ private:
 
     void launch(const std::shared_ptr<Frame>& frame, double time) {
         frame->start = time + delay_ + fate_.extra_delay + cnp_delay * is_cnp(frame->bytes);
-        flying_.emplace(frame->start, frame);
+        launched_.emplace(frame->start, frame);
     }
 
     const Epoch& epoch_;
     const size_t beat_bytes_;
     const double cycles_per_byte_, delay_;
 
-    Onlooker near_, far_;
-
+    // The sender's.
+    Onlooker near_;
     std::shared_ptr<Frame> sending_;
+    Frames launched_;
+    bool unposted_ = false, shared_ = false;
     Fate fate_{};
     bool held_ = false;  // Until enough is sent to tell a CNP.
     size_t longest_bytes_ = 0;
     double began_ = 0, sent_until_ = 0;
     Cycle room_from_ = 0;
 
-    std::multimap<double, std::shared_ptr<Frame>> flying_;
+    // Between them.
+    alignas(CACHE_LINE_BYTES) SpinLock lock_;
+    Frames posted_;
+    std::atomic<bool> has_news_{false};
 
+    // The receiver's.
+    Onlooker far_;
+    Frames flying_;
     std::shared_ptr<Frame> arriving_;
     size_t beat_ = 0;
     double received_until_ = 0;
-    std::atomic<Cycle> next_arrival_{NEVER};
-    mutable SpinLock lock_;
+    Cycle next_arrival_ = NEVER;
 };
