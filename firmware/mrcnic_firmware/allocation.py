@@ -44,17 +44,18 @@ class Domains:
     """Protection domains. Each UET endpoint has one that the program has never named."""
 
     def __init__(self, count: int) -> None:
-        self._unnamed = set(range(1, count))
+        self._count = count
+        self._named: set[int] = set()
         self._taken: set[int] = set()
 
     def name(self, pd: int) -> int:
         if pd in self._taken:
             raise ValueError(f"pd {pd} is a UET endpoint's own; use a lower one")
-        self._unnamed.discard(pd)
+        self._named.add(pd)
         return pd
 
     def take(self) -> int:
-        if not (free := self._unnamed - self._taken):
+        if not (free := set(range(1, self._count)) - self._named - self._taken):
             raise DriverError("all protection domains of this NIC are in use")
         self._taken.add(pd := max(free))
         return pd
