@@ -1,95 +1,126 @@
-"""Whole commands by the wall clock, beside those of another checkout. It needs a quiet machine."""
+"""Whole commands by the wall clock, beside those of another checkout. They need a quiet machine."""
 
-import os
-import subprocess
 import sys
-import time
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
-from mrcnic.bench.figures import Figure, Findings, Reference
-from mrcnic.bench.rig import Rig, RunFailed
-from mrcnic.compiled.build import missing_tool
-from mrcnic.compiled.policy import VARIABLE, mode
-from mrcnic.errors import InputError
+from mrcnic.bench.figures import Figure, Findings
+from mrcnic.bench.rig import Rig
+from mrcnic.bench.stopwatch import Command, compared, stopwatch
 
-ROUNDS = 3
-PACKAGE_FOLDERS = ("hw", "sim", "firmware", "boards")
-_PERMUTATION = (
-    "fabric = {{hosts = {0}, leaves = {1}, spines = {2}}}\nworkload = {{kind = 'permutation', bytes = {3}}}"
-)
-_SMALL_WRITES = "fabric = {{hosts = 2, leaves = 0}}\nflow = [{{bytes = {0}, message_bytes = 64}}]"
-_INCAST = "fabric = {{hosts = 16, leaves = 4, spines = 4}}\nworkload = {{kind = 'incast', bytes = {0}}}"
-
-
-class _Cost(NamedTuple):
-    wall_s: float
-    peak_mib: float
-
-
-def check_checkout(folder: Path) -> None:
-    if not (folder / "sim" / "mrcnic" / "__main__.py").is_file():
-        raise InputError(f"--against: {folder} is not a checkout of mrcnic; `git worktree add` makes one")
+ROUNDS, MIX_ROUNDS = 3, 2
+HTSIM_S = 0.034
+"""What htsim took for the permutation on 32 hosts, on one core of the machine of the manual's figures."""
+_HOSTS = 16
+_FABRIC = f"fabric = {{hosts = {_HOSTS}, leaves = 4, spines = 4}}\n"
+_CABLE = "fabric = {hosts = 2, leaves = 0}\n"
+_LIBRARY = """
+import sys
+from mrcnic.run import run_plan
+from mrcnic.scenario import load_plan
+for seed in range(1, 4):
+    assert run_plan(load_plan("case.toml", seed=seed), backend=sys.argv[1]).ok
+"""
 
 
 def whole_commands(rig: Rig) -> Findings:
     """`mrcnic run` by the wall clock, with its start and its report but without compiling"""
     size, is_rtl = rig.scaled(2_000_000), rig.backend == "rtl"
-    sixteen, faster = _PERMUTATION.format(16, 4, 4, size), 3 if is_rtl else 4
-    cases: list[tuple[str, str, list[str], float]] = [
-        ("16 hosts", sixteen, [], faster),
-        ("16 hosts, four times the bytes", _PERMUTATION.format(16, 4, 4, 4 * size), [], faster),
-        ("Incast", _INCAST.format(size // 2), [], faster),
-        ("Small writes", _SMALL_WRITES.format(64 * rig.scaled(100_000)), [], 2 if is_rtl else faster),
+    faster = 3 if is_rtl else 4
+    cases: list[tuple[str, Command, float]] = [
+        ("16 hosts", _run(_permutation(size)), faster),
+        ("16 hosts, four times the bytes", _run(_permutation(4 * size)), faster),
+        ("Incast", _run(_workload("incast", f"bytes = {size // 2}")), faster),
+        ("Small writes", _run(_small_writes(rig.scaled(100_000))), 2 if is_rtl else faster),
     ]
     if is_rtl:
-        cases.append(("16 hosts, checked", sixteen, ["--check"], 2))
-        cases.append(("Small writes, checked", _SMALL_WRITES.format(64 * rig.scaled(50_000)), ["--check"], 2))
-    for name, scenario, options, times in cases:
-        own, other = _costs(rig, scenario, options, ROUNDS)
-        yield _figure(name, "s", own.wall_s, other and other.wall_s, times)
-    if rig.scale == 1:
-        own, other = _costs(rig, _PERMUTATION.format(128, 16, 8, size), [], 1)
-        yield _figure("128 hosts", "s", own.wall_s, other and other.wall_s, faster)
-        yield _figure("128 hosts: peak memory", "MiB", own.peak_mib, other and other.peak_mib, 1 + is_rtl)
+        cases.append(("16 hosts, checked", _run(_permutation(size), "--check"), 2))
+        cases.append(("Small writes, checked", _run(_small_writes(rig.scaled(50_000)), "--check"), 2))
+    with stopwatch(rig) as watch:
+        for name, command, times in cases:
+            yield watch.time(name, command, ROUNDS, times)
+        if rig.scale == 1:
+            yield (wide := watch.time("32 hosts", _run(_permutation(size, 32, 8, 4)), ROUNDS, faster))
+            yield Figure(f"32 hosts, against htsim's {HTSIM_S} s", wide.value / HTSIM_S, "times")
+            own, other = watch.costs(_run(_permutation(size, 128, 16, 8)), 1)
+            yield compared("128 hosts", "s", own.wall_s, other and other.wall_s, faster)
+            yield compared(
+                "128 hosts: peak memory", "MiB", own.peak_mib, other and other.peak_mib, 1 + is_rtl
+            )
 
 
-def _figure(name: str, unit: str, own: float, other: float | None, times: float) -> Figure:
-    if other is None:
-        return Figure(name, own, unit)
-    return Figure(name, own, unit, Reference("other checkout", other), at_most=other / times)
+def mix(rig: Rig) -> Findings:
+    """Each workload under each transport, and each way to run one, by the wall clock"""
+    with stopwatch(rig) as watch:
+        for size, flow_bytes in (("small", rig.scaled(10_000)), ("large", rig.scaled(1_000_000))):
+            for name, command in (*_workloads(flow_bytes), *_front_ends(flow_bytes)):
+                yield watch.time(f"{name}, {size}", command, MIX_ROUNDS)
 
 
-def _costs(rig: Rig, scenario: str, options: list[str], rounds: int) -> tuple[_Cost, _Cost | None]:
-    """The quickest run of each, taken in turns."""
-    checkouts = [None, rig.against] if rig.against else [None]
-    with TemporaryDirectory() as folder:
-        Path(folder, "case.toml").write_text(scenario)
-        command = [sys.executable, "-m", "mrcnic", "run", "case.toml", "--backend", rig.backend, *options]
-        turns = [[_cost(command, Path(folder), each) for each in checkouts] for _ in range(rounds)]
-    own, *other = map(min, zip(*turns, strict=True))
-    return own, other[0] if other else None
+def _workloads(size: int) -> Iterator[tuple[str, Command]]:
+    """About `size` bytes from each host."""
+    arrivals = f"load = 0.5, duration_us = {max(1, size // 6250)}, sizes = [[1000, 9], [50000, 1]]"
+    scenarios = {
+        "Permutation": _permutation(size),
+        "Incast": _workload("incast", f"bytes = {size // 4}"),
+        "All-reduce": _workload("ring-all-reduce", f"bytes = {-(-size // 512) * 256}"),
+        "Random arrivals": _workload("poisson", arrivals),
+        "Matrix with triggers": _FABRIC + "workload = {file = 'steps.cm'}",
+        "GOAL trace": _FABRIC + "workload = {file = 'steps.goal'}",
+    }
+    traces = {"steps.cm": _matrix(size // 2), "steps.goal": _goal(size // 2)}
+    for transport in ("mrc", "rc", "uet"):
+        for name, scenario in scenarios.items():
+            plain = _run(scenario, "--set", f"nic.transport={transport}")
+            is_new = transport == "uet" or ".goal" in scenario
+            yield f"{name}, {transport.upper()}", Command(plain.arguments, {**plain.files, **traces}, is_new)
 
 
-def _cost(command: list[str], folder: Path, checkout: Path | None) -> _Cost:
-    """A run that had to build something is repeated."""
-    paths = [checkout / name for name in PACKAGE_FOLDERS] if checkout else list(map(Path, sys.path))
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(path.absolute()) for path in paths)}
-    if mode() == "auto" and not missing_tool():
-        environment[VARIABLE] = "wait"
-    for _ in range(2):
-        began = time.perf_counter()
-        with subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
-            assert process.stdout
-            said = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - began
-        if status:
-            last_line = said.strip().rpartition("\n")[2]
-            raise RunFailed(f"{checkout or 'this checkout'} ended a run with: {last_line}")
-        if "Compiling" not in said and "Elaborating" not in said:
-            break
-    return _Cost(wall_s, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+def _front_ends(size: int) -> Iterator[tuple[str, Command]]:
+    files = {"case.toml": _permutation(size // 2)}
+    grid = ("--vary", "fabric.trim=true,false", "--seeds", "1-2", "--out", "out")
+    yield "A sweep of 4 runs", Command(["-m", "mrcnic", "sweep", "case.toml", *grid, "--backend"], files)
+    yield "3 runs from Python", Command(["-c", _LIBRARY], files)
+    if sys.platform == "linux":
+        program = ["-P", str(Path(__file__).with_name("served_writes.py")), "case.toml", str(4 * size)]
+        yield "A served program", Command(program, {"case.toml": _CABLE})
+
+
+def _run(scenario: str, *options: str) -> Command:
+    return Command(["-m", "mrcnic", "run", "case.toml", *options, "--backend"], {"case.toml": scenario})
+
+
+def _small_writes(count: int) -> str:
+    return _CABLE + f"flow = [{{bytes = {64 * count}, message_bytes = 64}}]"
+
+
+def _workload(kind: str, keys: str) -> str:
+    return _FABRIC + f"workload = {{kind = '{kind}', {keys}}}"
+
+
+def _permutation(size: int, hosts: int = _HOSTS, leaves: int = 4, spines: int = 4) -> str:
+    fabric = f"fabric = {{hosts = {hosts}, leaves = {leaves}, spines = {spines}}}\n"
+    return fabric + f"workload = {{kind = 'permutation', bytes = {size}}}"
+
+
+def _matrix(size: int) -> str:
+    """Each host writes to one on the next leaf, which then answers."""
+    lines = [f"Nodes {_HOSTS}", f"Connections {2 * _HOSTS}", f"Triggers {_HOSTS}"]
+    for host in range(_HOSTS):
+        peer, number = (host + 4) % _HOSTS, host + 1
+        lines.append(f"{host}->{peer} id {number} start 0 size {size} recv_done_trigger {number}")
+        lines.append(f"{peer}->{host} id {_HOSTS + number} trigger {number} size {size}")
+    return "\n".join([*lines, *(f"trigger id {host + 1} oneshot" for host in range(_HOSTS))]) + "\n"
+
+
+def _goal(size: int) -> str:
+    """The traffic of `_matrix`."""
+    text = f"num_ranks {_HOSTS}\n"
+    for rank in range(_HOSTS):
+        after, before = (rank + 4) % _HOSTS, (rank - 4) % _HOSTS
+        text += (
+            f"rank {rank} {{\nask: send {size}b to {after} tag 1\nasked: recv {size}b from {before} tag 1\n"
+        )
+        text += f"answer: send {size}b to {before} tag 2\nanswer requires asked\n"
+        text += f"answered: recv {size}b from {after} tag 2\n}}\n"
+    return text

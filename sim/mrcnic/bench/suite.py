@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from mrcnic.bench import chip, commands, fabrics, htsim, messages, rates, simulator, uet
+from mrcnic.bench import chip, commands, fabrics, htsim, messages, rates, simulator, stopwatch, uet
 from mrcnic.bench.figures import Curve, Figure, Findings, Reading, shown
 from mrcnic.bench.rig import SEEDS, Rig, RunFailed
 from mrcnic.errors import InputError
@@ -41,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Findings]] = {
     "simulator": simulator.simulator,
     "simulator-large": simulator.large_fabrics,
     "simulator-wall": commands.whole_commands,
+    "simulator-mix": commands.mix,
 }
 """Roughly the cheapest first. Each one's docstring is its heading."""
 NEED_HTSIM = ("srv6", "htsim", "uet-htsim", "uet-credits")
@@ -83,7 +84,7 @@ def run_benchmarks(
     if set(names) & set(NEED_HTSIM):
         htsim.read_cases(folder)
     if against:
-        commands.check_checkout(against)
+        stopwatch.check_checkout(against)
     choose_backend(backend, check=check, waves=False, announce=announce)
     prepare_folder(out, *(f"{wanted}.{suffix}" for wanted in names for suffix in ("json", "svg")))
 

@@ -190,7 +190,7 @@ def bench(
             help="latency, both-ways, small-writes, ram, message-cycles, message-rate, message-size, 800g, "
             "many-qps, 1600g, most-qps, srv6, tail-latency, "
             "dead-spine, balancers, loss, incast, untuned, wide-incast, htsim, uet-800g, uet-loss, "
-            "uet-htsim, uet-credits, simulator, simulator-large or simulator-wall. "
+            "uet-htsim, uet-credits, simulator, simulator-large, simulator-wall or simulator-mix. "
             "Without one, all of them run.",
         ),
     ] = None,
@@ -202,7 +202,7 @@ def bench(
         Path | None,
         folder("htsim's cases and reference.json; ../shared/htsim by default."),
     ] = None,
-    against: Annotated[Path | None, folder("Another checkout, which simulator-wall times too.")] = None,
+    against: Annotated[Path | None, folder("Another checkout, for simulator-wall and -mix to time.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Run its scenarios under both checks.")] = False,
     seeds: Annotated[int, typer.Option(metavar="N", min=1, max=10, help="Use at most so many seeds.")] = 10,
 ) -> None:

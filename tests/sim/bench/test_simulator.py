@@ -1,13 +1,15 @@
 """The simulator's own cost. What CI asserts is counted, not timed."""
 
+import sys
 from itertools import count
 from pathlib import Path
 
 import pytest
 
 from mrcnic.bench import commands, meters
-from mrcnic.bench.rig import CABLE, LEAF_SPINE, Rig
+from mrcnic.bench.rig import CABLE, LEAF_SPINE, Rig, RunFailed
 from mrcnic.bench.simulator import across, two_flows, with_switches_of
+from mrcnic.bench.stopwatch import Command, stopwatch
 from mrcnic.bench.suite import measure
 from tests.bench.launch import require_verilator
 
@@ -74,3 +76,20 @@ def test_whole_commands_are_held_against_another_checkout(monkeypatch):
     reading = measure("simulator-wall", rig)
     assert reading.problem is None and len(reading.figures) == 4
     assert all(figure.at_most == figure.reference.value / 4 for figure in reading.figures)
+
+
+@pytest.mark.signoff
+def test_every_workload_and_front_end_is_timed(monkeypatch):
+    monkeypatch.setattr(commands, "MIX_ROUNDS", 1)
+    reading = measure("simulator-mix", Rig(backend="model", htsim=Path(), scale=0.01))
+    assert reading.problem is None
+    assert len({figure.name for figure in reading.figures}) == 2 * (6 * 3 + 2 + (sys.platform == "linux"))
+
+
+def test_only_what_is_new_may_be_refused_by_the_other_checkout(tmp_path):
+    refusing = ["-c", f"import os, sys; sys.exit(2 * ({str(tmp_path)!r} in os.environ['PYTHONPATH']))"]
+    with stopwatch(Rig(backend="model", htsim=Path(), against=tmp_path)) as watch:
+        assert watch.time("", Command(["-c", ""]), 1).reference.value > 0
+        assert watch.time("", Command(refusing, is_new=True), 1).reference is None
+        with pytest.raises(RunFailed, match=str(tmp_path)):
+            watch.time("", Command(refusing), 1)
