@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from mrcnic.backends.model.memory import pattern
 from mrcnic_hw.abi.switch import QUEUEING, SRV6
+from mrcnic_hw.abi.uet import UET_PROTOCOL, UET_UDP_PORT, NextHeader, PdsType
 from mrcnic_model import wire
+from mrcnic_model.wire import uet
 from mrcnic_model.wire.codec import to_frame
 from tests.model.nic.rig import Host, write_frame
 from tests.model.packets import envelopes, write_packet, writes
@@ -59,6 +61,27 @@ def test_damage_to_its_headers_is_found_as_it_is_in_bytes(packet, excerpt, bit):
         assert found == read(bytes(frame))
         verdicts.add(getattr(found, "icrc_ok", None))
     assert verdicts == {True, False, None}
+
+
+@settings(max_examples=20, deadline=None)
+@given(envelopes, st.booleans(), st.sampled_from(["big", "little"]), excerpts, st.integers(0, 7))
+def test_the_same_holds_for_ultra_ethernet(envelope, native, order, excerpt, bit):
+    def read(*arguments, **options):
+        found = uet.decode(*arguments, **options)
+        return (
+            found
+            if isinstance(found, wire.Reject)
+            else replace(found, payload=bytes(found.payload), crc=None)
+        )
+
+    envelope = replace(envelope, udp_dport=UET_UDP_PORT, protocol=UET_PROTOCOL if native else 17)
+    headers = uet.Headers(pds_type=PdsType.RUD_REQUEST, next_hdr=NextHeader.REQUEST, opcode=1, psn=7)
+    sent = uet.to_frame(uet.UetPacket(envelope, headers, excerpt), order)
+    assert bytes(sent) == uet.encode(uet.UetPacket(envelope, headers, bytes(excerpt)), order)
+    assert uet.decode(sent.head, crc_order=order, tail=sent.tail).payload is excerpt
+    assert uet.decode(sent.head, tail=sent.tail).crc_ok == (order == "big")
+    for frame in with_each_bit_flipped(sent, [bit]):
+        assert read(frame.head, crc_order=order, tail=frame.tail) == read(bytes(frame), crc_order=order)
 
 
 def test_a_nic_answers_and_counts_alike():

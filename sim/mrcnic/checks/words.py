@@ -14,7 +14,7 @@ _IN_HEX = ("va", "r_key", "imm", "syndrome", "sack_bitmap", "nack_reason")
 def show_frame(frame: bytes) -> str:
     if isinstance(of_uet := uet.decode(frame), uet.UetPacket):
         shown = (f"{name}={value}" for name, value in vars(of_uet.headers).items() if value)
-        return " ".join(["UET", *["trimmed"] * of_uet.trimmed, *shown, show_bytes(of_uet.payload)])
+        return " ".join(["UET", *["trimmed"] * of_uet.trimmed, *shown, show_bytes(bytes(of_uet.payload))])
     packet = wire.decode(frame, range(1 << 16))
     return show_packet(packet) if isinstance(packet, wire.Packet) else show_bytes(frame)
 

@@ -60,9 +60,9 @@ def _uet_fields(packet: uet.UetPacket) -> Fields:
         named["encap"] = f"{named['encap']}_native"
     named |= {"ip_protocol": envelope.protocol, "entropy": envelope.udp_sport, **vars(headers)}
     if packet.has_ses and headers.next_hdr in _WITH_PAYLOAD:
-        named["payload"] = packet.payload.hex()
+        named["payload"] = bytes(packet.payload).hex()
     elif packet.payload or not packet.has_ses:
-        named["bytes_after_pds"] = packet.payload.hex()
+        named["bytes_after_pds"] = bytes(packet.payload).hex()
     return named | {"crc": None if packet.crc is None else packet.crc.hex()}
 
 

@@ -7,7 +7,7 @@ from mrcnic_model.lanes.format import Format
 from mrcnic_model.lib.serial import STAMP_MASK
 from mrcnic_model.lib.settings import Fields
 from mrcnic_model.messages import Addressed, Arrival, Request, Role
-from mrcnic_model.wire import Ecn, Envelope, Reject, Tail, uet
+from mrcnic_model.wire import Ecn, Envelope, Frame, Payload, Reject, Tail, uet
 from mrcnic_model.wire.envelope import ENTROPY_HEADER_BYTES, PROTOCOL_UDP, UDP_BYTES
 from mrcnic_model.wire.uet import ByteOrder, Headers, UetPacket
 from mrcnic_model.wire.uet_headers import DELIVERED, write_parts
@@ -51,17 +51,16 @@ class UetFormat(Format[UetPacket]):
     def _crc_order(self) -> ByteOrder:
         return "little" if self._registers.uet.crc_low_first else "big"
 
-    def encode(self, packet: UetPacket) -> bytes:
-        return uet.encode(packet, self._crc_order)
+    def encode(self, packet: UetPacket) -> bytes | Frame:
+        return uet.to_frame(packet, self._crc_order)
 
     def admits(self, frame: bytes, start: int) -> bool:
         return len(frame) - start >= _LEAST_PDS_BYTES and frame[start] >> 3 in _KNOWN
 
     def parse(self, frame: bytes, tail: Tail | None) -> UetPacket | str:
-        frame += bytes(tail or b"")
-        if isinstance(packet := self._decode(frame), Reject):
+        if isinstance(packet := self._decode(frame, tail), Reject):
             # A switch may have cut off a request's credit target.
-            packet = self._decode(frame + bytes(CREDIT_TARGET_BYTES))
+            packet = self._decode(frame + bytes(tail or b"") + bytes(CREDIT_TARGET_BYTES), None)
             if isinstance(packet, Reject) or not packet.trimmed:
                 return "rx_malformed"
         standard = is_standard(packet.headers)
@@ -76,9 +75,11 @@ class UetFormat(Format[UetPacket]):
             return "rx_malformed"
         return packet if packet.crc_ok else "rx_bad_icrc"
 
-    def _decode(self, frame: bytes) -> UetPacket | Reject:
-        trims = self._registers.dscp.trimmed, self._registers.dscp.trimmed_last_hop
-        return uet.decode(frame, (self.udp_port,), trims, (self.protocol,), self._crc_order, write_parts)
+    def _decode(self, frame: bytes, tail: Tail | None) -> UetPacket | Reject:
+        trims = self._shared.station.trimmed_dscp, self._shared.station.trimmed_last_hop_dscp
+        return uet.decode(
+            frame, (self.udp_port,), trims, (self.protocol,), self._crc_order, write_parts, tail
+        )
 
     def describe(self, arrival: Arrival[UetPacket]) -> None:
         packet, headers = arrival.packet, arrival.packet.headers
@@ -92,13 +93,14 @@ class UetFormat(Format[UetPacket]):
             arrival.message = headers.match_bits & WORD_MASK, headers.buffer_offset, headers.request_length
 
     def request(self, request: Request, envelope: Envelope, context: Fields, time: int) -> UetPacket:
-        dscps, wqe, headers = self._registers.dscp, request.wqe, request.band
+        station, wqe, headers = self._shared.station, request.wqe, request.band
         if wqe is None:
-            envelope.ip.dscp = dscps.trimmable if headers.ctl_type == Control.PROBE else dscps.control
+            is_probe = headers.ctl_type == Control.PROBE
+            envelope.ip.dscp = station.trimmable_dscp if is_probe else station.control_dscp
             return self._packet(envelope, headers)
-        first_dscp = dscps.trimmable if context.trimmable else dscps.no_trim
-        envelope.ip.dscp, envelope.ip.ecn = dscps.retransmit if request.rtx else first_dscp, Ecn.ECT0
-        fields, first, payload = wqe.band, request.psn == wqe.first_psn, bytes(request.payload)
+        envelope.ip.dscp = station.data_dscp(resent=request.rtx, trimmable=bool(context.trimmable))
+        envelope.ip.ecn = Ecn.ECT0
+        fields, first, payload = wqe.band, request.psn == wqe.first_psn, request.payload
         vars(headers).update(
             next_hdr=NextHeader.REQUEST,
             opcode=SesOpcode.WRITE,
@@ -128,10 +130,10 @@ class UetFormat(Format[UetPacket]):
             echoed = {name: getattr(headers, name) for name in ("m", "retx", "spdcid", "dpdcid")}
             headers = nack(NackCode.UNEXPECTED_EVENT, psn, **echoed)
         headers.service_time = time - arrived & STAMP_MASK
-        envelope.ip.dscp = self._registers.dscp.control
+        envelope.ip.dscp = self._shared.station.control_dscp
         return self._packet(envelope, headers)
 
-    def _packet(self, envelope: Envelope, headers: Headers, payload: bytes = b"") -> UetPacket:
+    def _packet(self, envelope: Envelope, headers: Headers, payload: Payload = b"") -> UetPacket:
         if self._registers.uet.native:
             envelope.protocol = self.protocol
         return UetPacket(envelope, headers, payload)

@@ -77,7 +77,7 @@ class Initiator(WindowRequester):
                 raise Breach(Rule.CONTEXT, "it has closed this context", event)
             clear = psn + h.clear_psn_offset
             self._judge_clear(event, clear)
-            sent = Sent(event, _header_of(packet), packet.payload, bool(h.retx))
+            sent = Sent(event, _header_of(packet), bytes(packet.payload), bool(h.retx))
             self._send_data(sent, psn, not (h.som or h.eom))
             self._clear(clear)
         elif h.syn and h.ctl_type != PROBE:

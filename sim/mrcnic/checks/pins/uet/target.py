@@ -171,7 +171,7 @@ class Target:
         slot.last_psn, slot.awaited = max(slot.last_psn, last_psn), slot.awaited and awaited
         address = h.job_id, h.pid_on_fep, h.resource_index, h.ri_generation
         pd = next((each.pd for each in self._listening.values() if each.address == address), _NOBODY)
-        payload = Payload(arrival, pd, h.match_bits, h.buffer_offset + offset, packet.payload)
+        payload = Payload(arrival, pd, h.match_bits, h.buffer_offset + offset, bytes(packet.payload))
         slot.payloads[content] = payload
         if h.pds_type == CONTROL or (is_standard and h.opcode == NO_OP):
             payload.tallies = []
