@@ -78,7 +78,7 @@ def _workloads(size: int) -> Iterator[tuple[str, Command]]:
 
 def _front_ends(size: int) -> Iterator[tuple[str, Command]]:
     files = {"case.toml": _permutation(size // 2)}
-    grid = ("--vary", "fabric.trim=true,false", "--seeds", "1-2", "--out", "out")
+    grid = ("--vary", f"workload.bytes={size // 4},{size // 2}", "--seeds", "1-2", "--out", "out")
     yield "A sweep of 4 runs", Command(["-m", "mrcnic", "sweep", "case.toml", *grid, "--backend"], files)
     yield "3 runs from Python", Command(["-c", _LIBRARY], files)
     if sys.platform == "linux":
