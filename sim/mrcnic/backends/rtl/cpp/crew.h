@@ -17,14 +17,16 @@ public:
         for (std::thread& helper : helpers_) helper.join();
     }
 
-    // Calls `task`, which must not throw, for each number below `count`, on up to that many threads.
-    // Each takes the next number when it is free, so one that has no processor is not waited for.
-    void share(int count, int threads, const std::function<void(int)>& task) {
-        hire(std::min(count, threads) - 1);
+    // Calls `task`, which must not throw, for each number below `count`, on a thread for each of `firsts`.
+    // Each goes on from its first to any number that is left, so one that has no processor is not waited for.
+    void share(int count, const std::vector<int>& firsts, const std::function<void(int)>& task) {
+        hire(std::min<size_t>(count, firsts.size()) - 1);
+        next_ = firsts;
+        taken_.assign(count, false);
         task_ = &task;
         count_ = unfinished_ = count;
         change([&] { untaken_ = count; });
-        work();
+        work(0);
         await([this] { return unfinished_ == 0; });
     }
 
@@ -34,20 +36,23 @@ private:
 
     void hire(size_t helpers) {
         try {
-            while (!refused_ && helpers_.size() < helpers) helpers_.emplace_back([this] { help(); });
+            while (!refused_ && helpers_.size() < helpers)
+                helpers_.emplace_back([this, thread = helpers_.size() + 1] { help(thread); });
         } catch (const std::system_error&) {
             refused_ = true;  // Fewer give the same results.
         }
     }
 
-    void help() {
-        for (; !leaving_; work()) await([this] { return untaken_ > 0 || leaving_; });
+    void help(int thread) {
+        for (; !leaving_; work(thread)) await([this] { return untaken_ > 0 || leaving_; });
     }
 
-    void work() {
+    void work(int thread) {
         for (int left = untaken_; left > 0;) {
             if (!untaken_.compare_exchange_weak(left, left - 1)) continue;
-            (*task_)(count_ - left);
+            int& next = next_[thread];
+            while (__atomic_exchange_n(&taken_[next], true, __ATOMIC_RELAXED)) next = (next + 1) % count_;
+            (*task_)(next);
             if (--unfinished_ == 0) change([] {});
             left = untaken_;
         }
@@ -70,6 +75,8 @@ private:
 
     const std::function<void(int)>* task_ = nullptr;
     int count_ = 0;
+    std::vector<int> next_;  // These two are only for a thread that has counted down `untaken_`.
+    std::vector<char> taken_;
     std::atomic<int> untaken_{0}, unfinished_{0};
     std::atomic<bool> leaving_{false};
     bool refused_ = false;

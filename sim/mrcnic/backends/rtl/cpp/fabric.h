@@ -100,9 +100,9 @@ private:
         for (int node : roster_.nodes) turns_.push_back({node});
         int count = turns_.size();
         bool shared = threads > 1 && count > 1 && count * (to - from) >= LEAST_SHARED_CYCLES;
-        // Those that took longest go first, so that the threads end together. Otherwise like goes with like.
+        // Switches take longest, so they go first. With a thread for each node, the caller takes the longest.
         std::sort(turns_.begin(), turns_.end(), [&](const Turn& a, const Turn& b) {
-            return shared ? took_[a.node] > took_[b.node] : a.node > b.node;
+            return shared && count <= threads ? took_[a.node] > took_[b.node] : a.node > b.node;
         });
         auto take_turn = [&](int place) {
             Turn& turn = turns_[place];
@@ -113,7 +113,7 @@ private:
             }
         };
         if (shared)
-            crew_.share(count, threads, [&](int place) {
+            crew_.share(count, first_turns(), [&](int place) {
                 auto began = std::chrono::steady_clock::now();
                 take_turn(place);
                 took_[turns_[place].node] = std::chrono::steady_clock::now() - began;
@@ -138,6 +138,19 @@ private:
         if (first_failure) std::rethrow_exception(first_failure);
         now = last_cycle + 1;
         return clocked;
+    }
+
+    // Equal shares of the time. A node then mostly stays with one thread, and in its processor's caches.
+    std::vector<int> first_turns() const {
+        std::chrono::nanoseconds total{}, before{};
+        for (const Turn& turn : turns_) total += took_[turn.node];
+        std::vector<int> firsts{0};
+        for (size_t place = 0; place < turns_.size(); before += took_[turns_[place++].node]) {
+            auto middle = before + took_[turns_[place].node] / 2;
+            if (place && middle * threads > total * firsts.size()) firsts.push_back(place);
+        }
+        firsts.resize(threads);
+        return firsts;
     }
 
     bool reached(Goal goal) const {
