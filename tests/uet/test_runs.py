@@ -106,3 +106,9 @@ def test_the_window_covers_the_wait_of_an_ack_for_the_memory():
     tables = {"fabric": {"hosts": 2, "leaves": 0}, "workload": {"kind": "permutation", "bytes": 2_000_000}}
     uet_us, mrc_us = (run(plan({"transport": name}, **tables)).completion_us for name in ("uet", "mrc"))
     assert uet_us < 1.02 * mrc_us
+
+
+def test_acks_come_more_often_only_where_a_burst_would_wait_long():
+    cable = {"hosts": 2, "leaves": 0, "link_delay_ns": 10}
+    slow, fast = (plan(fabric=cable | {"link_gbps": gbps}).uet.sack_bytes for gbps in (10, 400))
+    assert slow < 4096 and fast == plan().qp.options.sack_bytes

@@ -160,6 +160,8 @@ STATUS_OF_CODE: dict[int, Status] = {
 """Of a message that the target refused. Any other code gives `REMOTE_OPERATION_ERROR`."""
 
 _LONGEST_LOG = 30
+_HARMLESS_WAIT_NS = 1000
+"""NSCC takes less for no delay at all. More ACKs than that calls for would only slow small writes."""
 
 
 def _time(doc: str, **how: Any) -> Any:
@@ -181,7 +183,7 @@ def _lifetime_ns(path: Path, _: Any) -> float:
 
 def _sack_bytes(path: Path, _: Any) -> int:
     """What one ACK releases queues in the sender's own lane, and a round trip in band counts that wait."""
-    return min(QpOptions.sack_bytes, round(path.rate * path.rtt_ns / 8))
+    return min(QpOptions.sack_bytes, round(path.rate * max(path.rtt_ns / 8, _HARMLESS_WAIT_NS)))
 
 
 class UetOptions(Settings):
@@ -205,7 +207,7 @@ class UetOptions(Settings):
     sack_bytes: int | None = setting(
         "An ACK is sent once more than this has arrived.",
         bits=20, reset=QpOptions.sack_bytes, key=None,
-        derive=_sack_bytes, shown="as for MRC, but at most C x R0 / 8")
+        derive=_sack_bytes, shown="as for MRC, but at most C x the longer of R0 / 8 and 1 us")
     flow_control: bool = setting(
         "A target whose memory falls behind slows its senders down.", bits=1, default=False, key=None)
     linger_ns: float | None = _time(

@@ -1,5 +1,7 @@
 """Goodput between two hosts."""
 
+from typing import Any
+
 from mrcnic.bench.figures import Curve, Figure, Findings, Reference
 from mrcnic.bench.rig import (
     CABLE,
@@ -80,10 +82,10 @@ def message_size(rig: Rig) -> Findings:
     )
 
 
-def loss(rig: Rig) -> Findings:
+def loss(rig: Rig, **more: Any) -> Findings:
     """A whole flow of 16 MB with random loss on its receiver's link, no trimming, mean of 10 seeds"""
     size = rig.scaled(16e6)
-    tables = {"fabric": LEAF_SPINE | {"trim": False}, "flow": [{"src": 0, "dst": 5, "bytes": size}]}
+    tables = {"fabric": LEAF_SPINE | {"trim": False}, "flow": [{"src": 0, "dst": 5, "bytes": size}], **more}
     loss_free = Reference("loss-free", gbps(size, completion_us(rig.run(rig.plan(**tables)))))
     rates = []
     for share, kept in LOSS_TARGETS.items():

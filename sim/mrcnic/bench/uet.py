@@ -43,7 +43,8 @@ def eight_ports(rig: Rig) -> Findings:
 def loss(rig: Rig) -> Findings:
     """UET: a whole flow of 16 MB with random loss on its receiver's link, no trimming, mean of 10 seeds"""
     rig.transport = "uet"
-    return rates.loss(rig)
+    # A close that was lost after the flow would be repeated only after the timeout, which is a second here.
+    return rates.loss(rig, uet={"idle_ns": 0})
 
 
 def against_htsim(rig: Rig) -> Findings:
