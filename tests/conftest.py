@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import mrcnic  # noqa: F401  It must come before any module of the model, or that is never the compiled one.
+
 # Tests patch the model, which compiled code would not notice. `MRCNIC_COMPILE=wait pytest` runs them on that.
 if os.environ.get("MRCNIC_COMPILE") != "wait":
     os.environ["MRCNIC_COMPILE"] = "never"

@@ -14,6 +14,8 @@ from .rig import CONFIG, PMTU, QP, Host, assert_delivered, converse, hostile, wq
 from .test_requester import FIXED_WINDOW, nack, psns, sack
 
 WIDE_OPEN = {"profile": FIXED_WINDOW, "initial_cwnd": 1 << 23}
+OTHERS = -1
+"""It holds the blocks that a test keeps from its QP."""
 
 
 def host_with(psn_records, **context):
@@ -31,12 +33,12 @@ def test_one_qp_can_fill_its_mpr(first_psn):
 
 def test_a_qp_that_is_refused_a_block_sends_one_packet_that_asks_for_an_ack():
     a, records = host_with(2 * BLOCK_PSNS, **WIDE_OPEN)
-    records.take("others", 2)
+    records.take(OTHERS, 2)
     a.post(wqe(100 * PMTU))
     assert [(packet.bth.psn, packet.bth.ack_req) for packet in a.packets()] == [(0, 1)]
     assert psns(a.take(nack(0))) == [0]
     assert psns(a.take(sack(0, 0, packets=1))) == [1]
-    records.give("others", 2)
+    records.give(OTHERS, 2)
     sent = a.take(sack(1, 1, packets=2))
     assert psns(sent) == list(range(2, 33))
     assert psns(packet for packet in sent if packet.bth.ack_req) == [32]
@@ -51,7 +53,7 @@ def test_dead_peers_leave_blocks_to_the_others():
         a.posted = a.context["send_msn"]
         a.post(wqe(128 * PMTU))
         held.append(len(a.packets()))
-        records.held["dead", dead] = records.held.pop(QP, 0)
+        records.held[OTHERS - dead] = records.held.pop(QP, 0)
         a.command(Op.FAIL_QP, QP)
     assert held[:16] == [128] * 16
     assert min(held) > BLOCK_PSNS and records.free > 16
@@ -60,7 +62,7 @@ def test_dead_peers_leave_blocks_to_the_others():
 def test_the_last_blocks_go_only_to_a_qp_whose_peer_has_answered():
     config = replace(CONFIG, qps=64, psn_records=64 * BLOCK_PSNS, mpr=128)
     a = Host(nic=RunningNic(config), send_mpr=1, **WIDE_OPEN)
-    a.nic.owners["requester"].records.take("dead", 56)
+    a.nic.owners["requester"].records.take(OTHERS, 56)
     a.post(wqe(4 * PMTU))
     assert psns(a.packets()) == [0]
     assert psns(a.take(sack(0, 0, packets=1))) == [1, 2, 3]
@@ -82,7 +84,7 @@ def test_a_qp_that_fails_or_is_reset_gives_everything_back(end):
 def test_a_dry_pool_delivers_over_a_hostile_wire(seed, others):
     a, records = host_with(2 * BLOCK_PSNS, retry_exponential=RETRY_FOR_EVER, send_psn=5)
     b, lowest = Host(2, receive_psn=5), [records.free]
-    records.take("others", others)
+    records.take(OTHERS, others)
     wire = hostile(seed, loss=0.05, trim=0.05, duplicate=0.05, jitter_ticks=30)
     a.post(*(wqe(20 * PMTU, 20 * PMTU * n) for n in range(5)))
     converse(a, b, lambda frame: lowest.append(records.free) or wire(frame))

@@ -36,6 +36,8 @@ ALL = QUICK | {
     "scheduled": f"{_PERMUTATION} nic.transport=rc fabric.scheduled=true",
     "telemetry": f"{_INCAST} nic.cc=telemetry",
     "dropped": f"{_INCAST} fabric.trim=false",
+    # Enough hosts for nodes to run ahead.
+    "large": f"fabric.hosts=96 fabric.leaves=8 workload.kind=permutation workload.bytes=20000 {_FAULTS}",
     "rule": f'{_PERMUTATION} rule=[{{match=["psn=10"],drop=true,once=true}}]',
 }
 
