@@ -59,7 +59,7 @@ routes: env
 # A missed target is a figure too. The boards' figures are those of `make routes`. ASAP7=FILE names that library.
 figures: env routes
 	-$(BIN)/mrcnic bench --out docs/figures
-	for board in $(BOARDS); do cp build/$$board/report.json docs/figures/$$board.json; done
+	for board in ecpix5-uet $(BOARDS); do cp build/$$board/report.json docs/figures/$$board.json; done
 	$(BIN)/mrcnic build xilinx --profile 100g --set qps=1024 --out build/xilinx
 	cp build/xilinx/report.json docs/figures/xilinx.json
 	for profile in $(if $(ASAP7),100g 800g); do \

@@ -9,7 +9,7 @@ import pytest
 
 from mrcnic.backends.rtl import checking, forked
 from mrcnic.backends.rtl.checking import Checks, NodeChecks
-from mrcnic.checks import Mismatch
+from mrcnic.checks import Mismatch, records
 from mrcnic.checks.lockstep.nic import NicChecker
 from mrcnic.errors import InputError
 from mrcnic.run import run_plan
@@ -51,7 +51,7 @@ class Reader:
 
 @pytest.fixture(params=[1, 2, 3])
 def checks(request, monkeypatch):
-    monkeypatch.setattr(checking, "feed", lambda checker, monitor, taps, trace: checker.read(trace))
+    monkeypatch.setattr(records, "feed", lambda checker, monitor, taps, trace: checker.read(trace))
     nodes = {node: NodeChecks(Reader(f"node{node}"), None, []) for node in range(4)}
     with closing(Checks(nodes, request.param)) as checks:
         yield checks

@@ -23,12 +23,12 @@ def run(mrcnic, monkeypatch):  # noqa: F811
     require_verilator()
     monkeypatch.setenv("COLUMNS", "80")
     Path("cable.toml").write_text(BACK_TO_BACK + FLOW)
-    return lambda *options: mrcnic("run", "cable.toml", "--backend", "rtl", *options)
+    return lambda *options: mrcnic("run", "cable.toml", "--backend", "rtl", "--jobs", "1", *options)
 
 
 @pytest.fixture
 def miscounted(monkeypatch):
-    """The model's responder goes wrong at one packet of each run. This gets its PSN."""
+    """The responder goes wrong at one packet of each run. This gets its PSN, if no other process checks."""
     on_request, psns = Responder.on_request, []
 
     def wrong(self, request, sampled):
