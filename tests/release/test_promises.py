@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mrcnic.bench.commands import PACKAGE_FOLDERS
+from mrcnic.bench.stopwatch import PACKAGE_FOLDERS
 from mrcnic.report.stored import read_run
 from mrcnic.run.backend import setup_for, start_backend
 from mrcnic.run.devices import Switches
