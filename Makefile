@@ -2,6 +2,7 @@
 CONDA := $(shell for tool in micromamba mamba conda; do command -v $$tool && break; done)
 PYTHON ?= python3
 JOBS ?= 2
+RELEASE ?= b12f52e
 BOARDS ?= versa-nic versa5g-nic ecpix5-nic ecpix5-soc colorlight-switch
 
 VENV := .venv
@@ -57,8 +58,10 @@ routes: env
 	$(MAKE) --keep-going --jobs $(JOBS) $(foreach design,fit ecpix5-uet $(BOARDS),build/$(design)/.routed)
 
 # A missed target is a figure too. The boards' figures are those of `make routes`. ASAP7=FILE names that library.
-figures: env routes
-	-$(BIN)/mrcnic bench --out docs/figures
+figures: env routes build/$(RELEASE)/README.md
+	-$(BIN)/mrcnic bench --against build/$(RELEASE) --out docs/figures
+	-$(BIN)/mrcnic bench simulator-wall --backend model --against build/$(RELEASE) --out build/model
+	cp build/model/simulator-wall.json docs/figures/simulator-wall-model.json
 	for board in ecpix5-uet $(BOARDS); do cp build/$$board/report.json docs/figures/$$board.json; done
 	$(BIN)/mrcnic build xilinx --profile 100g --set qps=1024 --out build/xilinx
 	cp build/xilinx/report.json docs/figures/xilinx.json
@@ -66,6 +69,10 @@ figures: env routes
 		$(BIN)/mrcnic build asic --profile $$profile --liberty $(ASAP7) --ram-ns 0.3 --out build/asic-$$profile && \
 		cp build/asic-$$profile/report.json docs/figures/asic-$$profile.json || exit; done
 	$(BIN)/python -m mrcnic.manual --run
+
+build/$(RELEASE)/README.md:
+	mkdir -p $(@D)
+	git archive $(RELEASE) | tar -xC $(@D)
 
 build/fit/.routed: $(DESIGN) $(PACKAGES)
 	$(BIN)/python -m mrcnic_boards.fit --out $(@D)
